@@ -1,0 +1,36 @@
+"""The gates, then the planner: the one path from a cluster's state to a plan."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from karpweb.core import gates, planner
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Circumstances
+from karpweb.core.plan import Blocker, Plan
+from karpweb.core.policy import Policies
+from karpweb.core.snapshot import Snapshot
+
+
+def decide(
+    snapshot: Snapshot,
+    catalog: Catalog,
+    policies: Policies,
+    circumstances: Circumstances,
+    *,
+    nodepool: str | None = None,
+    keep: Mapping[str, Blocker] | None = None,
+    effort: planner.Effort = planner.Effort.DEFAULT,
+) -> Plan:
+    """Plan for one pool or all of them, leaving the nodes in `keep` for the reasons given."""
+    clearance = gates.clear(snapshot, catalog, policies, circumstances)
+    blockers = dict(clearance.blockers)
+    for name, blocker in (keep or {}).items():
+        blockers[name] = [*blockers.get(name, ()), blocker]
+    if nodepool is not None:
+        elsewhere = Blocker("other-nodepool", f"This plan is for NodePool {nodepool}.", nodepool)
+        for node in snapshot.nodes.values():
+            if node.nodepool != nodepool and not blockers.get(node.name):
+                blockers[node.name] = [elsewhere]
+    clearance = replace(clearance, blockers=blockers)
+    return planner.plan(snapshot, catalog, policies, clearance, effort=effort)

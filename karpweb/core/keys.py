@@ -1,0 +1,43 @@
+"""The labels, annotations and taints that we read or write."""
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ARCH = "kubernetes.io/arch"
+OS = "kubernetes.io/os"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+NODEPOOL = "karpenter.sh/nodepool"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+INITIALIZED = "karpenter.sh/initialized"
+REGISTERED = "karpenter.sh/registered"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DISRUPTED_TAINT = "karpenter.sh/disrupted"
+NODEPOOL_HASH = "karpenter.sh/nodepool-hash"
+NODEPOOL_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
+RESERVATION_ID = "karpenter.k8s.aws/capacity-reservation-id"
+
+ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+
+PREFIX = "karpweb.io/"
+# Marks a do-not-disrupt annotation as ours.
+HELD = "karpweb.io/held"
+KEEP = "karpweb.io/keep"
+PAUSED = "karpweb.io/paused"
+# On a NodeClaim that a run launched, and its Node, until that run ends. The value is the run's id.
+RUN = "karpweb.io/run"
+# NoSchedule, on the nodes being drained and the next ones. The value is the run's id.
+CONSOLIDATING_TAINT = "karpweb.io/consolidating"
+# PreferNoSchedule, on the nodes that the run reaches later still.
+CONSOLIDATING_LATER_TAINT = "karpweb.io/consolidating-later"
+OUR_TAINTS = frozenset({CONSOLIDATING_TAINT, CONSOLIDATING_LATER_TAINT})
+# On a workload that a run scaled from one replica to two. The value is the run's id.
+SURGED = "karpweb.io/surged"
+
+SPOT_PERCENTAGE = "karpweb.io/spot-percentage"
+ON_DEMAND_BASE = "karpweb.io/on-demand-base"
+SPOT_FALLBACK_AFTER = "karpweb.io/spot-fallback-after"
+MIN_POD_AGE = "karpweb.io/min-pod-age"
+EVICTION_COST = "karpweb.io/eviction-cost"

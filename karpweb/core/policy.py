@@ -1,0 +1,97 @@
+"""A NodePool's policy with every value resolved. None turns a limit off."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from karpweb.core.objects import Value
+
+MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    GATE = "gate"
+    DRIVE = "drive"
+
+
+class SingleReplica(StrEnum):
+    BLOCK = "block"
+    EVICT = "evict"
+    SURGE = "surge"
+
+
+class PodHandling(StrEnum):
+    BLOCK = "block"
+    EVICT = "evict"
+
+
+class SoftRules(StrEnum):
+    RESPECT = "respect"
+    IGNORE = "ignore"
+
+
+class SpotStrategy(StrEnum):
+    PRICE_CAPACITY_OPTIMIZED = "price-capacity-optimized"
+    CAPACITY_OPTIMIZED = "capacity-optimized"
+    CAPACITY_OPTIMIZED_PRIORITIZED = "capacity-optimized-prioritized"
+    LOWEST_PRICE = "lowest-price"
+
+
+class Window(Value, kw_only=True):
+    """Either `schedule` with `duration_seconds` and `time_zone`, or `start` and `end`."""
+
+    allow: bool
+    schedule: str = ""
+    duration_seconds: float = 0.0
+    time_zone: str = "UTC"
+    start: float | None = None
+    end: float | None = None
+
+
+class Policy(Value, kw_only=True):
+    mode: Mode = Mode.OBSERVE
+    approval: bool = False
+    approval_timeout_seconds: float = HOUR
+    # None: runs start only when triggered.
+    interval_seconds: float | None = 5 * MINUTE
+    windows: tuple[Window, ...] = ()
+    empty_after_seconds: float = 10 * MINUTE
+    underutilized_after_seconds: float = 30 * MINUTE
+    utilization_threshold_percent: float | None = None
+    min_node_age_seconds: float = 10 * MINUTE
+    min_pod_age_seconds: float = 5 * MINUTE
+    delay_after_add_seconds: float = 0.0
+    delay_after_pod_change_seconds: float = 0.0
+    delay_after_delete_seconds: float = 0.0
+    delay_after_failure_seconds: float = 3 * MINUTE
+    spare_capacity_half_life_seconds: float = 0.0
+    headroom_percent: float = 5.0
+    wait_for_rollouts: bool = True
+    # How long a rollout that makes no progress keeps its nodes.
+    rollout_timeout_seconds: float | None = 30 * MINUTE
+    single_replica: SingleReplica = SingleReplica.BLOCK
+    bare_pods: PodHandling = PodHandling.BLOCK
+    job_pods: PodHandling = PodHandling.BLOCK
+    local_storage: PodHandling = PodHandling.BLOCK
+    soft_rules: SoftRules = SoftRules.RESPECT
+    min_savings_percent: float = 5.0
+    eviction_cost_usd: float = 0.002
+    launch_cost_usd: float = 0.02
+    payback_time_seconds: float | None = 4 * HOUR
+    max_evictions_per_run: int | None = None
+    max_evictions_per_workload_per_day: int | None = None
+    max_concurrent_nodes: int | None = None
+    max_nodes_per_window: int | None = None
+    spot_strategy: SpotStrategy = SpotStrategy.PRICE_CAPACITY_OPTIMIZED
+    # Instance types, most wanted first, for capacity-optimized-prioritized.
+    spot_priorities: tuple[str, ...] = ()
+    # How long a run waits for a new node to be Initialized.
+    launch_timeout_seconds: float = 10 * MINUTE
+    # How long a run waits for its drain to make progress.
+    drain_timeout_seconds: float = 10 * MINUTE
+
+
+DEFAULT_POLICY = Policy()
+
+# By NodePool name. A pool without an entry has DEFAULT_POLICY.
+Policies = Mapping[str, Policy]
