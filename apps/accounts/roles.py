@@ -1,0 +1,50 @@
+"""Roles, and grants of a role over some clusters and pools."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import models
+
+
+class Role(models.TextChoices):
+    """Each role includes those above it."""
+
+    VIEWER = "viewer"
+    PAUSER = "pauser"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+    def includes(self, other: "Role") -> bool:
+        return Role.values.index(self) >= Role.values.index(other)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """An empty `clusters` or `nodepools` means all of them, present and future."""
+
+    role: Role
+    clusters: tuple[str, ...] = ()
+    nodepools: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Grant":
+        clusters, nodepools = stored.get("clusters", ()), stored.get("nodepools", ())
+        return cls(Role(stored["role"]), tuple(clusters), tuple(nodepools))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "role": self.role.value,
+            "clusters": list(self.clusters),
+            "nodepools": list(self.nodepools),
+        }
+
+    def allows(self, role: Role, cluster: str | None, nodepool: str | None) -> bool:
+        if not self.role.includes(role) or (self.clusters and cluster not in self.clusters):
+            return False
+        # Pods move between pools, so reading is per cluster; a pool limit narrows only changes.
+        return role == Role.VIEWER or not self.nodepools or nodepool in self.nodepools
+
+    def __str__(self) -> str:
+        pools = f" of pools {', '.join(self.nodepools)}" if self.nodepools else ""
+        clusters = f" in {', '.join(self.clusters)}" if self.clusters else ""
+        return f"{self.role.value}{pools}{clusters}"

@@ -1,0 +1,3 @@
+from karpweb.cli import main
+
+main()

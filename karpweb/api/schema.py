@@ -1,0 +1,60 @@
+"""The OpenAPI schema's shared parts: how to authenticate, and what errors look like."""
+
+from typing import Any
+
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework import serializers
+
+
+class ProblemSerializer(serializers.Serializer[Any]):
+    """Why a request was not carried out."""
+
+    code = serializers.CharField(help_text="Stable, for programs.")
+    detail = serializers.CharField(help_text="For people.")
+
+
+class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = "apps.accounts.api.authentication.BearerAuthentication"
+    name = "bearerToken"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+PROBLEM = {
+    "type": "object",
+    "description": "Why a request was not carried out.",
+    "properties": {"code": {"type": "string"}, "detail": {"type": "string"}},
+    "required": ["code", "detail"],
+}
+INVALID = {
+    "type": "object",
+    "description": "Causes by field, or a problem when the body could not be parsed.",
+    "additionalProperties": True,
+}
+COMMON_REPLIES = {
+    "400": ("Invalid", "Bad input."),
+    "401": ("Problem", "The token is missing, unknown, expired or revoked."),
+    "403": ("Problem", "The role does not allow this."),
+    "404": ("Problem", "It does not exist, or the caller may not see it."),
+    "409": ("Problem", "The present state does not allow this."),
+    "413": ("Problem", "The body is too large."),
+    "415": ("Problem", "The body's media type is not accepted."),
+    "502": ("Problem", "The cluster did not answer."),
+    "503": ("Problem", "The database did not answer."),
+}
+
+
+def add_common_replies(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    schemas = result.setdefault("components", {}).setdefault("schemas", {})
+    schemas.setdefault("Problem", PROBLEM)
+    schemas["Invalid"] = INVALID
+    for operations in result["paths"].values():
+        for operation in operations.values():
+            for status, (name, description) in COMMON_REPLIES.items():
+                if status in ("413", "415") and "requestBody" not in operation:
+                    continue
+                body = {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
+                reply = {"description": description, "content": body}
+                operation["responses"].setdefault(status, reply)
+    return result

@@ -1,0 +1,56 @@
+"""The base of every karpweb command: exit codes, and a database that is ready."""
+
+import os
+import sys
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from karpweb.core.errors import InputError, KarpwebError
+
+DJANGO_OPTIONS = {
+    "--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--force-color",
+    "--no-color",
+}  # fmt: skip
+
+
+class KarpwebCommand(BaseCommand):
+    """Exits 2 on InputError and 1 on any other KarpwebError, without a traceback."""
+
+    # With False, nothing reads or creates KARPWEB_DATA_DIR.
+    needs_database = True
+    # Django's own checks import every view, which would slow each start.
+    requires_system_checks: list[str] = []
+    suppressed_base_arguments = DJANGO_OPTIONS
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        return super().create_parser(prog_name, subcommand.replace("_", "-"), **kwargs)
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        try:
+            if self.needs_database:
+                from karpweb.database import prepare_database
+
+                prepare_database()
+            return super().execute(*args, **options)
+        except KarpwebError as error:
+            exit_code = 2 if isinstance(error, InputError) else 1
+            raise CommandError(str(error), returncode=exit_code) from error
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        self._called_from_command_line = True
+        options = vars(self.create_parser(argv[0], argv[1]).parse_args(argv[2:]))
+        try:
+            self.execute(*options.pop("args", ()), **options)
+            sys.stdout.flush()
+        except CommandError as error:
+            if options["traceback"]:
+                raise
+            print(f"karpweb: {error}", file=sys.stderr)
+            sys.exit(error.returncode)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except BrokenPipeError:
+            # As in `karpweb plan | head`. Python would complain again as it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)

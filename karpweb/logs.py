@@ -1,0 +1,47 @@
+"""Log lines as text or JSON. Whatever a call passes as `extra` becomes a field."""
+
+import json
+import logging
+import os
+from datetime import UTC, datetime
+
+STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+# Django and Celery attach these. They can hold headers and task arguments.
+OMITTED_ATTRIBUTES = {"request", "data"}
+CONTROL_CHARACTERS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
+
+
+def fields_of(record: logging.LogRecord) -> dict[str, object]:
+    return {
+        name: value
+        for name, value in vars(record).items()
+        if name not in STANDARD_ATTRIBUTES and name not in OMITTED_ATTRIBUTES
+    }
+
+
+def time_of(record: logging.LogRecord) -> str:
+    moment = datetime.fromtimestamp(record.created, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = fields_of(record) | {
+            "time": time_of(record),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": os.getpid(),
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = "".join(f" {name}={value}" for name, value in fields_of(record).items() if value)
+        line = f"{time_of(record)} {record.levelname} {record.name}: {record.getMessage()}{fields}"
+        # A pause's reason must not be able to forge a line or drive the terminal.
+        line = line.translate(CONTROL_CHARACTERS)
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line

@@ -1,0 +1,17 @@
+"""Every app's `urls` is mounted at the root, and its `api.urls` under /api/v1/."""
+
+from django.conf import settings
+from django.urls import include, path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+
+import karpweb.api.schema  # noqa: F401  (registers the bearer scheme)
+
+api = [
+    path("schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
+    *(path("", include(f"{app}.api.urls")) for app in settings.KARPWEB_APPS),
+]
+urlpatterns = [
+    path("api/v1/", include(api)),
+    *(path("", include(f"{app}.urls")) for app in settings.KARPWEB_APPS),
+]
