@@ -1,0 +1,190 @@
+"""A real etcd, API server, controller manager and scheduler on loopback, with RBAC on."""
+
+import json
+import os
+import secrets
+from datetime import datetime
+from typing import NamedTuple
+
+from tests.harness.api import TRANSPORT_ERRORS, Api, ApiError, path_of
+from tests.harness.certificates import write_certificate, write_key
+from tests.harness.crds import karpenter_definitions
+from tests.harness.processes import HOST, Process, free_port
+from tests.harness.tools import locate
+
+COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+# All may do anything. They have their own names so that the audit log tells them apart.
+USERS = ("admin", "karpweb", "karpenter", "kubelet", "controllers")
+CONTROLLERS = """cronjob daemonset deployment disruption garbagecollector job namespace
+    nodelifecycle podgc replicaset resourcequota serviceaccount statefulset
+    taint-eviction-controller persistentvolume-binder pvc-protection pv-protection"""
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "None", "users": ["kubelet", "controllers", "system:apiserver"]},
+        {"level": "Request", "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
+    ],
+}
+
+
+class Write(NamedTuple):
+    """One request in the audit log. `resource` is such as "nodes" or "pods/eviction"."""
+
+    at: float
+    user: str
+    verb: str
+    resource: str
+    namespace: str
+    name: str
+    status: int
+    body: object
+
+
+class ControlPlane:
+    def __init__(self, folder, definitions=None):
+        self._programs = {name: locate(name) for name in COMPONENTS}
+        self._definitions = karpenter_definitions() if definitions is None else definitions
+        self._tokens = {user: secrets.token_hex(24) for user in USERS}
+        self.folder, self.port, self.processes = folder, free_port(), {}
+        self.server = f"https://{HOST}:{self.port}"
+        # A webhook on loopback can serve this certificate too, and give it as its caBundle.
+        self.certificate, self.key = folder / "tls.crt", folder / "tls.key"
+        write_certificate(self.certificate, self.key)
+        write_key(folder / "accounts.key")
+        rows = [f"{token},{user},{user},system:masters\n" for user, token in self._tokens.items()]
+        (folder / "tokens.csv").write_text("".join(rows))
+        (folder / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
+        self.api = self.api_as("admin")
+
+    def api_as(self, user):
+        return Api(self.port, self.certificate, self._tokens[user])
+
+    def token_of(self, user):
+        return self._tokens[user]
+
+    def kubeconfig_of(self, user):
+        return self.write_kubeconfig(user, {"token": self._tokens[user]})
+
+    def write_kubeconfig(self, name, credentials, server=None):
+        cluster = {"server": server or self.server, "certificate-authority": str(self.certificate)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": name, "user": credentials}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
+        }
+        path = self.folder / f"{name}.kubeconfig"
+        path.write_text(json.dumps(config, indent=2))
+        return path
+
+    def start(self):
+        client, peer = (f"http://{HOST}:{free_port()}" for _ in range(2))
+        # Before 3.4.31, etcd cannot report a watch's progress on request, so it must do so unasked.
+        self._spawn(
+            "etcd",
+            f"""--name=default --data-dir=etcd
+            --experimental-watch-progress-notify-interval=1s
+            --listen-client-urls={client} --advertise-client-urls={client} --listen-peer-urls={peer}
+            --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}""",
+        )
+        # The Service range is loopback, so a webhook given by Service is never dialled elsewhere.
+        self._spawn(
+            "kube-apiserver",
+            f"""--etcd-servers={client} --secure-port={self.port} --bind-address={HOST}
+            --advertise-address={HOST} --endpoint-reconciler-type=none
+            --service-cluster-ip-range=127.96.0.0/16 --kubelet-preferred-address-types=InternalIP
+            --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv
+            --authorization-mode=RBAC --anonymous-auth=false --profiling=false
+            --service-account-issuer={self.server} --service-account-key-file=accounts.key
+            --service-account-signing-key-file=accounts.key
+            --audit-policy-file=audit-policy.json --audit-log-path=audit.log
+            --audit-log-maxsize=10000""",
+        )
+        self._wait_for("/readyz")
+        for definition in self._definitions:
+            self.api.create(definition)
+        self._start_controllers()
+        for definition in self._definitions:
+            self._wait_for(path_of_definition(definition))
+        return self
+
+    def _start_controllers(self):
+        client = f"""--kubeconfig={self.kubeconfig_of("controllers").name} --secure-port=0
+            --leader-elect=false --kube-api-qps=300 --kube-api-burst=600"""
+        # The long grace period spares the kubelet's stand-in from sending heartbeats.
+        self._spawn(
+            "kube-controller-manager",
+            f"""{client} --controllers={",".join(CONTROLLERS.split())}
+            --node-monitor-grace-period=48h --node-startup-grace-period=48h
+            --flex-volume-plugin-dir=flexvolume""",
+        )
+        self._spawn("kube-scheduler", client)
+        self._wait_for(path_of("serviceaccounts", "default", "default"))
+
+    def _spawn(self, name, flags):
+        # Proxy and ETCD_* variables would redirect the components, so they get next to nothing.
+        environment = {"PATH": os.defpath, "HOME": str(self.folder), "GOGC": "200"}
+        command, log = [self._programs[name], *flags.split()], self.folder / f"{name}.log"
+        self.processes[name] = Process(command, log, cwd=self.folder, env=environment).start()
+
+    def _wait_for(self, path):
+        def answers():
+            for name, process in self.processes.items():
+                assert process.is_running, f"{name} ended:\n{process.log(3000)}"
+            try:
+                return self.api.request("GET", path)
+            except (ApiError, *TRANSPORT_ERRORS):
+                return None
+
+        self.processes["kube-apiserver"].wait_for(answers)
+
+    def stop_api_server(self):
+        self.processes["kube-apiserver"].kill()
+
+    def start_api_server(self):
+        """Also restarts the controllers, which would otherwise back off for up to a minute."""
+        if not self.processes["kube-apiserver"].is_running:
+            self.processes["kube-apiserver"].start()
+            self._wait_for("/readyz")
+            for name in ("kube-controller-manager", "kube-scheduler"):
+                self.processes[name].restart()
+
+    def restart_api_server(self):
+        self.stop_api_server()
+        self.start_api_server()
+
+    def stop(self):
+        for process in reversed(self.processes.values()):
+            process.kill()
+
+    def audit_position(self):
+        return (self.folder / "audit.log").stat().st_size
+
+    def writes_since(self, position):
+        with (self.folder / "audit.log").open("rb") as log:
+            log.seek(position)
+            lines = [line for line in log if line.startswith(b'{"kind"') and line.endswith(b"}\n")]
+        return [_as_write(json.loads(line)) for line in lines]
+
+
+def path_of_definition(definition):
+    spec = definition["spec"]
+    return f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
+
+
+def _as_write(entry):
+    target = entry.get("objectRef", {})
+    return Write(
+        at=datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp(),
+        user=entry["user"].get("username", ""),
+        verb=entry["verb"],
+        resource="/".join(filter(None, (target.get("resource"), target.get("subresource")))),
+        namespace=target.get("namespace", ""),
+        name=target.get("name", ""),
+        status=entry.get("responseStatus", {}).get("code", 0),
+        body=entry.get("requestObject"),
+    )
