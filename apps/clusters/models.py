@@ -1,0 +1,81 @@
+"""Clusters, and the last that we saw of each."""
+
+from datetime import timedelta
+
+from django.db import models
+from django.utils import timezone
+
+DEFAULT_CLUSTER = "default"
+STALE_AFTER = timedelta(seconds=45)
+
+
+class Cluster(models.Model):
+    class Connection(models.TextChoices):
+        KUBECONFIG = "kubeconfig"
+        UPLOADED = "uploaded"
+        IN_CLUSTER = "in-cluster"
+        SIMULATED = "simulated"
+
+    name = models.CharField(max_length=63, unique=True)
+    connection = models.CharField(max_length=16, choices=Connection)
+    # A path on our hosts, or for an uploaded one its encrypted text. Never shown.
+    kubeconfig = models.TextField(blank=True)
+    context = models.CharField(max_length=253, blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    # When the stored snapshot was last known to be current.
+    observed_at = models.DateTimeField(null=True, blank=True)
+    # Why the cluster cannot be read just now.
+    error = models.TextField(blank=True)
+    # Which observer process leads for this cluster, and until when.
+    observer = models.CharField(max_length=32, blank=True)
+    observer_until = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.connection == self.Connection.SIMULATED
+
+    @property
+    def is_stale(self) -> bool:
+        return self.observed_at is None or timezone.now() - self.observed_at > STALE_AFTER
+
+
+class StoredBlob(models.Model):
+    """One compressed object per cluster. `version` changes with it, so readers can cache."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    version = models.CharField(max_length=32)
+    data = models.BinaryField()
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"{self._meta.verbose_name} of {self.cluster}"
+
+
+class StoredSnapshot(StoredBlob):
+    pass
+
+
+class StoredCatalog(StoredBlob):
+    pass
+
+
+class SimulatedState(StoredBlob):
+    """The whole of a simulated cluster, shared by every process."""
+
+
+class EvictionGate(models.Model):
+    """A row to lock; see `services.eviction_gate`."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+
+    def __str__(self) -> str:
+        return f"eviction gate of {self.cluster}"
