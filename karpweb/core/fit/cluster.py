@@ -1,0 +1,144 @@
+"""A cluster as the scheduler sees it, kept up to date one change at a time."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from karpweb.core.fit.filters import refusal
+from karpweb.core.fit.model import Host, Shape, bump
+from karpweb.core.fit.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
+from karpweb.core.fit.shapes import ShapeIndex
+from karpweb.core.objects import Node, Pod, Resources
+from karpweb.core.snapshot import Snapshot
+
+
+class ClusterFit:
+    """Starts from the snapshot's nodes and bound pods, and keeps its volumes and namespaces.
+
+    A question about a pod that is already placed is about its replacement: the pod itself is
+    left out of the count.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.hosts: dict[str, Host] = {}
+        self._snapshot = snapshot
+        self._homes: dict[str, Host] = {}
+        self._index = ShapeIndex(snapshot, self.hosts)
+        self.shape_of = self._index.shape_of
+        for name in sorted(snapshot.nodes):
+            host = self.add_node(snapshot.nodes[name])
+            for pod in snapshot.pods_on(name):
+                self.seat(pod.key, self.shape_of(pod), host)
+
+    def add_node(self, node: Node) -> Host:
+        if node.name in self.hosts:
+            return self.update_node(node)
+        csi_node = self._snapshot.csi_nodes.get(node.name)
+        host = Host(node, csi_node.attach_limits if csi_node else None)
+        self.add_host(host)
+        return host
+
+    def add_host(self, host: Host) -> None:
+        """Add a host that is new, or that `remove_node` took out, with the pods that it has."""
+        self.hosts[host.name] = host
+        for scope in self._index.scopes.values():
+            scope.enter(host)
+        for key, shape in host.pods.items():
+            self._homes[key] = host
+            _count(shape, host, 1)
+
+    def remove_node(self, name: str) -> None:
+        """Its pods go with it."""
+        host = self.hosts.pop(name, None)
+        if host is None:
+            return
+        for key, shape in host.pods.items():
+            del self._homes[key]
+            _count(shape, host, -1)
+        for scope in self._index.scopes.values():
+            scope.leave(host)
+
+    def update_node(self, node: Node) -> Host:
+        host = self.hosts.get(node.name)
+        if host is None:
+            return self.add_node(node)
+        self.remove_node(node.name)
+        host.describe(node)
+        self.add_host(host)
+        return host
+
+    def add_pod(self, pod: Pod, node_name: str) -> None:
+        """Place the pod without checking that it fits. A pod that is placed already moves."""
+        self.remove_pod(pod)
+        self.seat(pod.key, self.shape_of(pod), self.hosts[node_name])
+
+    def remove_pod(self, pod: Pod) -> None:
+        if pod.key in self._homes:
+            self.unseat(pod.key)
+
+    def seat(self, key: str, shape: Shape, host: Host) -> None:
+        self._homes[key] = host
+        host.pods[key] = shape
+        _count(shape, host, 1)
+
+    def unseat(self, key: str) -> tuple[Shape, Host]:
+        host = self._homes.pop(key)
+        shape = host.pods.pop(key)
+        _count(shape, host, -1)
+        return shape, host
+
+    def why_not(self, pod: Pod, node_name: str) -> str | None:
+        """A phrase that follows "the node", such as "has too little cpu". None if the pod fits."""
+        if node_name not in self.hosts:
+            return "does not exist"
+        with self._lifted(pod) as shape:
+            return refusal(shape, self.hosts[node_name])
+
+    def feasible_nodes(self, pod: Pod) -> list[str]:
+        with self._lifted(pod) as shape:
+            return [name for name, host in self.hosts.items() if not refusal(shape, host)]
+
+    def likely_node(self, pod: Pod, excluding: Collection[str] = ()) -> str | None:
+        """Where the default scheduler would put the pod."""
+        with self._lifted(pod) as shape:
+            hosts = [
+                host
+                for name, host in self.hosts.items()
+                if name not in excluding and not refusal(shape, host)
+            ]
+            return best_host(shape, hosts).name if hosts else None
+
+    def free(self, node_name: str) -> Resources:
+        return dict(self.hosts[node_name].free)
+
+    @property
+    def spreads_honor_taints(self) -> bool:
+        """Whether tainting a node can change where pods may go among the others."""
+        return any(scope.honors_taints for scope in self._index.scopes.values())
+
+    @contextmanager
+    def _lifted(self, pod: Pod) -> Iterator[Shape]:
+        seat = self.unseat(pod.key) if pod.key in self._homes else None
+        try:
+            yield self.shape_of(pod)
+        finally:
+            if seat:
+                self.seat(pod.key, *seat)
+
+
+def _count(shape: Shape, host: Host, change: int) -> None:
+    free = host.free
+    for name, amount in shape.requests:
+        free[name] = free.get(name, 0) - change * amount
+    bump(shape.hosts, host, change)
+    for tally in shape.counted_in:
+        tally.add(host, change)
+    if not shape.cpu:
+        host.unstated[0] += change * UNSTATED_CPU
+    if not shape.memory:
+        host.unstated[1] += change * UNSTATED_MEMORY
+    for port in shape.spec.host_ports:
+        (host.ports.append if change > 0 else host.ports.remove)(port)
+    for driver, volume in shape.attachments:
+        bump(host.volumes.setdefault(driver, {}), volume, change)
+    for users in shape.sole_claims:
+        bump(users.counts, "", change)

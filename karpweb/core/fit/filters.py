@@ -1,0 +1,94 @@
+"""kube-scheduler's default filters. Each answers with why a pod cannot go on a host, or None.
+
+The answers are phrases that follow "the node", such as "has too little cpu".
+"""
+
+from karpweb.core.fit.model import Host, NodeRules, Shape
+from karpweb.core.objects import HostPort
+from karpweb.core.selectors import matches_node_terms, repelling_taint, wants_node
+
+_EVERY_ADDRESS = ("", "0.0.0.0")
+
+
+def refusal(shape: Shape, host: Host) -> str | None:
+    return (
+        node_refusal(shape.node_rules, host)
+        or room_refusal(shape, host)
+        or neighbor_refusal(shape, host)
+    )
+
+
+def node_refusal(rules: NodeRules, host: Host) -> str | None:
+    """By the node's labels and taints alone."""
+    try:
+        return host.verdicts[rules]
+    except KeyError:
+        verdict = host.verdicts[rules] = _judge_node(rules, host)
+        return verdict
+
+
+def room_refusal(shape: Shape, host: Host) -> str | None:
+    free = host.free
+    for name, amount in shape.requests:
+        if amount > free.get(name, 0):
+            return "has no pod slot left" if name == "pods" else f"has too little {name}"
+    return None
+
+
+def neighbor_refusal(shape: Shape, host: Host) -> str | None:
+    """By the other pods, on this host or elsewhere."""
+    for tally in shape.avoids:
+        if tally.beside(host):
+            return f"breaks a pod anti-affinity on {tally.topology_key}"
+    for rule in shape.spreads:
+        key = rule.constraint.topology_key
+        if key not in host.labels or rule.skew_on(host) > rule.constraint.max_skew:
+            return f"breaks the topology spread over {key}"
+    if shape.seeks and not _meets_affinity(shape, host):
+        return "does not meet the pod affinity"
+    for port in shape.spec.host_ports:
+        if any(ports_clash(port, taken) for taken in host.ports):
+            return f"has host port {port.port} in use"
+    if shape.sole_claims and any(users.counts for users in shape.sole_claims):
+        return "cannot have a ReadWriteOncePod volume that another pod uses"
+    return _attachment_refusal(shape, host) if shape.attachments else None
+
+
+def ports_clash(one: HostPort, other: HostPort) -> bool:
+    return (one.port, one.protocol) == (other.port, other.protocol) and (
+        one.ip == other.ip or one.ip in _EVERY_ADDRESS or other.ip in _EVERY_ADDRESS
+    )
+
+
+def _judge_node(rules: NodeRules, host: Host) -> str | None:
+    if taint := repelling_taint(rules.spec.tolerations, host.taints):
+        return f"has the taint {taint.key}"
+    if not wants_node(rules.spec, host.labels, host.name):
+        return "does not match the node selector or affinity"
+    for _, terms in rules.volume_terms:
+        if not matches_node_terms(terms, host.labels, host.name):
+            return "is out of a volume's reach"
+    return None
+
+
+def _meets_affinity(shape: Shape, host: Host) -> bool:
+    if any(tally.topology_key not in host.labels for tally in shape.seeks):
+        return False
+    if all(tally.beside(host) for tally in shape.seeks):
+        return True
+    # The first of a group of pods that seek each other may go anywhere.
+    return shape.seeks[0] in shape.counted_in and not any(tally.counts for tally in shape.seeks)
+
+
+def _attachment_refusal(shape: Shape, host: Host) -> str | None:
+    if host.attach_limits is None:
+        return None
+    for driver in dict.fromkeys(driver for driver, _ in shape.attachments):
+        if driver not in host.attach_limits:
+            # The scheduler would bind the pod, but its volume would never mount.
+            return f"does not run the volume driver {driver}"
+        limit, attached = host.attach_limits[driver], host.volumes.get(driver, {})
+        added = sum(d == driver and volume not in attached for d, volume in shape.attachments)
+        if added and limit is not None and len(attached) + added > limit:
+            return f"is at its limit of {driver} volumes"
+    return None

@@ -1,0 +1,163 @@
+"""The scheduler's view of a cluster: hosts, shapes of identical pods, and counts by domain."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from karpweb.core.objects import (
+    HostPort,
+    Labels,
+    Node,
+    NodeTerm,
+    Pod,
+    PodSpec,
+    Resources,
+    Spread,
+    Taint,
+)
+from karpweb.core.selectors import repelling_taint, wants_node
+
+K = TypeVar("K")
+
+NOT_READY = Taint("node.kubernetes.io/not-ready", "NoSchedule")
+CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class Host:
+    """A node and what is on it."""
+
+    __slots__ = (
+        "attach_limits", "free", "labels", "name", "node", "pods", "ports", "taints", "unstated",
+        "verdicts", "volumes",
+    )  # fmt: skip
+
+    def __init__(self, node: Node, attach_limits: dict[str, int | None] | None = None) -> None:
+        self.name = node.name
+        self.pods: dict[str, Shape] = {}
+        self.ports: list[HostPort] = []
+        # By CSI driver, then volume: how many of the pods use it.
+        self.volumes: dict[str, dict[str, int]] = {}
+        # None when the node's CSINode is unknown.
+        self.attach_limits = attach_limits
+        # CPU and memory that scoring imputes to pods that request none.
+        self.unstated = [0, 0]
+        self.describe(node)
+
+    def describe(self, node: Node) -> None:
+        """Take on the node's properties. Its pods must not be counted at the time."""
+        self.node = node
+        self.labels = node.labels
+        self.free: Resources = {"cpu": 0, "memory": 0, "pods": 0} | node.allocatable
+        # The taints follow the node's state only after a delay.
+        implied = (CORDONED,) * node.unschedulable + (NOT_READY,) * (not node.ready)
+        self.taints = node.taints + implied
+        self.verdicts: dict[NodeRules, str | None] = {}
+
+
+@dataclass(eq=False, slots=True)
+class NodeRules:
+    """What a pod asks of a node, whatever else is on it. Equal rules are one object."""
+
+    spec: PodSpec
+    # For each bound volume, its name and the nodes that it can reach.
+    volume_terms: tuple[tuple[str, tuple[NodeTerm, ...]], ...]
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """The nodes that a spread constraint counts, by domain."""
+
+    topology_key: str
+    required_keys: frozenset[str]
+    # Holds only the node affinity and tolerations that the constraint honours.
+    spec: PodSpec
+    honors_taints: bool
+    hosts: set[Host] = field(default_factory=set)
+    domains: dict[str, int] = field(default_factory=dict)
+
+    def enter(self, host: Host) -> None:
+        if (
+            self.required_keys <= host.labels.keys()
+            and wants_node(self.spec, host.labels, host.name)
+            and not (self.honors_taints and repelling_taint(self.spec.tolerations, host.taints))
+        ):
+            self.hosts.add(host)
+            bump(self.domains, host.labels[self.topology_key], 1)
+
+    def leave(self, host: Host) -> None:
+        if host in self.hosts:
+            self.hosts.remove(host)
+            bump(self.domains, host.labels[self.topology_key], -1)
+
+
+@dataclass(eq=False, slots=True)
+class Tally:
+    """How many of a set of pods are in each domain. Empty domains have no entry."""
+
+    topology_key: str
+    scope: Scope | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def add(self, host: Host, change: int) -> None:
+        domain = host.labels.get(self.topology_key)
+        if domain is not None and (self.scope is None or host in self.scope.hosts):
+            bump(self.counts, domain, change)
+
+    def beside(self, host: Host) -> int:
+        domain = host.labels.get(self.topology_key)
+        return 0 if domain is None else self.counts.get(domain, 0)
+
+
+class SpreadRule(NamedTuple):
+    constraint: Spread
+    tally: Tally
+    # 1 if the pod matches its own selector.
+    own: int
+
+    def fewest(self) -> int:
+        assert self.tally.scope is not None
+        domains, counts = len(self.tally.scope.domains), self.tally.counts
+        if len(counts) < domains or domains < (self.constraint.min_domains or 1):
+            return 0
+        return min(counts.values())
+
+    def skew_on(self, host: Host) -> int:
+        """The skew if the pod joined the host."""
+        return self.tally.beside(host) + self.own - self.fewest()
+
+
+@dataclass(eq=False, slots=True)
+class Shape:
+    """Pods that the scheduler cannot tell apart."""
+
+    example: Pod
+    spec: PodSpec
+    labels: Labels
+    node_rules: NodeRules
+    # Without zeroes, and with the one of `pods`.
+    requests: tuple[tuple[str, int], ...]
+    cpu: int
+    memory: int
+    # The requests other than CPU, memory and `pods`.
+    extras: tuple[tuple[str, int], ...]
+    # Pairs of CSI driver and volume.
+    attachments: tuple[tuple[str, str], ...]
+    # For each ReadWriteOncePod claim, the count of its users.
+    sole_claims: list[Tally] = field(default_factory=list)
+    hosts: dict[Host, int] = field(default_factory=dict)
+    # The shapes with the same controller, this one included.
+    siblings: list["Shape"] = field(default_factory=list)
+    counted_in: list[Tally] = field(default_factory=list)
+    # Pods that it must not be beside, by its own anti-affinity or by theirs.
+    avoids: list[Tally] = field(default_factory=list)
+    seeks: list[Tally] = field(default_factory=list)
+    spreads: list[SpreadRule] = field(default_factory=list)
+    soft_spreads: list[SpreadRule] = field(default_factory=list)
+    # Its own and others' preferred affinities, with weights that are negative for anti-affinity.
+    leanings: list[tuple[Tally, int]] = field(default_factory=list)
+
+
+def bump(counts: dict[K, int], key: K, change: int) -> None:
+    if total := counts.get(key, 0) + change:
+        counts[key] = total
+    else:
+        del counts[key]

@@ -1,0 +1,107 @@
+"""kube-scheduler's default scores, with its default weights. Image locality is left out."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from karpweb.core import keys
+from karpweb.core.fit.model import Host, Shape
+from karpweb.core.selectors import matches_node_term, tolerates
+
+# What scoring assumes of a pod that states no request.
+UNSTATED_CPU, UNSTATED_MEMORY = 100, 200 * 2**20
+_DEFAULT_HOST_SKEW, _DEFAULT_ZONE_SKEW = 3, 5
+_SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
+
+
+def best_host(shape: Shape, hosts: Sequence[Host]) -> Host:
+    """Of hosts that pass the filters. The scheduler breaks ties at random; we take the first."""
+    totals = [_resource_score(shape, host) for host in hosts]
+    for weight, scores in (
+        (3, _taint_scores(shape, hosts)),
+        (2, _node_affinity_scores(shape, hosts)),
+        (2, _spread_scores(shape, hosts)),
+        (2, _pod_affinity_scores(shape, hosts)),
+    ):
+        if scores:
+            totals = [total + weight * score for total, score in zip(totals, scores, strict=True)]
+    return hosts[totals.index(max(totals))]
+
+
+def discouraging_taints(shape: Shape, host: Host) -> int:
+    return sum(
+        taint.effect == "PreferNoSchedule" and not tolerates(shape.spec.tolerations, taint)
+        for taint in host.taints
+    )
+
+
+def preferred_weight(shape: Shape, host: Host) -> int:
+    terms = shape.spec.preferred_node_terms
+    return sum(term.weight for term in terms if matches_node_term(term, host.labels, host.name))
+
+
+def _resource_score(shape: Shape, host: Host) -> float:
+    """LeastAllocated plus BalancedAllocation."""
+    allocatable, free = host.node.allocatable, host.free
+    cpu, memory = allocatable.get("cpu") or 1, allocatable.get("memory") or 1
+    cpu_left = (free["cpu"] - (shape.cpu or UNSTATED_CPU) - host.unstated[0]) / cpu
+    memory_left = (free["memory"] - (shape.memory or UNSTATED_MEMORY) - host.unstated[1]) / memory
+    score = 50 * (max(cpu_left, 0.0) + max(memory_left, 0.0))
+    if shape.cpu or shape.memory:
+        score -= 50 * abs(
+            (free["cpu"] - shape.cpu) / cpu - (free["memory"] - shape.memory) / memory
+        )
+    return score
+
+
+def _taint_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+    counts = [discouraging_taints(shape, host) if host.taints else 0 for host in hosts]
+    most = max(counts)
+    return [100 - 100 * count / most for count in counts] if most else []
+
+
+def _node_affinity_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+    if not shape.spec.preferred_node_terms:
+        return []
+    weights = [preferred_weight(shape, host) for host in hosts]
+    most = max(weights)
+    return [100 * weight / most for weight in weights] if most else []
+
+
+def _pod_affinity_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+    if not shape.leanings:
+        return []
+    sums = [sum(tally.beside(host) * weight for tally, weight in shape.leanings) for host in hosts]
+    least, span = min(sums), max(sums) - min(sums)
+    return [100 * (each - least) / span for each in sums] if span else []
+
+
+def _spread_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+    crowding = [0.0] * len(hosts)
+    for key, max_skew, counts in _soft_spreads(shape):
+        domains = [host.labels.get(key) for host in hosts]
+        weight = math.log(len(set(domains)) + 2)
+        crowding = [
+            so_far if domain is None else so_far + counts.get(domain, 0) * weight + max_skew - 1
+            for so_far, domain in zip(crowding, domains, strict=True)
+        ]
+    rounded = [round(each) for each in crowding]
+    least, most = min(rounded), max(rounded)
+    return [100 * (most + least - each) / most for each in rounded] if most > least else []
+
+
+def _soft_spreads(shape: Shape) -> list[tuple[str, int, dict[str, int]]]:
+    """A pod without constraints of its own gets the scheduler's, over its controller's pods."""
+    owner = shape.example.owner
+    if shape.spec.spreads or owner is None or owner.kind not in _SPREAD_BY_DEFAULT:
+        return [
+            (rule.constraint.topology_key, rule.constraint.max_skew, rule.tally.counts)
+            for rule in shape.soft_spreads
+        ]
+    by_host: Counter[str] = Counter()
+    by_zone: Counter[str] = Counter()
+    for sibling in shape.siblings:
+        for host, count in sibling.hosts.items():
+            by_host[host.labels.get(keys.HOSTNAME, "")] += count
+            by_zone[host.labels.get(keys.ZONE, "")] += count
+    return [(keys.HOSTNAME, _DEFAULT_HOST_SKEW, by_host), (keys.ZONE, _DEFAULT_ZONE_SKEW, by_zone)]
