@@ -1,0 +1,154 @@
+// Draws each <div data-chart-url> from the Plotly figure at that address, in the page's theme and
+// the viewer's time zone. `data-chart-refresh` is how often to fetch it again, in seconds.
+"use strict";
+
+(() => {
+  const plotlyUrl = document.currentScript.dataset.plotly;
+  const CONFIG = {
+    responsive: true,
+    displaylogo: false,
+    showSendToCloud: false,
+    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+  };
+  const INSTANT = /^\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)$/;
+  const VARIABLE = /^var\((--[\w-]+)\)$/;
+  const figures = new WeakMap();
+
+  let plotly;
+  function loadPlotly() {
+    plotly ??= new Promise((resolve, reject) => {
+      const script = Object.assign(document.createElement("script"), { src: plotlyUrl });
+      script.onload = resolve;
+      script.onerror = () => reject(new Error("Plotly did not load. Reload the page."));
+      document.head.append(script);
+    });
+    return plotly;
+  }
+
+  // Plotly knows neither var() nor light-dark(), so the browser resolves them.
+  const colours = new Map();
+  function colour(variable) {
+    if (!colours.has(variable)) {
+      const probe = document.body.appendChild(document.createElement("span"));
+      probe.style.color = `var(${variable}, transparent)`;
+      const value = getComputedStyle(probe).color;
+      probe.remove();
+      colours.set(variable, value === "rgba(0, 0, 0, 0)" ? undefined : value);
+    }
+    return colours.get(variable);
+  }
+
+  // Plotly has no time zones: it draws whatever wall-clock time it is given.
+  function wallClock(instant) {
+    const date = new Date(instant);
+    return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, -1);
+  }
+
+  function localised(value) {
+    if (typeof value === "string") {
+      if (INSTANT.test(value)) return wallClock(value);
+      return VARIABLE.test(value) ? colour(value.match(VARIABLE)[1]) : value;
+    }
+    if (Array.isArray(value)) return value.map(localised);
+    if (value === null || typeof value !== "object") return value;
+    return Object.fromEntries(Object.entries(value).map(([key, v]) => [key, localised(v)]));
+  }
+
+  function paint(trace) {
+    const name = String(trace.meta?.color ?? trace.name ?? "").toLowerCase();
+    const color = /^[\w -]+$/.test(name) && colour(`--chart-${name.replaceAll(" ", "-")}`);
+    if (!color || trace.type === "pie") return trace;
+    return { ...trace, marker: { color, ...trace.marker }, line: { color, ...trace.line } };
+  }
+
+  function template() {
+    const axis = {
+      automargin: true,
+      gridcolor: colour("--line"),
+      linecolor: colour("--line"),
+      zerolinecolor: colour("--line-strong"),
+      title: { standoff: 8, font: { size: 11.5 } },
+    };
+    const clear = "rgba(0,0,0,0)";
+    return {
+      data: { bar: [{ marker: { line: { width: 0 } } }], scatter: [{ line: { width: 1.6 } }] },
+      layout: {
+        font: { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("--muted") },
+        paper_bgcolor: clear,
+        plot_bgcolor: clear,
+        colorway: [1, 2, 3, 4, 5, 6, 7, 8].map((n) => colour(`--chart-${n}`)),
+        margin: { l: 8, r: 12, t: 12, b: 8 },
+        xaxis: { ...axis, showgrid: false },
+        yaxis: { ...axis, ticklabelstandoff: 6 },
+        legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
+        hoverlabel: {
+          bgcolor: colour("--surface"),
+          bordercolor: colour("--line-strong"),
+          font: { color: colour("--text") },
+          namelength: -1,
+        },
+        modebar: { bgcolor: clear, color: colour("--muted"), activecolor: colour("--accent") },
+        shapedefaults: { line: { width: 0 } },
+      },
+    };
+  }
+
+  function say(element, state, sentence) {
+    window.Plotly?.purge(element);
+    figures.delete(element);
+    const message = Object.assign(document.createElement("p"), { className: "state" });
+    message.textContent = sentence;
+    element.replaceChildren(message);
+    element.dataset.chartState = state;
+  }
+
+  async function draw(element) {
+    const { data, layout = {} } = localised(figures.get(element));
+    element.querySelector(".state")?.remove();
+    const themed = { uirevision: "kept", ...layout, template: template() };
+    await Plotly.react(element, data.map(paint), themed, CONFIG);
+    element.dataset.chartState = "drawn";
+  }
+
+  const hasPoints = (trace) =>
+    [trace.y ?? trace.x, trace.values, trace.z].some((v) => v?.bdata || v?.some?.((p) => p !== null));
+
+  async function load(element) {
+    try {
+      const [response] = await Promise.all([fetch(element.dataset.chartUrl), loadPlotly()]);
+      const body = await response.json().catch(() => ({}));
+      if (!response.ok || response.redirected) {
+        throw new Error(body.detail ?? (Object.values(body).flat().join(" ") || "Reload the page."));
+      }
+      const figure = body.figure ?? body;
+      if (!figure.data.some(hasPoints)) {
+        const sentence = figure.layout?.meta?.empty ?? "Nothing was recorded in this time range.";
+        return say(element, "empty", sentence);
+      }
+      figures.set(element, figure);
+      await draw(element);
+    } catch (error) {
+      say(element, "failed", `This chart could not be drawn. ${error.message}`);
+    }
+  }
+
+  function start(element) {
+    element.dataset.chartState = "loading";
+    load(element);
+    if (!element.dataset.chartRefresh) return;
+    const timer = setInterval(() => {
+      if (!element.isConnected) clearInterval(timer);
+      else if (!document.hidden) load(element);
+    }, 1000 * element.dataset.chartRefresh);
+  }
+
+  const startNew = () =>
+    document.querySelectorAll("[data-chart-url]:not([data-chart-state])").forEach(start);
+  startNew();
+  document.addEventListener("htmx:afterSettle", startNew);
+  document.addEventListener("karpweb:refreshed", startNew);
+  document.addEventListener("karpweb:theme", () => {
+    colours.clear();
+    document.querySelectorAll("[data-chart-state=drawn]").forEach(draw);
+  });
+})();
