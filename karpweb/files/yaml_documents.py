@@ -1,0 +1,145 @@
+"""YAML into plain values, built from the parser's events.
+
+PyYAML's own loaders keep the last of two equal keys, expand aliases without bound and overflow
+the C stack on deep nesting. Building from events avoids all three, and is several times faster.
+"""
+
+import re
+from typing import Any
+
+import yaml
+
+from karpweb.core.errors import InputError
+
+# How many values the aliases of one file may stand for, in all.
+MAX_ALIASED_VALUES = 1_000_000
+
+_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+# Kubernetes reads YAML 1.1, in which `no` and `off` are false.
+_BOOLEANS = {
+    spelling: value
+    for value, words in ((True, ("true", "yes", "on")), (False, ("false", "no", "off")))
+    for word in words
+    for spelling in (word, word.title(), word.upper())
+}
+# Decimal only: `22:00` is not 1320, and `010` is not 8.
+_INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,99}(?<!_)")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_TEXT_TAGS = frozenset({"!", *(_STANDARD_TAG + name for name in ("str", "timestamp", "binary"))})
+_TAGS = _TEXT_TAGS | {_STANDARD_TAG + n for n in ("null", "bool", "int", "float", "map", "seq")}
+# Each file that `cat` joined may bring its own byte order mark.
+_INNER_MARK = re.compile("^\ufeff", re.MULTILINE)
+
+
+def load_documents(text: str, *, max_depth: int, scalars_as_text: bool) -> list[Any]:
+    try:
+        builder = _Builder(_INNER_MARK.sub("", text), max_depth, scalars_as_text)
+        return [document for document in builder.documents() if document is not None]
+    except yaml.MarkedYAMLError as error:
+        place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = ", ".join(part for part in (error.context, error.problem) if part)
+        raise InputError(f"not valid YAML or JSON{place}: {problem}") from error
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise InputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from error
+
+
+class _Builder:
+    def __init__(self, text: str, max_depth: int, scalars_as_text: bool) -> None:
+        parser: Any = _Parser(text)
+        self._next = parser.get_event
+        self._max_depth = max_depth
+        self._scalars_as_text = scalars_as_text
+        # By anchor: the value, how many values it holds and how deep they go.
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = self._aliased_values = self._deepest = 0
+        self._keys: dict[str, str] = {}
+
+    def documents(self) -> list[Any]:
+        documents = []
+        while not isinstance(event := self._next(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors.clear()
+                documents.append(self._value(self._next(), 1))
+        return documents
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if event.anchor is None:
+            return self._build(event, depth)
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event, depth)
+        values_before, deepest_before, self._deepest = self._values, self._deepest, depth
+        value = self._build(event, depth)
+        self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _build(self, event: Any, depth: int) -> Any:
+        self._values += 1
+        if event.tag is not None and event.tag not in _TAGS:
+            raise _at(event, f"the tag {event.tag} is not supported")
+        if type(event) is yaml.ScalarEvent:
+            return self._scalar(event)
+        self._reach(event, depth)
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(depth + 1)
+        items = []
+        while type(item := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(item, depth + 1))
+        return items
+
+    def _reach(self, event: Any, depth: int) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > self._max_depth:
+                raise _at(event, f"nested more than {self._max_depth} levels deep")
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            cause = f"the alias *{event.anchor} has no anchor before it; quote it if it is text"
+            raise _at(event, cause)
+        value, size, height = self._anchors[event.anchor]
+        self._reach(event, depth + height)
+        self._values += size
+        self._aliased_values += size
+        if self._aliased_values > MAX_ALIASED_VALUES:
+            raise _at(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        return value
+
+    def _scalar(self, event: Any) -> Any:
+        text = event.value
+        if event.tag in _TEXT_TAGS or (event.style and event.tag is None):
+            return text
+        if text in _NULLS:
+            return None
+        if self._scalars_as_text:
+            return text
+        if _INTEGER.fullmatch(text):
+            return int(text.replace("_", ""))
+        if len(text) < 100 and _FLOAT.fullmatch(text):
+            return float(text)
+        return _BOOLEANS.get(text, text)
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            if type(event) is not yaml.ScalarEvent:
+                raise _at(event, "a key must be plain text; is this an unrendered template?")
+            key = self._keys.setdefault(event.value, event.value)
+            if key in mapping:
+                raise _at(event, f"the key {key!r} appears twice; is a `---` line missing?")
+            value = self._value(self._next(), depth)
+            if key != "<<" or event.style:
+                mapping[key] = value
+                continue
+            for parent in value if isinstance(value, list) else [value]:
+                if not isinstance(parent, dict):
+                    raise _at(event, "only mappings can be merged with <<")
+                merged = parent | merged
+        return merged | mapping if merged else mapping
+
+
+def _at(event: Any, cause: str) -> InputError:
+    return InputError(f"line {event.start_mark.line + 1}: {cause}")

@@ -1,0 +1,105 @@
+"""Kubernetes JSON into the core's objects. Equal specs and labels are shared: never change them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from karpweb.core.errors import InputError
+from karpweb.core.objects import ClusterObject, Namespace
+from karpweb.core.snapshot import WORKLOAD_KINDS
+from karpweb.kube.decode import common, machines, pods, storage, workloads
+
+__all__ = ["Page", "decode_object", "decode_page"]
+
+
+class Page(NamedTuple):
+    items: list[ClusterObject]
+    resource_version: str
+    # Empty on the last page.
+    continue_token: str
+
+
+class _ListMetadata(common.Wire):
+    resource_version: str | None = None
+    continue_token: str | None = msgspec.field(default=None, name="continue")
+
+
+class _List(common.Wire):
+    metadata: _ListMetadata = _ListMetadata()
+    items: list[msgspec.Raw] | None = None
+
+
+def _namespace(wire: common.Manifest) -> Namespace:
+    return Namespace(**common.identity(wire.metadata))
+
+
+_READERS: dict[str, tuple[type[common.Manifest], Callable[[Any], ClusterObject]]] = {
+    "Pod": (pods.Pod, pods.pod),
+    "Node": (machines.Node, machines.node),
+    "NodeClaim": (machines.NodeClaim, machines.node_claim),
+    "NodePool": (machines.NodePool, machines.node_pool),
+    "PodDisruptionBudget": (workloads.DisruptionBudget, workloads.disruption_budget),
+    "HorizontalPodAutoscaler": (workloads.Autoscaler, workloads.autoscaler),
+    "Namespace": (common.Manifest, _namespace),
+    "PersistentVolumeClaim": (storage.VolumeClaim, storage.volume_claim),
+    "PersistentVolume": (storage.Volume, storage.volume),
+    "CSINode": (storage.CsiNode, storage.csi_node),
+    **{kind: (workloads.Workload, partial(workloads.workload, kind)) for kind in WORKLOAD_KINDS},
+}
+_DECODERS = {kind: msgspec.json.Decoder(wire, strict=False) for kind, (wire, _) in _READERS.items()}
+_decode_untyped = msgspec.json.Decoder(float_hook=str).decode
+# In these maps a null is an empty string, as it is to the API server; elsewhere it is an absence.
+_TEXT_MAPS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector"})
+
+
+def decode_object(kind: str, raw: bytes | msgspec.Raw | dict[str, Any]) -> ClusterObject:
+    """Raises InputError, naming the object and the field, if `raw` is no valid `kind`."""
+    wire_type, convert = _READERS[kind]
+    try:
+        try:
+            if isinstance(raw, dict):
+                wire = msgspec.convert(raw, wire_type, strict=False)
+            else:
+                wire = _DECODERS[kind].decode(raw)
+        except msgspec.ValidationError:
+            # Only edited files get here, so the API server's own JSON pays nothing for it.
+            raw = _tidied(raw if isinstance(raw, dict) else _decode_untyped(raw))
+            wire = msgspec.convert(raw, wire_type, strict=False)
+        return convert(wire)
+    except (msgspec.DecodeError, InputError, UnicodeError, RecursionError) as error:
+        cause = str(error).replace("`$.", "`").replace(" - at ", " at ")
+        raise InputError(cause, field=_describe(kind, raw)) from error
+
+
+def decode_page(kind: str, raw: bytes) -> Page:
+    """One reply to a list request."""
+    try:
+        page = msgspec.json.decode(raw, type=_List)
+    except msgspec.DecodeError as error:
+        raise InputError(str(error), field=f"{kind} list") from error
+    items = [decode_object(kind, item) for item in page.items or ()]
+    return Page(items, page.metadata.resource_version or "", page.metadata.continue_token or "")
+
+
+def _tidied(value: Any, keep_nulls: bool = False) -> Any:
+    """Without nulls and with every scalar as text, which lax decoding turns back where needed."""
+    if isinstance(value, dict):
+        return {
+            str(key): "" if each is None else _tidied(each, key in _TEXT_MAPS)
+            for key, each in value.items()
+            if each is not None or keep_nulls
+        }
+    if isinstance(value, list | tuple):
+        return [_tidied(each) for each in value if each is not None]
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _describe(kind: str, raw: Any) -> str:
+    try:
+        metadata = (raw if isinstance(raw, dict) else _decode_untyped(raw))["metadata"]
+        name = "/".join(str(metadata[key]) for key in ("namespace", "name") if metadata.get(key))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return kind
+    return f"{kind} {name[:320]}".strip()

@@ -1,0 +1,151 @@
+"""Nodes, and Karpenter's NodeClaims and NodePools."""
+
+import re
+
+from msgspec import field
+
+from karpweb.core import objects
+from karpweb.kube.decode import common
+from karpweb.kube.decode.common import Condition, Expression, Manifest, Metadata, Taint, Wire
+from karpweb.kube.decode.values import parse_resources
+
+_DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)([hms])")
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+
+
+class NodeSpec(Wire):
+    provider_id: str = field(default="", name="providerID")
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class MachineStatus(Wire):
+    capacity: dict[str, str] = {}
+    allocatable: dict[str, str] = {}
+    conditions: tuple[Condition, ...] = ()
+    provider_id: str = field(default="", name="providerID")
+    node_name: str = ""
+
+
+class Node(Manifest):
+    spec: NodeSpec = NodeSpec()
+    status: MachineStatus = MachineStatus()
+
+
+class NodeClassRef(Wire):
+    group: str = ""
+    kind: str = ""
+    name: str = ""
+
+
+class ClaimSpec(Wire):
+    requirements: tuple[Expression, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    startup_taints: tuple[Taint, ...] = ()
+    node_class_ref: NodeClassRef = NodeClassRef()
+    expire_after: str = ""
+    termination_grace_period: str = ""
+
+
+class NodeClaim(Manifest):
+    spec: ClaimSpec = ClaimSpec()
+    status: MachineStatus = MachineStatus()
+
+
+class ClaimTemplate(Wire):
+    metadata: Metadata = Metadata()
+    spec: ClaimSpec = ClaimSpec()
+
+
+class Budget(Wire):
+    nodes: str = "10%"
+    schedule: str = ""
+    duration: str = ""
+    reasons: tuple[str, ...] = ()
+
+
+class Disruption(Wire):
+    consolidate_after: str = "0s"
+    consolidation_policy: str = "WhenEmptyOrUnderutilized"
+    budgets: tuple[Budget, ...] = (Budget(),)
+
+
+class PoolSpec(Wire):
+    template: ClaimTemplate = ClaimTemplate()
+    disruption: Disruption = Disruption()
+    limits: dict[str, str] = {}
+    weight: int = 0
+    replicas: int | None = None
+
+
+class NodePool(Manifest):
+    spec: PoolSpec = PoolSpec()
+    status: MachineStatus = MachineStatus()
+
+
+def node(wire: Node) -> objects.Node:
+    status = wire.status
+    ready = common.find_condition(status.conditions, "Ready")
+    return objects.Node(
+        **common.identity(wire.metadata),
+        provider_id=wire.spec.provider_id,
+        capacity=parse_resources(status.capacity),
+        # The API server defaults it so.
+        allocatable=parse_resources(status.allocatable or status.capacity),
+        taints=common.taints(wire.spec.taints),
+        ready=ready is not None and ready.is_true,
+        unschedulable=wire.spec.unschedulable,
+    )
+
+
+def node_claim(wire: NodeClaim) -> objects.NodeClaim:
+    status = wire.status
+    disruption = common.find_condition(status.conditions, "DisruptionReason")
+    launched = common.find_condition(status.conditions, "Launched")
+    expiry = _DURATION_PART.findall(wire.spec.expire_after)
+    return objects.NodeClaim(
+        **common.identity(wire.metadata),
+        provider_id=status.provider_id,
+        capacity=parse_resources(status.capacity),
+        allocatable=parse_resources(status.allocatable),
+        node_name=status.node_name,
+        conditions=frozenset(each.type for each in status.conditions if each.is_true),
+        disruption_reason=disruption.reason if disruption and disruption.is_true else "",
+        launch_error=_launch_error(launched),
+        expire_after_seconds=sum(float(n) * _SECONDS[unit] for n, unit in expiry) or None,
+        requirements=common.requirements(wire.spec.requirements),
+    )
+
+
+def _launch_error(launched: Condition | None) -> str:
+    # Every new claim starts with this reason, and a message that reports no failure.
+    if launched is None or launched.is_true or launched.reason == "AwaitingReconciliation":
+        return ""
+    return launched.message
+
+
+def node_pool(wire: NodePool) -> objects.NodePool:
+    template, disruption = wire.spec.template, wire.spec.disruption
+    node_class = template.spec.node_class_ref
+    ready = common.find_condition(wire.status.conditions, "Ready")
+    return objects.NodePool(
+        **common.identity(wire.metadata),
+        requirements=common.requirements(template.spec.requirements),
+        template_labels=template.metadata.labels,
+        template_annotations=template.metadata.annotations,
+        taints=common.taints(template.spec.taints),
+        startup_taints=common.taints(template.spec.startup_taints),
+        node_class=objects.NodeClassRef(node_class.group, node_class.kind, node_class.name),
+        expire_after=template.spec.expire_after,
+        termination_grace_period=template.spec.termination_grace_period,
+        consolidate_after=disruption.consolidate_after,
+        consolidation_policy=disruption.consolidation_policy,
+        budgets=tuple(
+            objects.Budget(each.nodes, each.schedule, each.duration, each.reasons)
+            for each in disruption.budgets
+        ),
+        limits=parse_resources(wire.spec.limits),
+        weight=wire.spec.weight,
+        replicas=wire.spec.replicas,
+        ready=ready is None or ready.is_true,
+    )

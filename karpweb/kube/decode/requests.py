@@ -1,0 +1,116 @@
+"""A pod's effective requests, by the rules of kube-scheduler's `PodRequests`."""
+
+from collections.abc import Iterable
+
+from msgspec import field
+
+from karpweb.core.objects import Resources
+from karpweb.kube.decode.common import Wire
+from karpweb.kube.decode.values import from_milli, to_milli
+
+
+class ResourceRequirements(Wire):
+    requests: dict[str, str] = {}
+    limits: dict[str, str] = {}
+
+
+class Port(Wire):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Wire):
+    name: str = ""
+    resources: ResourceRequirements = ResourceRequirements()
+    restart_policy: str = ""
+    ports: tuple[Port, ...] = ()
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Meaningful for an init container only."""
+        return self.restart_policy == "Always"
+
+
+class Granted(Wire):
+    """What the kubelet has given a container or a pod, which lags the spec during a resize."""
+
+    name: str = ""
+    resources: ResourceRequirements | None = None
+    allocated_resources: dict[str, str] = {}
+
+
+class Resize(Wire):
+    containers: tuple[Granted, ...] = ()
+    pod: Granted | None = None
+    is_infeasible: bool = False
+
+
+def effective_requests(
+    containers: tuple[Container, ...],
+    init_containers: tuple[Container, ...],
+    pod_level: ResourceRequirements,
+    overhead: dict[str, str],
+    resize: Resize,
+) -> Resources:
+    granted = {status.name: status for status in resize.containers}
+
+    def while_running(container: Container) -> Resources:
+        return _resized(_asked(container), granted.get(container.name), resize.is_infeasible)
+
+    sidecars: Resources = {}
+    start_up_peak: Resources = {}
+    for container in init_containers:
+        if container.is_sidecar:
+            sidecars = _sum([sidecars, while_running(container)])
+        else:
+            start_up_peak = _max([start_up_peak, _sum([sidecars, _asked(container)])])
+    total = _max([_sum([sidecars, *map(while_running, containers)]), start_up_peak])
+    if asked := _asked_of_pod(pod_level, total):
+        resized = _resized(asked, resize.pod, resize.is_infeasible)
+        total |= {name: resized.get(name, 0) for name in asked}
+    total = from_milli(_sum([total, to_milli(overhead)]))
+    return {name: amount for name, amount in total.items() if amount}
+
+
+def _asked(container: Container) -> Resources:
+    """A limit stands in for a missing request. The API server does this to pods, not templates."""
+    return to_milli(container.resources.limits | container.resources.requests)
+
+
+def _asked_of_pod(pod_level: ResourceRequirements, of_containers: Resources) -> Resources:
+    """A pod's limit stands in only where no container asks, or for huge pages."""
+    limits = {
+        name: quantity
+        for name, quantity in pod_level.limits.items()
+        if name not in of_containers or name.startswith("hugepages-")
+    }
+    return {
+        name: amount
+        for name, amount in to_milli(limits | pod_level.requests).items()
+        if name in ("cpu", "memory") or name.startswith("hugepages-")
+    }
+
+
+def _resized(asked: Resources, granted: Granted | None, is_infeasible: bool) -> Resources:
+    if granted is None or granted.resources is None:
+        return asked
+    held = [to_milli(granted.resources.requests), to_milli(granted.allocated_resources)]
+    return _max(held if is_infeasible else [asked, *held])
+
+
+def _sum(parts: Iterable[Resources]) -> Resources:
+    total: Resources = {}
+    for part in parts:
+        for name, amount in part.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _max(parts: Iterable[Resources]) -> Resources:
+    most: Resources = {}
+    for part in parts:
+        for name, amount in part.items():
+            most[name] = max(most.get(name, 0), amount)
+    return most

@@ -1,0 +1,78 @@
+"""Kubernetes' scalars, and the caches that let equal values share memory."""
+
+import re
+from collections.abc import Callable, Hashable
+from datetime import UTC, datetime
+from fractions import Fraction
+from functools import lru_cache
+from math import ceil
+from typing import Generic, TypeVar
+
+from karpweb.core.errors import InputError
+from karpweb.core.objects import Resources
+
+T = TypeVar("T")
+
+_QUANTITY = re.compile(
+    r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
+)
+_MULTIPLIERS = {
+    **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
+    **{letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3)},
+}
+# Kubernetes caps a quantity here too.
+_MAX_UNITS = 2**63 - 1
+
+
+@lru_cache(maxsize=8192)
+def parse_milli(quantity: str) -> int:
+    """Thousandths, rounded up as the API server does when it stores a quantity."""
+    match = _QUANTITY.fullmatch(quantity.strip())
+    if match is None:
+        raise InputError(f"{quantity[:40]!r} is not a quantity, such as 250m, 2 or 512Mi")
+    number, exponent, suffix = match.groups()
+    scale = _MULTIPLIERS[suffix] if suffix else Fraction(10) ** int(exponent or 0)
+    return ceil(Fraction(number) * scale * 1000)
+
+
+def to_milli(quantities: dict[str, str]) -> Resources:
+    return {name: parse_milli(quantity) for name, quantity in quantities.items()}
+
+
+def from_milli(amounts: Resources) -> Resources:
+    """CPU stays in millicores; everything else is rounded up to whole units."""
+    return {
+        name: min(amount if name == "cpu" else -(-amount // 1000), _MAX_UNITS)
+        for name, amount in amounts.items()
+    }
+
+
+def parse_resources(quantities: dict[str, str]) -> Resources:
+    return from_milli(to_milli(quantities))
+
+
+@lru_cache(maxsize=8192)
+def parse_time(text: str | None) -> float | None:
+    if not text:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.upper())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        raise InputError(f"{text[:40]!r} is not a time, such as 2026-12-01T00:00:00Z") from None
+
+
+class Shared(Generic[T]):
+    """Builds a value once for each key. It starts afresh when full, as a watch runs for months."""
+
+    def __init__(self, capacity: int = 50_000) -> None:
+        self._capacity = capacity
+        self._values: dict[Hashable, T] = {}
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        value = self._values.get(key)
+        if value is None:
+            if len(self._values) >= self._capacity:
+                self._values.clear()
+            value = self._values[key] = build()
+        return value
