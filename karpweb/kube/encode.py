@@ -1,0 +1,93 @@
+"""Our types as the API server wants them."""
+
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from karpweb.core.gateway import AnnotationPatch, ClaimRequest
+from karpweb.core.objects import ClusterObject, LabelSelector, Node, Requirement, Taint
+
+Json = dict[str, Any]
+
+_SELECTOR_FORMS = {
+    "In": "{key} in ({values})",
+    "NotIn": "{key} notin ({values})",
+    "Exists": "{key}",
+    "DoesNotExist": "!{key}",
+}
+
+
+def selector_text(selector: LabelSelector) -> str:
+    return ",".join(
+        _SELECTOR_FORMS[each.operator].format(key=each.key, values=",".join(each.values))
+        for each in selector.requirements
+    )
+
+
+def guarded_patch(item: ClusterObject, annotations: AnnotationPatch | None, **spec: object) -> Json:
+    """A merge patch that applies only to the version that we read."""
+    if not item.resource_version:
+        raise ValueError(f"{item.key} has no resource version, so a write could undo another")
+    metadata = _present(resourceVersion=item.resource_version, annotations=dict(annotations or {}))
+    return _present(metadata=metadata, spec=spec)
+
+
+def taints_json(taints: Iterable[Taint]) -> list[Json]:
+    return [
+        _present(key=each.key, value=each.value, effect=each.effect, timeAdded=each.time_added)
+        for each in taints
+    ]
+
+
+def claim_json(request: ClaimRequest) -> Json:
+    owner = {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "name": request.nodepool}
+    node_class = request.node_class
+    requests = {
+        name: f"{amount}m" if name == "cpu" else str(amount)
+        for name, amount in request.requests.items()
+    }
+    spec = _present(
+        nodeClassRef={"group": node_class.group, "kind": node_class.kind, "name": node_class.name},
+        resources={"requests": requests},
+        taints=taints_json(request.taints),
+        startupTaints=taints_json(request.startup_taints),
+        expireAfter=request.expire_after,
+        terminationGracePeriod=request.termination_grace_period,
+    )
+    return {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodeClaim",
+        "metadata": {
+            "name": request.name,
+            "labels": request.labels,
+            "annotations": request.annotations,
+            "ownerReferences": [{**owner, "uid": request.nodepool_uid, "blockOwnerDeletion": True}],
+        },
+        "spec": spec | {"requirements": [_requirement(each) for each in request.requirements]},
+    }
+
+
+def event_json(node: Node, reason: str, message: str) -> Json:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {
+        "metadata": {"name": f"{node.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},
+        "type": "Normal",
+        "reason": reason,
+        "message": message[:1024],
+        "source": {"component": "karpweb"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+
+
+def _requirement(each: Requirement) -> Json:
+    return _present(
+        key=each.key, operator=each.operator, values=each.values, minValues=each.min_values
+    )
+
+
+def _present(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,190 @@
+"""The ClusterGateway of a real cluster."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, cast
+
+import msgspec
+
+from karpweb.core import keys
+from karpweb.core.errors import (
+    ClusterConflict,
+    ClusterError,
+    ClusterForbidden,
+    ClusterRejected,
+    ClusterUnavailable,
+)
+from karpweb.core.gateway import AnnotationPatch, ClaimRequest, EvictionResult
+from karpweb.core.objects import (
+    ClusterObject,
+    LabelSelector,
+    Namespace,
+    Node,
+    NodeClaim,
+    Pod,
+    Taint,
+    Workload,
+)
+from karpweb.core.snapshot import KINDS, WORKLOAD_KINDS, Snapshot, carries_stop
+from karpweb.kube import encode
+from karpweb.kube.client import KubeClient, NotFound
+from karpweb.kube.resources import decoded, is_hidden, list_objects, path_of
+from karpweb.kube.watch import KubeWatch
+
+logger = logging.getLogger(__name__)
+
+EVICTION_SECONDS = 5.0
+EVENT_SECONDS = 3.0
+
+
+@lru_cache(maxsize=256)
+def connect(kubeconfig: str | None, context: str | None = None) -> "KubeGateway":
+    """`kubeconfig` None means in-cluster. Callers share connections and credentials."""
+    return KubeGateway(KubeClient(kubeconfig, context))
+
+
+class KubeGateway:
+    def __init__(self, client: KubeClient) -> None:
+        self.client = client
+
+    def snapshot(self) -> Snapshot:
+        started_at, hidden = time.time(), set()
+        objects: list[ClusterObject] = []
+        for kind in KINDS:
+            try:
+                objects += list_objects(self.client, kind).items
+            except (ClusterForbidden, NotFound) as refusal:
+                if is_hidden(self.client, kind, refusal):
+                    hidden.add(kind)
+        snapshot = Snapshot.of(objects, started_at)
+        return msgspec.structs.replace(snapshot, unreadable=frozenset(hidden))
+
+    def watch(self) -> KubeWatch:
+        return KubeWatch(self.client)
+
+    def is_stopped(self) -> bool:
+        reply = self.client.request("GET", path_of("Namespace", "kube-system"))
+        return carries_stop(cast(Namespace, decoded("Namespace", reply)))
+
+    def get_node(self, name: str) -> Node | None:
+        return cast(Node | None, self._get("Node", name))
+
+    def list_nodes(self, nodepool: str | None = None) -> list[Node]:
+        return self._list_in_pool("Node", nodepool)
+
+    def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
+        try:
+            return self._list_in_pool("NodeClaim", nodepool)
+        except NotFound:  # Karpenter is not installed
+            return []
+
+    def list_pods(
+        self,
+        *,
+        node_name: str | None = None,
+        namespace: str | None = None,
+        selector: LabelSelector | None = None,
+    ) -> list[Pod]:
+        query = {}
+        if node_name is not None:
+            query["fieldSelector"] = f"spec.nodeName={node_name}"
+        if selector is not None:
+            query["labelSelector"] = encode.selector_text(selector)
+        listing = list_objects(self.client, "Pod", namespace=namespace, query=query)
+        return cast(list[Pod], listing.items)
+
+    def get_workload(self, key: str) -> Workload | None:
+        namespace, kind, name = key.split("/", 2)
+        if kind not in WORKLOAD_KINDS:
+            return None
+        return cast(Workload | None, self._get(kind, name, namespace))
+
+    def update_node(
+        self,
+        node: Node,
+        *,
+        annotations: AnnotationPatch | None = None,
+        taints: Sequence[Taint] | None = None,
+    ) -> Node:
+        spec = {} if taints is None else {"taints": encode.taints_json(taints)}
+        return cast(Node, self._patch("Node", node, annotations, **spec))
+
+    def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
+        return cast(NodeClaim, self._patch("NodeClaim", claim, annotations))
+
+    def create_claim(self, request: ClaimRequest) -> None:
+        try:
+            self.client.request("POST", path_of("NodeClaim"), body=encode.claim_json(request))
+        except NotFound:
+            raise ClusterRejected("The cluster has no karpenter.sh/v1 NodeClaim kind") from None
+        except ClusterConflict:
+            logger.debug("NodeClaim %s exists already", request.name)
+
+    def delete_claim(self, claim: NodeClaim) -> None:
+        options = {"preconditions": {"uid": claim.uid}}
+        with suppress(ClusterConflict):  # gone, or another claim has its name
+            self.client.request("DELETE", path_of("NodeClaim", claim.name), body=options)
+
+    def evict(self, pod: Pod) -> EvictionResult:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        path = f"{path_of('Pod', pod.name, pod.namespace)}/eviction"
+        try:
+            self.client.request("POST", path, body=eviction, timeout_seconds=EVICTION_SECONDS)
+        except ClusterError as refusal:
+            return _meaning_of(refusal)
+        return EvictionResult.EVICTED
+
+    def scale(self, workload: Workload, replicas: int, annotations: AnnotationPatch) -> None:
+        self._patch(workload.kind, workload, annotations, replicas=replicas)
+
+    def record_event(self, node: Node, reason: str, message: str) -> None:
+        # Events about objects that have no namespace live in `default`.
+        path, event = (
+            path_of("Event", namespace="default"),
+            encode.event_json(node, reason, message),
+        )
+        try:
+            self.client.request("POST", path, body=event, timeout_seconds=EVENT_SECONDS)
+        except ClusterError as error:
+            logger.info("No event was recorded on %s: %s", node.name, error)
+
+    def _get(self, kind: str, name: str, namespace: str | None = None) -> ClusterObject | None:
+        if not name:  # the path would be that of the whole list
+            return None
+        try:
+            return decoded(kind, self.client.request("GET", path_of(kind, name, namespace)))
+        except NotFound:
+            return None
+
+    def _list_in_pool(self, kind: str, nodepool: str | None) -> list[Any]:
+        query = {} if nodepool is None else {"labelSelector": f"{keys.NODEPOOL}={nodepool}"}
+        return list_objects(self.client, kind, query=query).items
+
+    def _patch(
+        self, kind: str, item: ClusterObject, annotations: AnnotationPatch | None, **spec: object
+    ) -> ClusterObject:
+        patch = encode.guarded_patch(item, annotations, **spec)
+        path = path_of(kind, item.name, item.namespace)
+        return decoded(kind, self.client.request("PATCH", path, body=patch))
+
+
+def _meaning_of(refusal: ClusterError) -> EvictionResult:
+    """The status alone does not tell: 403, 409, 429 and 500 each have a cause that is a PDB's."""
+    message = str(refusal).lower()
+    if isinstance(refusal, NotFound) or "precondition" in message:
+        return EvictionResult.GONE
+    if "more than one poddisruptionbudget" in message:
+        raise ClusterRejected(str(refusal))
+    if "disruption budget" in message or "poddisruptionbudget" in message:
+        return EvictionResult.BLOCKED
+    if isinstance(refusal, ClusterConflict):
+        raise ClusterUnavailable(str(refusal))
+    raise refusal

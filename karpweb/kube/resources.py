@@ -1,0 +1,113 @@
+"""Where each kind lives in the API, and listing one in pages."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+from karpweb.core.errors import ClusterForbidden, ClusterUnavailable, InputError
+from karpweb.core.objects import ClusterObject
+from karpweb.kube.client import NO_QUERY, Expired, KubeClient, NotFound, Query
+from karpweb.kube.decode import decode_object, decode_page
+
+PAGE_SIZE = 500
+PAGE_SECONDS = 30.0
+# Without these there is nothing to show. Any other kind may be absent or closed to us.
+ESSENTIAL_KINDS = frozenset({"Node", "Pod"})
+
+
+class Resource(NamedTuple):
+    group: str
+    version: str
+    plural: str
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
+
+
+RESOURCES = {
+    "Node": Resource("", "v1", "nodes"),
+    "Pod": Resource("", "v1", "pods"),
+    "Namespace": Resource("", "v1", "namespaces"),
+    "PersistentVolumeClaim": Resource("", "v1", "persistentvolumeclaims"),
+    "PersistentVolume": Resource("", "v1", "persistentvolumes"),
+    "Event": Resource("", "v1", "events"),
+    "NodePool": Resource("karpenter.sh", "v1", "nodepools"),
+    "NodeClaim": Resource("karpenter.sh", "v1", "nodeclaims"),
+    "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),
+    "HorizontalPodAutoscaler": Resource("autoscaling", "v2", "horizontalpodautoscalers"),
+    "CSINode": Resource("storage.k8s.io", "v1", "csinodes"),
+    "Deployment": Resource("apps", "v1", "deployments"),
+    "ReplicaSet": Resource("apps", "v1", "replicasets"),
+    "StatefulSet": Resource("apps", "v1", "statefulsets"),
+    "DaemonSet": Resource("apps", "v1", "daemonsets"),
+    "CronJob": Resource("batch", "v1", "cronjobs"),
+    "Rollout": Resource("argoproj.io", "v1alpha1", "rollouts"),
+}
+
+
+class Listing(NamedTuple):
+    items: list[ClusterObject]
+    resource_version: str
+
+
+def path_of(kind: str, name: str = "", namespace: str | None = None) -> str:
+    resource = RESOURCES[kind]
+    parts = [*(("namespaces", namespace) if namespace else ()), resource.plural, name]
+    return "/".join([resource.root, *(quote(part, safe="") for part in parts if part)])
+
+
+def decoded(kind: str, raw: bytes) -> ClusterObject:
+    try:
+        return decode_object(kind, raw)
+    except InputError as error:
+        raise _undecodable(kind, error) from None
+
+
+def list_objects(
+    client: KubeClient, kind: str, *, namespace: str | None = None, query: Query = NO_QUERY
+) -> Listing:
+    try:
+        return _list_pages(client, kind, namespace, query)
+    except Expired:  # the server compacted its history between two pages
+        return _list_pages(client, kind, namespace, query)
+
+
+def _list_pages(client: KubeClient, kind: str, namespace: str | None, query: Query) -> Listing:
+    items: list[ClusterObject] = []
+    path, query = path_of(kind, namespace=namespace), {**query, "limit": PAGE_SIZE}
+    while True:
+        reply = client.request("GET", path, query=query, timeout_seconds=PAGE_SECONDS)
+        try:
+            page = decode_page(kind, reply)
+        except InputError as error:
+            raise _undecodable(kind, error) from None
+        if not page.resource_version:
+            # Some proxy's own JSON must not pass for a cluster that has none of this kind.
+            raise ClusterUnavailable(f"The reply to a list of {kind} is not a list")
+        items += page.items
+        if not page.continue_token:
+            return Listing(items, page.resource_version)
+        query = {**query, "continue": page.continue_token}
+
+
+def _undecodable(kind: str, error: InputError) -> ClusterUnavailable:
+    return ClusterUnavailable(f"Cannot understand a {kind} from the API server: {error}")
+
+
+def is_served(client: KubeClient, kind: str) -> bool:
+    resource = RESOURCES[kind]
+    try:
+        served = client.json("GET", resource.root)
+    except NotFound:
+        return False
+    return any(each["name"] == resource.plural for each in served.get("resources", ()))
+
+
+def is_hidden(client: KubeClient, kind: str, refusal: ClusterForbidden | NotFound) -> bool:
+    """After a refused read: whether objects of this kind may exist that we cannot see.
+
+    Rights are checked first, so a kind that is not installed is refused like one that is.
+    """
+    if kind in ESSENTIAL_KINDS:
+        raise refusal
+    return is_served(client, kind)
