@@ -1,21 +1,88 @@
 """The `karpweb` command: Django's management commands, under names with hyphens."""
 
+import difflib
 import os
 import sys
 
 from karpweb.core.errors import InputError
+from karpweb.liveness import stop_with_supervisor
+
+# What `karpweb --help` lists. Django's own commands work too.
+COMMANDS = {
+    "Run": {
+        "demo": "try the whole product on a simulated cluster",
+        "up": "run the whole product against a real cluster",
+    },
+    "Look": {
+        "doctor": "check a cluster and our rights on it",
+        "snapshot": "save a cluster and its prices to a file",
+        "plan": "plan offline from a snapshot or kubectl dumps",
+        "replay": "compare policies over simulated time",
+    },
+    "Control": {
+        "apply": "store policies from a file",
+        "export": "print the stored policies",
+        "pause": "stop consolidation for a while",
+        "resume": "end a pause",
+        "trigger": "start a run now",
+        "release": "remove everything that karpweb put on a cluster",
+    },
+    "Administer": {
+        "token": "create, list and revoke API tokens",
+        "user": "manage local logins",
+        "setup": "migrate, and register a cluster without serving",
+        "migrate": "bring the database to this release's schema",
+        "backup": "copy the embedded database while it is in use",
+        "check": "check the configuration",
+        "notify-test": "send a test notification",
+    },
+    "Serve one part": {
+        "web": "the dashboard and the REST API",
+        "worker": "runs and background work",
+        "beat": "the clock that wakes workers",
+        "observer": "the watch on each cluster",
+        "webhook": "the spot split admission webhook",
+    },
+}
+
+
+def usage() -> str:
+    lines = ["usage: karpweb COMMAND [--help]"]
+    for group, commands in COMMANDS.items():
+        lines += ["", f"{group}:"]
+        lines += [f"  {name:<16}{summary}" for name, summary in commands.items()]
+    return "\n".join(lines)
 
 
 def main() -> None:
     # Not setdefault: the shell may be set up for another Django project.
     os.environ["DJANGO_SETTINGS_MODULE"] = "karpweb.settings"
-    arguments = sys.argv[1:]
-    if arguments and not arguments[0].startswith("-"):
-        arguments[0] = arguments[0].replace("-", "_")
-    try:
-        from django.core.management import execute_from_command_line
+    name, *arguments = sys.argv[1:] or ["help"]
+    if name == "help" and arguments:
+        name, arguments = arguments[0], ["--help"]
+    if name in ("help", "--help", "-h"):
+        print(usage())
+    elif name in ("version", "--version"):
+        from importlib.metadata import version
 
-        execute_from_command_line(["karpweb", *arguments])
-    except InputError as error:
-        print(f"karpweb: {error}", file=sys.stderr)
-        sys.exit(2)
+        print(f"karpweb {version('karpweb')}")
+    else:
+        try:
+            _run(name.replace("-", "_"), arguments)
+        except InputError as error:
+            print(f"karpweb: {error}", file=sys.stderr)
+            sys.exit(2)
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    import django
+    from django.core.management import execute_from_command_line, get_commands
+
+    stop_with_supervisor()
+    django.setup()
+    if name not in get_commands():
+        known = [command.replace("_", "-") for command in get_commands()]
+        close = difflib.get_close_matches(name, known, n=1)
+        advice = f"did you mean {close[0]!r}?" if close else "see `karpweb --help`"
+        raise InputError(f"unknown command {name.replace('_', '-')!r}; {advice}")
+    execute_from_command_line(["karpweb", name, *arguments])

@@ -1,5 +1,6 @@
 """The base of every karpweb command: exit codes, and a database that is ready."""
 
+import argparse
 import os
 import sys
 from typing import Any
@@ -14,6 +15,12 @@ DJANGO_OPTIONS = {
 }  # fmt: skip
 
 
+def positive_count(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
 class KarpwebCommand(BaseCommand):
     """Exits 2 on InputError and 1 on any other KarpwebError, without a traceback."""
 
@@ -26,11 +33,18 @@ class KarpwebCommand(BaseCommand):
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         return super().create_parser(prog_name, subcommand.replace("_", "-"), **kwargs)
 
+    def say(self, line: str) -> None:
+        """Flushes, since a command that serves does not exit soon."""
+        self.stdout.write(line)
+        self.stdout.flush()
+
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
             if self.needs_database:
+                from karpweb.checks import check_configuration
                 from karpweb.database import prepare_database
 
+                check_configuration()
                 prepare_database()
             return super().execute(*args, **options)
         except KarpwebError as error:

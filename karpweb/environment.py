@@ -42,7 +42,7 @@ def flag(name: str, default: bool = False) -> bool:
 
 def count(name: str, default: int, *, least: int = 0, most: int = 100_000) -> int:
     value = text(name, str(default))
-    if not (value.isdecimal() and len(value) < 10 and least <= int(value) <= most):
+    if not (value.isdecimal() and len(value) < 20 and least <= int(value) <= most):
         raise refuse(name, f"{value!r} is not a whole number from {least} to {most}")
     return int(value)
 

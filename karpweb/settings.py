@@ -52,18 +52,21 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
+    "apps.operations.middleware.answer_probes",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
+    "apps.operations.middleware.limit_requests",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "apps.accounts.middleware.LoginRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "apps.dashboard.middleware.PageMiddleware",
 ]
 ROOT_URLCONF = "karpweb.urls"
 WSGI_APPLICATION = "karpweb.wsgi.application"
@@ -98,6 +101,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "apps.dashboard.context.shell",
             ]
         },
     }
@@ -136,11 +140,51 @@ CONTENT_SECURITY_POLICY = {
 # Logins
 
 AUTH_USER_MODEL = "accounts.User"
-LOGIN_URL = "/accounts/login/"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {
+        "NAME": "django.contrib.auth.password_validation.MinimumLengthValidator",
+        "OPTIONS": {"min_length": 12},
+    },
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "/"
 # Cookies ignore ports, so Django's default names would clash with other apps on localhost.
 SESSION_COOKIE_NAME = "karpweb_session"
 SESSION_COOKIE_AGE = env.count("SESSION_HOURS", 12, least=1, most=24 * 90) * 3600
+ACCOUNT_ADAPTER = "apps.accounts.adapters.AccountAdapter"
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
+ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_RATE_LIMITS = {"login": "60/m/ip", "login_failed": "10/m/ip,5/5m/key"}
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme or "http"
+
+OIDC_ISSUER = env.url("OIDC_ISSUER", ("https", "http")).rstrip("/")
+OIDC_CLIENT_ID = env.text("OIDC_CLIENT_ID")
+OIDC_GROUPS_CLAIM = env.text("OIDC_GROUPS_CLAIM", "groups")
+OIDC_GROUP_ROLES = env.text("OIDC_GROUP_ROLES")
+_oidc = {
+    "provider_id": "oidc",
+    "name": env.text("OIDC_NAME", "single sign-on"),
+    "client_id": OIDC_CLIENT_ID,
+    "secret": env.text("OIDC_CLIENT_SECRET"),
+    "settings": {
+        "server_url": OIDC_ISSUER,
+        "oauth_pkce_enabled": True,
+        "scope": env.words("OIDC_SCOPES") or ["openid", "profile", "email"],
+    },
+}
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_oidc] if OIDC_ISSUER else []}}
+SOCIALACCOUNT_ADAPTER = "apps.accounts.single_sign_on.SingleSignOnAdapter"
+
+# Operations
+
+METRICS_ACCESS = env.choice("METRICS_ACCESS", ("direct", "token"), "direct")
+NOTIFY_URLS = env.text("NOTIFY_URLS")
+NOTIFY_EVENTS = env.words("NOTIFY_EVENTS")
+HEALTH_FILE = env.text("HEALTH_FILE")
+SUPERVISED_SINCE = env.count("SUPERVISED_SINCE", 0, most=10**11)
 
 # REST
 

@@ -13,5 +13,10 @@ api = [
 ]
 urlpatterns = [
     path("api/v1/", include(api)),
+    path("accounts/", include("apps.accounts.login_urls")),
     *(path("", include(f"{app}.urls")) for app in settings.KARPWEB_APPS),
 ]
+
+handler400 = "apps.operations.error_pages.bad_request"
+handler404 = "apps.operations.error_pages.not_found"
+handler500 = "apps.operations.error_pages.server_error"

@@ -1,9 +1,15 @@
 """Roles, and grants of a role over some clusters and pools."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import models
+
+from karpweb.core.errors import InputError
+
+NAME_PATTERN = r"[a-z0-9]([a-z0-9._-]{0,251}[a-z0-9])?"
 
 
 class Role(models.TextChoices):
@@ -48,3 +54,18 @@ class Grant:
         pools = f" of pools {', '.join(self.nodepools)}" if self.nodepools else ""
         clusters = f" in {', '.join(self.clusters)}" if self.clusters else ""
         return f"{self.role.value}{pools}{clusters}"
+
+
+def make_grant(role: str, clusters: Iterable[str] = (), nodepools: Iterable[str] = ()) -> Grant:
+    """A grant from what someone typed. The names need not exist yet."""
+    if role not in Role.values:
+        raise InputError(f"{role!r} is not one of {', '.join(Role.values)}", field="role")
+    return Grant(Role(role), _names(clusters, "clusters"), _names(nodepools, "nodepools"))
+
+
+def _names(given: Iterable[str], field: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(given))
+    for name in names:
+        if not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
+            raise InputError(f"{name!r} is not a valid name", field=field)
+    return names

@@ -12,9 +12,11 @@ from django.utils import timezone
 from apps.accounts import audit
 from apps.accounts.models import Token
 from apps.accounts.roles import Grant
+from karpweb.core.durations import parse_duration
 from karpweb.core.errors import InputError
 
 DEFAULT_LIFETIME = timedelta(days=365)
+LONGEST_LIFETIME = timedelta(days=3650)
 # Noting every use would make each read a write.
 LAST_USE_PRECISION = timedelta(minutes=1)
 SECRET_PATTERN = re.compile(r"kw_([0-9a-f]{12})_[0-9a-f]{48}")
@@ -23,6 +25,17 @@ SECRET_PATTERN = re.compile(r"kw_([0-9a-f]{12})_[0-9a-f]{48}")
 def _digest(secret: str) -> str:
     # The secret has 192 random bits, so a slow or keyed hash would add nothing.
     return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def parse_lifetime(text: str) -> timedelta | None:
+    if text == "never":
+        return None
+    seconds = parse_duration(text, "expires_in")
+    if not 1 <= seconds <= LONGEST_LIFETIME.total_seconds():
+        raise InputError(
+            f"must be from 1s to {LONGEST_LIFETIME.days}d, or never", field="expires_in"
+        )
+    return timedelta(seconds=seconds)
 
 
 @transaction.atomic

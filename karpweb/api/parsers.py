@@ -9,8 +9,7 @@ from typing import IO, Any
 from rest_framework.exceptions import APIException, ParseError
 from rest_framework.parsers import JSONParser
 
-MAX_JSON_BYTES = 1024 * 1024
-MAX_JSON_DEPTH = 32
+from karpweb.api.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
 
 
 class TooLarge(APIException):

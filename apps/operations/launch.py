@@ -1,0 +1,73 @@
+"""`up` and `demo`: the whole product on one machine."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.db import connections
+
+from apps.operations.supervisor import Child, karpweb_command, stop_on_signals, supervise
+from apps.operations.webserver import address_of, listen
+from karpweb.checks import check_configuration
+from karpweb.core.errors import InputError
+from karpweb.database import prepare_database
+from karpweb.datadir import file_lock
+
+
+@dataclass(frozen=True)
+class Login:
+    username: str
+    # None when the user already has one, which we cannot read back.
+    password: str | None
+
+
+def launch(host: str, port: int, prepare: Callable[[], Login], say: Callable[[str], None]) -> None:
+    """Nothing is stored until the port and the folder are ours."""
+    stop = stop_on_signals()
+    check_configuration()
+    with listen(host, port) as listener, _sole_use_of_data_dir():
+        prepare_database(migrate=True)
+        login = prepare()
+        connections.close_all()
+        if not settings.REDIS_URL:
+            from karpweb.broker import discard_messages
+
+            discard_messages()
+        say(_greeting(settings.PUBLIC_URL or address_of(listener), login))
+        supervise(_children(listener), stop)
+
+
+@contextmanager
+def _sole_use_of_data_dir() -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(file_lock(settings.DATA_DIR / "supervisor.lock", wait=False))
+        except BlockingIOError:
+            cause = f"another `karpweb up` or `karpweb demo` is using {settings.DATA_DIR}"
+            raise InputError(cause, field="KARPWEB_DATA_DIR") from None
+        yield
+
+
+def _children(listener: socket.socket) -> list[Child]:
+    # We keep the socket, so requests wait, rather than fail, while the web server restarts.
+    descriptor = listener.fileno()
+    return [
+        Child("web", karpweb_command("web", f"--socket-descriptor={descriptor}"), [descriptor]),
+        Child("observer", karpweb_command("observer")),
+        Child("worker", karpweb_command("worker", "--queue=default")),
+        Child("heavy worker", karpweb_command("worker", "--queue=heavy", "--concurrency=3")),
+        Child("beat", karpweb_command("beat")),
+    ]
+
+
+def _greeting(address: str, login: Login) -> str:
+    password = login.password or f"unchanged; `karpweb user password {login.username}` resets it"
+    return (
+        f"karpweb is at {address}\n"
+        f"  Username: {login.username}\n"
+        f"  Password: {password}\n"
+        f"  Data:     {settings.DATA_DIR}\n"
+        "Press Ctrl-C to stop."
+    )

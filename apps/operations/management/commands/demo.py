@@ -1,0 +1,23 @@
+import argparse
+from typing import Any
+
+from apps.operations import installation
+from apps.operations.launch import Login, launch
+from apps.operations.webserver import add_address_arguments
+from karpweb.commands import KarpwebCommand
+
+
+class Command(KarpwebCommand):
+    help = "Run the whole product on a simulated cluster, until SIGTERM or Ctrl-C."
+    # `launch` prepares it, once the port is ours.
+    needs_database = False
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_address_arguments(parser)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        def prepare() -> Login:
+            installation.set_up_demo()
+            return installation.demo_login()
+
+        launch(options["host"], options["port"], prepare, self.say)

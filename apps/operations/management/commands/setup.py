@@ -1,0 +1,41 @@
+import argparse
+from typing import Any
+
+from apps.clusters.models import DEFAULT_CLUSTER
+from apps.operations import installation
+from karpweb.checks import check_configuration
+from karpweb.commands import KarpwebCommand
+from karpweb.core.errors import InputError
+from karpweb.database import migration_lock, prepare_database
+
+REAL_CLUSTER_OPTIONS = ("kubeconfig", "context", "catalog", "policy", "in_cluster")
+
+
+class Command(KarpwebCommand):
+    help = "Migrate the database and register a cluster, without serving. Safe to repeat."
+    needs_database = False
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--cluster", default=DEFAULT_CLUSTER, help="its name in karpweb")
+        installation.add_cluster_arguments(parser)
+        parser.add_argument("--in-cluster", action="store_true", help="use the pod's account")
+        parser.add_argument("--simulated", action="store_true", help="use the demo's cluster")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        is_real = options["cluster"] != DEFAULT_CLUSTER or any(
+            map(options.get, REAL_CLUSTER_OPTIONS)
+        )
+        if options["simulated"] and is_real:
+            raise InputError("takes no other option", field="--simulated")
+        if options["in_cluster"] and (options["kubeconfig"] or options["context"]):
+            raise InputError("takes no kubeconfig or context", field="--in-cluster")
+        setup = None if options["simulated"] else installation.read_setup(options)
+        check_configuration()
+        prepare_database(migrate=True)
+        # Every replica of a Helm install runs this at once.
+        with migration_lock():
+            if setup:
+                installation.set_up_cluster(setup, self.say)
+            else:
+                installation.set_up_demo()
+        self.say(f"Cluster {options['cluster']} is set up.")

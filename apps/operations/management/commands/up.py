@@ -1,0 +1,26 @@
+import argparse
+from typing import Any
+
+from apps.operations import installation
+from apps.operations.launch import Login, launch
+from apps.operations.webserver import add_address_arguments
+from karpweb.commands import KarpwebCommand
+
+
+class Command(KarpwebCommand):
+    help = "Run web, workers, beat and observer against a real cluster, until SIGTERM or Ctrl-C."
+    # `launch` prepares it, once the files have been read and the port is ours.
+    needs_database = False
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        installation.add_cluster_arguments(parser)
+        add_address_arguments(parser)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        setup = installation.read_setup(options)
+
+        def prepare() -> Login:
+            installation.set_up_cluster(setup, self.say)
+            return installation.admin_login()
+
+        launch(options["host"], options["port"], prepare, self.say)

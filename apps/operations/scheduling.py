@@ -1,0 +1,82 @@
+"""Beat: sending each periodic task when it is due, from one process at a time."""
+
+import logging
+import threading
+from datetime import UTC, datetime
+from typing import Any
+
+from celery.beat import Scheduler
+from django.conf import settings
+from redbeat.schedulers import RedBeatScheduler, get_redis
+from redis import RedisError
+
+from karpweb.celery import app
+from karpweb.liveness import note_alive
+
+LONGEST_SLEEP_SECONDS = 1.0
+LEADER_LOCK_SECONDS = 10
+
+logger = logging.getLogger(__name__)
+
+
+class ElectedScheduler(RedBeatScheduler):  # type: ignore[misc]
+    """RedBeat exits on losing Redis or its lock. This one stands for election again."""
+
+    lock: Any = None
+
+    def tick(self, **kwargs: Any) -> float:
+        try:
+            if self.lock or self._take_lead():
+                return float(super().tick(**kwargs))
+        except RedisError as error:
+            logger.warning("Beat is not leading: %s", error)
+            self.lock = None
+        return LONGEST_SLEEP_SECONDS
+
+    def _take_lead(self) -> bool:
+        lock = _RenewedLock(get_redis(self.app).lock(self.lock_key, timeout=self.lock_timeout))
+        if not lock.acquire(blocking=False):
+            return False
+        self.lock = lock
+        # Redis may have come back empty.
+        self.setup_schedule()
+        logger.info("Beat is leading")
+        return True
+
+
+class _RenewedLock:
+    """RedBeat calls `extend` at each tick, which by itself would add to the time left."""
+
+    def __init__(self, lock: Any) -> None:
+        self._lock = lock
+        self.acquire, self.owned, self.release = lock.acquire, lock.owned, lock.release
+
+    def extend(self, seconds: int) -> None:
+        self._lock.extend(seconds, replace_ttl=True)
+
+
+def make_scheduler() -> Any:
+    app.loader.import_default_modules()
+    if settings.REDIS_URL:
+        app.conf.update(
+            redbeat_redis_url=settings.REDIS_URL,
+            redbeat_redis_options={"socket_connect_timeout": 2, "socket_timeout": 5},
+            redbeat_key_prefix="karpweb:beat:",
+            redbeat_lock_timeout=LEADER_LOCK_SECONDS,
+        )
+        return ElectedScheduler(app, lazy=True, max_interval=LONGEST_SLEEP_SECONDS)
+    scheduler = Scheduler(app, max_interval=LONGEST_SLEEP_SECONDS)
+    # This schedule is not stored, so a daily task would never run on a host restarted daily.
+    for entry in scheduler.schedule.values():
+        entry.last_run_at = datetime.fromtimestamp(0, UTC)
+    return scheduler
+
+
+def run_beat(stop: threading.Event) -> None:
+    scheduler = make_scheduler()
+    while not stop.wait(max(scheduler.tick() or 0, 0)):
+        note_alive()
+    try:
+        scheduler.close()
+    except RedisError:
+        logger.warning("Could not hand over the lead; it lapses in %d s", LEADER_LOCK_SECONDS)
