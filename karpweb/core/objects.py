@@ -263,6 +263,9 @@ class DisruptionBudget(ClusterObject, kw_only=True):
     desired_healthy: int = 0
     expected_pods: int = 0
     always_allow_unhealthy: bool = False
+    # As written, such as `1` or `50%`; empty when unset.
+    min_available: str = ""
+    max_unavailable: str = ""
     # False while its status lags its spec.
     is_current: bool = True
 
@@ -284,6 +287,11 @@ class Workload(ClusterObject, kw_only=True):
     rolling_out: bool = False
     # When the rollout last made progress, where its status says.
     progressed_at: float | None = None
+    # Its strategy is Recreate, so two of its pods must never run at once.
+    recreates: bool = False
+    # A ReplicaSet cannot create its pods, as when a quota is used up.
+    creation_failing: bool = False
+    first_ordinal: int = 0
 
     @property
     def key(self) -> str:
