@@ -1,0 +1,49 @@
+import gc
+import shutil
+from argparse import ArgumentParser
+from typing import Any
+
+import msgspec
+
+from apps.offline.planning import DUMP_COMMAND, plan_from_files
+from apps.offline.table import render
+from karpweb.commands import KarpwebCommand
+
+
+class Command(KarpwebCommand):
+    help = (
+        "Plan a consolidation from files, touching no cluster and no database. "
+        f"Try: {DUMP_COMMAND} | karpweb plan -"
+    )
+    needs_database = False
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "paths",
+            nargs="+",
+            metavar="PATH",
+            help="a kubectl dump in JSON or YAML, a snapshot, a folder, or - for standard input",
+        )
+        parser.add_argument("--policy", metavar="FILE", help="policies; else the defaults apply")
+        parser.add_argument("--catalog", metavar="FILE", help="prices; else a snapshot's, or none")
+        parser.add_argument(
+            "--now",
+            metavar="TIME",
+            help="the time for ages, windows and budgets; else a snapshot's, or the present",
+        )
+        parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
+
+    def handle(self, *args: Any, paths: list[str], output: str, **options: Any) -> None:
+        # A large dump is millions of long-lived objects, which the collector would keep scanning.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(200_000, 50, 100)
+        try:
+            result = plan_from_files(
+                paths, policy=options["policy"], catalog=options["catalog"], now=options["now"]
+            )
+        finally:
+            gc.set_threshold(*thresholds)
+        if output == "json":
+            self.stdout.write(msgspec.json.format(msgspec.json.encode(result.as_json())).decode())
+        else:
+            self.stdout.write(render(result, max(60, shutil.get_terminal_size((160, 0)).columns)))

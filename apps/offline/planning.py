@@ -1,0 +1,147 @@
+"""A plan from files alone, with what those files cannot tell."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from karpweb.files.catalogs import read_catalog
+from msgspec.structs import replace
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Circumstances
+from karpweb.core.decide import decide
+from karpweb.core.durations import format_time
+from karpweb.core.errors import InputError
+from karpweb.core.plan import Blocker, Plan
+from karpweb.core.policy import Policies
+from karpweb.core.snapshot import Snapshot
+from karpweb.files.dumps import Dump, read_dump
+from karpweb.files.policies import read_policies
+from karpweb.files.reading import STDIN
+
+DUMP_COMMAND = (
+    "kubectl get -A -o json nodes,pods,nodepools,nodeclaims,pdb,deploy,rs,sts,ds,hpa,pvc,pv,"
+    "csinodes,ns"
+)
+NO_HISTORY = (
+    "One dump has no history, so emptyAfter, underutilizedAfter, the delays, spare capacity and "
+    "daily limits count as met."
+)
+
+
+@dataclass(frozen=True)
+class OfflinePlan:
+    plan: Plan
+    snapshot: Snapshot
+    catalog: Catalog
+    now: float
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "planned_at": format_time(self.now),
+            "savings_per_hour": self.plan.savings_per_hour,
+            "evictions": self.plan.evictions,
+            **msgspec.to_builtins(self.plan),
+        }
+
+
+def plan_from_files(
+    paths: Sequence[str], *, policy: str | None, catalog: str | None, now: str | None
+) -> OfflinePlan:
+    if [*paths, policy, catalog].count(STDIN) > 1:
+        raise InputError("standard input can stand for only one of the files")
+    # The small inputs come first, so that a typo in one does not wait for a large dump.
+    moment = parse_now(now) if now is not None else None
+    policies = read_policies(policy) if policy is not None else {}
+    prices = read_catalog(catalog) if catalog is not None else None
+    dump = read_dump(paths)
+    prices = prices or dump.catalog or Catalog()
+    if moment is None:
+        moment = dump.snapshot.taken_at or time.time()
+    snapshot = replace(dump.snapshot, taken_at=moment)
+    plan = decide(snapshot, prices, policies, Circumstances(now=moment))
+    if dump.missing_pods:
+        plan = _explain_missing_pods(plan, dump.missing_pods)
+    notes = [*_notes(dump, prices, policies, moment), *plan.notes]
+    return OfflinePlan(replace(plan, notes=tuple(dict.fromkeys(notes))), snapshot, prices, moment)
+
+
+def parse_now(text: str) -> float:
+    """RFC 3339 or Unix seconds. A time without an offset is UTC, whatever the machine's zone."""
+    text = text.strip()
+    if re.fullmatch(r"[0-9]{9,10}(\.[0-9]+)?", text):
+        return float(text)
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        cause = f"{text[:40]!r} is not a time, such as 2026-12-01T00:00:00Z"
+        raise InputError(cause, field="--now") from None
+    if not 1971 <= moment.year < 3000:
+        raise InputError("the year must be from 1971 to 2999", field="--now")
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _explain_missing_pods(plan: Plan, cause: str) -> Plan:
+    """The gates know only that pods are unreadable, and what they add would rest on a guess."""
+    blocker = Blocker(
+        "incomplete-dump",
+        f"The dump lacks pods: {cause}.",
+        remedy=f"Take the dump with: {DUMP_COMMAND}",
+    )
+    assert not plan.steps, "the gates keep every node while pods are unreadable"
+    nodes = tuple(
+        replace(node, blockers=(blocker,), savings_per_hour=None, moves=()) for node in plan.nodes
+    )
+    return replace(plan, nodes=nodes, cost_per_hour=replace(plan.cost_per_hour, lower_bound=None))
+
+
+def _notes(dump: Dump, catalog: Catalog, policies: Policies, now: float) -> Iterator[str]:
+    snapshot = dump.snapshot
+    if dump.missing_pods:
+        yield f"Every node is kept because the dump lacks pods: {dump.missing_pods}."
+    yield from dump.notes
+    yield from _notes_on_pools(snapshot, policies)
+    if not snapshot.disruption_budgets and snapshot.pods and not snapshot.taken_at:
+        yield "The dump holds no PodDisruptionBudget. If the cluster has some, add pdb to it."
+    hosts = {pod.node_name for pod in snapshot.pods.values() if not pod.is_finished}
+    if absent := sorted(hosts - snapshot.nodes.keys() - {""}):
+        yield f"Some pods run on nodes that are not in the dump: {_some(absent)}."
+    yield from _notes_on_prices(snapshot, catalog)
+    newest = max((node.created_at for node in snapshot.nodes.values()), default=0.0)
+    if newest > now + 60:
+        yield f"Some nodes were created after {format_time(now)}, so they count as new; see --now."
+    yield NO_HISTORY
+
+
+def _notes_on_pools(snapshot: Snapshot, policies: Policies) -> Iterator[str]:
+    named = {node.nodepool for node in snapshot.nodes.values() if node.nodepool}
+    if absent := sorted(named - snapshot.nodepools.keys()):
+        yield f"The dump lacks the NodePool {_some(absent)}, so its nodes are kept."
+    if unmatched := sorted(policies.keys() - snapshot.nodepools.keys() - named):
+        yield (
+            f"The policy {_some(unmatched)} matches no NodePool in the dump and has no effect. "
+            "A policy is named after its NodePool."
+        )
+    if policies and (uncovered := sorted(snapshot.nodepools.keys() - policies.keys())):
+        yield f"The NodePool {_some(uncovered)} has no policy in the file, so the defaults apply."
+
+
+def _notes_on_prices(snapshot: Snapshot, catalog: Catalog) -> Iterator[str]:
+    unpriced = [node for node in snapshot.nodes.values() if catalog.price_of(node) is None]
+    if unpriced and not catalog.offerings:
+        yield (
+            "There are no prices, so costs are unknown and nodes can only be deleted, not "
+            "replaced. Give prices with --catalog."
+        )
+    elif unpriced:
+        kinds = {f"{node.capacity_type} {node.instance_type}".strip() for node in unpriced}
+        names = _some(sorted(kind or "(no instance type)" for kind in kinds))
+        yield f"The catalog has no price for {len(unpriced):,} of the nodes: {names}."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")

@@ -1,0 +1,149 @@
+"""A plan for the terminal. Plain text, so that it survives a pipe or a paste."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from apps.offline.planning import OfflinePlan
+from karpweb.core.durations import format_time
+from karpweb.core.plan import Step
+
+HOURS_IN_30_DAYS = 720
+Row = Sequence[str]
+
+
+def render(result: OfflinePlan, width: int) -> str:
+    sections = [
+        _summary(result),
+        _steps(result, width),
+        _kept(result, width),
+        _notes(result, width),
+    ]
+    return "\n\n".join(text for lines in sections if (text := "\n".join(lines))) + "\n"
+
+
+def _summary(result: OfflinePlan) -> Iterator[str]:
+    plan, snapshot = result.plan, result.snapshot
+    cost, before = plan.cost_per_hour, len(snapshot.nodes)
+    launched, removed = sum(len(step.launch) for step in plan.steps), len(plan.removed_nodes)
+    yield (
+        f"Plan for {_count(before, 'node')} and {_count(len(snapshot.pods), 'pod')} "
+        f"at {format_time(result.now)}"
+    )
+    yield ""
+    rows = [
+        ["Now", f"{before:,}", *_costs(cost.before)],
+        ["After the plan", f"{before - removed + launched:,}", *_costs(cost.after)],
+    ]
+    if cost.lower_bound is not None:
+        rows.append(["Lower bound", "", *_costs(cost.lower_bound)])
+    yield from _table(["", "NODES", "USD/HOUR", "USD/30 DAYS"], rows, right={1, 2, 3})
+    yield ""
+    if not plan.steps:
+        yield "Nothing to do: every node stays."
+        return
+    yield (
+        f"Removes {_count(removed, 'node')}, launches {launched:,} and moves "
+        f"{_count(plan.evictions, 'pod')}, in {_count(len(plan.steps), 'step')}."
+    )
+    if (saving := plan.savings_per_hour) is not None:
+        share = f" ({saving / cost.before:.1%})" if cost.before else ""
+        hourly, monthly = _costs(saving)
+        yield f"Saves ${hourly} an hour{share}, or ${monthly} in 30 days."
+
+
+def _steps(result: OfflinePlan, width: int) -> Iterator[str]:
+    rows = []
+    for number, step in enumerate(result.plan.steps, 1):
+        lead = [str(number), _costs(step.savings_per_hour)[0], f"{len(step.moves):,}"]
+        for action in _actions(step, result):
+            rows.append([*lead, *action])
+            lead = ["", "", ""]
+    if rows:
+        header = ["STEP", "SAVES/H", "MOVES", "ACTION", "NODE", "OFFERING"]
+        yield from _table(header, rows, right={0, 1, 2}, width=width)
+
+
+def _actions(step: Step, result: OfflinePlan) -> Iterator[Row]:
+    for new in step.launch:
+        yield ["launch", new.name, f"{new.instance_type} {new.capacity_type} {new.zone}"]
+    for name in step.remove:
+        node = result.snapshot.nodes[name]
+        yield ["remove", name, f"{node.instance_type} {node.capacity_type} {node.zone}"]
+
+
+def _kept(result: OfflinePlan, width: int) -> Iterator[str]:
+    nodes = result.plan.nodes
+    if not nodes:
+        return
+    counts = Counter(code for node in nodes for code in {each.code for each in node.blockers})
+    tally = ", ".join(f"{code} {count:,}" for code, count in counts.most_common())
+    heading = f"{_count(len(nodes), 'node')} {'stays' if len(nodes) == 1 else 'stay'}: {tally}"
+    yield from textwrap.wrap(heading, width, break_on_hyphens=False)
+    yield ""
+    rows = []
+    # What it would be worth to clear the blockers, most first.
+    for node in sorted(nodes, key=lambda each: (-(each.savings_per_hour or 0), each.name)):
+        by_code = defaultdict(list)
+        for blocker in node.blockers:
+            by_code[blocker.code].append(blocker)
+        price = result.catalog.price_of(result.snapshot.nodes[node.name])
+        lead = [node.name, _costs(price)[0]]
+        for code, (first, *others) in by_code.items():
+            more = f" (and {len(others):,} more)" if others else ""
+            rows.append([*lead, code, first.message + more])
+            lead = ["", ""]
+    yield from _table(["NODE", "USD/HOUR", "BLOCKER", "WHY"], rows, right={1}, width=width)
+
+
+def _notes(result: OfflinePlan, width: int) -> Iterator[str]:
+    yield "Notes"
+    remedies = {
+        blocker.remedy
+        for node in result.plan.nodes
+        for blocker in node.blockers
+        if blocker.code == "incomplete-dump"
+    }
+    for note in result.plan.notes:
+        yield from textwrap.wrap(
+            _printable(note), width, initial_indent="- ", subsequent_indent="  "
+        )
+    # Not wrapped, so that the command can be pasted.
+    yield from (f"- {remedy}" for remedy in remedies)
+    yield "- Use -o json for each move, and for what would clear each blocker."
+
+
+def _table(header: Row, rows: Sequence[Row], right: set[int], width: int = 100) -> Iterator[str]:
+    """The last column wraps, unless the others leave it too little room to be read."""
+    cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+    for row in cells:
+        padded = [
+            cell.rjust(size) if index in right else cell.ljust(size)
+            for index, (cell, size) in enumerate(zip(row, widths, strict=True))
+        ]
+        line = "  ".join(padded).rstrip()
+        if len(line) <= width or width - indent < 36:
+            yield line
+            continue
+        first, *rest = textwrap.wrap(
+            row[-1], width - indent, break_long_words=False, break_on_hyphens=False
+        )
+        yield line[:indent] + first
+        yield from (" " * indent + part for part in rest)
+
+
+def _printable(text: str) -> str:
+    """Names come from a file, and must not be able to steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def _costs(usd_per_hour: float | None) -> tuple[str, str]:
+    if usd_per_hour is None:
+        return "unknown", "unknown"
+    return f"{usd_per_hour:,.3f}", f"{usd_per_hour * HOURS_IN_30_DAYS:,.2f}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

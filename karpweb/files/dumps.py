@@ -1,0 +1,278 @@
+"""A cluster from files: `kubectl get -o json|yaml` dumps, or a saved snapshot."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.errors import InputError
+from karpweb.core.objects import ClusterObject
+from karpweb.core.snapshot import KINDS, Snapshot
+from karpweb.files import reading, snapshots
+from karpweb.files.completeness import Evidence, missing_pods
+from karpweb.kube.decode import decode_object
+
+MAX_JSON_BYTES = 2048 * reading.MIB
+MAX_YAML_BYTES = 256 * reading.MIB
+MAX_FILES = 200_000
+
+_DUMP_NAME = re.compile(r".*\.(json|jsonl|ndjson|yaml|yml)(\.gz)?", re.IGNORECASE)
+# Other projects reuse these kinds' names, as Longhorn does with Node.
+_GROUPS = {
+    "NodePool": "karpenter.sh",
+    "NodeClaim": "karpenter.sh",
+    "PodDisruptionBudget": "policy",
+    "HorizontalPodAutoscaler": "autoscaling",
+    "CSINode": "storage.k8s.io",
+    "Rollout": "argoproj.io",
+    **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps"),
+}
+_GET_A_DUMP = "give the output of `kubectl get -o json` or `-o yaml`, or of `karpweb snapshot`"
+
+
+class _Envelope(Struct, rename="camel", gc=False):
+    kind: str | None = None
+    api_version: str | None = None
+    items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
+
+
+class _Paging(Struct):
+    token: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Reply(Struct):
+    metadata: _Paging | None = None
+    message: str = ""
+
+
+class _Images(Struct):
+    images: list[Raw] | None = None
+
+
+class _NodeImages(Struct):
+    status: _Images | None = None
+
+
+class _NotKubernetes(InputError):
+    pass
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_split_documents = msgspec.json.Decoder(Raw).decode_lines
+
+
+@dataclass
+class Dump:
+    """`snapshot.taken_at` is 0 unless the files held a saved snapshot."""
+
+    snapshot: Snapshot
+    catalog: Catalog | None = None
+    notes: list[str] = field(default_factory=list)
+    # Why we think that pods are missing, so that no node can be judged. Empty if we do not.
+    missing_pods: str = ""
+
+
+def read_cluster(paths: Iterable[str | Path]) -> tuple[Snapshot, Catalog | None]:
+    dump = read_dump(paths)
+    return dump.snapshot, dump.catalog
+
+
+def read_dump(paths: Iterable[str | Path]) -> Dump:
+    """Each path is a file, a folder of them, or "-"."""
+    given = list(dict.fromkeys(paths))
+    collector = _Collector()
+    for path in given:
+        if str(path) != reading.STDIN and _is_folder(path):
+            collector.add_folder(Path(path))
+        else:
+            collector.add_file(path)
+    dump = collector.finish()
+    if not dump.snapshot.nodes and collector.saved is None:
+        sources = ", ".join(map(reading.source_name, given[:3])) + (", ..." if given[3:] else "")
+        raise InputError(f"holds no Node{collector.contents()}; {_GET_A_DUMP}", source=sources)
+    return dump
+
+
+def _is_folder(path: str | Path) -> bool:
+    try:
+        return str(path) != "" and Path(path).is_dir()
+    except OSError:
+        return False
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.saved: snapshots.SnapshotFile | None = None
+        self._fields: dict[str, dict[str, ClusterObject]] = {name: {} for name in KINDS.values()}
+        self._kinds: Counter[str] = Counter()
+        self._evidence = Evidence()
+        self._skipped_files: list[str] = []
+        self._conflicts: list[str] = []
+
+    def add_folder(self, folder: Path) -> None:
+        files = []
+        for count, path in enumerate(folder.rglob("*")):
+            if count > MAX_FILES:
+                raise InputError(f"holds more than {MAX_FILES:,} files", source=str(folder))
+            is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+            if _DUMP_NAME.fullmatch(path.name) and not is_hidden and path.is_file():
+                files.append(path)
+        if not files:
+            raise InputError("holds no .json, .yaml or .yml file", source=str(folder))
+        for path in sorted(files):
+            self.add_file(path, may_skip=True)
+
+    def add_file(self, path: str | Path, *, may_skip: bool = False) -> None:
+        source = reading.source_name(path)
+        data = reading.read_bytes(path, MAX_JSON_BYTES)
+        try:
+            for document in _documents(data, source):
+                try:
+                    self._add(document)
+                except _NotKubernetes:
+                    if not may_skip:
+                        raise
+                    self._skipped_files.append(source)
+        except InputError as error:
+            raise error.within(source) from error
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InputError(f"not a dump of a cluster: {error}", source=source) from error
+
+    def _add(self, raw: Raw, parent: _Envelope | None = None, depth: int = 0) -> None:
+        try:
+            envelope = _decode_envelope(raw)
+        except msgspec.ValidationError:
+            if depth > 2 or bytes(memoryview(raw)[:1]) != b"[":
+                raise _not_an_object(parent) from None
+            for item in msgspec.json.decode(raw, type=list[Raw]):
+                self._add(item, parent, depth + 1)
+            return
+        if not envelope.kind and parent is not None:
+            # The API server leaves the kind off the items of a typed list.
+            envelope.kind = (parent.kind or "").removesuffix("List")
+            envelope.api_version = envelope.api_version or parent.api_version
+        kind = envelope.kind or ""
+        if envelope.items is not msgspec.UNSET and (kind.endswith("List") or not kind):
+            self._add_list(raw, envelope, depth)
+        elif kind in KINDS and _is_in_group(kind, envelope.api_version):
+            self._add_object(kind, raw)
+        elif kind == snapshots.KIND:
+            self._add_saved(raw, envelope)
+        elif kind == "Status":
+            message = msgspec.json.decode(raw, type=_Reply).message
+            raise InputError(f"holds an error from the API server, not objects: {message[:300]}")
+        elif kind:
+            self._kinds[f"{kind} of {envelope.api_version}" if kind in KINDS else kind] += 1
+        else:
+            raise _not_an_object(parent)
+
+    def _add_list(self, raw: Raw, envelope: _Envelope, depth: int) -> None:
+        if depth > 4:
+            raise InputError("lists are nested too deeply")
+        if envelope.kind and envelope.kind != "List":
+            self._evidence.lists_pods |= envelope.kind == "PodList"
+            paging = msgspec.json.decode(raw, type=_Reply).metadata
+            if paging and paging.token:
+                self._evidence.unfinished_lists.add(envelope.kind)
+            else:
+                self._evidence.finished_lists.add(envelope.kind)
+        for item in envelope.items or ():
+            self._add(item, envelope, depth + 1)
+
+    def _add_object(self, kind: str, raw: Raw) -> None:
+        self._kinds[kind] += 1
+        self._keep(KINDS[kind], decode_object(kind, raw))
+        if kind == "Node" and not self._evidence.nodes_have_run_pods:
+            status = msgspec.json.decode(raw, type=_NodeImages).status
+            self._evidence.nodes_have_run_pods = bool(status and status.images)
+
+    def _add_saved(self, raw: Raw, envelope: _Envelope) -> None:
+        if self.saved is not None:
+            raise InputError("is a second snapshot; give one at a time")
+        self.saved = snapshots.decode_snapshot(raw, envelope.api_version)
+        for name in self._fields:
+            for each in getattr(self.saved.snapshot, name).values():
+                self._keep(name, each)
+
+    def _keep(self, field_name: str, new: ClusterObject) -> None:
+        objects, key = self._fields[field_name], new.key
+        old = objects.setdefault(key, new)
+        if old is not new and old != new:
+            self._conflicts.append(key)
+            if _version(new) >= _version(old):
+                objects[key] = new
+
+    def contents(self) -> str:
+        kinds = [kind[:80] for kind, _ in self._kinds.most_common(5)]
+        return f", only {', '.join(kinds)}" if kinds else ""
+
+    def finish(self) -> Dump:
+        base = self.saved.snapshot if self.saved else Snapshot()
+        dump = Dump(replace(base, **self._fields), self.saved.catalog if self.saved else None)
+        if self._skipped_files:
+            names = ", ".join(list(dict.fromkeys(self._skipped_files))[:5])
+            dump.notes.append(f"Skipped what is not a Kubernetes object in {names}.")
+        if self._conflicts:
+            dump.notes.append(
+                f"{len(self._conflicts):,} object(s), such as {self._conflicts[0]}, are given "
+                "twice and differ. The later version counts."
+            )
+        if self.saved is None:
+            dump.missing_pods, notes = missing_pods(dump.snapshot, self._evidence)
+            dump.notes += notes
+        if dump.missing_pods:
+            dump.snapshot = replace(dump.snapshot, unreadable=frozenset({"Pod"}))
+        return dump
+
+
+def _documents(data: bytes, source: str) -> Iterator[Raw]:
+    """Valid JSON is never built into dicts: each object is decoded in place."""
+    is_json = reading.looks_like_json(data)
+    if is_json:
+        try:
+            documents = _split_documents(data)
+        except (msgspec.DecodeError, RecursionError) as error:
+            if len(data) > 16 * reading.MIB:
+                raise InputError(_describe_large_json_error(error)) from error
+        else:
+            yield from documents
+            return
+    if len(data) > MAX_YAML_BYTES:
+        limit = MAX_YAML_BYTES // reading.MIB
+        raise InputError(f"is larger than the limit of {limit} MiB for YAML; use -o json")
+    parsed = reading.parse_documents(data, source, scalars_as_text=True)
+    if not parsed:
+        raise InputError("is empty; did the command that wrote it fail?")
+    for document in parsed:
+        # Cut YAML is still valid, but kubectl writes a list's kind after its items.
+        is_list = isinstance(document, dict) and "items" in document
+        if is_list and not is_json and not str(document.get("kind")).endswith("List"):
+            raise InputError("the list has no `kind: List`; the file may be cut short")
+        yield Raw(msgspec.json.encode(document))
+
+
+def _describe_large_json_error(error: Exception) -> str:
+    if "truncated" in str(error):
+        return "not valid JSON: it ends too soon; the file may be cut short"
+    return f"not valid JSON: {error}"
+
+
+def _not_an_object(parent: _Envelope | None) -> InputError:
+    if parent is not None:
+        return InputError("an item is not a Kubernetes object: it has no `kind`", field="items")
+    return _NotKubernetes(f"is not a Kubernetes object, as it has no `kind`; {_GET_A_DUMP}")
+
+
+def _is_in_group(kind: str, api_version: str | None) -> bool:
+    group = (api_version or "").rpartition("/")[0]
+    return group in ("", _GROUPS.get(kind))
+
+
+def _version(subject: ClusterObject) -> tuple[int, str]:
+    return len(subject.resource_version), subject.resource_version

@@ -1,0 +1,49 @@
+"""The file that `karpweb snapshot` writes: a cluster and its prices, with nothing secret."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.errors import InputError
+from karpweb.core.snapshot import Snapshot
+from karpweb.kube.decode.common import kept_annotations
+
+# Fields may be added within a version; anything else needs a new one.
+API_VERSION = "karpweb.io/v1"
+KIND = "ClusterSnapshot"
+_YEAR_3000 = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
+
+
+class SnapshotFile(Struct, kw_only=True, rename="camel"):
+    api_version: str = API_VERSION
+    kind: str = KIND
+    snapshot: Snapshot
+    catalog: Catalog | None = None
+
+
+def encode_snapshot(snapshot: Snapshot, catalog: Catalog | None) -> bytes:
+    # A live NodePool keeps all its template's annotations for launches; a file needs only ours.
+    pools = {
+        name: replace(pool, template_annotations=kept_annotations(pool.template_annotations))
+        for name, pool in snapshot.nodepools.items()
+    }
+    prices = catalog if catalog and catalog.offerings else None
+    file = SnapshotFile(snapshot=replace(snapshot, nodepools=pools), catalog=prices)
+    return msgspec.json.encode(file) + b"\n"
+
+
+def decode_snapshot(raw: bytes | msgspec.Raw, api_version: Any) -> SnapshotFile:
+    if api_version != API_VERSION:
+        cause = f"this karpweb reads snapshots of {API_VERSION}, not {api_version}"
+        raise InputError(cause, field="apiVersion")
+    try:
+        file = msgspec.json.decode(raw, type=SnapshotFile, strict=False)
+    except msgspec.DecodeError as error:
+        raise InputError(f"not a valid snapshot: {error}") from error
+    if not 0 <= file.snapshot.taken_at < _YEAR_3000:
+        raise InputError("is not a time in Unix seconds", field="snapshot.taken_at")
+    return file
