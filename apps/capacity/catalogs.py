@@ -1,0 +1,139 @@
+"""Builds the one stored catalog that plans use from sources, discounts and setbacks."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import msgspec
+from django.utils import timezone
+from msgspec.structs import replace
+
+from apps.capacity import models
+from apps.capacity.models import CatalogState, PriceSource
+from apps.clusters.models import Cluster
+from apps.clusters.services import bounded_transaction, load_catalog, load_snapshot, store_catalog
+from karpweb.core import keys
+from karpweb.core.catalog import Catalog, Discount, Setback, SetbackKind
+from karpweb.core.pricing.discounts import apply_discounts
+from karpweb.core.pricing.facts import PriceFacts, region_of
+from karpweb.core.pricing.merging import merge
+from karpweb.core.reservations import recount, slots_in_use
+from karpweb.core.snapshot import Snapshot
+from karpweb.core.strategies import SETBACK_MEMORY_SECONDS
+
+
+def pack(facts: PriceFacts) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(facts), 1)
+
+
+def facts_of(source: PriceSource) -> PriceFacts:
+    if not source.facts:
+        return PriceFacts()
+    return msgspec.msgpack.decode(zlib.decompress(source.facts), type=PriceFacts)
+
+
+@contextmanager
+def changing_prices(cluster: Cluster, snapshot: Snapshot | None = None) -> Iterator[CatalogState]:
+    """Makes the changes inside it and the rebuilt catalog one transaction."""
+    snapshot = snapshot or load_snapshot(cluster)
+    with bounded_transaction():
+        state, is_new = CatalogState.objects.select_for_update().get_or_create(cluster=cluster)
+        if is_new:
+            _adopt_stored_catalog(cluster)
+        yield state
+        catalog = _build(cluster, state, snapshot)
+        state.save()
+        if catalog != load_catalog(cluster):
+            store_catalog(cluster, catalog)
+
+
+def rebuild_catalog(cluster: Cluster, snapshot: Snapshot | None = None) -> None:
+    with changing_prices(cluster, snapshot):
+        pass
+
+
+def contents_of(facts: PriceFacts) -> dict[str, int]:
+    reserved = sum(bool(each.reservation_id) for each in facts.offerings)
+    return {
+        "prices": len(facts.offerings) - reserved + len(facts.prices),
+        "instance_types": len({each.instance_type for each in facts.offerings} | {*facts.shapes}),
+        "interruption_bands": sum(map(len, facts.bands.values()))
+        + sum(each.interruption_band is not None for each in facts.offerings),
+        "reservations": reserved + len(facts.reservations or ()),
+    }
+
+
+def _adopt_stored_catalog(cluster: Cluster) -> None:
+    """A simulated cluster brings its prices along, and a rebuild must not lose them."""
+    if offerings := load_catalog(cluster).offerings:
+        facts = PriceFacts(offerings=list(offerings))
+        cluster.price_sources.create(
+            name="catalog",
+            kind=PriceSource.Kind.FILE,
+            location="built in",
+            facts=pack(facts),
+            contents=contents_of(facts),
+            refreshed_at=timezone.now(),
+        )
+
+
+def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> Catalog:
+    kinds = PriceSource.Kind.values
+    sources = sorted(cluster.price_sources.all(), key=lambda source: kinds.index(source.kind))
+    facts = [facts_of(source) for source in sources]
+    offerings, state.notes = merge(facts, _region_of(snapshot))
+    if state.selections is not None:
+        offerings = tuple(
+            replace(each, node_classes=tuple(state.selections.get(each.reservation_id, ())))
+            if each.reservation_id
+            else each
+            for each in offerings
+        )
+    catalog = Catalog(offerings=offerings, setbacks=_recent_setbacks(cluster))
+    if snapshot is not None and catalog.reservations:
+        used_then: dict[str, int] = {}
+        for source, its_facts in zip(sources, facts, strict=True):
+            used_then |= _slots_used_then(source, its_facts, catalog, snapshot)
+        catalog = recount(catalog, used_then, snapshot)
+    discounts = [
+        Discount(
+            family=each.family,
+            percent=each.percent,
+            commitment_usd_per_hour=each.commitment_usd_per_hour,
+        )
+        for each in cluster.discounts.all()
+    ]
+    return apply_discounts(catalog, discounts, snapshot)
+
+
+def _slots_used_then(
+    source: PriceSource, facts: PriceFacts, catalog: Catalog, snapshot: Snapshot
+) -> dict[str, int]:
+    names = {each.reservation_id for each in facts.reservations or ()}
+    names |= {each.reservation_id for each in facts.offerings if each.reservation_id}
+    if source.slots_used is None:
+        source.slots_used = dict(slots_in_use(catalog, snapshot))
+        source.save(update_fields=["slots_used"])
+    return {name: source.slots_used.get(name, 0) for name in names}
+
+
+def _recent_setbacks(cluster: Cluster) -> tuple[Setback, ...]:
+    rows = models.Setback.objects.filter(cluster=cluster)
+    rows.filter(at__lt=timezone.now() - timedelta(seconds=SETBACK_MEMORY_SECONDS)).delete()
+    return tuple(
+        Setback(
+            kind=SetbackKind(row.kind),
+            at=row.at.timestamp(),
+            instance_type=row.instance_type,
+            zone=row.zone,
+            capacity_type=row.capacity_type,
+        )
+        for row in rows
+    )
+
+
+def _region_of(snapshot: Snapshot | None) -> str:
+    nodes = snapshot.nodes.values() if snapshot else ()
+    regions = {node.labels.get(keys.REGION) or region_of(node.zone) for node in nodes} - {""}
+    return regions.pop() if len(regions) == 1 else ""

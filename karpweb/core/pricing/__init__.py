@@ -1,0 +1,1 @@
+"""From what price sources say to one catalog."""

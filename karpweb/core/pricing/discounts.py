@@ -1,0 +1,79 @@
+"""Savings Plans and negotiated rates, with one ledger of each commitment for all pools.
+
+A commitment that running nodes have used up discounts nothing more: one more node then costs the
+list price, and one fewer saves it. Prices here are those marginal ones, since they decide plans.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from karpweb.core import keys
+from karpweb.core.catalog import Catalog, Discount, Offering
+from karpweb.core.pricing.facts import family_of
+from karpweb.core.snapshot import Snapshot
+
+
+class LedgerLine(Struct, frozen=True, kw_only=True):
+    discount: Discount
+    # What the covered nodes of all pools cost, at the plan's rates.
+    used_usd_per_hour: float
+
+    @property
+    def left_usd_per_hour(self) -> float | None:
+        commitment = self.discount.commitment_usd_per_hour
+        return None if commitment is None else max(0.0, commitment - self.used_usd_per_hour)
+
+    @property
+    def is_overdrawn(self) -> bool:
+        commitment = self.discount.commitment_usd_per_hour
+        return commitment is not None and self.used_usd_per_hour > commitment + 1e-9
+
+
+def covering(discounts: Sequence[Discount], offering: Offering) -> Discount | None:
+    """A family's discount comes before the account's. Spot gets none."""
+    if offering.capacity_type == keys.SPOT:
+        return None
+    family = family_of(offering.instance_type)
+    fitting = [each for each in discounts if each.family in (family, "")]
+    return max(fitting, key=lambda each: each.family, default=None)
+
+
+def list_price(offering: Offering) -> float:
+    return offering.list_usd_per_hour or offering.usd_per_hour
+
+
+def discounted_price(offering: Offering, discount: Discount) -> float:
+    return list_price(offering) * (1 - discount.percent / 100)
+
+
+def ledger(catalog: Catalog, snapshot: Snapshot | None) -> list[LedgerLine]:
+    used = dict.fromkeys(catalog.discounts, 0.0)
+    running = [catalog.offering_of(node) for node in snapshot.nodes.values()] if snapshot else []
+    # An idle reserved slot is billed, and so draws on a commitment, like a running node.
+    billed = [(each, 1) for each in running if each]
+    billed += ((each, each.available or 0) for each in catalog.reservations.values())
+    for offering, count in billed:
+        if discount := covering(catalog.discounts, offering):
+            used[discount] += count * discounted_price(offering, discount)
+    return [LedgerLine(discount=each, used_usd_per_hour=amount) for each, amount in used.items()]
+
+
+def apply_discounts(
+    catalog: Catalog, discounts: Sequence[Discount], snapshot: Snapshot | None
+) -> Catalog:
+    """`catalog` holds list prices."""
+    if not discounts:
+        return catalog
+    catalog = replace(catalog, discounts=tuple(discounts))
+    overdrawn = {line.discount for line in ledger(catalog, snapshot) if line.is_overdrawn}
+
+    def priced(offering: Offering) -> Offering:
+        discount = covering(discounts, offering)
+        if discount is None or discount in overdrawn:
+            return offering
+        price = round(discounted_price(offering, discount), 8)
+        return replace(offering, usd_per_hour=price, list_usd_per_hour=list_price(offering))
+
+    return replace(catalog, offerings=tuple(map(priced, catalog.offerings)))

@@ -1,0 +1,118 @@
+"""What one source knows. Few know everything: AWS gives sizes, prices and reservations apart."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from karpweb.core import keys
+from karpweb.core.catalog import Offering
+from karpweb.core.objects import Pairs, Value
+
+# Far above any real price, and low enough to catch a monthly figure or a lost decimal mark.
+MOST_USD_PER_HOUR = 10_000.0
+
+_EC2_FAMILY = re.compile(r"([a-z]+)(\d+)([a-z0-9-]*)\.")
+_REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
+
+
+class Shape(Value, kw_only=True):
+    """An instance type's size. These fields are also an Offering's."""
+
+    vcpu: float
+    memory_mib: int
+    # None, here and below, where the source does not say.
+    arch: str | None = None
+    os: str | None = None
+    gpu_count: int | None = None
+    max_pods: int | None = None
+    alloc_cpu_milli: int | None = None
+    alloc_memory_mib: int | None = None
+    labels: Pairs | None = None
+
+
+class Price(Value, kw_only=True):
+    instance_type: str
+    usd_per_hour: float
+    capacity_type: str = keys.ON_DEMAND
+    zone: str = ""
+    launchable: bool = True
+    # Set where a source may hold several regions or several moments.
+    region: str = ""
+    at: float = 0.0
+
+
+class Reservation(Value, kw_only=True):
+    reservation_id: str
+    instance_type: str
+    zone: str
+    available: int
+    total: int
+    ends_at: float | None = None
+    capacity_block: bool = False
+    targeted: bool = False
+
+
+class PriceFacts(Struct, kw_only=True, omit_defaults=True):
+    """Stored with these field names: add fields with defaults and rename none."""
+
+    # From sources that give whole rows.
+    offerings: list[Offering] = []
+    shapes: dict[str, Shape] = {}
+    prices: list[Price] = []
+    # By instance type, the zones that sell it.
+    zones: dict[str, list[str]] = {}
+    # By region, then instance type.
+    bands: dict[str, dict[str, int]] = {}
+    # None from a source that does not list reservations; empty when it lists none.
+    reservations: list[Reservation] | None = None
+    # What was left out, and why.
+    notes: list[str] = []
+
+
+def joined(parts: Iterable[PriceFacts]) -> PriceFacts:
+    """The pages or files of one source as one."""
+    whole = PriceFacts()
+    for part in parts:
+        whole.offerings += part.offerings
+        whole.prices += part.prices
+        whole.notes += part.notes
+        for name, shape in part.shapes.items():
+            whole.shapes[name] = filled(shape, whole.shapes.get(name))
+        for name, zones in part.zones.items():
+            whole.zones[name] = sorted({*whole.zones.get(name, ()), *zones})
+        for region, bands in part.bands.items():
+            whole.bands[region] = whole.bands.get(region, {}) | bands
+        if part.reservations is not None:
+            whole.reservations = [*(whole.reservations or ()), *part.reservations]
+    return whole
+
+
+def filled(shape: Shape, earlier: Shape | None) -> Shape:
+    """`shape`, with what it does not say taken from `earlier`."""
+    return shape if earlier is None else Shape(**known(earlier) | known(shape))  # type: ignore[arg-type]
+
+
+def known(shape: Shape) -> dict[str, object]:
+    values = ((name, getattr(shape, name)) for name in shape.__struct_fields__)
+    return {name: value for name, value in values if value is not None}
+
+
+def arch_of(instance_type: str) -> str:
+    """By EC2's naming: a `g` after the generation is Graviton. Anything else is taken for x86."""
+    name = _EC2_FAMILY.match(instance_type)
+    if name is None:
+        return "amd64"
+    series, generation, options = name.groups()
+    is_arm = options.startswith("g") or (series, generation) in (("a", "1"), ("mac", "2"))
+    return "arm64" if is_arm else "amd64"
+
+
+def family_of(instance_type: str) -> str:
+    return instance_type.partition(".")[0]
+
+
+def region_of(zone: str) -> str:
+    """Empty for a zone that is not named as AWS names them."""
+    region = _REGION.match(zone)
+    return region.group() if region else ""

@@ -1,0 +1,64 @@
+"""The instance types and prices in the metrics of Karpenter's AWS controller."""
+
+import math
+from collections import defaultdict
+
+from karpweb.core import keys
+from karpweb.core.errors import InputError
+from karpweb.core.pricing.facts import MOST_USD_PER_HOUR, Price, PriceFacts, Shape
+
+PREFIX = "karpenter_cloudprovider_instance_type_"
+PRICE, AVAILABLE = "offering_price_estimate", "offering_available"
+
+# Instance type, capacity type and zone.
+Place = tuple[str, str, str]
+
+
+def is_metrics(text: str) -> bool:
+    return text.startswith(("# HELP ", "# TYPE ", PREFIX)) or f"\n{PREFIX}" in text
+
+
+def read_metrics(text: str) -> PriceFacts:
+    values = _samples(text)
+    if not values[PRICE]:
+        raise InputError(
+            "these metrics hold no prices; only the leading replica of Karpenter's AWS controller "
+            "publishes them"
+        )
+    memory_mib = {place[0]: int(size) // 2**20 for place, size in values["memory_bytes"].items()}
+    shapes = {
+        name: Shape(vcpu=cores, memory_mib=memory_mib[name])
+        for (name, _, _), cores in values["cpu_cores"].items()
+        if cores and memory_mib.get(name)
+    }
+    prices = [
+        Price(
+            instance_type=place[0],
+            capacity_type=place[1],
+            zone=place[2],
+            usd_per_hour=price,
+            launchable=bool(values[AVAILABLE].get(place)),
+        )
+        for place, price in values[PRICE].items()
+        # What does not exist is listed at zero, and a reservation at a token price with no count.
+        if place[1] in (keys.ON_DEMAND, keys.SPOT) and 0 < price <= MOST_USD_PER_HOUR
+    ]
+    return PriceFacts(shapes=shapes, prices=prices)
+
+
+def _samples(text: str) -> dict[str, dict[Place, float]]:
+    # Imported here so that reading a catalog file does not wait for it.
+    from prometheus_client.parser import text_string_to_metric_families
+
+    ours = "\n".join(line.strip() for line in text.splitlines() if line.startswith(PREFIX))
+    values: dict[str, dict[Place, float]] = defaultdict(dict)
+    try:
+        for family in text_string_to_metric_families(ours):
+            for sample in family.samples:
+                label = sample.labels.get
+                place = label("instance_type", ""), label("capacity_type", ""), label("zone", "")
+                if 0 <= sample.value < math.inf:
+                    values[sample.name.removeprefix(PREFIX)][place] = sample.value
+    except (ValueError, IndexError) as error:
+        raise InputError(f"these are not Prometheus metrics ({str(error)[:80]})") from None
+    return values

@@ -1,0 +1,158 @@
+"""Joins what the sources know into offerings. A later source overrules an earlier one."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from karpweb.core import keys
+from karpweb.core.catalog import Offering
+from karpweb.core.pricing.facts import (
+    Price,
+    PriceFacts,
+    Reservation,
+    Shape,
+    arch_of,
+    filled,
+    known,
+    region_of,
+)
+
+Kind = tuple[str, str]
+
+
+class Merged(NamedTuple):
+    offerings: tuple[Offering, ...]
+    # What could not be used, and why.
+    notes: list[str]
+
+
+def merge(sources: Sequence[PriceFacts], region: str = "") -> Merged:
+    """Without a `region`, the one that the sources' zones or prices are in, if there is one."""
+    regions = {region} if region else _regions_named(sources)
+    merger = _Merger(next(iter(regions)) if len(regions) == 1 else "")
+    if len(regions) > 1:
+        merger.notes.append(
+            f"The sources cover several regions ({', '.join(sorted(regions))}), so prices that "
+            "name no zone but a region were left out."
+        )
+    for facts in sources:
+        merger.learn_types(facts)
+    for facts in sources:
+        merger.learn_prices(facts)
+    for facts in sources:
+        merger.learn_reservations(facts)
+    return merger.result()
+
+
+class _Merger:
+    def __init__(self, region: str) -> None:
+        self.region = region
+        self.shapes: dict[str, Shape] = {}
+        self.zones: dict[str, list[str]] = {}
+        self.bands: dict[str, int] = {}
+        self.sold: dict[Kind, list[Offering]] = {}
+        self.reserved: dict[str, Offering] = {}
+        self.unsized: set[str] = set()
+        self.notes: list[str] = []
+
+    def learn_types(self, facts: PriceFacts) -> None:
+        shapes = {each.instance_type: _shape_of(each) for each in facts.offerings} | facts.shapes
+        for name, shape in shapes.items():
+            self.shapes[name] = filled(shape, self.shapes.get(name))
+        self.zones |= facts.zones
+        for each in facts.offerings:
+            if each.interruption_band is not None and each.capacity_type == keys.SPOT:
+                self.bands[each.instance_type] = each.interruption_band
+        if facts.bands and self.region not in facts.bands:
+            cause = f"has nothing for {self.region}" if self.region else "needs a known region"
+            self.notes.append(f"The Spot Advisor data {cause}, and was left out.")
+        self.bands |= facts.bands.get(self.region, {})
+
+    def learn_prices(self, facts: PriceFacts) -> None:
+        sold: dict[Kind, list[Offering]] = defaultdict(list)
+        for offering in (*facts.offerings, *self._priced(facts.prices)):
+            if offering.capacity_type != keys.RESERVED:
+                sold[offering.instance_type, offering.capacity_type].append(offering)
+        self.sold |= sold
+
+    def learn_reservations(self, facts: PriceFacts) -> None:
+        if facts.reservations is not None:
+            # A full list also tells us which of those known before are cancelled.
+            self.reserved = {}
+        for reservation in facts.reservations or ():
+            if self.region and region_of(reservation.zone) not in ("", self.region):
+                self.notes.append(f"Reservation {reservation.reservation_id} is in another region.")
+            elif offering := self._reserved(reservation):
+                self.reserved[offering.reservation_id] = offering
+        self.reserved |= {o.reservation_id: o for o in facts.offerings if o.reservation_id}
+
+    def result(self) -> Merged:
+        if self.unsized:
+            some = ", ".join(sorted(self.unsized)[:3])
+            self.notes.append(
+                f"{len(self.unsized)} priced instance types ({some}) were left out, because no "
+                "source gives their size; add the reply of describe-instance-types."
+            )
+        sold = (self._rated(each) for offerings in self.sold.values() for each in offerings)
+        return Merged((*sold, *self.reserved.values()), self.notes)
+
+    def _priced(self, prices: Sequence[Price]) -> Iterator[Offering]:
+        latest = {
+            (price.instance_type, price.capacity_type, price.zone): price
+            for price in sorted(prices, key=lambda price: price.at)
+            if price.region in ("", self.region)
+        }
+        for price in latest.values():
+            if price.instance_type not in self.shapes:
+                self.unsized.add(price.instance_type)
+                continue
+            offering = self._sized(
+                price.instance_type,
+                usd_per_hour=price.usd_per_hour,
+                capacity_type=price.capacity_type,
+                zone=price.zone,
+                launchable=price.launchable,
+            )
+            if price.zone or not self.zones:
+                yield offering
+            else:
+                zones = self.zones.get(price.instance_type)
+                yield from (replace(offering, zone=zone) for zone in zones or ())
+                if not zones:
+                    yield replace(offering, launchable=False)
+
+    def _reserved(self, reservation: Reservation) -> Offering | None:
+        on_demand = self.sold.get((reservation.instance_type, keys.ON_DEMAND))
+        if not on_demand:
+            self.notes.append(
+                f"Reservation {reservation.reservation_id} was left out, because no source gives "
+                f"the on-demand price of {reservation.instance_type}."
+            )
+            return None
+        nearest = min(on_demand, key=lambda each: each.zone != reservation.zone)
+        fields = {name: getattr(reservation, name) for name in reservation.__struct_fields__}
+        return replace(nearest, capacity_type=keys.RESERVED, launchable=True, **fields)
+
+    def _sized(self, instance_type: str, **fields: Any) -> Offering:
+        size: dict[str, Any] = {"arch": arch_of(instance_type)} | known(self.shapes[instance_type])
+        return Offering(instance_type=instance_type, **size, **fields)
+
+    def _rated(self, offering: Offering) -> Offering:
+        if offering.capacity_type != keys.SPOT or offering.interruption_band is not None:
+            return offering
+        return replace(offering, interruption_band=self.bands.get(offering.instance_type))
+
+
+def _shape_of(offering: Offering) -> Shape:
+    fields = {name: getattr(offering, name) for name in Shape.__struct_fields__}
+    return Shape(**fields | {"labels": offering.labels or None})
+
+
+def _regions_named(sources: Sequence[PriceFacts]) -> set[str]:
+    places: set[str] = set()
+    for facts in sources:
+        places.update(each.zone for each in facts.offerings)
+        places.update(each.region or each.zone for each in facts.prices)
+    return {region_of(place) for place in places} - {""}

@@ -1,0 +1,168 @@
+"""Our catalog format: one offering a row."""
+
+import csv
+import difflib
+import io
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from karpweb.core import keys
+from karpweb.core.catalog import CAPACITY_TYPES, WORST_BAND, Offering
+from karpweb.core.errors import InputError
+from karpweb.core.pricing.facts import MOST_USD_PER_HOUR, PriceFacts, arch_of
+from karpweb.files.tables import Row, Table
+
+REQUIRED = ("instance_type", "vcpu", "memory_mib", "usd_per_hour")
+COLUMNS = (
+    "instance_type", "arch", "vcpu", "memory_mib", "gpu_count", "max_pods", "alloc_cpu_milli",
+    "alloc_memory_mib", "zone", "capacity_type", "usd_per_hour", "interruption_band", "os",
+    "reservation_id", "available", "total", "ends_at", "reservation_type",
+)  # fmt: skip
+RESERVATION_TYPES = ("open", "targeted", "capacity-block")
+ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
+# Spot Advisor's own words for its bands.
+BANDS = {"<5%": 0, "5-10%": 1, "10-15%": 2, "15-20%": 3, ">20%": 4}
+MOST_OF_ANYTHING = 10**9
+
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
+
+
+def parse_catalog_csv(text: str) -> PriceFacts:
+    table = Table(text, "instance_type", COLUMNS[2:8] + COLUMNS[10:11])
+    _check_columns(table.columns)
+    found: dict[tuple[str, ...], tuple[int, Offering]] = {}
+    notes = []
+    for row in table.rows:
+        if not row.text("usd_per_hour") and "usd_per_hour" in row.cells and row.text("vcpu"):
+            notes.append(f"Line {row.line} has no price, so that offering is unknown.")
+            continue
+        offering = _offering(row)
+        place = offering.instance_type, offering.capacity_type, offering.zone
+        key = (offering.reservation_id,) if offering.reservation_id else place
+        line, first = found.setdefault(key, (row.line, offering))
+        if first != offering:
+            cause = f"{' '.join(key).strip()} is also on line {line}, with other values"
+            raise InputError(cause, field=f"line {row.line}")
+    if not found:
+        raise InputError("has a header but no priced offering")
+    return PriceFacts(offerings=[offering for _, offering in found.values()], notes=notes[:10])
+
+
+def write_catalog_csv(offerings: Iterable[Offering]) -> str:
+    out = io.StringIO()
+    writer = csv.DictWriter(out, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for offering in offerings:
+        row = {name: getattr(offering, name, None) for name in COLUMNS}
+        row["vcpu"] = f"{offering.vcpu:g}"
+        if offering.ends_at is not None:
+            row["ends_at"] = datetime.fromtimestamp(offering.ends_at, UTC).isoformat()
+        if offering.reservation_id:
+            matching = "targeted" if offering.targeted else "open"
+            row["reservation_type"] = "capacity-block" if offering.capacity_block else matching
+        writer.writerow(row)
+    return out.getvalue()
+
+
+def _check_columns(columns: list[str]) -> None:
+    """Columns of the user's own are welcome, but a misspelt `zone` would misprice every row."""
+    absent = [name for name in COLUMNS if name not in columns]
+    for column in columns:
+        if column not in COLUMNS and (meant := difflib.get_close_matches(column, absent, 1, 0.85)):
+            raise InputError(
+                f"is not a column that we know; did you mean {meant[0]}?", field=column
+            )
+    if missing := [name for name in REQUIRED if name in absent]:
+        raise InputError("this column is required", field=", ".join(missing))
+
+
+def _offering(row: Row) -> Offering:
+    name = _name(row, "instance_type", required=True)
+    arch = row.text("arch").lower()
+    capacity_type = _capacity_type(row)
+    vcpu = _amount(row, "vcpu", most=100_000)
+    memory_mib = _count(row, "memory_mib", least=1, required=True) or 0
+    is_reserved = capacity_type == keys.RESERVED
+    kind = _choice(row, "reservation_type", RESERVATION_TYPES) if is_reserved else ""
+    if not is_reserved and row.text("reservation_id"):
+        raise row.error("reservation_id", "belongs on a row whose capacity_type is reserved")
+    return Offering(
+        instance_type=name,
+        vcpu=vcpu,
+        memory_mib=memory_mib,
+        usd_per_hour=_amount(row, "usd_per_hour", most=MOST_USD_PER_HOUR, may_be_zero=is_reserved),
+        arch=ARCHITECTURES.get(arch) or _name(row, "arch").lower() or arch_of(name),
+        os=_choice(row, "os", ("linux", "windows")),
+        gpu_count=_count(row, "gpu_count") or 0,
+        max_pods=_count(row, "max_pods"),
+        alloc_cpu_milli=_count(row, "alloc_cpu_milli", most=round(vcpu * 1000)),
+        alloc_memory_mib=_count(row, "alloc_memory_mib", most=memory_mib),
+        zone=_name(row, "zone", required=is_reserved),
+        capacity_type=capacity_type,
+        interruption_band=band_in(row, "interruption_band"),
+        reservation_id=_name(row, "reservation_id", required=is_reserved),
+        available=_count(row, "available", required=True) if is_reserved else None,
+        total=_count(row, "total") if is_reserved else None,
+        ends_at=moment_in(row, "ends_at") if is_reserved else None,
+        capacity_block=kind == "capacity-block",
+        targeted=kind in ("targeted", "capacity-block"),
+    )
+
+
+def band_in(row: Row, column: str) -> int | None:
+    band = BANDS.get(row.text(column).replace(" ", ""))
+    return _count(row, column, most=WORST_BAND) if band is None else band
+
+
+def moment_in(row: Row, column: str) -> float | None:
+    if not row.text(column):
+        return None
+    try:
+        moment = datetime.fromisoformat(row.text(column))
+    except ValueError:
+        raise row.error(column, "is not a time such as 2027-03-01T12:00:00Z") from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _capacity_type(row: Row) -> str:
+    if re.sub(r"[\s_-]", "", row.text("capacity_type").lower()) == "ondemand":
+        return keys.ON_DEMAND
+    return _choice(row, "capacity_type", CAPACITY_TYPES)
+
+
+def _choice(row: Row, column: str, choices: tuple[str, ...]) -> str:
+    """The first choice is the default."""
+    value = row.text(column).lower() or choices[0]
+    if value not in choices:
+        raise row.error(column, f"is not one of {', '.join(choices)}")
+    return value
+
+
+def _name(row: Row, column: str, *, required: bool = False) -> str:
+    value = row.text(column)
+    if required and not value:
+        raise row.error(column, "is required")
+    if value and not _LABEL_VALUE.fullmatch(value):
+        raise row.error(column, "is not a valid Kubernetes label value")
+    return value
+
+
+def _amount(row: Row, column: str, *, most: float, may_be_zero: bool = False) -> float:
+    number = row.number(column)
+    if number is None:
+        raise row.error(column, "is required")
+    if not 0 <= number <= most or not (number or may_be_zero):
+        raise row.error(column, f"must be above 0 and at most {most:g}")
+    return number
+
+
+def _count(
+    row: Row, column: str, *, least: int = 0, most: int = MOST_OF_ANYTHING, required: bool = False
+) -> int | None:
+    number = row.whole_number(column)
+    if number is None and required:
+        raise row.error(column, "is required")
+    if number is not None and not least <= number <= most:
+        raise row.error(column, f"must be from {least} to {most}")
+    return number

@@ -1,0 +1,104 @@
+"""Price files of every supported kind, told apart by their content."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.errors import InputError
+from karpweb.core.pricing import ec2, karpenter
+from karpweb.core.pricing.facts import PriceFacts, joined
+from karpweb.core.pricing.merging import merge
+from karpweb.files import kwok_types, spot_advisor
+from karpweb.files.catalog_csv import parse_catalog_csv
+from karpweb.files.reading import (
+    MIB,
+    decode_text,
+    looks_like_json,
+    parse_documents,
+    read_bytes,
+    source_name,
+    unpack,
+)
+from karpweb.files.tables import has_column
+
+MAX_BYTES = 64 * MIB
+SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".yaml", ".yml", ".prom", ".gz"}
+KINDS = (
+    "a catalog CSV with the columns instance_type, vcpu, memory_mib and usd_per_hour, a saved AWS "
+    "CLI reply, Spot Advisor data, Karpenter's metrics or kwok's instance types"
+)
+
+_YAML_START = re.compile(r"^(---|- |[A-Za-z_]+:(\s|$))", re.MULTILINE)
+
+
+def read_catalog(path: str | Path) -> Catalog:
+    """One price file, or a folder of them."""
+    return read_catalogs([path])[0]
+
+
+def read_catalogs(paths: Iterable[str | Path], region: str = "") -> tuple[Catalog, list[str]]:
+    """The catalog that the files make between them, and notes on what it leaves out."""
+    paths = list(paths)
+    sources = [read_price_facts(path) for path in paths]
+    offerings, notes = merge(sources, region)
+    if not offerings:
+        cause = " ".join(notes) or "gives no prices; put it in a folder with files that do"
+        raise InputError(cause, source=", ".join(map(source_name, paths)))
+    return Catalog(offerings=offerings), [n for facts in sources for n in facts.notes] + notes
+
+
+def read_price_facts(path: str | Path) -> PriceFacts:
+    if not Path(path).is_dir():
+        return parse_price_facts(read_bytes(path, MAX_BYTES), source_name(path))
+    files = [
+        each
+        for each in sorted(Path(path).iterdir())
+        if each.suffix.lower() in SUFFIXES and each.is_file() and each.name[0] not in ".~"
+    ]
+    if not files:
+        raise InputError("this folder holds no price file", source=str(path))
+    return joined(map(read_price_facts, files))
+
+
+def parse_price_facts(data: bytes, source: str) -> PriceFacts:
+    try:
+        return _parse(unpack(data, source, MAX_BYTES), source)
+    except InputError as error:
+        raise error.within(source) from None
+
+
+def _parse(data: bytes, source: str) -> PriceFacts:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError("is a workbook or an archive; save the sheet as CSV")
+    if not data.strip():
+        raise InputError("is empty")
+    if not looks_like_json(data):
+        text = _as_text(data, source)
+        if spot_advisor.is_advice_table(text):
+            return spot_advisor.parse_advice_table(text)
+        if has_column(text, "instance_type") and not karpenter.is_metrics(text):
+            return parse_catalog_csv(text)
+        if karpenter.is_metrics(text):
+            return karpenter.read_metrics(text)
+        if not _YAML_START.search(text[:4096]):
+            raise InputError(f"is not a price file. Give {KINDS}")
+    return joined(map(_read_document, parse_documents(data, source, max_bytes=MAX_BYTES)))
+
+
+def _as_text(data: bytes, source: str) -> str:
+    try:
+        return decode_text(data, source)
+    except InputError:
+        # Excel's plain CSV. All that we read is ASCII, so the code page cannot change a value.
+        return data.decode("cp1252", errors="replace")
+
+
+def _read_document(document: object) -> PriceFacts:
+    if isinstance(document, list) and kwok_types.is_kwok_list(document):
+        return kwok_types.read_kwok_list(document)
+    if isinstance(document, dict) and spot_advisor.is_advice(document):
+        return spot_advisor.read_advice(document)
+    if isinstance(document, dict) and ec2.is_reply(document):
+        return ec2.read_reply(document)
+    raise InputError(f"is not a price file. Give {KINDS}")
