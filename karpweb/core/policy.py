@@ -46,6 +46,8 @@ class Window(Value, kw_only=True):
     time_zone: str = "UTC"
     start: float | None = None
     end: float | None = None
+    # The offset that `start` was written in, so that it reads the same when shown again.
+    utc_offset_minutes: int = 0
 
 
 class Policy(Value, kw_only=True):
@@ -89,6 +91,8 @@ class Policy(Value, kw_only=True):
     launch_timeout_seconds: float = 10 * MINUTE
     # How long a run waits for its drain to make progress.
     drain_timeout_seconds: float = 10 * MINUTE
+    # Why a stored policy can no longer be read in full. Its pool is closed meanwhile.
+    fault: str = ""
 
 
 DEFAULT_POLICY = Policy()

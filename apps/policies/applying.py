@@ -1,0 +1,115 @@
+"""Policies as code: files in, and files out."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from django.db import transaction
+
+from apps.clusters.models import DEFAULT_CLUSTER, Cluster
+from apps.clusters.services import get_cluster
+from apps.policies.models import WaitingPolicy
+from apps.policies.revisions import (
+    FieldChange,
+    changes_between,
+    current_revisions,
+    lock_policy,
+    save_policy,
+)
+from karpweb.core.errors import InputError
+from karpweb.core.policy_format import PolicyDocument, dump_spec, parse_stored_spec
+from karpweb.files.policies import read_policy_documents
+from karpweb.files.reading import source_name
+
+
+class Applied(NamedTuple):
+    cluster: str
+    nodepool: str
+    is_new: bool
+    changes: list[FieldChange]
+    # None while the default cluster is not registered.
+    revision: int | None
+    document: PolicyDocument
+
+
+def apply_file(
+    path: str | Path, *, actor: str, cluster: Cluster | str | None = None, dry_run: bool = False
+) -> list[Applied]:
+    """Saves every policy in the file, or none of them."""
+    documents = read_policy_documents(path)
+    try:
+        return apply_documents(documents, actor=actor, cluster=cluster, dry_run=dry_run)
+    except InputError as error:
+        raise error.within(source_name(path)) from None
+
+
+@transaction.atomic
+def apply_documents(
+    documents: Iterable[PolicyDocument],
+    *,
+    actor: str,
+    cluster: Cluster | str | None = None,
+    dry_run: bool = False,
+) -> list[Applied]:
+    placed: dict[tuple[str, str], PolicyDocument] = {}
+    for document in documents:
+        key = _cluster_name(document, str(cluster or "")), document.nodepool
+        if placed.setdefault(key, document) is not document:
+            raise InputError(f"a second policy for NodePool {key[1]}", field="metadata.name")
+    # Sorted, so that two applies take their locks in the same order.
+    results = [_apply(placed[key], key[0], actor) for key in sorted(placed)]
+    if dry_run:
+        transaction.set_rollback(True)
+    return results
+
+
+def export_documents(cluster: str | None, *, with_revisions: bool = False) -> list[PolicyDocument]:
+    if _is_awaited(cluster or DEFAULT_CLUSTER):
+        return [
+            PolicyDocument(each.nodepool, DEFAULT_CLUSTER, parse_stored_spec(each.spec))
+            for each in WaitingPolicy.objects.all()
+        ]
+    return [
+        PolicyDocument(
+            each.policy.nodepool,
+            each.policy.cluster.name,
+            each.resolved,
+            each.number if with_revisions else None,
+        )
+        for each in current_revisions(get_cluster(cluster))
+    ]
+
+
+def adopt_waiting_policies(cluster: Cluster) -> None:
+    if cluster.name == DEFAULT_CLUSTER:
+        for waiting in WaitingPolicy.objects.all():
+            save_policy(cluster, waiting.nodepool, waiting.spec, actor=waiting.author)
+            waiting.delete()
+
+
+def _cluster_name(document: PolicyDocument, asked: str) -> str:
+    if asked and document.cluster not in (None, asked):
+        cause = f"names cluster {document.cluster}, but it is being applied to {asked}"
+        raise InputError(cause, field="metadata.cluster")
+    return asked or document.cluster or DEFAULT_CLUSTER
+
+
+def _is_awaited(name: str) -> bool:
+    return name == DEFAULT_CLUSTER and not Cluster.objects.filter(name=name).exists()
+
+
+def _apply(document: PolicyDocument, cluster_name: str, actor: str) -> Applied:
+    nodepool, spec = document.nodepool, dump_spec(document.policy)
+    if _is_awaited(cluster_name):
+        before = WaitingPolicy.objects.filter(nodepool=nodepool).values_list("spec").first()
+        old_spec, number = before[0] if before else None, None
+        WaitingPolicy.objects.update_or_create({"spec": spec, "author": actor}, nodepool=nodepool)
+    else:
+        cluster = get_cluster(cluster_name)
+        current = lock_policy(cluster, nodepool).current
+        old_spec = current.spec if current else None
+        number = save_policy(
+            cluster, nodepool, document.policy, actor=actor, expected_revision=document.revision
+        ).number
+    changes = changes_between(old_spec, spec)
+    return Applied(cluster_name, nodepool, old_spec is None, changes, number, document)

@@ -1,0 +1,177 @@
+"""Policies and their revisions, pauses, and what the observer remembers for the gates."""
+
+import json
+from datetime import timedelta
+from functools import lru_cache
+
+from django.db import models
+from django.utils import timezone
+
+from apps.clusters.models import Cluster, StoredBlob
+from karpweb.core.policy import Policy
+from karpweb.core.policy_format import parse_stored_spec
+
+# A pause that no observer has vouched for in this long is not known to hold.
+UNCONFIRMED_AFTER = timedelta(seconds=45)
+
+
+class ConsolidationPolicy(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="policies")
+    nodepool = models.CharField(max_length=253)
+    # None once the policy is deleted. Its revisions stay, since runs refer to them.
+    current = models.OneToOneField(
+        "PolicyRevision", models.SET_NULL, null=True, blank=True, related_name="+"
+    )
+
+    class Meta:
+        ordering = ["cluster_id", "nodepool"]
+        verbose_name_plural = "consolidation policies"
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "nodepool"], name="one_policy_per_pool")
+        ]
+
+    def __str__(self) -> str:
+        return f"policy {self.nodepool}"
+
+
+class PolicyRevision(models.Model):
+    """Never changed once saved."""
+
+    policy = models.ForeignKey(ConsolidationPolicy, models.CASCADE, related_name="revisions")
+    number = models.PositiveIntegerField()
+    # Every field, as `dump_spec` writes it.
+    spec = models.JSONField()
+    author = models.CharField(max_length=200)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-number"]
+        constraints = [
+            models.UniqueConstraint(fields=["policy", "number"], name="one_revision_per_number")
+        ]
+
+    def __str__(self) -> str:
+        return f"revision {self.number}"
+
+    @property
+    def resolved(self) -> Policy:
+        return _resolve(json.dumps(self.spec))
+
+
+class WaitingPolicy(models.Model):
+    """Applied before the default cluster was registered, and saved for it once it is."""
+
+    nodepool = models.CharField(max_length=253, unique=True)
+    spec = models.JSONField()
+    author = models.CharField(max_length=200)
+
+    class Meta:
+        ordering = ["nodepool"]
+        verbose_name_plural = "waiting policies"
+
+    def __str__(self) -> str:
+        return f"waiting policy {self.nodepool}"
+
+
+class Pause(models.Model):
+    class State(models.TextChoices):
+        PENDING = "pending"
+        HOLDING = "holding"
+        UNENFORCED = "unenforced"
+        EXPIRED = "expired"
+        ENDED = "ended"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="pauses")
+    # Empty for the whole cluster.
+    nodepool = models.CharField(max_length=253, blank=True)
+    owner = models.CharField(max_length=200)
+    reason = models.CharField(max_length=500)
+    # As it was asked for, and what a renewal adds unless it says otherwise.
+    duration = models.CharField(max_length=64)
+    idempotency_key = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True, blank=True)
+    ended_by = models.CharField(max_length=200, blank=True)
+
+    # What the observer last found. Read `state` and `cause`, which know when that is too old.
+    checked_at = models.DateTimeField(null=True, blank=True)
+    checked_state = models.CharField(max_length=16, choices=State, default=State.PENDING)
+    checked_cause = models.TextField(blank=True)
+    nodes = models.PositiveIntegerField(default=0)
+    held_nodes = models.PositiveIntegerField(default=0)
+    # Names of nodes.
+    draining = models.JSONField(default=list, blank=True)
+    expiring = models.JSONField(default=list, blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(fields=["cluster", "expires_at"])]
+
+    def __str__(self) -> str:
+        return f"pause {self.pk}"
+
+    @property
+    def is_active(self) -> bool:
+        return self.ended_at is None and timezone.now() < self.expires_at
+
+    @property
+    def state(self) -> str:
+        if not self.is_active:
+            return self.State.ENDED if self.ended_at else self.State.EXPIRED
+        return self.State.UNENFORCED if self._is_unconfirmed else self.checked_state
+
+    @property
+    def cause(self) -> str:
+        """Why an active pause is not `holding`."""
+        if not self.is_active:
+            return ""
+        if self._is_unconfirmed:
+            if self.cluster.error:
+                return f"The cluster cannot be read: {self.cluster.error}"
+            return "No observer is following the cluster, so nothing holds Karpenter for us."
+        return self.checked_cause if self.checked_at else "The observer has yet to see the pause."
+
+    @property
+    def _is_unconfirmed(self) -> bool:
+        return timezone.now() - (self.checked_at or self.created_at) > UNCONFIRMED_AFTER
+
+
+class TimerLift(models.Model):
+    """A trigger in gate mode: until then, the timers hold none of the pool's nodes."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    nodepool = models.CharField(max_length=253)
+    until = models.DateTimeField()
+    ignore_windows = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "nodepool"], name="one_lift_per_pool")
+        ]
+
+    def __str__(self) -> str:
+        return f"lift of the timers of {self.nodepool}"
+
+
+class HoldRecord(models.Model):
+    """Exists once this install has had a reason to hold a node of the cluster."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    # Why holds cannot be written just now.
+    fault = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"holds of {self.cluster}"
+
+
+class StoredHistory(StoredBlob):
+    """A `core.timers.History`."""
+
+    class Meta:
+        verbose_name_plural = "stored histories"
+
+
+@lru_cache(maxsize=4096)
+def _resolve(spec_json: str) -> Policy:
+    return parse_stored_spec(json.loads(spec_json))

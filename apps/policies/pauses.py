@@ -1,0 +1,127 @@
+"""Pause leases. They overlap freely, and a pool is paused while any that covers it lasts."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.accounts import audit
+from apps.clusters.models import Cluster
+from apps.clusters.services import eviction_gate, load_snapshot
+from apps.policies.models import Pause
+from karpweb.core.durations import format_duration
+from karpweb.core.errors import InputError, Refused
+from karpweb.core.policy import DAY
+
+MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 1, 90 * DAY
+MAX_REASON_LENGTH = 500
+
+CANNOT_STOP = (
+    "node expiry (expireAfter)",
+    "spot interruptions and the end of capacity blocks",
+    "node repair",
+    "nodes that someone deletes or drains",
+    "a disruption that Karpenter has already begun",
+)
+
+
+def active_pauses(cluster: Cluster, nodepool: str | None = None) -> QuerySet[Pause]:
+    """With a pool: its own pauses and those of the whole cluster."""
+    pauses = Pause.objects.filter(cluster=cluster, ended_at=None, expires_at__gt=timezone.now())
+    if nodepool is not None:
+        pauses = pauses.filter(nodepool__in=("", nodepool))
+    return pauses.select_related("cluster")
+
+
+def create_pause(
+    cluster: Cluster, nodepool: str | None, *, duration_seconds: float, reason: str, owner: str
+) -> Pause:
+    """No `nodepool` means the whole cluster. Once this returns, karpweb evicts nothing more."""
+    return ensure_pause(
+        cluster, nodepool, duration_seconds=duration_seconds, reason=reason, owner=owner
+    )[0]
+
+
+def ensure_pause(
+    cluster: Cluster,
+    nodepool: str | None,
+    *,
+    duration_seconds: float,
+    reason: str,
+    owner: str,
+    duration_text: str = "",
+    idempotency_key: str = "",
+) -> tuple[Pause, bool]:
+    """The pause and whether it is new. A key finds its owner's pause for as long as that lasts."""
+    nodepool = nodepool or ""
+    _check_duration(duration_seconds)
+    _check_nodepool(cluster, nodepool)
+    if len(reason) > MAX_REASON_LENGTH:
+        raise InputError(f"must be at most {MAX_REASON_LENGTH} characters", field="reason")
+    asked = {
+        "nodepool": nodepool,
+        "reason": reason,
+        "duration": duration_text or format_duration(duration_seconds),
+    }
+    with eviction_gate(cluster):
+        keyed = active_pauses(cluster).filter(owner=owner, idempotency_key=idempotency_key)
+        if idempotency_key and (earlier := keyed.first()):
+            if any(getattr(earlier, field) != value for field, value in asked.items()):
+                message = f"Pause {earlier.pk} was made with this key and other fields."
+                raise Refused("idempotency-key-reused", message)
+            return earlier, False
+        now = timezone.now()
+        pause = Pause.objects.create(
+            cluster=cluster,
+            owner=owner,
+            idempotency_key=idempotency_key,
+            created_at=now,
+            expires_at=now + timedelta(seconds=duration_seconds),
+            **asked,
+        )
+        _record(owner, "pause.create", pause)
+    return pause, True
+
+
+@transaction.atomic
+def renew_pause(pause: Pause, duration_seconds: float, actor: str) -> Pause:
+    """It then ends `duration_seconds` from now. One that has lapsed is refused, as the gap matters."""
+    _check_duration(duration_seconds)
+    expires_at = timezone.now() + timedelta(seconds=duration_seconds)
+    renewed = active_pauses(pause.cluster).filter(pk=pause.pk).update(expires_at=expires_at)
+    pause.refresh_from_db()
+    if not renewed:
+        raise Refused("pause-over", f"Pause {pause.pk} has {pause.state}; make a new one.")
+    _record(actor, "pause.renew", pause)
+    return pause
+
+
+@transaction.atomic
+def end_pause(pause: Pause, actor: str) -> None:
+    """Does nothing to one that is over."""
+    lasting = active_pauses(pause.cluster).filter(pk=pause.pk)
+    if lasting.update(ended_at=timezone.now(), ended_by=actor):
+        _record(actor, "pause.end", pause)
+    pause.refresh_from_db()
+
+
+def _check_duration(seconds: float) -> None:
+    if not MIN_PAUSE_SECONDS <= seconds <= MAX_PAUSE_SECONDS:
+        raise InputError("must be from 1s to 90d", field="duration")
+
+
+def _check_nodepool(cluster: Cluster, nodepool: str) -> None:
+    """A misspelt pool would protect nothing. An old snapshot proves nothing, so it refuses none."""
+    snapshot = load_snapshot(cluster) if nodepool and not cluster.is_stale else None
+    if snapshot and nodepool not in snapshot.nodepools and not snapshot.nodes_in(nodepool):
+        known = ", ".join(sorted(snapshot.nodepools)[:20]) or "none"
+        cause = f"cluster {cluster} has no NodePool {nodepool!r}; it has {known}"
+        raise InputError(cause, field="nodepool")
+
+
+def _record(actor: str, action: str, pause: Pause) -> None:
+    details = {"reason": pause.reason, "expires_at": pause.expires_at.isoformat()}
+    audit.record(
+        actor, action, pause, cluster=pause.cluster.name, nodepool=pause.nodepool, details=details
+    )

@@ -1,0 +1,110 @@
+"""Cron schedules as spans of time. cronsim parses; we place each start on the zone's clock."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from karpweb.core.errors import InputError
+from karpweb.core.spans import Span, clipped, merged
+
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_MAX_LENGTH = 400
+_ONE_DAY = timedelta(days=1)
+
+
+class Schedule:
+    """Raises InputError. With `as_karpenter` it follows robfig/cron, which reads budgets."""
+
+    def __init__(self, text: str, *, as_karpenter: bool = False) -> None:
+        fields = _fields_of(text)
+        try:
+            self._cron = CronSim(" ".join(fields), datetime(2000, 1, 1, tzinfo=UTC))
+        except CronSimError as error:
+            raise InputError(_refusal(text, fields, str(error))) from None
+        if as_karpenter:
+            self._follow_robfig(text, fields)
+        self._is_hourly = len(self._cron.hours) == 24
+        self._seconds_of_day = sorted(
+            hour * 3600 + minute * 60 for hour in self._cron.hours for minute in self._cron.minutes
+        )
+
+    def in_words(self) -> str:
+        return self._cron.explain()
+
+    def ever_starts(self) -> bool:
+        return next(CronSim(" ".join(self._cron.parts), self._cron.dt), None) is not None
+
+    def spans(self, seconds: float, zone: ZoneInfo, start: float, end: float) -> list[Span]:
+        """The time between `start` and `end` that is within `seconds` after a start."""
+        daily = merged((second, second + seconds) for second in self._seconds_of_day)
+        found: list[tuple[float, float]] = []
+        day = datetime.fromtimestamp(start - seconds, zone).date() - _ONE_DAY
+        last_day = datetime.fromtimestamp(end, zone).date()
+        while day <= last_day:
+            if day.month in self._cron.months and self._cron.match_day(day):
+                if (midnight := _midnight_of_plain_day(day, zone)) is not None:
+                    found += ((midnight + first, midnight + last) for first, last in daily)
+                else:
+                    found += ((at, at + seconds) for at in self._starts_on(day, zone))
+            day += _ONE_DAY
+        return clipped(merged(found), start, end)
+
+    def _starts_on(self, day: date, zone: ZoneInfo) -> Iterator[float]:
+        """For the days on which the clocks change."""
+        for second in self._seconds_of_day:
+            wall = datetime.combine(day, time(), zone) + timedelta(seconds=second)
+            # A start in the skipped hour happens as the clocks jump, so no freeze is lost.
+            while wall.timestamp() > wall.replace(fold=1).timestamp():
+                wall += timedelta(minutes=1)
+            yield wall.timestamp()
+            if self._is_hourly:
+                yield wall.replace(fold=1).timestamp()
+
+    def _follow_robfig(self, text: str, fields: list[str]) -> None:
+        day, weekday = fields[2], fields[4]
+        if re.search(r"[L#]|(?<![/0-9])0*7", weekday.upper()) or "L" in day.upper():
+            raise InputError(f"{text!r} is not a schedule that Karpenter can read")
+        self._cron.weekdays.discard(7)
+        self._cron.day_and = any({"*", "*/1"} & set(each.split(",")) for each in (day, weekday))
+
+
+@lru_cache(maxsize=1024)
+def schedule_of(text: str, *, as_karpenter: bool = False) -> Schedule:
+    return Schedule(text, as_karpenter=as_karpenter)
+
+
+def _midnight_of_plain_day(day: date, zone: ZoneInfo) -> float | None:
+    """None if the clocks change during the day or at either end of it."""
+    first = datetime.combine(day, time(), zone)
+    last = datetime.combine(day, time(23, 59, fold=1), zone)
+    return first.timestamp() if first.utcoffset() == last.utcoffset() else None
+
+
+def _fields_of(text: str) -> list[str]:
+    if len(text) > _MAX_LENGTH:
+        raise InputError(f"is longer than {_MAX_LENGTH} characters")
+    if "TZ=" in text.upper():
+        raise InputError("must not name a time zone; put that in timeZone")
+    fields = _MACROS.get(text.strip().lower(), text).replace("?", "*").split()
+    if len(fields) != 5:
+        raise InputError(f"{text!r} needs five fields: minute, hour, day, month and weekday")
+    return fields
+
+
+def _refusal(text: str, fields: list[str], cause: str) -> str:
+    message = f"{text!r} has a {cause.lower()} field"
+    if "week" in cause and re.search(r"-(sun|0)\b", fields[4].lower()):
+        message += "; a range cannot run on to Sunday, so write sat,sun or 6-7"
+    return message

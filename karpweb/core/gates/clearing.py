@@ -1,0 +1,114 @@
+"""Runs every gate, for runs, dry runs, holds, `karpweb plan` and replay alike."""
+
+from collections.abc import Collection, Iterable
+
+from karpweb.core import budgets
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Activity, Circumstances, Clearance, PoolAllowance
+from karpweb.core.gates import codes, spare
+from karpweb.core.gates.nodes import NODE_GATES, NodeView, evictions_today, unmanaged
+from karpweb.core.gates.pods import PodContext, blockers_in
+from karpweb.core.gates.pools import POOL_GATES, PoolView
+from karpweb.core.objects import Node, Resources
+from karpweb.core.plan import Blocker
+from karpweb.core.policy import DEFAULT_POLICY, Policies
+from karpweb.core.snapshot import Snapshot
+
+
+def clear(
+    snapshot: Snapshot,
+    catalog: Catalog,
+    policies: Policies,
+    circumstances: Circumstances,
+    *,
+    nodepools: Collection[str] | None = None,
+) -> Clearance:
+    """With `nodepools`, other nodes are not looked at: do not take those for candidates."""
+    activity = circumstances.activity or Activity()
+    clearance = Clearance(
+        now=circumstances.now,
+        underutilized_since=activity.underutilized_since | activity.empty_since,
+    )
+    if nodepools is None:
+        nodepools = {*snapshot.nodepools, *(node.nodepool for node in snapshot.nodes.values())}
+    for name in sorted(nodepools):
+        if name:
+            policy = policies.get(name, DEFAULT_POLICY)
+            _clear_pool(PoolView(name, snapshot, policy, circumstances), activity, clearance)
+        else:
+            clearance.blockers.update({n.name: [unmanaged(n)] for n in snapshot.nodes_in("")})
+    return clearance
+
+
+def pool_blockers(
+    nodepool: str, snapshot: Snapshot, policies: Policies, circumstances: Circumstances
+) -> list[Blocker]:
+    """What closes the whole pool. It looks at no pod, so it is cheap."""
+    policy = policies.get(nodepool, DEFAULT_POLICY)
+    return _closing(PoolView(nodepool, snapshot, policy, circumstances))
+
+
+def staying_nodes(nodepool: str, snapshot: Snapshot) -> list[Node]:
+    return [node for node in snapshot.nodes_in(nodepool) if not budgets.is_leaving(node, snapshot)]
+
+
+def _clear_pool(view: PoolView, activity: Activity, clearance: Clearance) -> None:
+    snapshot, policy = view.snapshot, view.policy
+    if closing := _closing(view):
+        clearance.pool_blockers[view.name] = closing
+    staying = staying_nodes(view.name, snapshot)
+    keep: Resources = {}
+    if view.waits and policy.spare_capacity_half_life_seconds > 0:
+        keep = spare.allocatable_to_keep(staying, snapshot, view.activity.peak_demand)
+    surplus = spare.surplus_of(staying, keep)
+    context = PodContext(snapshot, policy, view.now, activity.rollout_progressed_at)
+    for node in snapshot.nodes_in(view.name):
+        if blockers := [*closing, *_node_blockers(node, view, context, surplus)]:
+            clearance.blockers[node.name] = blockers
+    clearance.allowances[view.name] = PoolAllowance(
+        max_evictions=None if view.circumstances.hypothetical else policy.max_evictions_per_run,
+        max_nodes=view.nodes_left_in_window,
+        keep_allocatable=keep,
+    )
+    if left := _evictions_left(view):
+        clearance.evictions_left[view.name] = left
+
+
+def _closing(view: PoolView) -> list[Blocker]:
+    return _standing((blocker for gate in POOL_GATES for blocker in gate(view)), view)
+
+
+def _node_blockers(
+    node: Node, view: PoolView, context: PodContext, surplus: Resources
+) -> list[Blocker]:
+    pods = view.snapshot.pods_on(node.name)
+    node_view = NodeView(node, view, [pod for pod in pods if pod.needs_moving])
+    found = [blocker for pod in pods for blocker in blockers_in(context, pod)]
+    found += (blocker for gate in NODE_GATES for blocker in gate(node_view))
+    # A node with pods may still give way to a smaller one, so the planner judges those.
+    if not node_view.movable and not spare.is_within(node, surplus):
+        message = "The node is kept as spare capacity after a recent peak in demand."
+        remedy = "Wait, or lower spareCapacityHalfLife."
+        found.append(Blocker(codes.SPARE_CAPACITY, message, view.name, remedy=remedy))
+    if any(blocker.code == codes.UTILIZATION for blocker in found):
+        found = [blocker for blocker in found if blocker.code != codes.NOT_UNDERUTILIZED]
+    return _standing(dict.fromkeys(found), view)
+
+
+def _standing(blockers: Iterable[Blocker], view: PoolView) -> list[Blocker]:
+    if not view.circumstances.hypothetical:
+        return list(blockers)
+    return [each for each in blockers if not (each.clears_at or each.code in codes.TEMPORARY)]
+
+
+def _evictions_left(view: PoolView) -> dict[str, int]:
+    limit, snapshot = view.policy.max_evictions_per_workload_per_day, view.snapshot
+    if limit is None or view.circumstances.activity is None or view.circumstances.hypothetical:
+        return {}
+    workloads = {
+        snapshot.workload_key(pod)
+        for node in snapshot.nodes_in(view.name)
+        for pod in snapshot.pods_on(node.name)
+        if pod.needs_moving
+    }
+    return {key: max(0, limit - len(evictions_today(view, key))) for key in workloads}

@@ -1,0 +1,55 @@
+"""The stable codes of the gates' blockers."""
+
+# The whole pool
+STALE = "stale"
+STOPPED = "stopped"
+PAUSED = "paused"
+WINDOW = "window"
+WINDOW_LIMIT = "window-limit"
+BREAKER = "breaker"
+BAD_POLICY = "bad-policy"
+BUDGET = "budget"
+STATIC_NODEPOOL = "static-nodepool"
+NODEPOOL_NOT_READY = "nodepool-not-ready"
+NODEPOOL_MISSING = "nodepool-missing"
+UNREADABLE = "unreadable"
+DELAY_AFTER_ADD = "delay-after-add"
+DELAY_AFTER_POD_CHANGE = "delay-after-pod-change"
+DELAY_AFTER_DELETE = "delay-after-delete"
+DELAY_AFTER_FAILURE = "delay-after-failure"
+
+# The node
+UNMANAGED = "unmanaged"
+UNINITIALIZED = "uninitialized"
+NOT_READY = "not-ready"
+CORDONED = "cordoned"
+LEAVING = "leaving"
+DRIFTED = "drifted"
+DO_NOT_DISRUPT = "do-not-disrupt"
+KEEP = "keep"
+NOMINATED = "nominated"
+MIN_NODE_AGE = "min-node-age"
+UTILIZATION = "utilization"
+EMPTY_AFTER = "empty-after"
+UNDERUTILIZED_AFTER = "underutilized-after"
+NOT_UNDERUTILIZED = "not-underutilized"
+SPARE_CAPACITY = "spare-capacity"
+DAILY_LIMIT = "daily-limit"
+
+# A pod on it
+NOT_SAFE_TO_EVICT = "not-safe-to-evict"
+BARE_POD = "bare-pod"
+JOB_POD = "job-pod"
+LOCAL_STORAGE = "local-storage"
+MIN_POD_AGE = "min-pod-age"
+BAD_ANNOTATION = "bad-annotation"
+ROLLOUT = "rollout"
+SINGLE_REPLICA = "single-replica"
+SURGE_UNSAFE = "surge-unsafe"
+PDB = "pdb"
+MULTIPLE_PDBS = "multiple-pdbs"
+
+# These say only "not now", even when nobody knows until when.
+TEMPORARY = frozenset(
+    {STALE, STOPPED, PAUSED, WINDOW, WINDOW_LIMIT, BREAKER, ROLLOUT, NOMINATED, DAILY_LIMIT}
+)

@@ -1,0 +1,114 @@
+"""Which nodes Karpenter must leave alone."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from karpweb.core import budgets, keys
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Circumstances, Clearance
+from karpweb.core.gates import spare
+from karpweb.core.gates.clearing import clear, staying_nodes
+from karpweb.core.gates.marks import stops_karpenter
+from karpweb.core.gates.nodes import is_drifted
+from karpweb.core.objects import Machine, Node, NodeClaim, NodePool
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica
+from karpweb.core.snapshot import Snapshot
+
+
+def wanted_holds(
+    snapshot: Snapshot,
+    policies: Policies,
+    circumstances: Circumstances,
+    released: Collection[str] | None = None,
+) -> list[Machine]:
+    """The nodes, and the claims that have yet to register, that should carry a hold.
+
+    `released` is what `released_nodes` gave, for a caller that works it out less often.
+    """
+    if released is None:
+        released = released_nodes(snapshot, policies, circumstances)
+    now = circumstances.now
+    paused = {lease.nodepool for lease in circumstances.pauses if now < lease.expires_at}
+    all_paused = snapshot.is_stopped or "" in paused
+
+    def is_wanted(machine: Machine) -> bool:
+        if all_paused or machine.nodepool in paused or keys.RUN in machine.annotations:
+            return True
+        if isinstance(machine, Node) and is_drifted(machine, snapshot):
+            return False
+        mode = policies.get(machine.nodepool, DEFAULT_POLICY).mode
+        if mode == Mode.GATE:
+            return not (isinstance(machine, Node) and machine.name in released)
+        return mode == Mode.DRIVE and consolidates(snapshot.nodepools.get(machine.nodepool))
+
+    return list(filter(is_wanted, holdable(snapshot)))
+
+
+def holdable(snapshot: Snapshot) -> Iterator[Machine]:
+    """Karpenter reads a claim's annotations only until it has copied them to the Node."""
+    yield from (node for node in snapshot.nodes.values() if node.nodepool)
+    yield from (claim for claim in snapshot.claims.values() if _is_awaited(claim))
+
+
+def consolidates(pool: NodePool | None) -> bool:
+    """Whether Karpenter's own consolidation is on for the pool."""
+    return pool is not None and pool.replicas is None and pool.consolidate_after != "Never"
+
+
+def released_nodes(
+    snapshot: Snapshot, policies: Policies, circumstances: Circumstances
+) -> set[str]:
+    """The nodes of the pools in `gate` mode that Karpenter may take, all at once if it likes."""
+    gated = {name: _as_gate(each) for name, each in policies.items() if each.mode == Mode.GATE}
+    clearance = clear(snapshot, Catalog(), gated, circumstances, nodepools=gated)
+    return {
+        node.name
+        for name, policy in gated.items()
+        for node in _within_limits(name, policy, snapshot, clearance)
+    }
+
+
+def _as_gate(policy: Policy) -> Policy:
+    """Karpenter would evict a lone replica without starting a second pod."""
+    if policy.single_replica == SingleReplica.SURGE:
+        return replace(policy, single_replica=SingleReplica.BLOCK)
+    return policy
+
+
+def _within_limits(
+    nodepool: str, policy: Policy, snapshot: Snapshot, clearance: Clearance
+) -> Iterator[Node]:
+    allowance = clearance.allowances[nodepool]
+    nodes = snapshot.nodes_in(nodepool)
+    leaving = sum(budgets.is_leaving(node, snapshot) for node in nodes)
+    limits = (len(nodes), allowance.max_nodes, policy.max_concurrent_nodes)
+    places = min(limit for limit in limits if limit is not None) - leaving
+    surplus = spare.surplus_of(staying_nodes(nodepool, snapshot), allowance.keep_allocatable)
+    evictions_left = dict(clearance.evictions_left.get(nodepool, {}))
+    loads = {
+        node.name: [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
+        for node in nodes
+        if node.name not in clearance.blockers
+    }
+
+    def order(name: str) -> tuple[bool, bool, int, str]:
+        # Those already let go keep their place, or Karpenter would never finish validating one.
+        return bool(loads[name]), stops_karpenter(snapshot.nodes[name]), len(loads[name]), name
+
+    for name in sorted(loads, key=order):
+        node = snapshot.nodes[name]
+        needed = Counter(map(snapshot.workload_key, loads[name])) if evictions_left else Counter()
+        affordable = all(count <= evictions_left[key] for key, count in needed.items())
+        if places > 0 and affordable and spare.is_within(node, surplus):
+            places -= 1
+            surplus = {key: left - node.allocatable.get(key, 0) for key, left in surplus.items()}
+            for key, count in needed.items():
+                evictions_left[key] -= count
+            yield node
+
+
+def _is_awaited(claim: NodeClaim) -> bool:
+    is_unregistered = "Registered" not in claim.conditions and claim.deleted_at is None
+    return bool(claim.nodepool) and (is_unregistered or keys.RUN in claim.annotations)

@@ -1,0 +1,217 @@
+"""Gates that look at one pod."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from karpweb.core import keys
+from karpweb.core.durations import format_duration, parse_duration, parse_go_duration
+from karpweb.core.errors import InputError
+from karpweb.core.gates import codes, replicas
+from karpweb.core.gates.marks import is_true
+from karpweb.core.gates.nodes import object_name
+from karpweb.core.gates.pools import unreadable
+from karpweb.core.gates.waiting import clears_at, wait
+from karpweb.core.objects import DisruptionBudget, Pod, Workload
+from karpweb.core.plan import Blocker
+from karpweb.core.policy import PodHandling, Policy, SingleReplica
+from karpweb.core.selectors import selects
+from karpweb.core.snapshot import Snapshot
+
+_VOLUME_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "CSINode")
+
+
+@dataclass
+class PodContext:
+    """What the pods of one pool are judged against, with answers that many of them share."""
+
+    snapshot: Snapshot
+    policy: Policy
+    now: float
+    rollout_progressed_at: Mapping[str, float] = field(default_factory=dict)
+    _pdbs_by_labels: dict[object, list[DisruptionBudget]] = field(default_factory=dict)
+    _rollouts: dict[str, list[Blocker]] = field(default_factory=dict)
+
+    def pdbs_of(self, pod: Pod) -> list[DisruptionBudget]:
+        candidates = self._pdbs_by_namespace.get(pod.namespace)
+        if not candidates:
+            return []
+        key = (pod.namespace, *pod.labels.items())
+        if key not in self._pdbs_by_labels:
+            matching = [pdb for pdb in candidates if selects(pdb.selector, pod.labels)]
+            self._pdbs_by_labels[key] = matching
+        return self._pdbs_by_labels[key]
+
+    def rollout_blockers(self, workload: Workload) -> list[Blocker]:
+        if workload.key not in self._rollouts:
+            self._rollouts[workload.key] = list(_rollout(workload, self))
+        return self._rollouts[workload.key]
+
+    def surges(self, pod: Pod) -> bool:
+        return (
+            self.policy.single_replica == SingleReplica.SURGE
+            and replicas.lone_replica(pod, self.snapshot)
+            and not replicas.surge_refusal(pod, self.snapshot)
+        )
+
+    @cached_property
+    def _pdbs_by_namespace(self) -> dict[str, list[DisruptionBudget]]:
+        index = defaultdict(list)
+        for pdb in self.snapshot.disruption_budgets.values():
+            index[pdb.namespace].append(pdb)
+        return index
+
+
+def pod_blockers(pod: Pod, snapshot: Snapshot, policy: Policy, now: float) -> list[Blocker]:
+    """All that forbids evicting the pod, or for one bound to its node, removing that node."""
+    return blockers_in(PodContext(snapshot, policy, now), pod)
+
+
+def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
+    if pod.is_finished or pod.deleted_at is not None:
+        return []
+    if pod.is_node_bound:
+        return list(do_not_disrupt(pod, context)) if pod.annotations else []
+    return [blocker for gate in POD_GATES for blocker in gate(pod, context)]
+
+
+def do_not_disrupt(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    value = pod.annotations.get(keys.DO_NOT_DISRUPT)
+    if value is None:
+        return
+    seconds = parse_go_duration(value.strip())
+    ends_at = pod.started_at + seconds if seconds and pod.started_at is not None else None
+    if is_true(value) or (seconds and (ends_at is None or context.now < ends_at)):
+        message = f"Pod {pod.key} carries {keys.DO_NOT_DISRUPT}: {value.strip()}."
+        remedy = "Remove the annotation, or wait for the pod to end."
+        yield Blocker(codes.DO_NOT_DISRUPT, message, pod.key, clears_at(ends_at), remedy)
+
+
+def recreatable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    """Cluster Autoscaler's annotation overrides the policy, either way."""
+    mark = pod.annotations.get(keys.SAFE_TO_EVICT, "").strip().lower()
+    if mark == "true":
+        return
+    if mark == "false":
+        message = f'Pod {pod.key} carries {keys.SAFE_TO_EVICT}: "false".'
+        yield Blocker(codes.NOT_SAFE_TO_EVICT, message, pod.key, remedy="Remove the annotation.")
+    policy, found = context.policy, []
+    if replicas.is_bare(pod) and policy.bare_pods == PodHandling.BLOCK:
+        found.append((codes.BARE_POD, "has no controller to recreate it", "barePods"))
+    if replicas.is_job(pod) and policy.job_pods == PodHandling.BLOCK:
+        found.append((codes.JOB_POD, "runs to completion and would lose its work", "jobPods"))
+    if pod.spec.local_storage and policy.local_storage == PodHandling.BLOCK:
+        loss = f"would lose the data in its {' and '.join(pod.spec.local_storage)}"
+        found.append((codes.LOCAL_STORAGE, loss, "localStorage"))
+    for code, cause, setting in found:
+        remedy = f'Set {setting}: evict, or give the pod {keys.SAFE_TO_EVICT}: "true".'
+        yield Blocker(code, f"Pod {pod.key} {cause}.", pod.key, remedy=remedy)
+
+
+def pod_age(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    setting, seconds = "minPodAge", context.policy.min_pod_age_seconds
+    if keys.MIN_POD_AGE in pod.annotations:
+        setting = keys.MIN_POD_AGE
+        try:
+            seconds = parse_duration(pod.annotations[setting], setting)
+        except InputError as error:
+            message = f"Pod {pod.key} has a bad {error}."
+            yield Blocker(codes.BAD_ANNOTATION, message, pod.key, remedy="Correct the annotation.")
+            return
+    since = pod.created_at if pod.started_at is None else pod.started_at
+    if context.now < since + seconds:
+        what = f"Pod {pod.key} started at"
+        yield from wait(codes.MIN_POD_AGE, what, pod.key, setting, since, seconds, context.now)
+
+
+def rollout(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    if context.policy.wait_for_rollouts:
+        workload = context.snapshot.workload_of(pod)
+        if workload is not None and workload.rolling_out:
+            yield from context.rollout_blockers(workload)
+
+
+def single_replica(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    handling, snapshot = context.policy.single_replica, context.snapshot
+    if handling == SingleReplica.EVICT or not replicas.lone_replica(pod, snapshot):
+        return
+    key = snapshot.workload_key(pod)
+    only = "only Ready pod" if len(snapshot.pods_of(key)) > 1 and pod.ready else "only pod"
+    fact = f"Pod {pod.key} is the {only} of {key}"
+    if handling == SingleReplica.BLOCK:
+        remedy = "Run a second replica, or set singleReplica to surge or evict."
+        message = f"{fact}, so evicting it would be an outage."
+        yield Blocker(codes.SINGLE_REPLICA, message, pod.key, remedy=remedy)
+    elif refusal := replicas.surge_refusal(pod, snapshot):
+        remedy = "Run a second replica, or set singleReplica: evict."
+        message = f"{fact}, and it cannot surge: {refusal}."
+        yield Blocker(codes.SURGE_UNSAFE, message, pod.key, remedy=remedy)
+
+
+def disruption_budget(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    pdbs = context.pdbs_of(pod)
+    if len(pdbs) > 1:
+        names = sorted(pdb.key for pdb in pdbs)
+        message = f"PDBs {' and '.join(names)} select the same pod, so the API refuses to evict it."
+        for name in names:
+            yield Blocker(codes.MULTIPLE_PDBS, message, name, remedy="Let only one PDB select it.")
+    elif pdbs and _forbids(pdb := pdbs[0], pod):
+        if not context.surges(pod):
+            yield _exhausted(pdb)
+        elif not (pdb.is_current and replicas.second_pod_opens(pdb)):
+            yield _exhausted(pdb, ", and would allow none with a second pod")
+
+
+def readable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    snapshot = context.snapshot
+    if snapshot.unreadable:
+        owners = (pod.owner.kind, snapshot.workload_key(pod).split("/")[1]) if pod.owner else ()
+        needed = {"PodDisruptionBudget", *owners, *(_VOLUME_KINDS if pod.volume_claims else ())}
+        for kind in sorted(needed & snapshot.unreadable):
+            yield unreadable(kind, pod.node_name)
+
+
+POD_GATES: tuple[Callable[[Pod, PodContext], Iterator[Blocker]], ...] = (
+    do_not_disrupt,
+    disruption_budget,
+    single_replica,
+    recreatable,
+    rollout,
+    pod_age,
+    readable,
+)
+
+
+def _forbids(pdb: DisruptionBudget, pod: Pod) -> bool:
+    if pdb.always_allow_unhealthy and not pod.ready:
+        return False
+    return pdb.disruptions_allowed <= 0 or not pdb.is_current
+
+
+def _exhausted(pdb: DisruptionBudget, addition: str = "") -> Blocker:
+    state = f"{pdb.current_healthy} healthy, {pdb.desired_healthy} required"
+    detail = state if pdb.is_current else "its status is out of date"
+    message = f"PDB {pdb.key} allows no disruption ({detail}){addition}."
+    if pdb.current_healthy < pdb.expected_pods:
+        remedy = "Get its other pods Ready, or set its unhealthyPodEvictionPolicy: AlwaysAllow."
+    else:
+        remedy = "Add a replica, or loosen the PDB."
+    return Blocker(codes.PDB, message, pdb.key, remedy=remedy)
+
+
+def _rollout(workload: Workload, context: PodContext) -> Iterator[Blocker]:
+    key, timeout = workload.key, context.policy.rollout_timeout_seconds
+    progressed_at = max(
+        workload.progressed_at or 0.0,
+        context.rollout_progressed_at.get(key, 0.0),
+        *(pod.created_at for pod in context.snapshot.pods_of(key)),
+    )
+    if timeout is not None and context.now >= progressed_at + timeout:
+        return
+    limit = (
+        f" We stop waiting after {format_duration(timeout)} without progress." if timeout else ""
+    )
+    until = None if timeout is None else clears_at(progressed_at + timeout)
+    remedy = "Wait for the rollout, or set waitForRollouts: false."
+    yield Blocker(codes.ROLLOUT, f"{key} is rolling out.{limit}", object_name(key), until, remedy)

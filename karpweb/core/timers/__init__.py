@@ -1,0 +1,1 @@
+"""Unbroken timers."""

@@ -1,0 +1,71 @@
+"""Policy files."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from karpweb.core.errors import InputError
+from karpweb.core.policy import Policy
+from karpweb.core.policy_format import PolicyDocument, dump_document, parse_document
+from karpweb.files.reading import MIB, read_documents, source_name
+
+MAX_POLICY_BYTES = 4 * MIB
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def read_policies(path: str | Path) -> dict[str, Policy]:
+    """By NodePool, for one cluster."""
+    policies: dict[str, Policy] = {}
+    for document in read_policy_documents(path):
+        if document.nodepool in policies:
+            cause = f"NodePool {document.nodepool} has policies for several clusters; keep one"
+            raise InputError(cause, field="metadata.cluster", source=source_name(path))
+        policies[document.nodepool] = document.policy
+    return policies
+
+
+def read_policy_documents(path: str | Path) -> list[PolicyDocument]:
+    """From a file, standard input, or the YAML and JSON files in a folder."""
+    documents: dict[tuple[str | None, str], PolicyDocument] = {}
+    for source, mapping in manifests_in(path):
+        try:
+            document = parse_document(mapping)
+        except InputError as error:
+            raise error.within(source) from None
+        if documents.setdefault((document.cluster, document.nodepool), document) is not document:
+            cause = f"a second policy for NodePool {document.nodepool}"
+            raise InputError(cause, field="metadata.name", source=source)
+    if not documents:
+        raise InputError("holds no ConsolidationPolicy", source=source_name(path))
+    return list(documents.values())
+
+
+def manifests_in(path: str | Path) -> Iterator[tuple[str, Any]]:
+    """Each document, with lists unwrapped, and how an error should name it."""
+    files: list[str | Path] = [path]
+    if str(path) != "-" and Path(path).is_dir():
+        files = [each for each in sorted(Path(path).iterdir()) if _is_manifest(each)]
+    for file in files:
+        items = [item for each in read_documents(file, MAX_POLICY_BYTES) for item in _items(each)]
+        for number, item in enumerate(items, 1):
+            yield source_name(file) + (f", document {number}" if len(items) > 1 else ""), item
+
+
+def policies_as_yaml(documents: Iterable[PolicyDocument]) -> str:
+    return as_yaml(dump_document(document) for document in documents)
+
+
+def as_yaml(documents: Iterable[Any]) -> str:
+    return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file()
+
+
+def _items(document: Any) -> list[Any]:
+    if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
+        document = document.get("items") or []
+    return document if isinstance(document, list) else [document]
