@@ -89,6 +89,7 @@ class _Sender:
             try:
                 task.apply_async(args, countdown=countdown or None, retry=False)
                 sent.set()
+                self.resting_until = 0.0  # It was slow, not down.
             except Exception as error:
                 logger.warning("Could not send %s: %s", task.name, type(error).__name__)
 

@@ -236,5 +236,7 @@ LOGGING = {
         "karpweb": {"level": LOG_LEVEL},
         "apps": {"level": LOG_LEVEL},
         "django": {"handlers": [], "level": "ERROR"},
+        # Its warnings can quote a destination's URL, secret and all.
+        "apprise": {"level": "CRITICAL"},
     },
 }

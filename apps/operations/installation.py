@@ -11,8 +11,6 @@ from typing import Any
 import yaml
 from django.conf import settings
 from django.db import transaction
-from karpweb.files.catalogs import read_catalog
-from karpweb.files.policies import read_policies
 
 from apps.accounts import audit, users
 from apps.accounts.arguments import command_line_actor
@@ -24,6 +22,8 @@ from apps.clusters.services import address_of, register_cluster
 from apps.operations.launch import Login
 from apps.policies.services import apply_file
 from karpweb.core.errors import ClusterUnavailable, InputError
+from karpweb.files.catalogs import read_catalog
+from karpweb.files.policies import read_policies
 from karpweb.kube.credentials import default_kubeconfig, load_credentials
 
 DEMO_USER = "demo"
@@ -101,7 +101,7 @@ def set_up_cluster(setup: ClusterSetup, say: Callable[[str], None]) -> None:
         details = {"connection": cluster.connection, "context": cluster.context}
         audit.record(actor, "cluster.register", cluster, cluster=cluster.name, details=details)
     if setup.catalog:
-        load_catalog_file(cluster, setup.catalog)
+        load_catalog_file(cluster, setup.catalog, actor=actor)
     if setup.policy:
         apply_file(setup.policy, actor=actor, cluster=cluster.name)
 

@@ -9,6 +9,7 @@ from django.db import connections
 from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
+from karpweb import celery
 from karpweb.core.errors import InputError
 
 DEFAULT_PORT = 8000
@@ -73,5 +74,7 @@ class WebServer(BaseApplication):  # type: ignore[misc]
 
         # Import every view before forking, so that no request waits for it.
         _ = get_resolver().url_patterns
+        with celery.app.connection_for_write():
+            pass  # Imports the broker's transport, and does not connect.
         connections.close_all()
         return application

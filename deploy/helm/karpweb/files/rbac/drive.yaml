@@ -1,0 +1,6 @@
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [karpenter.sh]
+  resources: [nodeclaims]
+  verbs: [create, delete]

@@ -1,0 +1,6 @@
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [patch]
+- apiGroups: [karpenter.sh]
+  resources: [nodeclaims]
+  verbs: [patch]

@@ -1,0 +1,3 @@
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [patch]

@@ -1,0 +1,13 @@
+- apiGroups: [""]
+  resources: [pods, nodes]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [replicasets, statefulsets]
+  verbs: [list, watch]
+# To order scale-downs, and to replace a spot pod that stays Pending.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]

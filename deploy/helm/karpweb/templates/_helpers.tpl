@@ -1,0 +1,119 @@
+{{- define "karpweb.name" -}}
+{{- contains "karpweb" .Release.Name | ternary .Release.Name (print .Release.Name "-karpweb") | trunc 48 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For objects outside any namespace, which two installs must not share. */}}
+{{- define "karpweb.globalName" -}}
+{{ include "karpweb.name" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
+{{- define "karpweb.labels" -}}
+app.kubernetes.io/name: karpweb
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Takes (list $ component). */}}
+{{- define "karpweb.selector" -}}
+{{ include "karpweb.labels" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{- define "karpweb.pod" -}}
+# Service links would inject KARPWEB_PORT and the like.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- end -}}
+
+{{- define "karpweb.container" -}}
+image: "{{ required "image.repository is required" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{- define "karpweb.settings" -}}
+{{- $secret := required "existingSecret is required" .Values.existingSecret -}}
+{{- $env := dict "KARPWEB_DATA_DIR" "/tmp/karpweb" "KARPWEB_HEALTH_FILE" "/tmp/alive" "KARPWEB_PUBLIC_URL" .Values.publicUrl -}}
+{{- if .Values.ingress.enabled }}{{ $_ := set $env "KARPWEB_TRUSTED_PROXIES" .Values.ingress.trustedProxies }}{{ end -}}
+{{- $env = mergeOverwrite $env .Values.env -}}
+{{- $service := printf "%s.%s" (include "karpweb.name" .) .Release.Namespace -}}
+{{- $hosts := list "$(POD_ADDRESS)" "[$(POD_ADDRESS)]" (include "karpweb.name" .) $service (print $service ".svc") (print $service ".svc.cluster.local") (get $env "KARPWEB_ALLOWED_HOSTS") -}}
+{{- $_ := set $env "KARPWEB_ALLOWED_HOSTS" (join "," $hosts) -}}
+envFrom:
+  - secretRef: {name: {{ quote $secret }}}
+env:
+  - name: POD_ADDRESS
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  {{- /* Named, so that a missing key stops the pod rather than giving it a database of its own. */}}
+  {{- range list "KARPWEB_SECRET_KEY" "KARPWEB_DATABASE_URL" "KARPWEB_REDIS_URL" }}
+  - name: {{ . }}
+    valueFrom: {secretKeyRef: {name: {{ quote $secret }}, key: {{ . }}}}
+  {{- end }}
+  {{- range $name, $value := $env }}
+  - name: {{ $name }}
+    value: {{ or (kindIs "map" $value) (kindIs "slice" $value) | ternary (toJson $value) (toString $value) | quote }}
+  {{- end }}
+{{- end -}}
+
+{{/* Takes (list $ component). */}}
+{{- define "karpweb.spread" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "karpweb.selector" . | nindent 8 }}
+{{- end -}}
+
+{{/* Takes (list $ component). */}}
+{{- define "karpweb.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "karpweb.name" (first .) }}-{{ last . }}
+  namespace: {{ (first .).Release.Namespace }}
+  labels: {{- include "karpweb.selector" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "karpweb.selector" . | nindent 6 }}
+{{- end -}}
+
+{{/* A ClusterRole with the rules of files/rbac/ROLE.yaml, bound to an account.
+     Takes (dict "root" "role" "account"), and optionally "annotations". */}}
+{{- define "karpweb.clusterRole" -}}
+{{- $name := printf "%s.%s-%s" .account .root.Release.Namespace .role -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "karpweb.labels" .root | nindent 4 }}
+  annotations: {{ .annotations | default dict | toJson }}
+rules:
+{{ .root.Files.Get (printf "files/rbac/%s.yaml" .role) | trim }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "karpweb.labels" .root | nindent 4 }}
+  annotations: {{ .annotations | default dict | toJson }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace }}}
+{{- end -}}

@@ -1,0 +1,95 @@
+image:
+  # Required. Build the Dockerfile and push it to your own registry.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Required. A Secret whose keys become environment variables: KARPWEB_SECRET_KEY,
+# KARPWEB_DATABASE_URL, KARPWEB_REDIS_URL, and any other setting that is secret.
+existingSecret: ""
+
+# The address that people use, such as https://karpweb.example.com.
+publicUrl: ""
+
+# Further settings from docs/configuration.md, by name.
+env: {}
+
+# With all three of the next off, karpweb can only read the cluster.
+holds:
+  # Annotate Nodes and NodeClaims. Pauses and `gate` mode need this.
+  enabled: false
+
+drive:
+  # Evict pods, and create and delete NodeClaims. `drive` mode needs this, and this needs holds.
+  enabled: false
+  # Patch Deployments, for `singleReplica: surge`. RBAC cannot narrow that to the replica count.
+  surge: false
+
+webhook:
+  # Split each workload's replicas between spot and on-demand.
+  enabled: false
+  replicas: 2
+  # How long a spot pod may be Pending before it is replaced by an on-demand one.
+  fallbackAfter: 5m
+  # Besides kube-system and karpweb's own.
+  excludedNamespaces: []
+  # Without cert-manager the chart makes a certificate, which `helm template` renews each time.
+  certManager: false
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+# Applied at each install and upgrade. Pass them with --set-file.
+policies: ""
+catalog: ""
+
+# Two of each, so that karpweb can drain a node that it runs on.
+processes:
+  web:
+    replicas: 2
+    resources:
+      requests: {cpu: 100m, memory: 384Mi}
+  worker:
+    replicas: 2
+    resources:
+      requests: {cpu: 100m, memory: 384Mi}
+  worker-heavy:
+    replicas: 2
+    resources:
+      requests: {cpu: 250m, memory: 512Mi}
+  observer:
+    replicas: 2
+    resources:
+      requests: {cpu: 100m, memory: 512Mi}
+  beat:
+    replicas: 2
+    resources:
+      requests: {cpu: 10m, memory: 160Mi}
+
+serviceAccount:
+  # For example eks.amazonaws.com/role-arn, to read prices and reservations.
+  annotations: {}
+
+ingress:
+  # Serves the host of publicUrl.
+  enabled: false
+  className: ""
+  annotations: {}
+  tlsSecret: ""
+  # How many proxies add to X-Forwarded-For on the way in.
+  trustedProxies: 1
+
+monitoring:
+  # A ServiceMonitor and a PrometheusRule, for the Prometheus Operator.
+  enabled: false
+  labels: {}
+
+# For every pod.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+# Such as the kubeconfigs of other clusters.
+extraVolumes: []
+extraVolumeMounts: []
