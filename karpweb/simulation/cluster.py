@@ -1,0 +1,260 @@
+"""A simulated cluster behind the same interface as a real one."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from karpweb.core import keys
+from karpweb.core.catalog import Catalog
+from karpweb.core.errors import (
+    ClusterConflict,
+    ClusterForbidden,
+    ClusterRejected,
+    ClusterUnavailable,
+)
+from karpweb.core.gateway import AnnotationPatch, ClaimRequest, EvictionResult, Observation
+from karpweb.core.objects import (
+    ClusterObject,
+    DisruptionBudget,
+    Labels,
+    LabelSelector,
+    Namespace,
+    Node,
+    NodeClaim,
+    Owner,
+    Pod,
+    Taint,
+    Workload,
+)
+from karpweb.core.selectors import selects
+from karpweb.core.snapshot import Snapshot
+from karpweb.simulation.conditions import Faults, Timings
+from karpweb.simulation.machines import Machines
+from karpweb.simulation.meter import Cause
+from karpweb.simulation.pods import Pods
+from karpweb.simulation.provisioner import Provisioner
+from karpweb.simulation.workloads import Workloads
+from karpweb.simulation.world import World
+
+
+class SimulatedCluster:
+    """A ClusterGateway whose time starts at `snapshot.taken_at` and moves only in `advance`.
+
+    Its snapshot is its whole state: a cluster rebuilt from one carries on where this one was.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        catalog: Catalog,
+        *,
+        seed: int = 0,
+        timings: Timings | None = None,
+        faults: Faults | None = None,
+    ) -> None:
+        self.faults = faults or Faults()
+        self.world = World(snapshot, catalog, seed, timings or Timings(), self.faults)
+        self.pods = Pods(self.world)
+        self.workloads = Workloads(self.world, self.pods)
+        self.machines = Machines(self.world, self.pods, self.workloads)
+        self.provisioner = Provisioner(self.world, self.machines)
+        self.machines.adopt(snapshot)
+        self.workloads.adopt(snapshot)
+        self.provisioner.wake()
+        # Through the gateway: the pods evicted, and each Event's node, reason and message.
+        self.evicted: list[Pod] = []
+        self.events: list[tuple[str, str, str]] = []
+
+    @property
+    def now(self) -> float:
+        return self.world.agenda.now
+
+    def advance(self, to_time: float) -> None:
+        self.world.agenda.run_until(to_time)
+
+    def put(self, subject: ClusterObject) -> None:
+        """Creates or replaces an object, as its owner would. A Node must exist already."""
+        world = self.world
+        if isinstance(subject, Node):
+            self.machines.write_node(world.hosts[subject.name], subject)
+        elif isinstance(subject, Pod):
+            self.workloads.put_pod(subject)
+        elif isinstance(subject, Workload):
+            self.workloads.apply(subject)
+        elif isinstance(subject, DisruptionBudget):
+            self.workloads.guards.add(world.store.put(subject))
+        elif isinstance(subject, NodeClaim):
+            self._write_claim(subject)
+        else:
+            world.store.put(subject)
+
+    def delete(self, subject: ClusterObject) -> None:
+        """Deletes a workload, a PDB or another object that has no lifecycle."""
+        if isinstance(subject, Workload):
+            self.workloads.delete(subject)
+            return
+        if isinstance(subject, DisruptionBudget):
+            self.workloads.guards.remove(subject.key)
+        self.world.store.delete(subject)
+
+    def set_stopped(self, stopped: bool) -> None:
+        namespace = self.world.live.namespaces.get("kube-system") or Namespace(name="kube-system")
+        marks = _patched(namespace.annotations, {keys.PAUSED: "true" if stopped else None})
+        self.put(replace(namespace, annotations=marks))
+
+    def snapshot(self) -> Snapshot:
+        self._read()
+        self.workloads.settle()
+        return self.world.store.snapshot(self.now)
+
+    def watch(self) -> "SimulatedWatch":
+        return SimulatedWatch(self)
+
+    def is_stopped(self) -> bool:
+        return self._read().is_stopped
+
+    def get_node(self, name: str) -> Node | None:
+        return self._read().nodes.get(name)
+
+    def list_nodes(self, nodepool: str | None = None) -> list[Node]:
+        return [each for each in self._read().nodes.values() if nodepool in (None, each.nodepool)]
+
+    def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
+        return [each for each in self._read().claims.values() if nodepool in (None, each.nodepool)]
+
+    def list_pods(
+        self,
+        *,
+        node_name: str | None = None,
+        namespace: str | None = None,
+        selector: LabelSelector | None = None,
+    ) -> list[Pod]:
+        return [
+            pod
+            for pod in self._read().pods.values()
+            if node_name in (None, pod.node_name)
+            and namespace in (None, pod.namespace)
+            and (selector is None or selects(selector, pod.labels))
+        ]
+
+    def get_workload(self, key: str) -> Workload | None:
+        self.workloads.settle()
+        return self._read().workloads.get(key)
+
+    def update_node(
+        self,
+        node: Node,
+        *,
+        annotations: AnnotationPatch | None = None,
+        taints: Sequence[Taint] | None = None,
+    ) -> Node:
+        stored = self._write().nodes.get(node.key)
+        _check_latest(node, stored)
+        assert stored is not None
+        changed = replace(
+            stored,
+            annotations=_patched(stored.annotations, annotations or {}),
+            taints=stored.taints if taints is None else tuple(taints),
+        )
+        return self.machines.write_node(self.world.hosts[node.name], changed)
+
+    def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
+        stored = self._write().claims.get(claim.key)
+        _check_latest(claim, stored)
+        assert stored is not None
+        patched = _patched(stored.annotations, annotations)
+        return self._write_claim(replace(stored, annotations=patched))
+
+    def create_claim(self, request: ClaimRequest) -> None:
+        if request.name in self._write().claims:
+            return
+        shapes, market = 0, self.machines.market(request.nodepool)
+        labels = request.labels | {keys.NODEPOOL: request.nodepool}
+        if market is not None:
+            shapes = market.allowed_by(request.requirements)
+            for name, amount in request.requests.items():
+                shapes &= market.allocating(name, amount)
+        claim = NodeClaim(
+            name=request.name,
+            labels=labels,
+            annotations=request.annotations,
+            owner=Owner("NodePool", request.nodepool, request.nodepool_uid),
+            requirements=request.requirements,
+        )
+        self.machines.launch(claim, shapes)
+
+    def delete_claim(self, claim: NodeClaim) -> None:
+        self._write()
+        self.machines.delete_claim(claim)
+
+    def evict(self, pod: Pod) -> EvictionResult:
+        self._write()
+        member = self.world.members.get(pod.key)
+        if member is None or member.pod.uid != pod.uid:
+            return EvictionResult.GONE
+        if member.pod.deleted_at is not None:
+            return EvictionResult.EVICTED
+        if len(self.workloads.guards.of(member.group)) > 1:
+            raise ClusterRejected(f"Pod {pod.key} has more than one PodDisruptionBudget.")
+        if not self.workloads.guards.let_go(member):
+            return EvictionResult.BLOCKED
+        self.evicted.append(member.pod)
+        self.workloads.evict(member, Cause.CONSOLIDATION)
+        return EvictionResult.EVICTED
+
+    def scale(self, workload: Workload, replicas: int, annotations: AnnotationPatch) -> None:
+        self.workloads.settle()
+        stored = self._write().workloads.get(workload.key)
+        _check_latest(workload, stored)
+        assert stored is not None
+        patched = _patched(stored.annotations, annotations)
+        self.world.store.put(stored, replicas=replicas, annotations=patched)
+        self.workloads.scale(workload.key, replicas)
+
+    def record_event(self, node: Node, reason: str, message: str) -> None:
+        self.events.append((node.name, reason, message))
+
+    def _write_claim(self, claim: NodeClaim) -> NodeClaim:
+        claim = self.world.store.put(claim)
+        for host in self.world.hosts.values():
+            if host.claim is not None and host.claim.name == claim.name:
+                host.claim = claim
+        return claim
+
+    def _read(self) -> Snapshot:
+        if self.faults.unreachable:
+            raise ClusterUnavailable("The simulated cluster is unreachable.")
+        return self.world.live
+
+    def _write(self) -> Snapshot:
+        if self.faults.read_only and not self.faults.unreachable:
+            raise ClusterForbidden("The simulated cluster is read-only.")
+        return self._read()
+
+
+class SimulatedWatch:
+    """Returns at once, since only `advance` lets time pass."""
+
+    def __init__(self, cluster: SimulatedCluster) -> None:
+        self._cluster = cluster
+        self._log = cluster.world.store.open_log()
+        self._is_first = True
+
+    def poll(self, wait_seconds: float = 0.0) -> Observation:
+        snapshot = self._cluster.snapshot()
+        is_first, self._is_first = self._is_first, False
+        changes = [] if is_first else self._log.copy()
+        self._log.clear()
+        return Observation(snapshot, changes, gap=is_first)
+
+    def close(self) -> None:
+        self._cluster.world.store.close_log(self._log)
+
+
+def _patched(annotations: Labels, patch: AnnotationPatch) -> Labels:
+    return {key: value for key, value in {**annotations, **patch}.items() if value is not None}
+
+
+def _check_latest(read: ClusterObject, stored: ClusterObject | None) -> None:
+    if stored is None or (stored.uid, stored.resource_version) != (read.uid, read.resource_version):
+        raise ClusterConflict(f"{read.key} has changed or gone since it was read.")

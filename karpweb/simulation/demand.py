@@ -1,0 +1,105 @@
+"""What a cluster's users ask of it over time, apart from anything that a consolidator does.
+
+Recorded history is stored in these types, so add fields with defaults and rename none.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.objects import Pod
+from karpweb.core.snapshot import Snapshot
+from karpweb.simulation.cluster import SimulatedCluster
+from karpweb.simulation.conditions import Timings
+from karpweb.simulation.pods import RUNS_FOR
+
+
+class _Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    at: float
+
+
+class Scale(_Event, tag="scale"):
+    # `namespace/Kind/name`
+    workload: str
+    replicas: int
+
+
+class RollOut(_Event, tag="roll-out"):
+    deployment: str
+
+
+class StartTasks(_Event, tag="start-tasks"):
+    """Pods that end by themselves. An evicted one starts again from the beginning."""
+
+    like: Pod
+    # How long each runs once it is Ready. None: until an EndTasks.
+    seconds: float | None = None
+    count: int = 1
+
+
+class EndTasks(_Event, tag="end-tasks"):
+    # `namespace/Kind/name` of their controller.
+    owner: str
+    count: int = 1
+
+
+class Apply(_Event, tag="apply"):
+    """New or changed workloads, PDBs, NodePools, namespaces and volumes, and deleted ones."""
+
+    objects: Snapshot
+    deleted: Snapshot | None = None
+
+
+Demand = Scale | RollOut | StartTasks | EndTasks | Apply
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    name: str
+    # The cluster at the start.
+    snapshot: Snapshot
+    catalog: Catalog
+    # In order of time.
+    demand: Sequence[Demand]
+    end: float
+    seed: int = 0
+    timings: Timings = Timings()
+
+    @property
+    def start(self) -> float:
+        return self.snapshot.taken_at
+
+
+def apply_demand(cluster: SimulatedCluster, event: Demand) -> None:
+    match event:
+        case Scale():
+            cluster.workloads.scale(event.workload, event.replicas)
+        case RollOut():
+            cluster.workloads.roll_out(event.deployment)
+        case StartTasks(like=like):
+            if event.seconds is not None:
+                like = replace(like, annotations=like.annotations | {RUNS_FOR: str(event.seconds)})
+            cluster.workloads.start_tasks(like, event.count)
+        case EndTasks():
+            cluster.workloads.end_tasks(event.owner, event.count)
+        case Apply():
+            for _, subject in event.objects.changes_since(Snapshot()):
+                assert subject is not None
+                cluster.put(subject)
+            for _, subject in (event.deleted or Snapshot()).changes_since(Snapshot()):
+                assert subject is not None
+                cluster.delete(subject)
+
+
+def play(cluster: SimulatedCluster, demand: Sequence[Demand]) -> None:
+    """Books each event only as the one before happens, so that nothing can see the future."""
+    upcoming = iter(demand)
+
+    def happen(event: Demand | None) -> None:
+        if event is not None:
+            apply_demand(cluster, event)
+        if (following := next(upcoming, None)) is not None:
+            cluster.world.agenda.at(following.at, happen, following)
+
+    happen(None)

@@ -1,0 +1,301 @@
+"""A model of Karpenter 1.14's consolidation: emptiness, then multi-node, then single-node."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from karpweb.core import budgets, keys
+from karpweb.core.durations import parse_go_duration
+from karpweb.core.objects import NodePool
+from karpweb.simulation.cluster import SimulatedCluster
+from karpweb.simulation.machines import DISRUPTED
+from karpweb.simulation.meter import Cause
+from karpweb.simulation.packing import Purchase, Trial, batch_of
+from karpweb.simulation.protection import is_protected
+from karpweb.simulation.world import Host
+
+POLL_SECONDS = 10.0
+VALIDATION_SECONDS = 15.0
+RECHECK_SECONDS = 5 * 60.0
+REPLACEMENT_POLL_SECONDS = 2.0
+REPLACEMENT_TIMEOUT_SECONDS = 10 * 60.0
+MOST_NODES_AT_ONCE = 100
+BALANCED_THRESHOLD = 0.5
+
+
+class Command(NamedTuple):
+    sources: list[Host]
+    # None for emptiness, which simulates nothing.
+    trial: Trial | None = None
+
+    @property
+    def purchase(self) -> Purchase | None:
+        return self.trial.purchases[0] if self.trial and self.trial.purchases else None
+
+
+def disruption_cost(host: Host) -> float:
+    return 1 + sum([member.kind.disruption_cost for member in host.movable])
+
+
+def consolidate_after(pool: NodePool) -> float:
+    seconds = parse_go_duration(pool.consolidate_after)
+    return math.inf if seconds is None or pool.replicas is not None else seconds
+
+
+class Survey:
+    """One look at the cluster: the candidates, and what removing some of them would take."""
+
+    def __init__(self, cluster: SimulatedCluster, left_alone: Collection[str]) -> None:
+        self._cluster, self._world = cluster, cluster.world
+        self._pools = self._world.live.nodepools
+        now, staying = cluster.now, cluster.provisioner.staying()
+        waits = {name: consolidate_after(pool) for name, pool in self._pools.items()}
+        settles_at = {
+            host: host.last_pod_event_at + waits[host.nodepool]
+            for host in staying
+            if host.is_initialized and waits.get(host.nodepool, math.inf) < math.inf
+        }
+        ripens_at = {host: max(at, host.nominated_until) for host, at in settles_at.items()}
+        # When a node next becomes a candidate by the passing of time alone.
+        self.changes_at = min((at for at in ripens_at.values() if at > now), default=math.inf)
+        self._destinations = [host for host in staying if settles_at.get(host, now) <= now]
+        self._blocked = cluster.workloads.guards.exhausted()
+        self._costs = {
+            host: disruption_cost(host)
+            for host, at in ripens_at.items()
+            if at <= now and host.name not in left_alone and self._may_disrupt(host)
+        }
+        self.candidates = sorted(
+            self._costs, key=lambda host: (-(host.price or 0.0) / self._costs[host], host.name)
+        )
+        self._background: Trial | None = None
+
+    def empty(self) -> list[Host]:
+        return [host for host in self.candidates if self._costs[host] <= 1]
+
+    def underutilized(self) -> list[Host]:
+        return [
+            host
+            for host in self.candidates
+            if self._costs[host] > 1
+            and host.price is not None
+            and self._pools[host.nodepool].consolidation_policy != "WhenEmpty"
+        ]
+
+    def within_budgets(self, hosts: list[Host], reason: str) -> list[Host]:
+        left = self.allowances(reason) if hosts else {}
+        kept = []
+        for host in hosts:
+            if left[host.nodepool] > 0:
+                left[host.nodepool] -= 1
+                kept.append(host)
+        return kept
+
+    def allowances(self, reason: str) -> dict[str, int]:
+        counted = [h for h in self._world.hosts.values() if h.is_initialized and not h.is_drained]
+        nodes = Counter([host.nodepool for host in counted])
+        busy = Counter(
+            [h.nodepool for h in counted if h.leaving or h.is_marked or not h.node.ready]
+        )
+        return {
+            name: _budgeted(pool, nodes[name], self._cluster.now, reason) - busy[name]
+            for name, pool in self._pools.items()
+        }
+
+    def simulate(self, sources: list[Host]) -> Command | None:
+        """The command that removes these nodes, if their pods need at most one cheaper node."""
+        background = self._background or self._place_background()
+        if background.purchases:
+            return None
+        price = sum([host.price or 0.0 for host in sources])
+        is_spot = all(host.node.capacity_type == keys.SPOT for host in sources)
+        stock = {market: s & market.cheaper_than(price) for market, s in self._stock.items()}
+        trial = Trial(self._outlook, stock, without=sources, max_purchases=1)
+        trial.follow(background)
+        for kind, count in batch_of(member for host in sources for member in host.movable):
+            if not trial.place(kind, count):
+                return None
+        for _, _, place in trial.placed[len(background.placed) :]:
+            if isinstance(place, Host) and not place.is_initialized:
+                return None
+        command = Command(sources, trial)
+        if (purchase := command.purchase) is not None:
+            market = purchase.market
+            # Spot to spot is behind a feature gate that is off by default.
+            if is_spot and market.of_capacity_type(keys.SPOT) & purchase.shapes:
+                return None
+            if len(sources) > 1 and not _drop_own_types(purchase, sources):
+                return None
+        return command
+
+    def is_balanced(self, command: Command) -> bool:
+        """Whether its share of the pool's cost is worth its share of the pool's disruption."""
+        price = sum(host.price or 0.0 for host in command.sources)
+        purchase = command.purchase
+        saved = price - (next(purchase.market.each(purchase.shapes)).price if purchase else 0.0)
+        for name in {host.nodepool for host in command.sources}:
+            if self._pools[name].consolidation_policy == "Balanced":
+                sources = [host for host in command.sources if host.nodepool == name]
+                pool_price, pool_cost = self._totals(name)
+                own_saved = saved * sum(host.price or 0.0 for host in sources) / (price or 1.0)
+                moved = sum(self._costs[host] for host in sources)
+                if own_saved * pool_cost < BALANCED_THRESHOLD * moved * pool_price:
+                    return False
+        return True
+
+    def _totals(self, nodepool: str) -> tuple[float, float]:
+        hosts = [host for host in self._world.hosts.values() if host.nodepool == nodepool]
+        costs = [self._costs.get(host) or disruption_cost(host) for host in hosts]
+        return sum(host.price or 0.0 for host in hosts), sum(costs)
+
+    def _place_background(self) -> Trial:
+        """Pending pods and those of deleting nodes come first, and may go on any node."""
+        provisioner = self._cluster.provisioner
+        self._outlook = provisioner.outlook(self._destinations)
+        self._stock = {m: provisioner.within_limits(m, s) for m, s in self._outlook.stock.items()}
+        waiting = [*self._world.unbound, *provisioner.displaced()]
+        trial = Trial(provisioner.outlook() if waiting else self._outlook, self._stock)
+        for kind, count in batch_of(waiting):
+            trial.place(kind, count)
+        self._background = trial
+        return trial
+
+    def _may_disrupt(self, host: Host) -> bool:
+        if host.claim is None or host.node.annotations.get(keys.DO_NOT_DISRUPT) == "true":
+            return False
+        now, blocked = self._cluster.now, self._blocked
+        for member in host.movable:
+            if member.group in blocked or (
+                member.pod.annotations and is_protected(member.pod, now)
+            ):
+                return False
+        return True
+
+
+def _budgeted(pool: NodePool, nodes: int, now: float, reason: str) -> int:
+    if budgets.budget_fault(pool):
+        return 0
+    active = budgets.active_budgets(pool, now, reason)
+    return min((budgets.scaled(each.nodes, nodes) for each in active), default=budgets.UNLIMITED)
+
+
+def _drop_own_types(purchase: Purchase, sources: list[Host]) -> bool:
+    """Replacing several nodes by one like them is only a deletion, with more evictions."""
+    types = purchase.market.domains(keys.INSTANCE_TYPE)
+    for host in sources:
+        if types.get(host.node.instance_type, 0) & purchase.shapes:
+            purchase.shapes &= purchase.market.cheaper_than(host.price or 0.0)
+    return bool(purchase.shapes)
+
+
+def _interleaved(hosts: list[Host]) -> Iterator[Host]:
+    by_pool: Mapping[str, list[Host]] = defaultdict(list)
+    for host in hosts:
+        by_pool[host.nodepool].append(host)
+    rounds = itertools.zip_longest(*by_pool.values())
+    return (host for hosts in rounds for host in hosts if host is not None)
+
+
+def choose(survey: Survey) -> Command | None:
+    if empty := survey.within_budgets(survey.empty(), "Empty"):
+        return Command(empty)
+    candidates = survey.underutilized()
+    budgeted = survey.within_budgets(candidates, "Underutilized")
+    if best := _longest_prefix(survey, budgeted[: MOST_NODES_AT_ONCE + 1]):
+        return best
+    open_pools = {host.nodepool for host in budgeted}
+    for host in _interleaved([each for each in candidates if each.nodepool in open_pools]):
+        if (command := survey.simulate([host])) and survey.is_balanced(command):
+            return command
+    return None
+
+
+def _longest_prefix(survey: Survey, hosts: list[Host]) -> Command | None:
+    best, low, high = None, 1, len(hosts) - 1
+    while low <= high:
+        middle = (low + high) // 2
+        if (command := survey.simulate(hosts[: middle + 1])) and survey.is_balanced(command):
+            best, low = command, middle + 1
+        else:
+            high = middle - 1
+    return best
+
+
+class Karpenter:
+    """The disruption loop, which follows each NodePool's own settings."""
+
+    def __init__(self, cluster: SimulatedCluster) -> None:
+        self._cluster, self._agenda = cluster, cluster.world.agenda
+        # The names of the nodes that karpweb holds.
+        self.held: Collection[str] = ()
+        self._look_at = cluster.now
+        cluster.world.room_freed.connect(self.wake)
+        cluster.world.budget_reopened.connect(self.wake)
+        self._agenda.after(0, self._loop)
+
+    def wake(self) -> None:
+        self._look_at = self._agenda.now
+
+    def _loop(self) -> None:
+        now = self._agenda.now
+        if now >= self._look_at:
+            survey = Survey(self._cluster, self.held)
+            if command := choose(survey):
+                self._agenda.after(VALIDATION_SECONDS, self._validate, command)
+                return
+            self._look_at = min(now + RECHECK_SECONDS, survey.changes_at)
+        self._agenda.after(POLL_SECONDS, self._loop)
+
+    def _validate(self, command: Command) -> None:
+        survey = Survey(self._cluster, self.held)
+        if command.trial is None:
+            still = [host for host in survey.empty() if host in command.sources]
+            valid = Command(survey.within_budgets(still, "Empty")) if still else None
+        else:
+            valid = self._revalidated(survey, command)
+        if valid is not None:
+            self._start(valid)
+        self.wake()
+        self._agenda.after(0 if valid and valid.sources else POLL_SECONDS, self._loop)
+
+    @staticmethod
+    def _revalidated(survey: Survey, command: Command) -> Command | None:
+        still = [host for host in survey.underutilized() if host in command.sources]
+        if len(survey.within_budgets(still, "Underutilized")) < len(command.sources):
+            return None
+        again = survey.simulate(command.sources)
+        if again is None or (again.purchase is None) != (command.purchase is None):
+            return None
+        if command.purchase and again.purchase and command.purchase.shapes & ~again.purchase.shapes:
+            return None
+        return command
+
+    def _start(self, command: Command) -> None:
+        cluster, replacement = self._cluster, None
+        if command.purchase and not (replacement := cluster.provisioner.buy(command.purchase)):
+            return
+        for host in command.sources:
+            host.is_marked = True
+            cluster.machines.set_taint(host, DISRUPTED, True)
+        for _, _, place in command.trial.placed if command.trial else ():
+            if isinstance(place, Host):
+                cluster.provisioner.nominate(place)
+        self._await(command.sources, replacement, cluster.now + REPLACEMENT_TIMEOUT_SECONDS)
+
+    def _await(self, sources: list[Host], replacement: Host | None, deadline: float) -> None:
+        machines = self._cluster.machines
+        if replacement is None or replacement.is_initialized:
+            if replacement is not None:
+                self._cluster.provisioner.nominate(replacement)
+            for host in sources:
+                machines.delete(host, Cause.CONSOLIDATION)
+        elif replacement.leaving or self._agenda.now > deadline:
+            for host in sources:
+                host.is_marked = False
+                machines.set_taint(host, DISRUPTED, host.leaving is not None)
+        else:
+            self._agenda.after(
+                REPLACEMENT_POLL_SECONDS, self._await, sources, replacement, deadline
+            )

@@ -1,0 +1,296 @@
+"""Karpenter's NodeClaim lifecycle: launch, registration, initialization, drain and termination."""
+
+import math
+from collections import Counter
+
+from msgspec.structs import replace
+
+from karpweb.core import keys
+from karpweb.core.objects import Node, NodeClaim, Owner, Taint
+from karpweb.core.snapshot import Snapshot
+from karpweb.simulation.market import Market, Shape
+from karpweb.simulation.meter import Cause
+from karpweb.simulation.pods import Pods
+from karpweb.simulation.protection import is_protected
+from karpweb.simulation.workloads import Workloads
+from karpweb.simulation.world import Host, World
+
+NOT_READY = Taint("node.kubernetes.io/not-ready", "NoSchedule")
+DISRUPTED = Taint(keys.DISRUPTED_TAINT, "NoSchedule")
+TERMINATING = "InstanceTerminating"
+LAUNCH_TIMEOUT_SECONDS = 5 * 60.0
+REGISTRATION_TIMEOUT_SECONDS = 15 * 60.0
+DRAIN_POLL_SECONDS = 5.0
+SPOT_NOTICE_SECONDS = 120.0
+# The middle of each of the Spot Advisor's bands, as a share of nodes a month.
+MONTHLY_INTERRUPTIONS = (0.025, 0.075, 0.125, 0.175, 0.25)
+MONTH_SECONDS = 30 * 86400
+
+
+class Machines:
+    def __init__(self, world: World, pods: Pods, workloads: Workloads) -> None:
+        self._world, self._pods, self._workloads = world, pods, workloads
+        self._markets: dict[str, Market] = {}
+        # By instance type and zone: reserved slots taken, or freed, since the start.
+        self.slots_taken: Counter[tuple[str, str]] = Counter()
+
+    def adopt(self, snapshot: Snapshot) -> None:
+        world = self._world
+        for node in snapshot.nodes.values():
+            host = self._add_host(node, snapshot.claim_of(node))
+            host.is_registered, host.is_initialized = True, node.is_initialized or not node.nodepool
+            if node.deleted_at is not None or (host.claim and host.claim.deleted_at is not None):
+                host.leaving = Cause.CONSOLIDATION
+                world.agenda.after(0, self._drain, host)
+            elif host.claim and not host.is_initialized:
+                self._book_initialization(host, host.claim)
+        housed = {host.claim.name for host in world.hosts.values() if host.claim}
+        for claim in snapshot.claims.values():
+            if claim.name not in housed:
+                self._adopt_unregistered(claim)
+
+    def market(self, nodepool: str) -> Market | None:
+        if (pool := self._world.live.nodepools.get(nodepool)) is None:
+            return None
+        if nodepool not in self._markets or self._markets[nodepool].pool is not pool:
+            snapshot = self._world.store.snapshot(self._world.agenda.now)
+            self._markets[nodepool] = Market(pool, snapshot, self._world.catalog)
+        return self._markets[nodepool]
+
+    def in_stock(self, market: Market) -> int:
+        """All shapes but those of full reservations."""
+        shapes = market.everything
+        reserved = market.of_capacity_type(keys.RESERVED)
+        while reserved:
+            bit = reserved & -reserved
+            offering = next(market.each(bit)).offering
+            if (offering.available or 0) <= self.slots_taken[offering.instance_type, offering.zone]:
+                shapes ^= bit
+            reserved ^= bit
+        return shapes
+
+    def launch(self, claim: NodeClaim, shapes: int) -> Host | None:
+        """Creates the claim, and launches the likeliest of the shapes for it."""
+        world, market = self._world, self.market(claim.nodepool)
+        claim = world.store.put(claim, uid=world.new_uid(), created_at=world.agenda.now)
+        if world.faults.never_launch:
+            claim = world.store.put(claim, launch_error="The simulated launch never answers.")
+            world.agenda.after(LAUNCH_TIMEOUT_SECONDS, self.delete_claim, claim)
+            return None
+        shapes = market.preferred(shapes & self.in_stock(market)) if market else 0
+        if market is None or not shapes or world.faults.no_capacity:
+            world.store.delete(claim)
+            return None
+        shape = self._choose(market, shapes, claim)
+        node = self._node_of(shape, claim)
+        claim = world.store.put(
+            claim,
+            labels={key: value for key, value in node.labels.items() if key != keys.HOSTNAME},
+            provider_id=node.provider_id,
+            capacity=node.capacity,
+            allocatable=node.allocatable,
+            conditions=frozenset({"Launched"}),
+        )
+        world.meter.launches += 1
+        if node.capacity_type == keys.RESERVED:
+            self.slots_taken[node.instance_type, node.zone] += 1
+        return self._start_host(node, claim, shape)
+
+    def delete_claim(self, claim: NodeClaim) -> None:
+        for host in self._world.hosts.values():
+            if host.claim is not None and host.claim.uid == claim.uid:
+                self.delete(host, Cause.CONSOLIDATION)
+                return
+        stored = self._world.live.claims.get(claim.key)
+        if stored is not None and stored.uid == claim.uid:
+            self._world.store.delete(stored)
+
+    def delete(self, host: Host, cause: Cause) -> None:
+        """Drains the node and ends its instance. It cannot be undone."""
+        world = self._world
+        if host.leaving is not None:
+            return
+        host.leaving = cause
+        if cause is Cause.CONSOLIDATION:
+            world.meter.count_removal(host.nodepool, world.agenda.now)
+        if host.claim is not None:
+            host.claim = world.store.put(host.claim, deleted_at=world.agenda.now)
+        if host.is_registered:
+            taints = (*(each for each in host.node.taints if each != DISRUPTED), DISRUPTED)
+            self.write_node(host, replace(host.node, deleted_at=world.agenda.now, taints=taints))
+        if host.movable:
+            world.room_wanted.send()
+        self._drain(host)
+
+    def interrupt(self, host: Host) -> None:
+        """A spot interruption, with its two minutes' notice."""
+        if not host.is_gone:
+            self._world.meter.interruptions += 1
+            self.delete(host, Cause.INTERRUPTION)
+            self._world.agenda.after(SPOT_NOTICE_SECONDS, self._terminate, host)
+
+    def write_node(self, host: Host, node: Node) -> Node:
+        world, old = self._world, host.node
+        host.node = world.store.put(node)
+        if (node.taints, node.ready, node.labels) != (old.taints, old.ready, old.labels):
+            if host.is_initialized:
+                host.lasting_taints, host.meets = node.taints, {}
+            world.fit.update_node(host.node)
+            if not set(old.taints) <= set(node.taints):
+                world.room_freed.send()
+        return host.node
+
+    def set_taint(self, host: Host, taint: Taint, present: bool) -> None:
+        if host.is_registered and not host.is_gone and (taint in host.node.taints) != present:
+            others = tuple(each for each in host.node.taints if each != taint)
+            self.write_node(host, replace(host.node, taints=others + (taint,) * present))
+
+    def _choose(self, market: Market, shapes: int, claim: NodeClaim) -> Shape:
+        if self._world.faults.launch_dearest:
+            return market.shapes[shapes.bit_length() - 1]
+        price = next(market.each(shapes)).price
+        tied = list(market.each(shapes & market.cheaper_than(price + 1e-6)))
+        return tied[int(self._world.draw("zone", claim.name) * len(tied))]
+
+    def _node_of(self, shape: Shape, claim: NodeClaim) -> Node:
+        address = int(self._world.draw("address", claim.name) * 2**22)
+        while (name := _host_name(address)) in self._world.hosts:
+            address += 1
+        labels = shape.node.labels | claim.labels | {keys.HOSTNAME: name}
+        for key in (keys.INITIALIZED, keys.REGISTERED):
+            labels.pop(key, None)
+        return replace(
+            shape.node,
+            name=name,
+            uid=f"{claim.uid}-node",
+            labels=labels,
+            owner=Owner("NodeClaim", claim.name, claim.uid),
+            provider_id=f"simulated:///{shape.node.zone}/{claim.name}",
+            created_at=claim.created_at,
+            ready=False,
+        )
+
+    def _add_host(self, node: Node, claim: NodeClaim | None) -> Host:
+        world = self._world
+        host = world.hosts[node.name] = Host(node, claim, world.catalog.saving_of(node))
+        if node.nodepool:
+            world.meter.bill(host.price or 0.0, world.agenda.now)
+        if claim is not None and node.capacity_type == keys.SPOT:
+            self._book_interruption(host, claim)
+        return host
+
+    def _book_interruption(self, host: Host, claim: NodeClaim) -> None:
+        world, offering = self._world, self._world.catalog.offering_of(host.node)
+        band = offering.interruption_band if offering else None
+        rate = MONTHLY_INTERRUPTIONS[1 if band is None else band] / MONTH_SECONDS
+        if rate := rate * world.timings.interruption_factor:
+            # A Poisson process from the launch on, so that a restart finds the same moment.
+            when, turn = claim.created_at or world.agenda.now, 0
+            while when <= world.agenda.now:
+                when -= math.log(1 - world.draw("interruption", claim.name, turn)) / rate
+                turn += 1
+            world.agenda.at(when, self.interrupt, host)
+
+    def _adopt_unregistered(self, claim: NodeClaim) -> None:
+        market, place = self.market(claim.nodepool), (claim.instance_type, claim.zone)
+        for shape in market.shapes if market and claim.deleted_at is None else ():
+            node = shape.node
+            if (node.instance_type, node.zone, node.capacity_type) == (*place, claim.capacity_type):
+                node = replace(self._node_of(shape, claim), provider_id=claim.provider_id)
+                self._start_host(node, claim, shape)
+                return
+        self._world.agenda.at(claim.created_at + LAUNCH_TIMEOUT_SECONDS, self.delete_claim, claim)
+
+    def _start_host(self, node: Node, claim: NodeClaim, shape: Shape) -> Host:
+        host = self._add_host(node, claim)
+        host.lasting_taints = self._world.live.nodepools[claim.nodepool].taints
+        host.cpu, host.memory = shape.room.get("cpu", 0), shape.room.get("memory", 0)
+        host.slots = shape.room.get("pods", 0)
+        when = claim.created_at + self._world.timings.register_seconds
+        self._world.agenda.at(when, self._register, host, shape)
+        return host
+
+    def _register(self, host: Host, shape: Shape) -> None:
+        world, claim = self._world, host.claim
+        if host.leaving is not None or claim is None:
+            return
+        if world.faults.never_register:
+            when = claim.created_at + REGISTRATION_TIMEOUT_SECONDS
+            world.agenda.at(when, self.delete, host, Cause.INTERRUPTION)
+            return
+        host.node = world.store.put(
+            host.node,
+            labels=host.node.labels | {keys.REGISTERED: "true"},
+            annotations=dict(claim.annotations),
+            taints=(*host.lasting_taints, NOT_READY),
+            created_at=world.agenda.now,
+        )
+        host.is_registered = True
+        conditions = claim.conditions | {"Registered"}
+        host.claim = world.store.put(claim, node_name=host.name, conditions=conditions)
+        world.fit.add_node(host.node)
+        host.clear_room()
+        for daemon in shape.daemons:
+            self._pods.create_daemon(daemon, host)
+        self._book_initialization(host, claim)
+
+    def _book_initialization(self, host: Host, claim: NodeClaim) -> None:
+        host.lasting_taints = tuple(each for each in host.node.taints if each != NOT_READY)
+        when = claim.created_at + self._world.timings.initialize_seconds
+        self._world.agenda.at(when, self._initialize, host)
+
+    def _initialize(self, host: Host) -> None:
+        world = self._world
+        if host.leaving is not None or host.claim is None or world.faults.never_initialize:
+            return
+        host.is_initialized, host.last_pod_event_at = True, world.agenda.now
+        conditions = host.claim.conditions | {"Initialized", "Ready"}
+        host.claim = world.store.put(host.claim, conditions=conditions)
+        taints = tuple(each for each in host.node.taints if each != NOT_READY)
+        labels = host.node.labels | {keys.INITIALIZED: "true"}
+        self.write_node(host, replace(host.node, ready=True, taints=taints, labels=labels))
+
+    def _drain(self, host: Host) -> None:
+        world = self._world
+        if host.is_gone or host.leaving is None:
+            return
+        for member in list(host.movable):
+            if self._workloads.guards.let_go(member) and not is_protected(
+                member.pod, world.agenda.now
+            ):
+                self._workloads.evict(member, host.leaving)
+        if any(member.group for member in host.members):
+            world.agenda.after(DRAIN_POLL_SECONDS, self._drain, host)
+            return
+        host.is_drained = True
+        if host.claim is not None and TERMINATING not in host.claim.conditions:
+            conditions = host.claim.conditions | {TERMINATING}
+            host.claim = world.store.put(host.claim, conditions=conditions)
+        # Counted from stored times, so that a cluster rebuilt from its snapshot keeps the pace.
+        began_at = max(host.last_pod_event_at, (host.claim or host.node).deleted_at or 0.0)
+        world.agenda.at(began_at + world.timings.terminate_seconds, self._terminate, host)
+
+    def _terminate(self, host: Host) -> None:
+        world = self._world
+        if host.is_gone:
+            return
+        host.is_gone = True
+        for member in list(host.members):
+            if member in host.movable:
+                self._workloads.evict(member, Cause.INTERRUPTION)
+            self._pods.remove(member)
+        del world.hosts[host.name]
+        if host.is_registered:
+            world.fit.remove_node(host.name)
+            world.store.delete(host.node)
+        if host.claim is not None:
+            world.store.delete(host.claim)
+        if host.nodepool:
+            world.meter.bill(-(host.price or 0.0), world.agenda.now)
+        if host.node.capacity_type == keys.RESERVED:
+            self.slots_taken[host.node.instance_type, host.node.zone] -= 1
+        world.room_freed.send()
+
+
+def _host_name(address: int) -> str:
+    return f"ip-10-{address >> 16}-{address >> 8 & 255}-{address & 255}.ec2.internal"

@@ -1,0 +1,246 @@
+"""Karpenter's scheduling simulation: largest pod first, onto the first node that fits.
+
+Provisioning and consolidation both ask it where pods could go and what they would need bought.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+
+from karpweb.core import keys
+from karpweb.simulation.kinds import PodKind
+from karpweb.simulation.machines import Machines
+from karpweb.simulation.market import Market
+from karpweb.simulation.topology import Rule, Rules, Sense, Tally
+from karpweb.simulation.world import Host, Member, World
+
+Batch = list[tuple[PodKind, int]]
+
+
+def batch_of(members: Iterable[Member]) -> Batch:
+    counts = Counter([member.kind for member in members])
+    return sorted(counts.items(), key=lambda entry: entry[0].order)
+
+
+class Purchase:
+    """A node to buy. Each pod that it takes narrows its shapes."""
+
+    def __init__(self, name: str, market: Market, shapes: int) -> None:
+        self.name, self.market, self.shapes = name, market, shapes
+        self.cpu = self.memory = self.pods = 0
+        self.extras: Counter[str] = Counter()
+        # The labels that topology rules have pinned.
+        self.labels = {keys.HOSTNAME: name}
+
+    def shapes_with(self, kind: PodKind, count: int) -> int:
+        market = self.market
+        shapes = (
+            self.shapes
+            & market.suiting(kind)
+            & market.holding("cpu", self.cpu + kind.cpu * count)
+            & market.holding("memory", self.memory + kind.memory * count)
+            & market.holding("pods", self.pods + count)
+        )
+        for name, amount in kind.extras:
+            shapes &= market.holding(name, self.extras[name] + amount * count)
+        return shapes
+
+    def take(self, kind: PodKind, count: int, shapes: int) -> None:
+        self.shapes = shapes
+        self.cpu += kind.cpu * count
+        self.memory += kind.memory * count
+        self.pods += count
+        for name, amount in kind.extras:
+            self.extras[name] += amount * count
+
+
+class Outlook:
+    """The cluster at one instant, with what trials at that instant can share."""
+
+    def __init__(
+        self, world: World, machines: Machines, rules: Rules, hosts: Iterable[Host]
+    ) -> None:
+        self.rules = rules
+        self._world = world
+        self._hosts = sorted(
+            (host for host in hosts if host.slots > 0 and not host.node.unschedulable),
+            key=lambda host: (not host.is_initialized, host.name),
+        )
+        pools = sorted(world.live.nodepools.values(), key=lambda pool: (-pool.weight, pool.name))
+        self.stock = {
+            market: machines.in_stock(market)
+            for pool in pools
+            if pool.ready and pool.replicas is None and (market := machines.market(pool.name))
+        }
+        self._accepted: dict[int, list[Host]] = {}
+        self._roomy: dict[tuple[int, int, int], list[Host]] = {}
+        self._counted: dict[Rule, list[Host]] = {}
+        self._domains: dict[tuple[str, int], set[str]] = {}
+
+    def hosts_for(self, kind: PodKind) -> list[Host]:
+        """Those that the pod accepts and that have room for one such pod."""
+        size = (kind.needs_id, kind.cpu, kind.memory)
+        if (hosts := self._roomy.get(size)) is None:
+            _, cpu, memory = size
+            hosts = [h for h in self._accepted_by(kind) if h.cpu >= cpu and h.memory >= memory]
+            self._roomy[size] = hosts
+        return hosts
+
+    def counted_by(self, rule: Rule) -> list[Host]:
+        if rule not in self._counted:
+            hosts = self.rules.hosts_of(rule)
+            self._counted[rule] = [each for each in hosts if not (each.leaving or each.is_marked)]
+        return self._counted[rule]
+
+    def domains(self, label: str, kind: PodKind) -> set[str]:
+        if (label, kind.needs_id) not in self._domains:
+            self._domains[label, kind.needs_id] = {
+                value
+                for market in self.stock
+                for value, shapes in market.domains(label).items()
+                if shapes & market.suiting(kind)
+            } | {
+                host.node.labels[label]
+                for host in self._world.hosts.values()
+                if label in host.node.labels and kind.needs.selects(host.node.labels)
+            }
+        return self._domains[label, kind.needs_id]
+
+    def _accepted_by(self, kind: PodKind) -> list[Host]:
+        needs_id = kind.needs_id
+        if needs_id not in self._accepted:
+            for host in self._hosts:
+                if needs_id not in host.meets:
+                    host.meets[needs_id] = kind.needs.met_by(host.node.labels, host.lasting_taints)
+            self._accepted[needs_id] = [host for host in self._hosts if host.meets[needs_id]]
+        return self._accepted[needs_id]
+
+
+class Trial:
+    """One run of the simulation. It changes nothing in the cluster."""
+
+    def __init__(
+        self,
+        outlook: Outlook,
+        stock: Mapping[Market, int],
+        *,
+        without: Collection[Host] = (),
+        max_purchases: int | None = None,
+    ) -> None:
+        self._outlook, self._stock = outlook, stock
+        self._without, self._max_purchases = without, max_purchases
+        self.purchases: list[Purchase] = []
+        self.placed: list[tuple[PodKind, int, Host | Purchase]] = []
+        # CPU, memory and pod slots left on the hosts that have taken something.
+        self._left: dict[Host, tuple[int, int, int]] = {}
+        self._extras_taken: dict[tuple[Host, str], int] = {}
+
+    def follow(self, earlier: "Trial") -> None:
+        """Starts from the room that another trial has left."""
+        self._left, self._extras_taken = earlier._left.copy(), earlier._extras_taken.copy()
+        self.placed = earlier.placed.copy()
+
+    def place(self, kind: PodKind, count: int, hosts: list[Host] | None = None) -> bool:
+        """Places that many pods, and says whether all found a node."""
+        hosts = self._outlook.hosts_for(kind) if hosts is None else hosts
+        if kind.has_topology:
+            tallies = [self._tally(rule, kind) for rule in self._outlook.rules.of(kind)]
+            return all(self._place_one(kind, hosts, tallies) for _ in range(count))
+        for host in hosts:
+            if host not in self._without and not (count := count - self._seat(kind, count, host)):
+                return True
+        if len(self.purchases) == 1 and (shapes := self.purchases[0].shapes_with(kind, count)):
+            self._book(kind, count, self.purchases[0], shapes)
+            return True
+        return all(self._place_one(kind, [], []) for _ in range(count))
+
+    def _seat(self, kind: PodKind, most: int, host: Host) -> int:
+        cpu, memory, slots = self._left.get(host) or (host.cpu, host.memory, host.slots)
+        if cpu < kind.cpu or memory < kind.memory or slots < 1:
+            return 0
+        if most > 1:
+            most = min(most, slots, cpu // (kind.cpu or 1), memory // (kind.memory or 1)) or 1
+        if kind.extras and not (most := self._seat_extras(kind, most, host)):
+            return 0
+        self._left[host] = (cpu - kind.cpu * most, memory - kind.memory * most, slots - most)
+        self.placed.append((kind, most, host))
+        return most
+
+    def _seat_extras(self, kind: PodKind, most: int, host: Host) -> int:
+        taken = self._extras_taken
+        for name, amount in kind.extras:
+            left = host.extras.get(name, 0) - taken.get((host, name), 0)
+            most = max(0, min(most, left // amount))
+        for name, amount in kind.extras:
+            taken[host, name] = taken.get((host, name), 0) + amount * most
+        return most
+
+    def _place_one(self, kind: PodKind, hosts: list[Host], tallies: list[Tally]) -> bool:
+        labels = self._seat_one(kind, hosts, tallies) or self._buy_for_one(kind, tallies)
+        if labels is None:
+            return False
+        for tally in tallies:
+            if tally.rule.counts(kind) and tally.rule.label in labels:
+                tally.pods[labels[tally.rule.label]] += 1
+        return True
+
+    def _seat_one(
+        self, kind: PodKind, hosts: list[Host], tallies: list[Tally]
+    ) -> dict[str, str] | None:
+        for host in hosts:
+            labels = host.node.labels
+            if (
+                host not in self._without
+                and all(tally.allows(labels.get(tally.rule.label)) for tally in tallies)
+                and self._seat(kind, 1, host)
+            ):
+                return labels
+        return None
+
+    def _buy_for_one(self, kind: PodKind, tallies: list[Tally]) -> dict[str, str] | None:
+        for purchase in sorted(self.purchases, key=lambda each: each.pods):
+            if self._try_purchase(kind, purchase, tallies):
+                return purchase.labels
+        if len(self.purchases) == self._max_purchases:
+            return None
+        for market, shapes in self._stock.items():
+            purchase = Purchase(f"purchase-{len(self.purchases)}", market, shapes)
+            if self._try_purchase(kind, purchase, tallies):
+                self.purchases.append(purchase)
+                return purchase.labels
+        return None
+
+    def _try_purchase(self, kind: PodKind, purchase: Purchase, tallies: list[Tally]) -> bool:
+        if not (shapes := purchase.shapes_with(kind, 1)):
+            return False
+        pinned = {}
+        for tally in tallies:
+            label = tally.rule.label
+            if label == keys.HOSTNAME:
+                if not tally.allows(purchase.name):
+                    return False
+                continue
+            domains = purchase.market.domains(label)
+            choices = [name for name, has in domains.items() if has & shapes and tally.allows(name)]
+            if not choices:
+                return False
+            pinned[label] = min(choices, key=tally.pods.__getitem__)
+            shapes &= domains[pinned[label]]
+        purchase.labels |= pinned
+        self._book(kind, 1, purchase, shapes)
+        return True
+
+    def _book(self, kind: PodKind, count: int, purchase: Purchase, shapes: int) -> None:
+        purchase.take(kind, count, shapes)
+        self.placed.append((kind, count, purchase))
+
+    def _tally(self, rule: Rule, kind: PodKind) -> Tally:
+        label, outlook = rule.label, self._outlook
+        staying = [h.node.labels for h in outlook.counted_by(rule) if h not in self._without]
+        pods = Counter([labels[label] for labels in staying if label in labels])
+        for other, count, place in self.placed:
+            if rule.counts(other):
+                labels = place.node.labels if isinstance(place, Host) else place.labels
+                if label in labels:
+                    pods[labels[label]] += count
+        is_bounded = rule.sense is Sense.SPREAD and label != keys.HOSTNAME
+        return Tally(rule, pods, outlook.domains(label, kind) if is_bounded else ())
