@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from karpweb.files.catalogs import read_catalog
 from msgspec.structs import replace
 
 from karpweb.core.catalog import Catalog
@@ -19,6 +18,7 @@ from karpweb.core.errors import InputError
 from karpweb.core.plan import Blocker, Plan
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
+from karpweb.files.catalogs import read_catalog
 from karpweb.files.dumps import Dump, read_dump
 from karpweb.files.policies import read_policies
 from karpweb.files.reading import STDIN

@@ -17,8 +17,18 @@ class Template(Wire):
     spec: PodSpec | None = None
 
 
+class Strategy(Wire):
+    type: str = ""
+
+
+class Ordinals(Wire):
+    start: int = 0
+
+
 class WorkloadSpec(Wire):
     replicas: int = 1
+    strategy: Strategy = Strategy()
+    ordinals: Ordinals = Ordinals()
     selector: Selector | None = None
     template: Template = Template()
 
@@ -51,6 +61,8 @@ class Workload(Manifest):
 
 class BudgetSpec(Wire):
     selector: Selector | None = None
+    min_available: int | str = ""
+    max_unavailable: int | str = ""
     unhealthy_pod_eviction_policy: str = ""
 
 
@@ -86,6 +98,7 @@ def workload(kind: str, wire: Workload) -> objects.Workload:
     # Each past revision leaves an empty ReplicaSet, so these outnumber all other workloads.
     shape = None if kind == "ReplicaSet" and wanted == 0 else template.spec
     progress = common.find_condition(status.conditions, "Progressing") or Condition()
+    failure = common.find_condition(status.conditions, "ReplicaFailure")
     is_unseen = kind != "ReplicaSet" and _has_unseen_edit(wire)
     return objects.Workload(
         **common.identity(wire.metadata, namespaced=True),
@@ -100,6 +113,9 @@ def workload(kind: str, wire: Workload) -> objects.Workload:
         template_annotations=common.kept_annotations(template.metadata.annotations),
         rolling_out=is_unseen or _is_rolling_out(kind, wire, progress),
         progressed_at=None if is_unseen else parse_time(progress.last_update_time),
+        recreates=spec.strategy.type == "Recreate",
+        creation_failing=failure is not None and failure.is_true,
+        first_ordinal=spec.ordinals.start,
     )
 
 
@@ -148,6 +164,8 @@ def disruption_budget(wire: DisruptionBudget) -> objects.DisruptionBudget:
     return objects.DisruptionBudget(
         **common.identity(wire.metadata, namespaced=True),
         selector=common.label_selector(wire.spec.selector),
+        min_available=str(wire.spec.min_available),
+        max_unavailable=str(wire.spec.max_unavailable),
         disruptions_allowed=status.disruptions_allowed,
         current_healthy=status.current_healthy,
         desired_healthy=status.desired_healthy,

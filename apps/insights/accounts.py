@@ -1,0 +1,105 @@
+"""The arithmetic of one run's realised savings. Prices are those of the moment it acted."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from apps.insights.measures import DAY, HOUR
+
+# Karpenter's default `expireAfter`: by then the removed nodes would have gone anyway.
+LONGEST_CREDIT_SECONDS = 30 * DAY
+_NEGLIGIBLE_USD = 1e-9
+
+
+class Price(Struct, frozen=True):
+    """USD an hour; None when unknown."""
+
+    actual: float | None
+    # What a spot node would cost on demand. For any other node, the same as `actual`.
+    undiscounted: float | None
+    is_spot: bool = False
+
+
+class Rates(NamedTuple):
+    """USD an hour."""
+
+    saved: float = 0.0
+    overlap: float = 0.0
+    spot_discount: float = 0.0
+
+
+class Account(Struct, kw_only=True, omit_defaults=True):
+    expires_at: float
+    # The watched clock's reading up to which the sums below reach.
+    settled_to: float
+    saved_usd: float = 0.0
+    overlap_usd: float = 0.0
+    spot_discount_usd: float = 0.0
+
+    removed_nodes: int = 0
+    removed_per_hour: float = 0.0
+    removed_any_but_spot: bool = False
+    # By name: new nodes that run beside those they are to replace.
+    overlapping: dict[str, Price] = {}
+    replacements: list[Price] = []
+    taken_back_per_hour: float = 0.0
+    has_unknown_price: bool = False
+    is_expired: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        is_unknown = self.has_unknown_price and self.removed_nodes > 0
+        return not self.is_expired and (is_unknown or bool(self.overlapping) or any(self.rates()))
+
+    def rates(self) -> Rates:
+        if self.is_expired or self.has_unknown_price:
+            return Rates()
+        overlap = sum(price.actual or 0.0 for price in self.overlapping.values())
+        saved, discount = self._before_relaunches()
+        left = saved - self.taken_back_per_hour
+        return Rates(left if abs(left) > _NEGLIGIBLE_USD else 0.0, overlap, discount)
+
+    def settle(self, watched_seconds: float) -> None:
+        """Bring the sums up to date. Call it before anything changes the rates."""
+        hours, rates = max(0.0, watched_seconds - self.settled_to) / HOUR, self.rates()
+        self.saved_usd += rates.saved * hours
+        self.overlap_usd += rates.overlap * hours
+        self.spot_discount_usd += rates.spot_discount * hours
+        self.settled_to = watched_seconds
+
+    def launch(self, name: str, price: Price) -> None:
+        self.overlapping[name] = price
+        self.has_unknown_price |= price.actual is None
+
+    def remove(self, price: Price) -> None:
+        self.removed_nodes += 1
+        self.removed_per_hour += price.actual or 0.0
+        self.removed_any_but_spot |= not price.is_spot
+        self.has_unknown_price |= price.actual is None
+        self.replacements += self.overlapping.values()
+        self.overlapping = {}
+
+    def take_back(self, price: Price, share: float) -> float:
+        """Set `share` of a later launch against the saving. Returns the share that is left over."""
+        saving = self.rates().saved
+        if saving <= 0:
+            return share
+        hourly = price.undiscounted if self.removed_any_but_spot else price.actual
+        if hourly is None:
+            self.taken_back_per_hour += saving
+            return share
+        taken = min(saving, hourly * share)
+        self.taken_back_per_hour += taken
+        return share - taken / hourly if hourly else 0.0
+
+    def _before_relaunches(self) -> tuple[float, float]:
+        """The fall in the bill, split into consolidation's part and the move to spot's."""
+        fall = self.removed_per_hour - sum(price.actual or 0.0 for price in self.replacements)
+        if not self.removed_any_but_spot or fall <= 0:
+            return fall, 0.0
+        discount = sum(
+            fall if price.undiscounted is None else price.undiscounted - (price.actual or 0.0)
+            for price in self.replacements
+        )
+        discount = min(max(discount, 0.0), fall)
+        return fall - discount, discount

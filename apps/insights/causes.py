@@ -1,0 +1,21 @@
+"""Why a pod or a node went."""
+
+from django.db import models
+
+
+class Cause(models.TextChoices):
+    KARPWEB = "karpweb", "karpweb"
+    CONSOLIDATION = "consolidation", "Karpenter consolidation"
+    DRIFT = "drift", "Drift"
+    EXPIRY = "expiry", "Expiry"
+    INTERRUPTION = "interruption", "Spot interruption"
+    UNKNOWN = "unknown", "Unknown"
+    ROLLOUT = "rollout", "Rollout"
+    SCALING = "scaling", "Scaling"
+
+
+# A workload chose these itself, so they are no evictions.
+OWN_DOING = (Cause.ROLLOUT, Cause.SCALING)
+EVICTION_CAUSES = tuple(cause for cause in Cause if cause not in OWN_DOING)
+# The node went because it seemed not to be needed.
+CONSOLIDATIONS = (Cause.KARPWEB, Cause.CONSOLIDATION)

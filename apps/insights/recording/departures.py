@@ -1,0 +1,75 @@
+"""Why nodes leave, from what Kubernetes, Karpenter and our own runs leave behind."""
+
+from typing import NamedTuple
+
+from apps.clusters.models import Cluster
+from apps.insights.causes import Cause
+from apps.runs.models import StepNode
+from karpweb.core import keys
+from karpweb.core.catalog import capacity_type_of
+from karpweb.core.objects import Node, NodeClaim, NodePool
+
+_KARPENTERS_REASONS = {
+    "Empty": Cause.CONSOLIDATION,
+    "Underutilized": Cause.CONSOLIDATION,
+    "Drifted": Cause.DRIFT,
+}
+_INTERRUPTION_TAINT = "aws-node-termination-handler/spot-itn"
+_DELETED_BY_US = (StepNode.State.CONDEMNED, StepNode.State.DELETING, StepNode.State.DELETED)
+# Karpenter's clock and the API server's may differ a little.
+_EXPIRY_SLACK_SECONDS = 30
+
+
+class Verdict(NamedTuple):
+    cause: Cause
+    run: str = ""
+
+
+def judge_node(
+    cluster: Cluster, node: Node, claim: NodeClaim | None, pool: NodePool | None, now: float
+) -> Verdict:
+    """`node` and `claim` are as last seen before the deletion began, or as it did."""
+    if claim is not None and claim.disruption_reason in _KARPENTERS_REASONS:
+        return Verdict(_KARPENTERS_REASONS[claim.disruption_reason])
+    if run := _run_that_removed(cluster, node, claim):
+        return Verdict(Cause.KARPWEB, run)
+    if claim is not None and (expires_at := expiry_of(claim)) is not None:
+        deleted_at = claim.deleted_at or node.deleted_at or now
+        if deleted_at >= expires_at - _EXPIRY_SLACK_SECONDS:
+            return Verdict(Cause.EXPIRY)
+    if node.has_taint(_INTERRUPTION_TAINT) or _seems_interrupted(node, pool):
+        return Verdict(Cause.INTERRUPTION)
+    return Verdict(Cause.UNKNOWN)
+
+
+def expiry_of(claim: NodeClaim) -> float | None:
+    return claim.created_at + claim.expire_after_seconds if claim.expire_after_seconds else None
+
+
+def simulated_run_on(cluster: Cluster, node: Node | None) -> str:
+    """The demo's past has no stored runs, so there our taint has to tell."""
+    if node is None or not cluster.is_simulated:
+        return ""
+    ours = (taint for taint in node.taints if taint.key == keys.CONSOLIDATING_TAINT)
+    return next((taint.value or "simulated" for taint in ours), "")
+
+
+def _run_that_removed(cluster: Cluster, node: Node, claim: NodeClaim | None) -> str:
+    if not node.nodepool:
+        return ""
+    removals = StepNode.objects.filter(step__run__cluster=cluster, state__in=_DELETED_BY_US)
+    # Node names come round again with their addresses; claims' names do not.
+    mine = removals.filter(claim=claim.name) if claim else removals.filter(node=node.name)
+    run = mine.values_list("step__run", flat=True).last()
+    return str(run) if run else simulated_run_on(cluster, node)
+
+
+def _seems_interrupted(node: Node, pool: NodePool | None) -> bool:
+    """Karpenter marks no object when it is warned of an interruption; it only deletes the claim.
+
+    So this is a working spot node that went for no reason that we can see: nobody cordoned it,
+    and its pool is still there.
+    """
+    is_working = node.ready and node.is_initialized and not node.unschedulable
+    has_pool = pool is not None and pool.deleted_at is None
+    return capacity_type_of(node) == keys.SPOT and is_working and has_pool

@@ -1,0 +1,169 @@
+"""One unbroken stretch of watching a cluster."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import msgspec
+
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_catalog
+from apps.insights.measures import Measure, key_of
+from apps.insights.models import Gap, Recording, TrackedWorkload
+from apps.insights.packing import Sums
+from apps.insights.present import Present, SpotShare
+from apps.insights.recording.fleet import Fleet
+from apps.insights.recording.ledger import Ledger
+from apps.insights.recording.nodes import Nodes
+from apps.insights.recording.pods import Pods
+from apps.insights.recording.replicas import Replicas
+from apps.insights.recording.tally import Tally
+from karpweb.core import reservations, shares
+from karpweb.core.errors import KarpwebError
+from karpweb.core.objects import Node, NodeClaim, Pod, Workload
+from karpweb.core.snapshot import Change, Snapshot
+
+_CATALOG_SECONDS = 5.0
+# Surveying spot shares reads every pod, so we rest this many times as long before the next.
+_SURVEY_REST_FACTOR = 100
+
+
+class Superseded(KarpwebError):
+    def __init__(self) -> None:
+        super().__init__("another observer now records this cluster's history")
+
+
+class Session:
+    """Levels hold from one observation to the next. Call it and `save` inside a transaction."""
+
+    def __init__(self, cluster: Cluster, snapshot: Snapshot, recording: Recording | None) -> None:
+        self.cluster, self.snapshot = cluster, snapshot
+        self.until = now = snapshot.taken_at
+        self.has_news = False
+        self._writer = uuid.uuid4().hex
+        self._take_over(recording)
+        self._catalog, self._catalog_read_at = load_catalog(cluster), now
+        self._tally = Tally()
+        self._ledger = Ledger(cluster, self._tally, recording.watched_seconds if recording else 0)
+        self._ledger.expire(now)
+        self._fleet = Fleet(snapshot)
+        self._replicas = Replicas(snapshot, now)
+        self._nodes = Nodes(cluster, self._tally, self._ledger, self._catalog)
+        self._pods = Pods(cluster, self._tally, self._ledger, self._nodes, self._replicas)
+        self._nodes.resume(snapshot, now, recording.until if recording else None)
+        self._fleet.update(snapshot, self._catalog)
+        self._reservations = reservations.report(self._catalog, snapshot, now)
+        self._shares: list[SpotShare] = []
+        self._survey_after = 0.0
+
+    def advance(self, snapshot: Snapshot, changes: Sequence[Change]) -> None:
+        since, now = self.until, max(snapshot.taken_at, self.until)
+        self._tally.hold(since, now, self._levels(), self._fleet.namespace_costs)
+        self._ledger.watched_seconds += now - since
+        self._ledger.expire(now)
+        self._replicas.advance(now)
+        self._nodes.advance(snapshot, now)
+        if now - self._catalog_read_at >= _CATALOG_SECONDS:
+            self._read_catalog(snapshot, now)
+        for old, new in changes:
+            self._apply(old, new, snapshot, since, now)
+        self._pods.decide(snapshot, now)
+        self._fleet.update(snapshot, self._catalog)
+        self.snapshot, self.until = snapshot, now
+
+    def save(self, *, finally_: bool = False) -> None:
+        if finally_:
+            self._pods.decide(self.snapshot, self.until, finally_=True)
+            self._survey_after = 0.0
+        ours = Recording.objects.filter(cluster=self.cluster, writer=self._writer)
+        present = msgspec.json.encode(self._present()).decode()
+        watched_seconds = self._ledger.watched_seconds
+        if not ours.update(until=self.until, watched_seconds=watched_seconds, present=present):
+            raise Superseded
+        workload_ids = self._save_workloads()
+        self._replicas.save(workload_ids)
+        self._pods.save(workload_ids, self.until)
+        self._nodes.save()
+        self._ledger.save(self.until)
+        self._tally.save(self.cluster, workload_ids)
+        self.has_news = False
+
+    def _take_over(self, recording: Recording | None) -> None:
+        if recording is None:
+            recording = Recording(cluster=self.cluster, since=self.until)
+        elif recording.until < self.until:
+            Gap.objects.create(cluster=self.cluster, start=recording.until, end=self.until)
+        Recording.objects.update_or_create(
+            cluster=self.cluster,
+            defaults={"since": recording.since, "until": self.until, "writer": self._writer},
+        )
+
+    def _read_catalog(self, snapshot: Snapshot, now: float) -> None:
+        catalog, self._catalog_read_at = load_catalog(self.cluster), now
+        if catalog is not self._catalog:
+            self._catalog = catalog
+            self._fleet.touch(snapshot.nodes)
+            self._nodes.reprice(catalog)
+        has_some = bool(catalog.reservations)
+        self._reservations = reservations.report(catalog, snapshot, now) if has_some else []
+
+    def _apply(
+        self, old: object, new: object, snapshot: Snapshot, since: float, now: float
+    ) -> None:
+        if isinstance(old, Pod | None) and isinstance(new, Pod | None):
+            self._fleet.change_pod(old, new)
+            self._pods.change_pod(old, new, (self.snapshot, snapshot), now)
+        elif isinstance(old, Workload | None) and isinstance(new, Workload | None):
+            self._replicas.change(old, new, now)
+            self._pods.change_workload(old, new, now)
+        elif isinstance(old, NodeClaim | None) and isinstance(new, NodeClaim | None):
+            self._nodes.change_claim(old, new, now)
+        elif isinstance(old, Node | None) and isinstance(new, Node | None):
+            self._fleet.touch(node.name for node in (old, new) if node)
+            self._nodes.change_node(old, new, since, now)
+            self.has_news |= old is None or new is None
+
+    def _levels(self) -> Sums:
+        levels = self._fleet.levels | self._ledger.levels()
+        levels[key_of(Measure.WANTED_REPLICAS)] = self._replicas.wanted
+        levels[key_of(Measure.READY_REPLICAS)] = self._replicas.ready
+        for use in self._reservations:
+            levels[key_of(Measure.USED_SLOTS, "", use.reservation_id)] = use.used
+            levels[key_of(Measure.IDLE_SLOTS, "", use.reservation_id)] = use.available
+            levels[key_of(Measure.IDLE_SLOT_COST, "", use.reservation_id)] = use.idle_usd_per_hour
+        return levels
+
+    def _present(self) -> Present:
+        if (started := time.monotonic()) >= self._survey_after:
+            cpu_before = time.thread_time()
+            found = msgspec.convert(
+                shares.survey(self.snapshot), list[SpotShare], from_attributes=True
+            )
+            self._shares = sorted(found, key=lambda share: (-abs(share.drift), share.workload))
+            self._survey_after = started + _SURVEY_REST_FACTOR * (time.thread_time() - cpu_before)
+        return Present(
+            levels=self._levels(),
+            namespace_costs=self._fleet.namespace_costs,
+            nodepools=sorted(self.snapshot.nodepools),
+            shares=self._shares,
+            reservations=self._reservations,
+        )
+
+    def _save_workloads(self) -> dict[str, int]:
+        counts = self._replicas.counts
+        replicas: dict[str, int | None] = {
+            key: counts[key][0] if key in counts else None for key in self._pods.unsaved_workloads()
+        }
+        seen_at = datetime.fromtimestamp(self.until, UTC)
+        rows = TrackedWorkload.objects.bulk_create(
+            (
+                TrackedWorkload(cluster=self.cluster, key=key, replicas=count, seen_at=seen_at)
+                for key, count in (replicas | self._replicas.unsaved_workloads()).items()
+            ),
+            batch_size=1000,
+            update_conflicts=True,
+            unique_fields=["cluster", "key"],
+            update_fields=["replicas", "seen_at"],
+        )
+        return {row.key: row.pk for row in rows}

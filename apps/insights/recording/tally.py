@@ -1,0 +1,116 @@
+"""Sums by the minute, until they are added to the stored buckets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from apps.clusters.models import Cluster
+from apps.insights import packing
+from apps.insights.measures import MINUTE, TIERS, Measure, key_of, pool_number
+from apps.insights.models import Bucket
+
+
+@dataclass(slots=True)
+class _Sums:
+    watched_seconds: float = 0.0
+    totals: packing.Sums = field(default_factory=dict)
+    namespace_costs: packing.Sums = field(default_factory=dict)
+    # By workload id and pool number.
+    evictions: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+    def add(self, other: "_Sums") -> None:
+        self.watched_seconds += other.watched_seconds
+        _add(self.totals, other.totals)
+        _add(self.namespace_costs, other.namespace_costs)
+        self.evictions.update(other.evictions)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._minutes: defaultdict[int, _Sums] = defaultdict(_Sums)
+        self._evictions: Counter[tuple[int, str, str]] = Counter()
+
+    def hold(
+        self, start: float, end: float, levels: packing.Sums, namespace_costs: packing.Sums
+    ) -> None:
+        """The levels held from `start` until `end`."""
+        while start < end:
+            minute = _minute_of(start)
+            seconds = min(end, minute + MINUTE) - start
+            sums = self._minutes[minute]
+            sums.watched_seconds += seconds
+            _add(sums.totals, levels, seconds)
+            _add(sums.namespace_costs, namespace_costs, seconds)
+            start = minute + MINUTE
+
+    def count(
+        self, at: float, measure: Measure, nodepool: str, detail: str = "", amount: float = 1.0
+    ) -> None:
+        totals, key = self._minutes[_minute_of(at)].totals, key_of(measure, nodepool, detail)
+        totals[key] = totals.get(key, 0.0) + amount
+
+    def count_eviction(self, at: float, workload: str, nodepool: str) -> None:
+        self._evictions[_minute_of(at), workload, nodepool] += 1
+
+    def save(self, cluster: Cluster, workload_ids: Mapping[str, int]) -> None:
+        for (minute, workload, nodepool), count in self._evictions.items():
+            self._minutes[minute].evictions[workload_ids[workload], pool_number(nodepool)] += count
+        finer = self._minutes
+        for seconds in TIERS:
+            buckets: defaultdict[int, _Sums] = defaultdict(_Sums)
+            for start, sums in finer.items():
+                buckets[start // seconds * seconds].add(sums)
+            _add_to_stored(cluster, seconds, buckets)
+            finer = buckets
+        self._minutes.clear()
+        self._evictions.clear()
+
+
+def _add_to_stored(cluster: Cluster, seconds: int, new: Mapping[int, _Sums]) -> None:
+    if not new:
+        return
+    tier = Bucket.objects.filter(cluster=cluster, seconds=seconds)
+    stored = {row.start: _unpacked(row) for row in tier.filter(start__range=(min(new), max(new)))}
+    rows = []
+    for start, sums in new.items():
+        if start in stored:
+            stored[start].add(sums)
+        rows.append(_packed(cluster, seconds, start, stored.get(start, sums)))
+    Bucket.objects.bulk_create(
+        rows,
+        batch_size=500,
+        update_conflicts=True,
+        unique_fields=["cluster", "seconds", "start"],
+        update_fields=["watched_seconds", "totals", "namespace_costs", "evictions"],
+    )
+
+
+def _unpacked(row: Bucket) -> _Sums:
+    evictions = packing.unpack_rows(row.evictions, packing.EVICTION_COLUMNS).tolist()
+    return _Sums(
+        row.watched_seconds,
+        packing.unpack_sums(row.totals),
+        packing.unpack_sums(row.namespace_costs),
+        Counter({(workload, pool): count for workload, pool, count in evictions}),
+    )
+
+
+def _packed(cluster: Cluster, seconds: int, start: int, sums: _Sums) -> Bucket:
+    return Bucket(
+        cluster_id=cluster.pk,
+        seconds=seconds,
+        start=start,
+        watched_seconds=sums.watched_seconds,
+        totals=packing.pack_sums(sums.totals),
+        namespace_costs=packing.pack_sums(sums.namespace_costs),
+        evictions=packing.pack_rows((*key, count) for key, count in sums.evictions.items()),
+    )
+
+
+def _add(sums: packing.Sums, more: packing.Sums, times: float = 1.0) -> None:
+    for key, value in more.items():
+        sums[key] = sums.get(key, 0.0) + value * times
+
+
+def _minute_of(moment: float) -> int:
+    return int(moment // MINUTE) * MINUTE
