@@ -8,6 +8,7 @@ from apps.policies.holds import describe_error
 from apps.policies.models import Pause
 from karpweb.core import budgets, keys
 from karpweb.core.errors import ClusterError, ClusterUnavailable
+from karpweb.core.expiry import expiries_in
 from karpweb.core.gates.holds import holdable
 from karpweb.core.gates.marks import stops_karpenter
 from karpweb.core.objects import Machine, Node
@@ -45,20 +46,13 @@ def check_pause(
         cause = _wait(unheld, errors, draining)
         if not cause:
             state = Pause.State.HOLDING
-        elif now < pause.created_at + SETTLING_TIME:
+        # A new node is unheld for a moment, which is no reason to raise an alarm.
+        elif now < pause.created_at + SETTLING_TIME or pause.checked_state == Pause.State.HOLDING:
             state = Pause.State.PENDING
-    ends_at = pause.expires_at.timestamp()
-    expiring = sorted(
-        node.name for node in nodes if (expires_at(node, snapshot) or ends_at) < ends_at
-    )
+    names = {node.name for node in nodes}
+    expiries = expiries_in(snapshot, 0, pause.expires_at.timestamp())
+    expiring = sorted(node.name for node, _ in expiries if node.name in names)
     return Finding(state, cause, len(nodes), sum(map(stops_karpenter, nodes)), draining, expiring)
-
-
-def expires_at(node: Node, snapshot: Snapshot) -> float | None:
-    claim = snapshot.claim_of(node)
-    if claim is None or claim.expire_after_seconds is None:
-        return None
-    return claim.created_at + claim.expire_after_seconds
 
 
 def _obstacle(pause: Pause, snapshot: Snapshot, errors: list[ClusterError]) -> str:

@@ -86,7 +86,7 @@ def ensure_pause(
 
 @transaction.atomic
 def renew_pause(pause: Pause, duration_seconds: float, actor: str) -> Pause:
-    """It then ends `duration_seconds` from now. One that has lapsed is refused, as the gap matters."""
+    """It then ends `duration_seconds` from now. A lapsed one is refused: the gap may matter."""
     _check_duration(duration_seconds)
     expires_at = timezone.now() + timedelta(seconds=duration_seconds)
     renewed = active_pauses(pause.cluster).filter(pk=pause.pk).update(expires_at=expires_at)

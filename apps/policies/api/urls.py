@@ -1,3 +1,15 @@
-from django.urls import URLPattern
+from django.urls import path
+from rest_framework.routers import SimpleRouter
 
-urlpatterns: list[URLPattern] = []
+from apps.policies.api.pauses import PauseViewSet
+from apps.policies.api.policies import PolicySchemaView, PolicyViewSet, ScheduleView
+
+router = SimpleRouter()
+router.register("pauses", PauseViewSet, basename="pause")
+router.register("policies", PolicyViewSet, basename="policy")
+
+urlpatterns = [
+    *router.urls,
+    path("policy-schema/", PolicySchemaView.as_view(), name="policy-schema"),
+    path("schedule/", ScheduleView.as_view(), name="schedule"),
+]

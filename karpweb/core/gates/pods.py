@@ -109,6 +109,18 @@ def recreatable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
         yield Blocker(code, f"Pod {pod.key} {cause}.", pod.key, remedy=remedy)
 
 
+def living_owner(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    if pod.owner is None:
+        return
+    snapshot = context.snapshot
+    direct = snapshot.workloads.get(f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}")
+    if direct is not None and (direct.creation_failing or direct.deleted_at is not None):
+        state = "is failing to create pods" if direct.creation_failing else "is being deleted"
+        message = f"{direct.key} {state}, so an evicted pod would not come back."
+        remedy = "See its events; a quota or an admission webhook is the usual cause."
+        yield Blocker(codes.NOT_RECREATED, message, object_name(direct.key), remedy=remedy)
+
+
 def pod_age(pod: Pod, context: PodContext) -> Iterator[Blocker]:
     setting, seconds = "minPodAge", context.policy.min_pod_age_seconds
     if keys.MIN_POD_AGE in pod.annotations:
@@ -177,6 +189,7 @@ POD_GATES: tuple[Callable[[Pod, PodContext], Iterator[Blocker]], ...] = (
     disruption_budget,
     single_replica,
     recreatable,
+    living_owner,
     rollout,
     pod_age,
     readable,

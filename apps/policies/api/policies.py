@@ -1,0 +1,160 @@
+import re
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import viewsets
+from rest_framework.decorators import action
+from rest_framework.exceptions import NotFound
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from apps.accounts.access import Role, access_of
+from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
+from apps.clusters.models import Cluster
+from apps.policies import revisions
+from apps.policies.api import serializers as shapes
+from apps.policies.models import PolicyRevision
+from apps.policies.schedule import check_year, schedule_of
+from karpweb.core.errors import InputError
+from karpweb.core.policy_format import json_schema
+from karpweb.core.policy_format.documents import NAME_PATTERN
+
+_ONE = [CLUSTER_PARAMETER, OpenApiParameter("nodepool", str, "path")]
+_SAVED = {200: shapes.SavedPolicySerializer, 201: shapes.SavedPolicySerializer}
+
+
+@extend_schema_view(
+    list=extend_schema(parameters=[CLUSTER_PARAMETER]), retrieve=extend_schema(parameters=_ONE)
+)
+class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
+    """One policy for each NodePool. A pool without one has the defaults, in observe mode."""
+
+    queryset = PolicyRevision.objects.none()
+    serializer_class = shapes.PolicySerializer
+    lookup_field = "nodepool"
+    lookup_value_regex = "[^/]+"
+    filter_backends = ()
+
+    def get_queryset(self) -> QuerySet[PolicyRevision]:
+        return revisions.current_revisions(requested_cluster(self.request))
+
+    def get_object(self) -> PolicyRevision:
+        found = self.get_queryset().filter(policy__nodepool=self._nodepool()).first()
+        if found is None:
+            raise NotFound("This NodePool has no policy.")
+        return found
+
+    @extend_schema(request=shapes.NewPolicySerializer, responses=_SAVED)
+    def create(self, request: Request) -> Response:
+        """409 if the pool has another policy already."""
+        fields = shapes.validated(shapes.NewPolicySerializer, request.data)
+        cluster = self._cluster_to_change(fields["nodepool"])
+        return self._save(cluster, fields["nodepool"], fields | {"revision": 0})
+
+    @extend_schema(request=shapes.PolicyChangeSerializer, responses=_SAVED, parameters=_ONE)
+    def update(self, request: Request, nodepool: str) -> Response:
+        """Replaces the spec: fields left out take their defaults. Only a first needs no `revision`."""
+        cluster = self._cluster_to_change(nodepool)
+        fields = shapes.validated(shapes.PolicyChangeSerializer, request.data)
+        return self._save(cluster, nodepool, {"revision": 0} | fields)
+
+    @extend_schema(
+        request=shapes.PolicyChangeSerializer,
+        responses=shapes.SavedPolicySerializer,
+        parameters=_ONE,
+    )
+    def partial_update(self, request: Request, nodepool: str) -> Response:
+        """Changes the fields of the spec that are given, and keeps the others."""
+        cluster = self._cluster_to_change(nodepool)
+        fields = shapes.validated(shapes.PolicyChangeSerializer, {"spec": {}, **request.data})
+        if not isinstance(fields["spec"], dict):
+            raise InputError("must be a mapping of fields", field="spec")
+        with transaction.atomic():
+            revisions.lock_policy(cluster, self._nodepool())
+            spec = self.get_object().spec | fields["spec"]
+            return self._save(cluster, nodepool, fields | {"spec": spec})
+
+    @extend_schema(parameters=_ONE)
+    def destroy(self, request: Request, nodepool: str) -> Response:
+        """The pool goes back to observe mode. Its revisions stay."""
+        cluster = self._cluster_to_change(nodepool)
+        self.get_object()
+        revisions.delete_policy(cluster, nodepool, actor=access_of(request).actor)
+        return Response(status=204)
+
+    @extend_schema(parameters=_ONE, responses=shapes.PolicyRevisionSerializer(many=True))
+    @action(detail=True, url_path="revisions")
+    def history(self, request: Request, nodepool: str) -> Response:
+        """Newest first, those of a deleted policy included."""
+        found = PolicyRevision.objects.filter(
+            policy__cluster=requested_cluster(request), policy__nodepool=self._nodepool()
+        )
+        page = self.paginate_queryset(found)
+        return self.get_paginated_response(shapes.PolicyRevisionSerializer(page, many=True).data)
+
+    def _nodepool(self) -> str:
+        if not re.fullmatch(NAME_PATTERN, self.kwargs["nodepool"]):
+            raise NotFound("That is not the name of a NodePool.")
+        return str(self.kwargs["nodepool"])
+
+    def _cluster_to_change(self, nodepool: str) -> Cluster:
+        cluster = requested_cluster(self.request)
+        access_of(self.request).require(Role.OPERATOR, cluster.name, nodepool)
+        return cluster
+
+    @transaction.atomic
+    def _save(self, cluster: Cluster, nodepool: str, fields: dict[str, Any]) -> Response:
+        before = revisions.lock_policy(cluster, nodepool).current
+        saved = revisions.save_policy(
+            cluster,
+            nodepool,
+            fields["spec"],
+            actor=access_of(self.request).actor,
+            expected_revision=fields.get("revision"),
+        )
+        changes = revisions.changes_between(before.spec if before else None, saved.spec)
+        body = {
+            **shapes.PolicySerializer(saved).data,
+            "changes": [change._asdict() for change in changes],
+            "dry_run": fields["dry_run"],
+        }
+        if fields["dry_run"]:
+            transaction.set_rollback(True)
+        return Response(body, status=200 if before or fields["dry_run"] else 201)
+
+
+class PolicySchemaView(APIView):
+    """The JSON Schema of a policy file, for editors and linters."""
+
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        return Response(json_schema())
+
+
+class ScheduleView(APIView):
+    """Windows, pauses, Karpenter's budgets and node expiries on one calendar, with warnings."""
+
+    @extend_schema(
+        parameters=[CLUSTER_PARAMETER, shapes.ScheduleQuerySerializer],
+        responses=shapes.ScheduleSerializer,
+    )
+    def get(self, request: Request) -> Response:
+        cluster = requested_cluster(request)
+        query = shapes.validated(shapes.ScheduleQuerySerializer, request.query_params.dict())
+        start = query.get("start") or timezone.now()
+        check_year(start)
+        end = query.get("end") or start + timedelta(days=7)
+        schedule = {
+            "cluster": cluster.name,
+            "start": start,
+            "end": end,
+            "observed_at": cluster.observed_at,
+            "nodepools": schedule_of(cluster, start, end, query.get("nodepool")),
+        }
+        return Response(shapes.ScheduleSerializer(schedule).data)

@@ -1,0 +1,212 @@
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from apps.policies.models import Pause, PolicyRevision
+from apps.policies.pauses import CANNOT_STOP, MAX_REASON_LENGTH
+from apps.policies.previews import preview_windows
+from apps.policies.schedule import KINDS
+from karpweb.core.policy_format import FIELDS
+from karpweb.core.policy_format.documents import NAME_PATTERN
+from karpweb.core.policy_format.values import fields_of
+
+_JSON_TYPES = {
+    "duration": {"type": "string"},
+    "percent": {"oneOf": [{"type": "number"}, {"type": "string"}]},
+    "USD": {"type": "number"},
+    "count": {"type": "integer"},
+    "boolean": {"type": "boolean"},
+    "choice": {"type": "string"},
+    "list": {"type": "array", "items": {"type": "string"}},
+    "windows": {"type": "array", "items": {"type": "object"}},
+}
+
+
+@extend_schema_field(
+    {
+        "type": "object",
+        "description": "As in a policy file. GET policy-schema/ has its full JSON Schema.",
+        "properties": {
+            field.name: {**_JSON_TYPES[field.type], "nullable": True, "description": field.help}
+            for field in FIELDS
+        },
+        "additionalProperties": False,
+    },
+    component_name="PolicySpec",
+)
+class SpecField(serializers.JSONField):
+    pass
+
+
+class StrictSerializer(serializers.Serializer[Any]):
+    """A misspelt field is refused, where ignoring it could pause or open the wrong pools."""
+
+    def to_internal_value(self, data: Mapping[str, Any]) -> Any:
+        return super().to_internal_value(fields_of(data, self.fields, ""))
+
+
+def _cluster_field() -> serializers.CharField:
+    return serializers.CharField(required=False, allow_null=True, help_text="Omitted: `default`.")
+
+
+class NewPauseSerializer(StrictSerializer):
+    cluster = _cluster_field()
+    nodepool = serializers.RegexField(
+        f"^{NAME_PATTERN}$",
+        required=False,
+        allow_null=True,
+        allow_blank=True,
+        error_messages={"invalid": "is not the name of a NodePool"},
+        help_text="Omitted: the whole cluster, pools created later included.",
+    )
+    duration = serializers.CharField(max_length=64, help_text="From `1s` to `90d`.")
+    reason = serializers.CharField(max_length=MAX_REASON_LENGTH)
+    idempotency_key = serializers.CharField(
+        max_length=200,
+        required=False,
+        help_text="Sent again while your pause lasts, it gives that pause with status 200.",
+    )
+
+
+class RenewalSerializer(StrictSerializer):
+    duration = serializers.CharField(
+        max_length=64, required=False, help_text="From now. Omitted: the pause's own duration."
+    )
+
+
+class PauseQuerySerializer(serializers.Serializer[Any]):
+    nodepool = serializers.CharField(required=False, help_text="The pauses that cover this pool.")
+    mine = serializers.BooleanField(default=False, help_text="Only the caller's own.")
+    past = serializers.BooleanField(default=False, help_text="Also those that are over.")
+
+
+class PauseSerializer(serializers.Serializer[Pause]):
+    id = serializers.IntegerField()
+    cluster = serializers.CharField(source="cluster.name")
+    nodepool = serializers.SerializerMethodField(help_text="Null for the whole cluster.")
+    duration = serializers.CharField()
+    reason = serializers.CharField()
+    owner = serializers.CharField()
+    idempotency_key = serializers.CharField()
+    state = serializers.ChoiceField(Pause.State.values)
+    cause = serializers.CharField(help_text="Why the state is `pending` or `unenforced`.")
+    created_at = serializers.DateTimeField()
+    expires_at = serializers.DateTimeField()
+    ended_at = serializers.DateTimeField(allow_null=True)
+    ended_by = serializers.CharField()
+    checked_at = serializers.DateTimeField(allow_null=True)
+    nodes = serializers.IntegerField(help_text="How many nodes it covered when last checked.")
+    held_nodes = serializers.IntegerField()
+    draining = serializers.ListField(child=serializers.CharField())
+    expiring = serializers.ListField(
+        child=serializers.CharField(), help_text="Nodes that expire before the pause does."
+    )
+    cannot_stop = serializers.SerializerMethodField()
+
+    def get_nodepool(self, pause: Pause) -> str | None:
+        return pause.nodepool or None
+
+    def get_cannot_stop(self, pause: Pause) -> list[str]:
+        return list(CANNOT_STOP)
+
+
+class OpeningSerializer(serializers.Serializer[Any]):
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField(allow_null=True)
+
+
+class WindowPreviewSerializer(serializers.Serializer[Any]):
+    is_open = serializers.BooleanField()
+    changes_at = serializers.DateTimeField(allow_null=True)
+    reason = serializers.CharField()
+    in_words = serializers.ListField(child=serializers.CharField())
+    next_openings = OpeningSerializer(many=True)
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class PolicyRevisionSerializer(serializers.Serializer[PolicyRevision]):
+    revision = serializers.IntegerField(source="number")
+    spec = SpecField()
+    author = serializers.CharField()
+    saved_at = serializers.DateTimeField(source="created_at")
+
+
+class PolicySerializer(PolicyRevisionSerializer):
+    cluster = serializers.CharField(source="policy.cluster.name")
+    nodepool = serializers.CharField(source="policy.nodepool")
+    windows = serializers.SerializerMethodField()
+
+    @extend_schema_field(WindowPreviewSerializer)
+    def get_windows(self, revision: PolicyRevision) -> Any:
+        return WindowPreviewSerializer(preview_windows(revision.resolved, time.time())).data
+
+
+class FieldChangeSerializer(serializers.Serializer[Any]):
+    field = serializers.CharField()
+    before = serializers.JSONField(allow_null=True)
+    after = serializers.JSONField(allow_null=True)
+
+
+class SavedPolicySerializer(PolicySerializer):
+    changes = FieldChangeSerializer(many=True)
+    dry_run = serializers.BooleanField()
+
+
+class PolicyChangeSerializer(StrictSerializer):
+    cluster = _cluster_field()
+    spec = SpecField()
+    revision = serializers.IntegerField(
+        min_value=0,
+        required=False,
+        help_text="The revision that you read; 409 if it is not current.",
+    )
+    dry_run = serializers.BooleanField(default=False, help_text="Check and compare; save nothing.")
+
+
+class NewPolicySerializer(StrictSerializer):
+    cluster = _cluster_field()
+    nodepool = serializers.CharField()
+    spec = SpecField(default=dict)
+    dry_run = serializers.BooleanField(default=False, help_text="Check and compare; save nothing.")
+
+
+class ScheduleQuerySerializer(serializers.Serializer[Any]):
+    nodepool = serializers.CharField(required=False)
+    start = serializers.DateTimeField(required=False, help_text="Omitted: now.")
+    end = serializers.DateTimeField(required=False, help_text="Omitted: a week after `start`.")
+
+
+class ScheduleEntrySerializer(serializers.Serializer[Any]):
+    kind = serializers.ChoiceField(KINDS)
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField()
+    description = serializers.CharField()
+
+
+class ScheduleWarningSerializer(serializers.Serializer[Any]):
+    code = serializers.CharField()
+    message = serializers.CharField()
+
+
+class PoolScheduleSerializer(serializers.Serializer[Any]):
+    nodepool = serializers.CharField()
+    mode = serializers.CharField()
+    entries = ScheduleEntrySerializer(many=True)
+    warnings = ScheduleWarningSerializer(many=True)
+
+
+class ScheduleSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField()
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField()
+    observed_at = serializers.DateTimeField(allow_null=True)
+    nodepools = PoolScheduleSerializer(many=True)
+
+
+def validated(shape: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:
+    serializer = shape(data=data)
+    serializer.is_valid(raise_exception=True)
+    return dict(serializer.validated_data)

@@ -1,0 +1,155 @@
+"""One calendar for each pool: windows, pauses, Karpenter's budgets and node expiries."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_snapshot
+from apps.policies.models import Pause
+from apps.policies.previews import preview_windows
+from apps.policies.revisions import policies_of
+from karpweb.core import budgets
+from karpweb.core.durations import format_duration, format_time
+from karpweb.core.errors import InputError
+from karpweb.core.expiry import expiries_in
+from karpweb.core.objects import NodePool
+from karpweb.core.policy import DAY, DEFAULT_POLICY, Policy
+from karpweb.core.snapshot import Snapshot
+from karpweb.core.spans import Span, clipped, merged, without
+from karpweb.core.windows import describe, open_spans, spans_of
+
+MAX_SCHEDULE_SECONDS = 62 * DAY
+MAX_ENTRIES_PER_KIND = 2000
+KINDS = ("open", "allow", "deny", "pause", "budget", "unbudgeted", "expiry")
+
+
+class Entry(NamedTuple):
+    """`open` is what the windows and pauses leave. An expiry ends as it starts."""
+
+    kind: str
+    start: datetime
+    end: datetime
+    description: str
+
+
+class Caution(NamedTuple):
+    code: str
+    message: str
+
+
+class PoolSchedule(NamedTuple):
+    nodepool: str
+    mode: str
+    entries: list[Entry]
+    warnings: list[Caution]
+
+
+def schedule_of(
+    cluster: Cluster, start: datetime, end: datetime, nodepool: str | None = None
+) -> list[PoolSchedule]:
+    span = Span(start.timestamp(), end.timestamp())
+    if not 0 < span.end - span.start <= MAX_SCHEDULE_SECONDS:
+        raise InputError("must be after start, by 62 days at most", field="end")
+    check_year(start)
+    snapshot, policies = load_snapshot(cluster) or Snapshot(), policies_of(cluster)
+    names = sorted({*snapshot.nodepools, *policies})
+    if nodepool and nodepool not in names:
+        raise InputError(f"cluster {cluster} has no NodePool {nodepool!r}", field="nodepool")
+    pauses = list(Pause.objects.filter(cluster=cluster, created_at__lt=end, expires_at__gt=start))
+    return [
+        _pool_schedule(name, policies.get(name, DEFAULT_POLICY), snapshot, pauses, span)
+        for name in ([nodepool] if nodepool else names)
+    ]
+
+
+def check_year(start: datetime) -> None:
+    if not 1973 <= start.year <= 2999:
+        raise InputError("must be in the years 1973 to 2999", field="start")
+
+
+def _pool_schedule(
+    name: str, policy: Policy, snapshot: Snapshot, pauses: list[Pause], span: Span
+) -> PoolSchedule:
+    entries = [*_window_entries(policy, span), *_pause_entries(name, pauses, span)]
+    paused = merged(_span_of(each) for each in entries if each.kind == "pause")
+    opened = [] if policy.fault else without(open_spans(policy.windows, *span), paused)
+    entries += (_entry("open", each, "Open") for each in opened)
+    warnings = [Caution("windows", text) for text in preview_windows(policy, span.start).warnings]
+    frozen = without([span], opened)
+    if (pool := snapshot.nodepools.get(name)) is not None:
+        spans = budgets.budget_spans(pool, *span)
+        gaps = budgets.unbudgeted_spans(pool, *span, budgets.UNDERUTILIZED)
+        entries += (_entry("budget", Span(*each[:2]), _budget_label(each)) for each in spans)
+        entries += (_entry("unbudgeted", each, "No budget is active") for each in gaps)
+        warnings += _budget_warnings(pool, span)
+        frozen = merged([*frozen, *(each[:2] for each in spans if _is_freeze(each))])
+    for node, moment in expiries_in(snapshot, *span):
+        if node.nodepool == name:
+            entries.append(_entry("expiry", Span(moment, moment), f"{node.name} expires"))
+            if any(start <= moment < end for start, end in frozen):
+                message = f"{node.name} expires at {format_time(moment)}, inside a freeze."
+                warnings.append(Caution("expiry-in-freeze", f"{message} Nothing stops expiry."))
+    shown = _first_of_each_kind(entries)
+    if len(shown) < len(entries):
+        message = f"Only the first {MAX_ENTRIES_PER_KIND} entries of each kind are listed."
+        warnings.append(Caution("truncated", message))
+    return PoolSchedule(name, policy.mode.value, shown, warnings)
+
+
+def _window_entries(policy: Policy, span: Span) -> Iterator[Entry]:
+    for window in policy.windows:
+        kind, label = "allow" if window.allow else "deny", describe(window)
+        yield from (_entry(kind, each, label) for each in spans_of(window, *span))
+
+
+def _pause_entries(nodepool: str, pauses: list[Pause], span: Span) -> Iterator[Entry]:
+    for pause in pauses:
+        if pause.nodepool in ("", nodepool):
+            whole = Span(
+                pause.created_at.timestamp(), (pause.ended_at or pause.expires_at).timestamp()
+            )
+            label = f"Paused by {pause.owner}: {pause.reason}"
+            yield from (_entry("pause", each, label) for each in clipped([whole], *span))
+
+
+def _budget_warnings(pool: NodePool, span: Span) -> Iterator[Caution]:
+    if fault := budgets.budget_fault(pool):
+        message = f"Karpenter cannot read a budget, so it allows no disruption: {fault}."
+        yield Caution("bad-budget", message)
+    reasons_by_gaps: dict[tuple[Span, ...], list[str]] = {}
+    for reason in (budgets.EMPTY, budgets.UNDERUTILIZED, "Drifted"):
+        if gaps := tuple(budgets.unbudgeted_spans(pool, *span, reason)):
+            reasons_by_gaps.setdefault(gaps, []).append(reason)
+    for gaps, reasons in reasons_by_gaps.items():
+        total = format_duration(-(-sum(end - start for start, end in gaps) // 60) * 60)
+        yield Caution(
+            "no-active-budget",
+            f"For {total} of this period, first at {format_time(gaps[0].start)}, no budget is "
+            f"active for {', '.join(reasons)}: any number of nodes may go at once. "
+            "Add a budget without a schedule.",
+        )
+
+
+def _budget_label(span: budgets.BudgetSpan) -> str:
+    reasons = f" ({', '.join(span.budget.reasons)})" if span.budget.reasons else ""
+    return f"At most {span.budget.nodes} of the nodes at once{reasons}"
+
+
+def _is_freeze(span: budgets.BudgetSpan) -> bool:
+    return bool(span.budget.schedule) and budgets.scaled(span.budget.nodes, 1) == 0
+
+
+def _first_of_each_kind(entries: list[Entry]) -> list[Entry]:
+    ordered = sorted(entries, key=lambda entry: entry.start)
+    by_kind = ([entry for entry in ordered if entry.kind == kind] for kind in KINDS)
+    return [entry for group in by_kind for entry in group[:MAX_ENTRIES_PER_KIND]]
+
+
+def _entry(kind: str, span: Span, label: str) -> Entry:
+    start, end = (datetime.fromtimestamp(moment, UTC) for moment in span)
+    return Entry(kind, start, end, label)
+
+
+def _span_of(entry: Entry) -> Span:
+    return Span(entry.start.timestamp(), entry.end.timestamp())
