@@ -22,6 +22,8 @@ class Cluster(models.Model):
     kubeconfig = models.TextField(blank=True)
     context = models.CharField(max_length=253, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
+    # The uid of its kube-system Namespace, from the first time that we read it.
+    identity = models.CharField(max_length=128, blank=True)
 
     # When the stored snapshot was last known to be current.
     observed_at = models.DateTimeField(null=True, blank=True)

@@ -16,9 +16,10 @@ from django.utils import timezone
 from apps.clusters import storage
 from apps.clusters.following import Follower, follower_types
 from apps.clusters.models import Cluster
-from apps.clusters.services import address_of, gateway_for
+from apps.clusters.services import address_of, check_identity, gateway_for
 from karpweb.core.errors import KarpwebError
 from karpweb.core.gateway import ClusterWatch, Observation
+from karpweb.liveness import note_alive
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 1.0
@@ -96,7 +97,9 @@ class ClusterObserver(threading.Thread):
         with surviving("Reading the cluster", self.cluster.name):
             try:
                 self.watch = self.watch or gateway_for(self.cluster).watch()
-                return self.watch.poll(POLL_SECONDS)
+                observation = self.watch.poll(POLL_SECONDS)
+                check_identity(self.cluster, observation.snapshot)
+                return observation
             except KarpwebError as error:
                 cause = str(error)
         self.stopping.wait(RETRY_SECONDS)
@@ -131,6 +134,7 @@ class Observer:
         while not self.stopping.is_set():
             with surviving("Renewing the observer's leases"):
                 self.lead()
+            note_alive()
             self.stopping.wait(RENEW_SECONDS)
         self.resign()
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from django.db import connection as database
 from django.db import transaction
 
+from apps.accounts import audit
 from apps.clusters.models import (
     DEFAULT_CLUSTER,
     Cluster,
@@ -14,8 +15,10 @@ from apps.clusters.models import (
     StoredSnapshot,
 )
 from apps.clusters.storage import load_catalog, load_snapshot, store_catalog, store_snapshot
-from karpweb.core.errors import InputError
+from karpweb.core import keys
+from karpweb.core.errors import ClusterRejected, InputError, Refused
 from karpweb.core.gateway import ClusterGateway
+from karpweb.core.snapshot import Snapshot
 
 __all__ = [
     "bounded_transaction",
@@ -68,6 +71,42 @@ def register_cluster(
     StoredSnapshot.objects.filter(cluster=cluster).delete()
     cluster.refresh_from_db()
     return cluster
+
+
+def check_identity(cluster: Cluster, snapshot: Snapshot) -> None:
+    """A kubeconfig's current context is easily changed; one cluster's policies must not follow."""
+    namespace = snapshot.namespaces.get("kube-system")
+    if cluster.is_simulated or namespace is None or namespace.uid == cluster.identity:
+        return
+    Cluster.objects.filter(pk=cluster.pk, identity="").update(identity=namespace.uid)
+    cluster.refresh_from_db(fields=["identity"])
+    if namespace.uid != cluster.identity:
+        raise ClusterRejected(
+            f"The kubeconfig leads to another cluster than the one first registered as {cluster}. "
+            f"If its policies are meant for this one, run `karpweb cluster trust {cluster}`."
+        )
+
+
+@transaction.atomic
+def trust_cluster(cluster: Cluster, actor: str) -> None:
+    """Accept whichever cluster its kubeconfig now leads to."""
+    Cluster.objects.filter(pk=cluster.pk).update(identity="")
+    audit.record(actor, "cluster.trust", cluster.name, cluster=cluster.name)
+
+
+@transaction.atomic
+def remove_cluster(cluster: Cluster, actor: str) -> None:
+    """Forgets its policies and history too. Nobody would lift our holds afterwards."""
+    snapshot = None if cluster.is_stale else load_snapshot(cluster)
+    for node in snapshot.nodes.values() if snapshot else ():
+        if keys.HELD in node.annotations or any(map(node.has_taint, keys.OUR_TAINTS)):
+            raise Refused(
+                "still-held",
+                f"karpweb still holds {node.name}. End the cluster's pauses and runs and put its "
+                "pools in observe mode first.",
+            )
+    audit.record(actor, "cluster.delete", cluster.name, cluster=cluster.name)
+    cluster.delete()
 
 
 def address_of(cluster: Cluster) -> tuple[str, ...]:

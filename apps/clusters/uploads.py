@@ -1,4 +1,4 @@
-"""Kubeconfigs that arrive over HTTP. They may hold credentials, and nothing that acts on our host."""
+"""Kubeconfigs that arrive over HTTP. They may hold credentials, but nothing that acts here."""
 
 import base64
 import hashlib
@@ -73,7 +73,7 @@ def _entries(config: dict[str, Any], part: str) -> list[dict[str, Any]]:
             if name not in ALLOWED_FIELDS[part] or not isinstance(value, str | bool):
                 raise _refusal(
                     f"has `{name}` in a {part}, which cannot be supplied over HTTP; "
-                    "use `karpweb cluster add` on the server"
+                    "use `karpweb setup` on the server"
                 )
         checked.append({"name": entry["name"], part: fields})
     return checked

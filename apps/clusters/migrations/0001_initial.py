@@ -35,6 +35,7 @@ class Migration(migrations.Migration):
                 ("kubeconfig", models.TextField(blank=True)),
                 ("context", models.CharField(blank=True, max_length=253)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("identity", models.CharField(blank=True, max_length=128)),
                 ("observed_at", models.DateTimeField(blank=True, null=True)),
                 ("error", models.TextField(blank=True)),
                 ("observer", models.CharField(blank=True, max_length=32)),

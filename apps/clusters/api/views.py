@@ -1,0 +1,85 @@
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers, status, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts import audit
+from apps.accounts.access import Role, access_of
+from apps.clusters import services
+from apps.clusters.models import Cluster
+from apps.clusters.uploads import seal_kubeconfig
+from karpweb.core.errors import Refused
+
+
+class ClusterSerializer(serializers.ModelSerializer[Cluster]):
+    stale = serializers.BooleanField(source="is_stale", read_only=True)
+
+    class Meta:
+        model = Cluster
+        fields = ["name", "connection", "context", "created_at", "observed_at", "stale", "error"]
+        read_only_fields = fields
+
+
+class CredentialsSerializer(serializers.Serializer[Any]):
+    kubeconfig = serializers.CharField(
+        write_only=True,
+        help_text="Its text, with a token or a client certificate. No exec plugin, no file paths.",
+    )
+    context = serializers.CharField(max_length=253, default="", allow_blank=True)  # type: ignore[assignment]
+
+
+class NewClusterSerializer(CredentialsSerializer):
+    name = serializers.RegexField(f"^{services.CLUSTER_NAME.pattern}$")
+
+
+class ClusterViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Cluster]
+):
+    queryset = Cluster.objects.none()
+    serializer_class = ClusterSerializer
+    lookup_field = "name"
+    lookup_value_regex = "[a-z0-9-]+"
+
+    def get_queryset(self) -> QuerySet[Cluster]:
+        return access_of(self.request).visible(Cluster.objects.all(), "name")
+
+    @extend_schema(request=NewClusterSerializer, responses={201: ClusterSerializer})
+    def create(self, request: Request) -> Response:
+        """Add a cluster."""
+        access_of(request).require(Role.ADMIN)
+        given = NewClusterSerializer(data=request.data)
+        given.is_valid(raise_exception=True)
+        name = given.validated_data["name"]
+        if Cluster.objects.filter(name=name).exists():
+            raise Refused("exists", f"There is a cluster named {name} already.")
+        return Response(self._register(name, given, "create"), status.HTTP_201_CREATED)
+
+    @extend_schema(request=CredentialsSerializer, responses=ClusterSerializer)
+    def update(self, request: Request, name: str) -> Response:
+        """Replace a cluster's credentials."""
+        cluster = self.get_object()
+        access_of(request).require(Role.ADMIN)
+        given = CredentialsSerializer(data=request.data)
+        given.is_valid(raise_exception=True)
+        return Response(self._register(cluster.name, given, "update"))
+
+    def destroy(self, request: Request, name: str) -> Response:
+        """Forget a cluster, its policies and its history."""
+        cluster, access = self.get_object(), access_of(request)
+        access.require(Role.ADMIN, cluster.name)
+        services.remove_cluster(cluster, access.actor)
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    @transaction.atomic
+    def _register(self, name: str, given: CredentialsSerializer, verb: str) -> dict[str, Any]:
+        context = given.validated_data["context"]
+        sealed = seal_kubeconfig(given.validated_data["kubeconfig"], context)
+        cluster = services.register_cluster(
+            name, connection=Cluster.Connection.UPLOADED, kubeconfig=sealed, context=context
+        )
+        audit.record(access_of(self.request).actor, f"cluster.{verb}", name, cluster=name)
+        return ClusterSerializer(cluster).data

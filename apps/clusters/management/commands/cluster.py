@@ -1,0 +1,32 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from apps.clusters import services
+from apps.clusters.models import Cluster
+from karpweb.commands import KarpwebCommand
+
+ACTOR = "command line"
+
+
+class Command(KarpwebCommand):
+    help = "List, trust or remove clusters. `karpweb setup` adds one."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        actions.add_parser("list", help="show each cluster and when it was last read")
+        trust = actions.add_parser("trust", help="accept the cluster that its kubeconfig leads to")
+        remove = actions.add_parser("remove", help="forget a cluster, its policies and its history")
+        for action in (trust, remove):
+            action.add_argument("name")
+
+    def handle(self, *args: Any, action: str, **options: Any) -> None:
+        if action == "trust":
+            services.trust_cluster(services.get_cluster(options["name"]), ACTOR)
+        elif action == "remove":
+            services.remove_cluster(services.get_cluster(options["name"]), ACTOR)
+        else:
+            for cluster in Cluster.objects.all():
+                seen = cluster.observed_at
+                read = f"read {seen:%Y-%m-%dT%H:%M:%SZ}" if seen else "never read"
+                self.stdout.write(f"{cluster}\t{cluster.connection}\t{read}\t{cluster.error}")

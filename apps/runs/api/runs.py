@@ -1,0 +1,103 @@
+from collections.abc import Callable
+
+from django.db.models import QuerySet
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import mixins, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts.access import Role, access_of
+from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
+from apps.runs import services
+from apps.runs.api.serializers import (
+    EvictionSerializer,
+    RunDetailSerializer,
+    RunEventSerializer,
+    RunRequestSerializer,
+    RunSerializer,
+)
+from apps.runs.models import Eviction, Run
+
+
+@extend_schema_view(list=extend_schema(parameters=[CLUSTER_PARAMETER]))
+class RunViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Run]):
+    queryset = Run.objects.none()
+    filterset_fields = ["nodepool", "status", "cause", "dry_run"]
+
+    def get_queryset(self) -> QuerySet[Run]:
+        runs = Run.objects.select_related("cluster")
+        if self.action == "list":
+            cluster = requested_cluster(self.request)
+            return runs.filter(cluster=cluster).defer("plan", "planned_nodes")
+        return access_of(self.request).visible(runs).prefetch_related("steps__nodes")
+
+    def get_serializer_class(self) -> type[RunSerializer]:
+        return RunSerializer if self.action == "list" else RunDetailSerializer
+
+    @extend_schema(request=RunRequestSerializer, responses={202: RunDetailSerializer})
+    def create(self, request: Request) -> Response:
+        """Consolidate a NodePool now, or with `dry_run` only plan it.
+
+        A trigger skips the idle timers and the delays, never a safety rule.
+        """
+        cluster, access = requested_cluster(request), access_of(request)
+        given = RunRequestSerializer(data=request.data)
+        given.is_valid(raise_exception=True)
+        asked = given.validated_data
+        access.require(Role.OPERATOR, cluster.name, asked["nodepool"])
+        run = services.request_run(
+            cluster,
+            asked["nodepool"],
+            actor=access.actor,
+            dry_run=asked["dry_run"],
+            ignore_windows=asked["ignore_windows"],
+        )
+        return Response(RunDetailSerializer(run).data, status.HTTP_202_ACCEPTED)
+
+    @extend_schema(request=None, responses={202: RunDetailSerializer})
+    @action(detail=True, methods=["post"])
+    def approve(self, request: Request, pk: str) -> Response:
+        """Let a waiting plan run. It is checked again first."""
+        return self._act(services.approve_run)
+
+    @extend_schema(request=None, responses={202: RunDetailSerializer})
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, pk: str) -> Response:
+        """Evict no more, take the taints off and delete unused replacements."""
+        return self._act(services.cancel_run)
+
+    @extend_schema(responses=RunEventSerializer(many=True), filters=False)
+    @action(detail=True)
+    def events(self, request: Request, pk: str) -> Response:
+        """All that the run did, oldest first."""
+        page = self.paginate_queryset(self.get_object().events.all())  # type: ignore[arg-type]
+        return self.get_paginated_response(RunEventSerializer(page, many=True).data)
+
+    def _act(self, service: Callable[[Run, str], Run]) -> Response:
+        run, access = self.get_object(), access_of(self.request)
+        access.require(Role.OPERATOR, run.cluster.name, run.nodepool)
+        run = service(run, access.actor)
+        return Response(RunDetailSerializer(run).data, status.HTTP_202_ACCEPTED)
+
+
+class EvictionFilter(filters.FilterSet):  # type: ignore[misc]
+    run = filters.UUIDFilter()
+    nodepool = filters.CharFilter("run__nodepool")
+    workload = filters.CharFilter(help_text="`namespace/Kind/name`")
+    node = filters.CharFilter()
+
+
+@extend_schema_view(list=extend_schema(parameters=[CLUSTER_PARAMETER]))
+class EvictionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Eviction]):
+    """The evictions that karpweb made, newest first."""
+
+    queryset = Eviction.objects.none()
+    serializer_class = EvictionSerializer
+    filterset_class = EvictionFilter
+
+    def get_queryset(self) -> QuerySet[Eviction]:
+        rows = Eviction.objects.filter(run__cluster=requested_cluster(self.request))
+        rows = rows.select_related("run__cluster").defer("run__plan", "run__planned_nodes")
+        return rows.order_by("-at", "-id")

@@ -1,0 +1,82 @@
+from collections.abc import Mapping
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.runs.api.plan_schema import PlanField, StepField
+from apps.runs.models import Eviction, Run, RunEvent, Step, StepNode
+
+
+class RunRequestSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField(required=False, help_text="Omitted, it is `default`.")
+    nodepool = serializers.CharField(max_length=253)
+    dry_run = serializers.BooleanField(default=False)
+    ignore_windows = serializers.BooleanField(default=False)
+
+    def to_internal_value(self, data: Any) -> Any:
+        # A misspelt `dry_run` must not start a real run.
+        unknown = sorted(set(data) - set(self.fields)) if isinstance(data, Mapping) else []
+        if unknown:
+            cause = f"No such field; there are {', '.join(self.fields)}."
+            raise serializers.ValidationError({name: [cause] for name in unknown})
+        return super().to_internal_value(data)
+
+
+class StepNodeSerializer(serializers.ModelSerializer[StepNode]):
+    class Meta:
+        model = StepNode
+        fields = [
+            "action", "state", "planned_name", "node", "claim", "instance_type", "capacity_type",
+            "zone", "usd_per_hour", "changed_at",
+        ]  # fmt: skip
+
+
+class StepSerializer(serializers.ModelSerializer[Step]):
+    plan = StepField(source="spec")
+    nodes = StepNodeSerializer(many=True)
+
+    class Meta:
+        model = Step
+        fields = ["number", "status", "started_at", "finished_at", "plan", "nodes"]
+
+
+class RunEventSerializer(serializers.ModelSerializer[RunEvent]):
+    class Meta:
+        model = RunEvent
+        fields = ["at", "kind", "message", "object"]
+
+
+class RunSerializer(serializers.ModelSerializer[Run]):
+    cluster = serializers.CharField(source="cluster.name")
+
+    class Meta:
+        model = Run
+        fields = [
+            "id", "cluster", "nodepool", "status", "phase", "code", "message", "cause",
+            "requested_by", "dry_run", "ignore_windows", "policy_revision",
+            "planned_savings_per_hour", "realised_savings_per_hour", "created_at", "started_at",
+            "finished_at", "approval_expires_at", "approved_by", "approved_at", "cancelled_by",
+        ]  # fmt: skip
+
+
+class RunDetailSerializer(RunSerializer):
+    plan = PlanField(allow_null=True)
+    steps = StepSerializer(many=True)
+
+    class Meta(RunSerializer.Meta):
+        fields = [*RunSerializer.Meta.fields, "plan", "steps"]
+
+
+class EvictionSerializer(serializers.ModelSerializer[Eviction]):
+    cluster = serializers.CharField(source="run.cluster.name")
+    nodepool = serializers.CharField(source="run.nodepool")
+    cause = serializers.CharField(source="run.cause")
+    requested_by = serializers.CharField(source="run.requested_by")
+    run = serializers.UUIDField(source="run_id")
+
+    class Meta:
+        model = Eviction
+        fields = [
+            "at", "cluster", "nodepool", "pod", "workload", "node", "state", "replacement",
+            "landed_on", "settled_at", "run", "cause", "requested_by", "policy_revision",
+        ]  # fmt: skip

@@ -1,0 +1,95 @@
+"""Planning for a whole cluster in the background: what the pages show and the schedule acts on."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+import msgspec
+from django.utils import timezone
+from msgspec.structs import replace
+
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_catalog, load_snapshot
+from apps.clusters.storage import stored_versions
+from apps.policies.services import policies_of
+from apps.runs.circumstances import current_circumstances
+from apps.runs.models import Assessment
+from karpweb.core import gates
+from karpweb.core.clearance import Circumstances
+from karpweb.core.decide import decide
+from karpweb.core.errors import Refused
+from karpweb.core.plan import Plan
+from karpweb.core.policy import Policy
+
+SHORTEST_REST_SECONDS = 4.0
+# A cluster that is slow to plan rests this many times as long, so that it cannot crowd out others.
+REST_FACTOR = 5
+# If the worker dies, another may try after this long.
+CLAIM = timedelta(seconds=90)
+
+
+def load_assessment(cluster: Cluster) -> Assessment | None:
+    return Assessment.objects.filter(cluster=cluster).exclude(made_at=None).first()
+
+
+def preview(cluster: Cluster, nodepool: str, policy: Policy) -> Plan:
+    """What a trigger would do to the pool under this policy, pauses and windows aside."""
+    snapshot = load_snapshot(cluster)
+    if snapshot is None:
+        raise Refused("not-observed", f"Cluster {cluster} has not been read yet.")
+    policies = {**policies_of(cluster), nodepool: policy}
+    circumstances = as_dry_run(current_circumstances(cluster, policies, timezone.now().timestamp()))
+    return decide(snapshot, load_catalog(cluster), policies, circumstances, nodepool=nodepool)
+
+
+def as_dry_run(circumstances: Circumstances) -> Circumstances:
+    """People try a plan by day for the night, so a dry run looks past pauses and windows."""
+    return replace(circumstances, triggered=True, pauses=(), ignore_windows=True, stale=False)
+
+
+def assess_if_due(cluster: Cluster, on_plan: Callable[[Cluster, Plan], None]) -> None:
+    """`on_plan` gets the plan for the present, before the slower one for what could be saved."""
+    now, started = timezone.now(), time.thread_time()
+    previous, _ = Assessment.objects.get_or_create(cluster=cluster, defaults={"due_at": now})
+    row = Assessment.objects.filter(cluster=cluster)
+    if not row.filter(due_at__lte=now).update(due_at=now + CLAIM):
+        return
+    try:
+        _assess(cluster, previous, on_plan)
+    finally:
+        rest = max(SHORTEST_REST_SECONDS, REST_FACTOR * (time.thread_time() - started))
+        row.update(due_at=timezone.now() + timedelta(seconds=rest))
+
+
+def _assess(
+    cluster: Cluster, previous: Assessment, on_plan: Callable[[Cluster, Plan], None]
+) -> None:
+    now, versions = timezone.now(), stored_versions(cluster)
+    snapshot, catalog = load_snapshot(cluster), load_catalog(cluster)
+    if snapshot is None:
+        return
+    policies = policies_of(cluster)
+    circumstances = current_circumstances(cluster, policies, now.timestamp())
+    clearance = gates.clear(snapshot, catalog, policies, circumstances)
+    inputs = _digest(versions, policies, replace(clearance, now=0.0))
+    row = Assessment.objects.filter(cluster=cluster)
+    if inputs == previous.inputs:
+        on_plan(cluster, previous.plan)
+        row.update(made_at=now)
+        return
+    plan = decide(snapshot, catalog, policies, circumstances)
+    on_plan(cluster, plan)
+    hypothetical = replace(circumstances, hypothetical=True)
+    is_unhindered = gates.clear(snapshot, catalog, policies, hypothetical) == clearance
+    potential = plan if is_unhindered else decide(snapshot, catalog, policies, hypothetical)
+    row.update(
+        plan_json=msgspec.json.encode(plan).decode(),
+        potential_json=msgspec.json.encode(potential).decode(),
+        made_at=now,
+        inputs=inputs,
+    )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(parts, order="deterministic")).hexdigest()

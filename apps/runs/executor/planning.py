@@ -1,0 +1,180 @@
+"""Making a run's plan, and then each step afresh from what really happened."""
+
+from collections import Counter
+from datetime import timedelta
+
+import msgspec
+from django.db import transaction
+from django.utils import timezone
+from msgspec.structs import replace
+
+from apps.runs import signals
+from apps.runs.assessment import as_dry_run
+from apps.runs.executor import removal, steps
+from apps.runs.executor.situation import Situation, fresh_situation, received_pods
+from apps.runs.executor.steps import counted
+from apps.runs.executor.turn import End, Turn, cancellation
+from apps.runs.models import Run, StepNode
+from apps.runs.permission import STOPPED, refusal
+from karpweb.core import plan as plans
+from karpweb.core.decide import decide
+from karpweb.core.durations import format_duration
+
+WAIT_SECONDS = 1.0
+APPROVAL_POLL_SECONDS = 2.0
+# Added to the policy's headroom when the scheduler would not follow any step of a tighter plan.
+EXTRA_HEADROOM_PERCENT = (0, 5, 15)
+
+
+def plan_next_step(turn: Turn) -> float:
+    run = turn.run
+    if run.status == Run.Status.AWAITING_APPROVAL:
+        if run.approval_expires_at and run.approval_expires_at <= timezone.now():
+            raise cancellation("approval-expired", "Nobody approved the plan in time.")
+        return APPROVAL_POLL_SECONDS
+    # Nodes on their way out count against the NodePool's budgets.
+    lingering = removal.note_deletions(turn)
+    if lingering and turn.idle_seconds < turn.policy.drain_timeout_seconds:
+        turn.report(f"Waiting for Karpenter to terminate {', '.join(lingering)}.")
+        return WAIT_SECONDS
+    if run.cause == Run.Cause.SPOT_SHARE:
+        return _next_share_step(turn)
+    if run.plan is not None and not run.upcoming_nodes:
+        raise _completion(turn, "")
+    situation = fresh_situation(turn)
+    if situation.snapshot.is_stopped and not run.dry_run:
+        raise cancellation("stopped", STOPPED)
+    fresh_plan = None
+    if run.plan is None:
+        fresh_plan = _make_first_plan(turn, situation)
+        if _asks_for_approval(turn):
+            return WAIT_SECONDS
+    steps.begin(turn, _choose_step(turn, situation, fresh_plan), situation)
+    return 0
+
+
+def _make_first_plan(turn: Turn, situation: Situation) -> plans.Plan:
+    run, snapshot = turn.run, situation.snapshot
+    circumstances = replace(situation.circumstances, triggered=run.cause == Run.Cause.TRIGGER)
+    notes: tuple[str, ...] = ()
+    if run.dry_run:
+        circumstances = as_dry_run(circumstances)
+        if refused := refusal(turn.cluster, run.nodepool, turn.policy, ignore_windows=False):
+            notes = (f"A real run would be refused now. {refused}",)
+    policies, catalog = situation.policies, situation.catalog
+    plan = decide(snapshot, catalog, policies, circumstances, nodepool=run.nodepool)
+    in_pool = {node.name for node in snapshot.nodes_in(run.nodepool)}
+    kept = tuple(node for node in plan.nodes if node.name in in_pool)
+    plan = replace(plan, nodes=kept, notes=(*notes, *plan.notes))
+    with turn.recording(
+        plan=msgspec.to_builtins(plan),
+        policy_revision=turn.policy_revision,
+        planned_nodes={name: situation.describe(name) for name in plan.removed_nodes},
+        planned_savings_per_hour=plan.savings_per_hour,
+        upcoming_nodes=[] if run.dry_run else plan.removed_nodes,
+    ):
+        turn.log("planned", summary(plan) if plan.steps else "Found nothing to remove.")
+    if run.dry_run or not plan.steps:
+        raise _completion(turn, "")
+    return plan
+
+
+def _asks_for_approval(turn: Turn) -> bool:
+    run = turn.run
+    if not turn.policy.approval or run.approved_at:
+        return False
+    seconds = turn.policy.approval_timeout_seconds
+    with turn.recording(
+        status=Run.Status.AWAITING_APPROVAL,
+        approval_expires_at=timezone.now() + timedelta(seconds=seconds),
+        message="Waiting for someone to approve the plan.",
+    ):
+        turn.log("approval-requested", f"The plan expires in {format_duration(seconds)}.")
+        transaction.on_commit(lambda: signals.approval_requested.send_robust(Run, run=run))
+    return True
+
+
+def _choose_step(turn: Turn, situation: Situation, fresh_plan: plans.Plan | None) -> plans.Step:
+    """A run only ever removes nodes of its first plan, with the pods that they had then."""
+    if turn.policy.approval and not turn.run.approved_at:
+        raise cancellation("approval-needed", "The policy now asks for approval.")
+    why = ""
+    for extra in EXTRA_HEADROOM_PERCENT:
+        plan = fresh_plan if fresh_plan and not extra else _plan_again(turn, situation, extra)
+        if not plan.steps:
+            why = why or _commonest_blocker(plan, turn.run.upcoming_nodes)
+            break
+        for step in plan.steps:
+            later = [name for name in plan.removed_nodes if name not in step.remove]
+            if (stranded := steps.rehearse(turn, step, later, situation)) is None:
+                turn.save(upcoming_nodes=[*step.remove, *later])
+                return step
+            why = why or f"The scheduler would probably find no room for {stranded.key}."
+    raise _completion(turn, why)
+
+
+def _plan_again(turn: Turn, situation: Situation, extra_headroom: float) -> plans.Plan:
+    run, snapshot = turn.run, situation.snapshot
+    unplanned = plans.Blocker("not-in-run", "It is not part of this run.")
+    keep = {name: unplanned for name in snapshot.nodes if name not in run.upcoming_nodes}
+    for name in run.upcoming_nodes:
+        if arrivals := received_pods(run, snapshot, name):
+            message = f"It received {arrivals[0].key} after the plan was made."
+            keep[name] = plans.Blocker("received-pod", message, arrivals[0].key)
+    most = turn.policy.max_evictions_per_run
+    policy = replace(
+        turn.policy,
+        headroom_percent=min(turn.policy.headroom_percent + extra_headroom, 100),
+        max_evictions_per_run=None if most is None else max(0, most - run.evictions.count()),
+    )
+    policies = {**situation.policies, run.nodepool: policy}
+    circumstances = situation.circumstances
+    # Once a step is done, the run's own launches and evictions would restart the timers.
+    triggered = run.cause == Run.Cause.TRIGGER or run.steps.exists()
+    circumstances = replace(circumstances, triggered=triggered)
+    return decide(snapshot, situation.catalog, policies, circumstances, keep=keep)
+
+
+def _next_share_step(turn: Turn) -> float:
+    if _asks_for_approval(turn):
+        return WAIT_SECONDS
+    plan, done = turn.run.planned, turn.run.steps.count()
+    if plan is None or done >= len(plan.steps):
+        raise _completion(turn, "")
+    steps.begin(turn, plan.steps[done], fresh_situation(turn))
+    return 0
+
+
+def _completion(turn: Turn, why_no_more: str) -> End:
+    run, plan = turn.run, turn.run.planned or plans.Plan()
+    if not plan.steps:
+        why_no_more = _commonest_blocker(plan, [node.name for node in plan.nodes])
+    if run.dry_run:
+        outline = summary(plan) if plan.steps else f"Nothing to remove. {why_no_more}"
+        return End(Run.Status.SUCCEEDED, "dry-run", f"Dry run. {outline}".strip())
+    evictions, removed = run.evictions.count(), len(turn.nodes(StepNode.Action.REMOVE))
+    if not evictions and not removed:
+        return End(Run.Status.SKIPPED, "nothing-to-do", f"Nothing to do. {why_no_more}".strip())
+    done = f"Removed {counted(removed, 'node')} and evicted {counted(evictions, 'pod')}."
+    if left := len(plan.removed_nodes) - removed:
+        done += f" Left {counted(left, 'planned node')}. {why_no_more}"
+    return End(Run.Status.SUCCEEDED, "done", done.strip())
+
+
+def _commonest_blocker(plan: plans.Plan, names: list[str]) -> str:
+    firsts = [(node.name, node.blockers[0]) for node in plan.nodes if node.name in names]
+    counts = Counter(blocker.code for _, blocker in firsts)
+    if not firsts:
+        return ""
+    name, blocker = max(firsts, key=lambda first: counts[first[1].code])
+    return f"{name} stays: {blocker.message}"
+
+
+def summary(plan: plans.Plan) -> str:
+    launches = sum(len(step.launch) for step in plan.steps)
+    saving = plan.savings_per_hour
+    return (
+        f"The plan removes {counted(len(plan.removed_nodes), 'node')}, launches {launches} and "
+        f"moves {counted(plan.evictions, 'pod')}, "
+        + ("saving an unknown amount." if saving is None else f"saving {saving:.3f} USD an hour.")
+    )

@@ -1,0 +1,46 @@
+"""Deleting a drained node's NodeClaim: the one act of a run that nothing can undo."""
+
+from apps.runs.executor.turn import Turn
+from apps.runs.models import StepNode
+from karpweb.core.drain import fences
+from karpweb.core.objects import Node, Pod
+
+State = StepNode.State
+
+
+def occupants(pods: list[Pod]) -> list[Pod]:
+    """The pods that keep a node from being deleted, terminating ones included."""
+    return [pod for pod in pods if not pod.is_node_bound and not pod.is_finished]
+
+
+def delete_if_empty(turn: Turn, row: StepNode, node: Node | None) -> bool:
+    """The node must be fenced and `row` CONDEMNED, which tells a successor to keep the fence up."""
+    claims = turn.gateway.list_claims(turn.run.nodepool)
+    claim = next((each for each in claims if each.name == row.claim), None)
+    if claim is not None and claim.deleted_at is None:
+        if node is not None and not _is_fenced_and_empty(turn, node):
+            return False
+        turn.save()
+        turn.gateway.delete_claim(claim)
+    with turn.recording():
+        turn.move(row, State.DELETING, f"Deleted NodeClaim {row.claim}.")
+        turn.audit("nodeclaim.delete", row.claim, node=row.node)
+    if node is not None:
+        turn.gateway.record_event(node, "Removed", f"karpweb run {turn.run_id} removed this node.")
+    return True
+
+
+def note_deletions(turn: Turn) -> list[str]:
+    """Returns the nodes that are still terminating."""
+    lingering = []
+    for row in StepNode.objects.filter(step__run=turn.run, state=State.DELETING):
+        if row.node and turn.gateway.get_node(row.node):
+            lingering.append(row.node)
+        else:
+            turn.move(row, State.DELETED, f"{row.node} is gone." if row.node else "")
+    return lingering
+
+
+def _is_fenced_and_empty(turn: Turn, node: Node) -> bool:
+    is_fenced = fences.fence(turn.run_id) in node.taints
+    return is_fenced and not occupants(turn.gateway.list_pods(node_name=node.name))

@@ -1,0 +1,41 @@
+from datetime import timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.clusters.models import Cluster
+from apps.runs import assessment, executor, scheduling
+from apps.runs.executor.turn import due_runs
+from apps.runs.models import Assessment
+from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
+
+# A run whose own message is this late has probably lost it.
+OVERDUE = timedelta(seconds=1)
+
+
+@app.task
+def advance_run(run_id: str) -> None:
+    delay = executor.advance(run_id)
+    if delay is not None:
+        wake(advance_run, run_id, countdown=delay)
+
+
+@periodic(seconds=2)
+def sweep_runs() -> None:
+    """Resumes runs whose message was lost or whose worker went quiet."""
+    for run_id in due_runs(timezone.now() - OVERDUE).values_list("id", flat=True):
+        wake(advance_run, str(run_id))
+
+
+@app.task(queue=HEAVY_QUEUE, expires=30)
+def assess_cluster(cluster_id: int) -> None:
+    if cluster := Cluster.objects.filter(pk=cluster_id).first():
+        assessment.assess_if_due(cluster, scheduling.start_due_runs)
+
+
+@periodic(seconds=2)
+def assess_clusters() -> None:
+    resting = Assessment.objects.filter(due_at__gt=timezone.now()).values("cluster")
+    due = Cluster.objects.exclude(Q(pk__in=resting) | Q(observed_at=None))
+    for cluster_id in due.values_list("pk", flat=True):
+        wake(assess_cluster, cluster_id)
