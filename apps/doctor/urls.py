@@ -1,4 +1,6 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.doctor import views
 
 app_name = "doctor"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [path("doctor/", views.report, name="report")]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import unquote, urlencode
+from urllib.parse import unquote, urlencode, urlsplit
 
 import msgspec
 import urllib3
@@ -95,6 +95,10 @@ class KubeClient:
             "User-Agent": f"karpweb/{version('karpweb')}",
         }
 
+    @property
+    def host(self) -> str:
+        return _host_of(self._current_session(None)[0].endpoint)
+
     def json(self, method: str, path: str, *, body: object = None, query: Query = NO_QUERY) -> Any:
         try:
             return msgspec.json.decode(self.request(method, path, body=body, query=query))
@@ -155,7 +159,7 @@ class KubeClient:
                 failure = error_for(response.status, _message_in(response.data))
             except (HTTPError, OSError) as error:
                 pool.clear()  # its idle connections are likely dead too
-                host = urllib3.util.parse_url(credentials.endpoint.server).netloc
+                host = _host_of(credentials.endpoint)
                 failure = ClusterUnavailable(f"Cannot reach {host}: {_cause_of(error)}")
                 was_dropped = isinstance(error, urllib3.exceptions.ProtocolError)
                 if method == "GET" and was_dropped:
@@ -182,6 +186,11 @@ class KubeClient:
             else:
                 self._session = (credentials, _pool_for(endpoint))
             return self._session
+
+
+def _host_of(endpoint: Endpoint) -> str:
+    """Without the login that a URL may hold."""
+    return urlsplit(endpoint.server).netloc.rpartition("@")[2]
 
 
 def _pool_for(endpoint: Endpoint) -> urllib3.PoolManager:

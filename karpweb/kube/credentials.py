@@ -52,6 +52,11 @@ def default_kubeconfig() -> str | None:
     return None if in_cluster and not usual.is_file() else str(usual)
 
 
+def has_default_kubeconfig() -> bool:
+    paths = default_kubeconfig()
+    return paths is None or any(map(os.path.isfile, paths.split(os.pathsep)))
+
+
 def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
     # The package is imported only here and now, as that takes most of a second.
     from kubernetes.client import Configuration

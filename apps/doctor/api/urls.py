@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from apps.doctor.api.views import DoctorView
+
+urlpatterns = [path("doctor/", DoctorView.as_view(), name="doctor")]

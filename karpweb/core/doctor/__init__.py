@@ -1,0 +1,25 @@
+"""Whether a cluster, its Karpenter and our policies suit one another."""
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.doctor.facts import Ability, Finding, Installation, Severity
+from karpweb.core.doctor.installation import check_karpenter, check_neighbours, check_rights
+from karpweb.core.doctor.pools import check_pools, check_prices, check_stalls
+from karpweb.core.policy import Policies
+from karpweb.core.snapshot import Snapshot
+
+__all__ = ["Ability", "Finding", "Installation", "Severity", "check_rights", "diagnose"]
+
+
+def diagnose(
+    snapshot: Snapshot, catalog: Catalog, policies: Policies, installation: Installation | None
+) -> list[Finding]:
+    """The gravest first. A simulated cluster has no installation."""
+    findings: list[Finding] = []
+    if installation is not None:
+        findings += check_karpenter(snapshot, installation)
+        findings += check_rights(installation, policies)
+    findings += check_stalls(snapshot)
+    findings += check_pools(snapshot, policies)
+    findings += check_prices(snapshot, catalog)
+    findings += check_neighbours(snapshot)
+    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

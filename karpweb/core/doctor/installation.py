@@ -1,0 +1,107 @@
+"""Findings about Karpenter itself, our rights, and other programs that move pods."""
+
+import re
+from collections.abc import Iterator
+
+from karpweb.core.doctor.facts import Ability, Finding, Installation, Severity, some_of
+from karpweb.core.objects import ClusterObject, Workload
+from karpweb.core.policy import Mode, Policies, SingleReplica
+from karpweb.core.snapshot import Snapshot
+
+NEWEST_TESTED = (1, 14)
+NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app", "name")
+# By the name that its chart gives it.
+POD_MOVERS = {
+    "descheduler": "evicts pods to even out nodes, which can undo a run and restart pods twice",
+    "cluster-autoscaler": "removes nodes of its own groups, and ignores karpweb's pauses",
+    "vpa-updater": "evicts pods to resize them, and ignores karpweb's pauses",
+    "vertical-pod-autoscaler-updater": "evicts pods to resize them, and ignores karpweb's pauses",
+    "aws-node-termination-handler": "drains nodes on EC2 notices, and ignores karpweb's pauses",
+    "kured": "drains nodes to reboot them, and ignores karpweb's pauses",
+    "draino": "drains unhealthy nodes, and ignores karpweb's pauses",
+    "castai-evictor": "evicts pods to pack nodes, and so competes with karpweb",
+    "ocean-controller": "removes and replaces nodes, and so competes with karpweb",
+}
+_LOSSES = {
+    Ability.READ: "Nodes that depend on what cannot be read are kept",
+    Ability.HOLD: "Pauses and gate mode cannot hold Karpenter",
+    Ability.DRIVE: "Runs cannot change the cluster",
+    Ability.SURGE: "singleReplica: surge cannot start a second pod",
+}
+
+
+def names_of(item: ClusterObject) -> list[str]:
+    return [item.name, *(item.labels[key] for key in NAME_LABELS if key in item.labels)]
+
+
+def karpenter_controller(snapshot: Snapshot) -> Workload | None:
+    deployments = (each for each in snapshot.workloads.values() if each.kind == "Deployment")
+    return next((each for each in deployments if "karpenter" in names_of(each)), None)
+
+
+def check_karpenter(snapshot: Snapshot, installation: Installation) -> Iterator[Finding]:
+    served = installation.karpenter_api_versions
+    if not served:
+        message = "Karpenter is not installed: the cluster has no karpenter.sh kinds."
+        yield Finding(Severity.PROBLEM, "karpenter-missing", message)
+        return
+    if "v1" not in served:
+        message = (
+            f"The cluster serves karpenter.sh/{served[0]}. karpweb needs Karpenter 1.0 or later."
+        )
+        yield Finding(Severity.PROBLEM, "karpenter-too-old", message)
+        return
+    controller = karpenter_controller(snapshot)
+    if controller and not controller.ready_replicas:
+        message = "Karpenter has no Ready pod, so no node is launched or removed."
+        yield Finding(Severity.PROBLEM, "karpenter-down", message, controller.key)
+    yield _version_finding(installation)
+
+
+def _version_finding(installation: Installation) -> Finding:
+    version, kubernetes = installation.karpenter_version, installation.kubernetes_version
+    numbers = re.match(r"v?(\d{1,4})\.(\d{1,4})", version)
+    if not numbers:
+        message = (
+            f"Kubernetes {kubernetes} serves karpenter.sh/v1. Karpenter's version is unknown: "
+            "its controller runs outside the cluster, or names none."
+        )
+        return Finding(Severity.NOTE, "karpenter-version", message)
+    message = f"Karpenter {version} serves karpenter.sh/v1 on Kubernetes {kubernetes}."
+    if (int(numbers[1]), int(numbers[2])) == NEWEST_TESTED:
+        return Finding(Severity.OK, "karpenter-version", message)
+    tested = " karpweb is tested with Karpenter {}.{}.".format(*NEWEST_TESTED)
+    return Finding(Severity.NOTE, "karpenter-version", message + tested)
+
+
+def check_rights(installation: Installation, policies: Policies) -> Iterator[Finding]:
+    """A missing right is a problem only if some policy needs it: read-only is a way to install."""
+    driven = [policy for policy in policies.values() if policy.mode == Mode.DRIVE]
+    needed = {
+        Ability.READ: True,
+        Ability.HOLD: any(policy.mode != Mode.OBSERVE for policy in policies.values()),
+        Ability.DRIVE: bool(driven),
+        Ability.SURGE: any(policy.single_replica == SingleReplica.SURGE for policy in driven),
+    }
+    for ability in Ability:
+        if missing := installation.missing_rights.get(ability):
+            severity = Severity.PROBLEM if needed[ability] else Severity.NOTE
+            message = f"{_LOSSES[ability]}. karpweb may not {', '.join(missing)}."
+            yield Finding(severity, f"rights-{ability}", message)
+    if not any(installation.missing_rights.values()):
+        yield Finding(Severity.OK, "rights", "karpweb may read, hold and drive.")
+
+
+def check_neighbours(snapshot: Snapshot) -> Iterator[Finding]:
+    """Pods count too, since a program that runs as a CronJob is no workload that we read."""
+    running = [w for w in snapshot.workloads.values() if w.replicas and w.kind != "ReplicaSet"]
+    from_jobs = [p for p in snapshot.pods.values() if p.owner and p.owner.kind == "Job"]
+    named = [(item, " ".join(names_of(item))) for item in (*running, *from_jobs)]
+    found = False
+    for program, effect in POD_MOVERS.items():
+        pattern = re.compile(rf"\b{program}\b")
+        if keys := sorted(item.key for item, names in named if pattern.search(names)):
+            found = True
+            yield Finding(Severity.WARNING, "pod-mover", f"{program} {effect}.", some_of(keys, 1))
+    if not found:
+        yield Finding(Severity.OK, "pod-mover", "No other program known to move pods was found.")

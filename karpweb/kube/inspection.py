@@ -1,0 +1,91 @@
+"""Asks a real cluster for its versions and for our rights. It changes nothing."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from karpweb.core.doctor import Ability, Installation
+from karpweb.core.doctor.installation import karpenter_controller
+from karpweb.core.errors import ClusterForbidden
+from karpweb.core.snapshot import KINDS, Snapshot
+from karpweb.kube.client import KubeClient, NotFound
+from karpweb.kube.resources import RESOURCES, is_served, path_of
+
+ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class Right(NamedTuple):
+    ability: Ability
+    verb: str
+    kind: str
+    subresource: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource = "/".join(filter(None, (RESOURCES[self.kind].plural, self.subresource)))
+        return f"{self.verb} {resource}"
+
+
+RIGHTS = (
+    *(Right(Ability.READ, verb, kind) for kind in KINDS for verb in ("list", "watch")),
+    Right(Ability.HOLD, "patch", "Node"),
+    Right(Ability.HOLD, "patch", "NodeClaim"),
+    Right(Ability.DRIVE, "create", "Pod", subresource="eviction"),
+    Right(Ability.DRIVE, "create", "NodeClaim"),
+    Right(Ability.DRIVE, "delete", "NodeClaim"),
+    Right(Ability.DRIVE, "get", "Namespace", name="kube-system"),
+    *(Right(Ability.DRIVE, "get", k) for k in ("Node", "Deployment", "ReplicaSet", "StatefulSet")),
+    Right(Ability.SURGE, "patch", "Deployment"),
+)
+
+
+def inspect(client: KubeClient, snapshot: Snapshot) -> Installation:
+    return Installation(
+        kubernetes_version=client.json("GET", "/version").get("gitVersion", ""),
+        karpenter_api_versions=_karpenter_api_versions(client),
+        karpenter_version=_karpenter_version(client, snapshot),
+        missing_rights=_missing_rights(client),
+    )
+
+
+def _karpenter_api_versions(client: KubeClient) -> tuple[str, ...]:
+    try:
+        served = [each["version"] for each in client.json("GET", "/apis/karpenter.sh")["versions"]]
+    except NotFound:
+        return ()
+    is_whole = is_served(client, "NodePool") and is_served(client, "NodeClaim")
+    return tuple(version for version in served if version != "v1" or is_whole)
+
+
+def _karpenter_version(client: KubeClient, snapshot: Snapshot) -> str:
+    """The image's tag, since the chart's label stays as it is when only the tag is overridden."""
+    controller = karpenter_controller(snapshot)
+    if controller is None:
+        return ""
+    try:
+        manifest = client.json("GET", path_of("Deployment", controller.name, controller.namespace))
+        containers = manifest["spec"]["template"]["spec"]["containers"]
+    except (ClusterForbidden, NotFound):
+        containers = []
+    for container in containers:
+        if tag := re.search(r"karpenter.*:v?(\d+\.\d+\.\d+)", container.get("image", "")):
+            return tag[1]
+    return controller.labels.get("app.kubernetes.io/version", "")
+
+
+def _missing_rights(client: KubeClient) -> dict[Ability, tuple[str, ...]]:
+    """One review each: the list of all our rules leaves out what EKS access entries grant."""
+
+    def is_granted(right: Right) -> bool:
+        resource = RESOURCES[right.kind]
+        asked = {"group": resource.group, "resource": resource.plural, "verb": right.verb}
+        asked |= {"subresource": right.subresource, "name": right.name}
+        review = client.json("POST", ACCESS_REVIEWS, body={"spec": {"resourceAttributes": asked}})
+        return bool(review["status"]["allowed"])
+
+    has_rollouts = is_served(client, "Rollout")
+    rights = [right for right in RIGHTS if has_rollouts or right.kind != "Rollout"]
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        answers = zip(rights, pool.map(is_granted, rights), strict=True)
+        missing = [right for right, granted in answers if not granted]
+    return {each: tuple(str(r) for r in missing if r.ability == each) for each in Ability}
