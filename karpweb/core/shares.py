@@ -126,6 +126,10 @@ def side_of(pod: Pod, nodes: Mapping[str, Node]) -> str | None:
     return keys.SPOT if capacity_type_of(node) == keys.SPOT else keys.ON_DEMAND
 
 
+def is_fallback(pod: Pod) -> bool:
+    return pod.annotations.get(STEERED) == FALLBACK
+
+
 def slot_of(pod: Pod) -> int | None:
     text = pod.annotations.get(SLOT, "")
     return int(text) if _WHOLE_NUMBER.fullmatch(text) else None
@@ -197,7 +201,10 @@ class Group:
         on_demand = self.share.on_demand_of(self.replicas)
         wanted = on_demand if side == keys.ON_DEMAND else self.replicas - on_demand
         extra = len(self.sides[side]) - wanted
-        return (extra, self.sides[side]) if extra > 0 else (0, [])
+        if extra <= 0:
+            return 0, []
+        fallbacks = [pod for pod in self.sides[side] if is_fallback(pod)]
+        return extra, fallbacks if len(fallbacks) >= extra else self.sides[side]
 
     def ranks(self) -> dict[str, int]:
         """By pod name, the slots that make any scale-in keep the share. Few pods change theirs."""
@@ -309,5 +316,5 @@ def _add_group(status: ShareStatus, group: Group) -> None:
     status.spot += placed[keys.SPOT]
     status.on_demand += placed[keys.ON_DEMAND]
     status.unplaced += len(group.pods) - placed[keys.SPOT] - placed[keys.ON_DEMAND]
-    status.fallbacks += sum(pod.annotations.get(STEERED) == FALLBACK for pod in group.pods)
+    status.fallbacks += sum(map(is_fallback, group.pods))
     status.drift += sum(group.surplus(side)[0] for side in CAPACITY_TYPES_OF)

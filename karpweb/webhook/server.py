@@ -1,0 +1,93 @@
+"""One gunicorn worker with many threads, since all admissions must share one ledger."""
+
+import logging
+import threading
+import time
+from typing import Any
+
+from gunicorn.app.base import BaseApplication
+
+from karpweb.core.errors import ClusterError
+from karpweb.kube.client import KubeClient
+from karpweb.kube.watch import KubeWatch
+from karpweb.webhook.application import Application
+from karpweb.webhook.certificates import RotatingCertificate
+from karpweb.webhook.ledger import Ledger
+from karpweb.webhook.upkeep import Upkeep
+
+logger = logging.getLogger(__name__)
+
+KINDS = ("Node", "ReplicaSet", "StatefulSet", "Pod")
+POLL_SECONDS = 0.02
+UPKEEP_SECONDS = 0.5
+THREADS = 64
+
+
+class WebhookServer(BaseApplication):  # type: ignore[misc]
+    def __init__(
+        self,
+        descriptor: int,
+        certificate: RotatingCertificate,
+        client: KubeClient,
+        fallback_seconds: float | None,
+    ) -> None:
+        self._client, self._fallback_seconds = client, fallback_seconds
+        self._options = {
+            "bind": f"fd://{descriptor}",
+            "workers": 1,
+            "worker_class": "gthread",
+            "threads": THREADS,
+            "certfile": str(certificate.certificate),
+            "keyfile": str(certificate.key),
+            "ssl_context": lambda _config, _default: certificate.context(),
+            "timeout": 120,
+            "graceful_timeout": 5,
+            # The API server keeps idle connections for 90 seconds, and must be the one to close.
+            "keepalive": 120,
+            "loglevel": "warning",
+            "control_socket_disable": True,
+        }
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        """Runs in the worker, after the fork, which threads would not survive."""
+        ledger = Ledger()
+        upkeep = Upkeep(self._client, ledger, self._fallback_seconds)
+        threading.Thread(target=_follow, args=(self._client, ledger), daemon=True).start()
+        threading.Thread(target=_keep_up, args=(upkeep,), daemon=True).start()
+        return Application(ledger)
+
+
+def _follow(client: KubeClient, ledger: Ledger) -> None:
+    watch, complaint, has_missed = KubeWatch(client, KINDS), "", False
+    while True:
+        try:
+            observation = watch.poll(POLL_SECONDS)
+            ledger.observe(observation._replace(gap=True) if has_missed else observation)
+            has_missed, hidden = False, sorted(observation.snapshot.unreadable)
+            trouble = f"no right to list and watch {', '.join(hidden)}" if hidden else ""
+        except ClusterError as error:
+            trouble = str(error)
+            time.sleep(UPKEEP_SECONDS)
+        except Exception:
+            logger.exception("Following the cluster failed")
+            has_missed, trouble = True, complaint
+            time.sleep(UPKEEP_SECONDS)
+        if trouble and trouble != complaint:
+            logger.warning("Cannot read the cluster: %s", trouble)
+        elif complaint and not trouble:
+            logger.info("Reading the cluster again")
+        complaint = trouble
+
+
+def _keep_up(upkeep: Upkeep) -> None:
+    while True:
+        time.sleep(UPKEEP_SECONDS)
+        try:
+            upkeep.run_round(time.time())
+        except Exception:
+            logger.exception("A round of upkeep failed")
