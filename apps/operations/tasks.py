@@ -3,7 +3,9 @@ from datetime import timedelta
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
+from apps.operations import notifications
 from apps.operations.models import Heartbeat, Notification
+from apps.operations.notices import current_notices
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE, periodic
 
 KEEP_NOTIFICATIONS = timedelta(days=100)
@@ -29,3 +31,10 @@ def tidy() -> None:
     Session.objects.filter(expire_date__lt=now).delete()
     # Longer than the longest pause, so that nothing is announced twice.
     Notification.objects.filter(created_at__lt=now - KEEP_NOTIFICATIONS).delete()
+
+
+@periodic(seconds=10)
+def notify() -> None:
+    if notifications.destinations():
+        notifications.enqueue(current_notices())
+        notifications.deliver()

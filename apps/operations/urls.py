@@ -1,4 +1,7 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.operations.views import MetricsView
 
 app_name = "operations"
-urlpatterns: list[URLPattern] = []
+# /healthz and /readyz are answered by middleware.
+urlpatterns = [path("metrics", MetricsView.as_view(), name="metrics")]

@@ -1,0 +1,159 @@
+"""Prometheus metrics, read from the database so that every web process reports the same."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from importlib.metadata import version
+
+from django.db.models import Count
+from django.utils import timezone
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from apps.capacity.models import PriceSource
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_catalog, load_snapshot
+from apps.operations.models import Heartbeat, Notification
+from apps.operations.notifications import MOST_ATTEMPTS
+from apps.policies.models import Pause
+from apps.policies.pauses import active_pauses
+from apps.policies.services import hold_fault
+from apps.runs.models import Eviction, PoolState, Run
+from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
+from karpweb.core import keys, reservations, shares
+from karpweb.core.catalog import Catalog, capacity_type_of
+from karpweb.core.snapshot import Snapshot
+
+# By name without `karpweb_`. Those that end in `_total` are counters.
+DESCRIPTIONS = {
+    "info": "Always 1.",
+    "worker_heartbeat_age_seconds": "Since a worker of the queue last took beat's heartbeat.",
+    "notifications_failing": "Notifications that have failed and are still being tried.",
+    "cluster_stale": "1 while the cluster's state is too old to act on.",
+    "cluster_state_age_seconds": "Since the cluster's state was last known to be current.",
+    "cluster_stopped": "1 while kube-system carries the stop annotation.",
+    "holds_failing": "1 while holds cannot be written.",
+    "nodes": "Nodes.",
+    "nodes_held": "Nodes that carry our hold.",
+    "nodes_unpriced": "Nodes whose price is unknown.",
+    "cost_usd_per_hour": "What the pool's nodes cost. Absent while any of them is unpriced.",
+    "pauses_active": "Pauses in force.",
+    "pause_not_holding_seconds": "Age of the oldest active pause that is not holding, or 0.",
+    "runs_total": "Runs that have ended, dry runs apart.",
+    "runs_unfinished": "Runs that are pending, awaiting approval or running.",
+    "run_stalled_seconds": "Since the running run last made progress.",
+    "evictions_total": "Pods that runs have evicted.",
+    "breaker_tripped": "1 while the pool's breaker is tripped.",
+    "spot_share_drift_pods": "Pods of the workload that are on the wrong capacity type.",
+    "reservation_idle_usd_per_hour": "What the reservation's unused slots cost.",
+    "price_source_age_seconds": "Since the price source was last refreshed.",
+    "price_source_failing": "1 while the price source's refresh fails.",
+}
+ENDED_STATUSES = [status for status in Run.Status.values if status not in Run.UNFINISHED]
+VERSION = version("karpweb")
+
+Sample = tuple[str, dict[str, str], float]
+
+
+class KarpwebCollector(Collector):
+    def __init__(self, clusters: Iterable[Cluster]) -> None:
+        self.clusters = clusters
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
+        for name, labels, value in self._samples():
+            if name not in families:
+                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+                families[name] = kind(f"karpweb_{name}", DESCRIPTIONS[name], labels=list(labels))
+            families[name].add_metric(list(labels.values()), value)
+        return families.values()
+
+    def _samples(self) -> Iterator[Sample]:
+        yield from _of_installation()
+        for cluster in self.clusters:
+            for name, labels, value in _of_cluster(cluster):
+                yield name, {"cluster": cluster.name} | labels, value
+
+
+def _age_seconds(moment: datetime) -> float:
+    return max(round((timezone.now() - moment).total_seconds(), 3), 0)
+
+
+def _of_installation() -> Iterator[Sample]:
+    yield "info", {"version": VERSION}, 1
+    beats = dict(Heartbeat.objects.values_list("queue", "at"))
+    for queue in (DEFAULT_QUEUE, HEAVY_QUEUE):
+        age = _age_seconds(beats[queue]) if queue in beats else float("inf")
+        yield "worker_heartbeat_age_seconds", {"queue": queue}, age
+    failing = Notification.objects.filter(sent_at=None, attempts__range=(2, MOST_ATTEMPTS - 1))
+    yield "notifications_failing", {}, failing.count()
+
+
+def _of_cluster(cluster: Cluster) -> Iterator[Sample]:
+    yield "cluster_stale", {}, cluster.is_stale
+    if cluster.observed_at:
+        yield "cluster_state_age_seconds", {}, _age_seconds(cluster.observed_at)
+    yield "holds_failing", {}, bool(hold_fault(cluster))
+    yield from _of_pauses(cluster)
+    # Old counts and costs would be graphed as if they were the present ones.
+    snapshot = None if cluster.is_stale else load_snapshot(cluster)
+    yield from _of_runs(cluster, snapshot.nodepools if snapshot else ())
+    for source in PriceSource.objects.filter(cluster=cluster).defer("facts"):
+        yield "price_source_failing", {"source": source.name}, bool(source.error)
+        if source.age_seconds is not None:
+            yield "price_source_age_seconds", {"source": source.name}, source.age_seconds
+    if snapshot:
+        catalog = load_catalog(cluster)
+        yield "cluster_stopped", {}, snapshot.is_stopped
+        yield from _of_nodes(snapshot, catalog)
+        yield from _of_capacity(snapshot, catalog)
+
+
+def _of_pauses(cluster: Cluster) -> Iterator[Sample]:
+    pauses = list(active_pauses(cluster))
+    ages = [_age_seconds(each.created_at) for each in pauses if each.state != Pause.State.HOLDING]
+    yield "pauses_active", {}, len(pauses)
+    yield "pause_not_holding_seconds", {}, max(ages, default=0)
+
+
+def _of_runs(cluster: Cluster, nodepools: Iterable[str]) -> Iterator[Sample]:
+    runs = Run.objects.filter(cluster=cluster, dry_run=False).order_by()
+    by_status = runs.values_list("nodepool", "status").annotate(Count("id"))
+    counts = {(pool, status): count for pool, status, count in by_status}
+    evicted = Eviction.objects.filter(run__cluster=cluster).exclude(state=Eviction.State.INTENDED)
+    evictions = dict(evicted.order_by().values_list("run__nodepool").annotate(Count("id")))
+    tripped = {s.nodepool for s in PoolState.objects.filter(cluster=cluster) if s.is_tripped}
+    # Zeros too, since `increase` misses a counter's first step unless it has seen it at 0.
+    for pool in sorted({*nodepools, *tripped, *(pool for pool, _ in counts)}):
+        labels = {"nodepool": pool}
+        for status in Run.Status.values:
+            name = "runs_total" if status in ENDED_STATUSES else "runs_unfinished"
+            yield name, labels | {"status": status}, counts.get((pool, status), 0)
+        yield "evictions_total", labels, evictions.get(pool, 0)
+        yield "breaker_tripped", labels, pool in tripped
+    running = runs.filter(status=Run.Status.RUNNING, holds_pool=True)
+    for pool, progressed_at in running.values_list("nodepool", "progressed_at"):
+        yield "run_stalled_seconds", {"nodepool": pool}, _age_seconds(progressed_at)
+
+
+def _of_nodes(snapshot: Snapshot, catalog: Catalog) -> Iterator[Sample]:
+    for pool in sorted({*snapshot.nodepools, *(node.nodepool for node in snapshot.nodes.values())}):
+        labels, nodes = {"nodepool": pool}, snapshot.nodes_in(pool)
+        for capacity_type, count in Counter(map(capacity_type_of, nodes)).items():
+            yield "nodes", labels | {"capacity_type": capacity_type}, count
+        yield "nodes_held", labels, sum(keys.HELD in node.annotations for node in nodes)
+        prices = [price for node in nodes if (price := catalog.price_of(node)) is not None]
+        yield "nodes_unpriced", labels, len(nodes) - len(prices)
+        if len(prices) == len(nodes):
+            yield "cost_usd_per_hour", labels, round(sum(prices), 6)
+
+
+def _of_capacity(snapshot: Snapshot, catalog: Catalog) -> Iterator[Sample]:
+    drift: dict[str, int] = defaultdict(int)
+    for standing in shares.survey(snapshot):
+        drift[standing.workload] += abs(standing.drift)
+    for workload, pods in drift.items():
+        yield "spot_share_drift_pods", {"workload": workload}, pods
+    for use in reservations.report(catalog, snapshot, timezone.now().timestamp()):
+        labels = {"reservation": use.reservation_id}
+        yield "reservation_idle_usd_per_hour", labels, use.idle_usd_per_hour

@@ -1,0 +1,89 @@
+"""What is worth a notification, found in the database so that a crash loses none."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from urllib.parse import urlencode
+
+from django.conf import settings
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.clusters.models import Cluster
+from apps.operations.notifications import Notice
+from apps.policies.models import Pause
+from apps.policies.pauses import active_pauses
+from apps.runs.models import Eviction, PoolState, Run
+
+# Older news is dropped, such as when notifications are first turned on.
+RECENT = timedelta(hours=1)
+# Longer than an observer's failover or a restart of the API server.
+STALE_FOR = timedelta(minutes=5)
+
+
+def current_notices() -> Iterator[Notice]:
+    for cluster in Cluster.objects.all():
+        yield from _of_staleness(cluster)
+        yield from _of_pauses(cluster)
+        yield from _of_runs(cluster)
+        yield from _of_breakers(cluster)
+
+
+def _link(cluster: Cluster, page: str = "dashboard:overview", *args: object) -> str:
+    if not settings.PUBLIC_URL:
+        return ""
+    return f"\n{settings.PUBLIC_URL}{reverse(page, args=args)}?{urlencode({'cluster': cluster})}"
+
+
+def _of_staleness(cluster: Cluster) -> Iterator[Notice]:
+    since = cluster.observed_at or cluster.created_at
+    if timezone.now() - since > STALE_FOR:
+        cause = cluster.error or "No observer is following it."
+        body = f"No run starts, and new nodes get no holds. {cause}{_link(cluster)}"
+        subject = f"{cluster.pk}/{since.timestamp()}"
+        yield Notice("cluster_stale", subject, "warning", f"{cluster} is not being read", body)
+
+
+def _of_pauses(cluster: Cluster) -> Iterator[Notice]:
+    for pause in active_pauses(cluster):
+        where = f"{cluster}/{pause.nodepool}" if pause.nodepool else cluster.name
+        about = f"By {pause.owner}, until {pause.expires_at:%Y-%m-%d %H:%M} UTC: {pause.reason}"
+        about += _link(cluster)
+        if timezone.now() - pause.created_at < RECENT:
+            yield Notice("pause_created", str(pause.pk), "info", f"{where} is paused", about)
+        if pause.state == Pause.State.UNENFORCED:
+            title, body = f"A pause of {where} is not holding", f"{pause.cause}\n{about}"
+            yield Notice("pause_unenforced", str(pause.pk), "failure", title, body)
+
+
+def _of_runs(cluster: Cluster) -> Iterator[Notice]:
+    ended = Q(status__in=(Run.Status.FAILED, Run.Status.SUCCEEDED))
+    ended &= Q(finished_at__gte=timezone.now() - RECENT)
+    runs = cluster.runs.filter(ended | Q(status=Run.Status.AWAITING_APPROVAL), dry_run=False)
+    for run in runs.order_by("created_at"):
+        where, link = f"{cluster}/{run.nodepool}", _link(cluster, "dashboard:run", run.pk)
+        if run.status == Run.Status.FAILED:
+            title = f"A run in {where} failed"
+            yield Notice("run_failed", str(run.pk), "failure", title, run.message + link)
+        elif run.status == Run.Status.SUCCEEDED:
+            evicted = run.evictions.exclude(state=Eviction.State.INTENDED).count()
+            body = f"Pods evicted: {evicted}. {_savings(run.realised_savings_per_hour)}{link}"
+            yield Notice("run_succeeded", str(run.pk), "success", f"A run in {where} ended", body)
+        elif plan := run.planned:
+            title = f"A run in {where} awaits approval"
+            body = f"Nodes to remove: {len(plan.removed_nodes)}. Pods to evict: {plan.evictions}. "
+            body += _savings(run.planned_savings_per_hour) + link
+            subject = f"{run.pk}/{run.approval_expires_at}"
+            yield Notice("approval_needed", subject, "info", title, body)
+
+
+def _savings(usd_per_hour: float | None) -> str:
+    return "Saving: " + ("unknown." if usd_per_hour is None else f"{usd_per_hour:.3f} USD an hour.")
+
+
+def _of_breakers(cluster: Cluster) -> Iterator[Notice]:
+    for state in PoolState.objects.filter(cluster=cluster, breaker_until__gt=timezone.now()):
+        until = f"{state.breaker_until:%Y-%m-%d %H:%M} UTC"
+        body = f"{state.breaker_reason} No run starts before {until} unless it is reset."
+        title, subject = f"The breaker of {state} tripped", f"{state.pk}/{state.breaker_until}"
+        yield Notice("breaker_tripped", subject, "warning", title, body + _link(cluster))

@@ -1,0 +1,32 @@
+"""What a newcomer does with the demo, however it was installed."""
+
+import re
+
+from tests.harness.stack import ENDED
+
+
+def visit_the_pages(site):
+    overview = site.log_in()
+    assert overview.url == f"{site.url}/" and "simulated" in overview.text.lower()
+    pages, assets = set(re.findall(r'<a [^>]*href="(/[a-z/-]*)"', overview.text)), set()
+    assert len(pages) > 10
+    for page in pages:
+        reply = site.get(page)
+        assert reply.ok, page
+        assets |= set(re.findall(r'"(/static/[^"#]+)', reply.text))
+    assert any("plotly" in asset for asset in assets)
+    assert [asset for asset in assets if not site.get(asset).ok] == []
+
+
+def complete_a_run(site):
+    site.use_token("operator")
+    site.process.wait_for(lambda: site.get("/api/v1/nodes/").json().get("count"))
+    reply = site.post("/api/v1/runs/", json={"nodepool": "default"})
+    assert reply.status_code == 202, reply.text
+
+    def ended():
+        run = site.get(f"/api/v1/runs/{reply.json()['id']}/").json()
+        return run["status"] in ENDED and run
+
+    run = site.process.wait_for(ended)
+    assert run["status"] == "succeeded" and run["realised_savings_per_hour"] > 0, run

@@ -1,0 +1,121 @@
+import re
+import time
+from datetime import timedelta
+
+import pytest
+import yaml
+from django.utils import timezone
+from prometheus_client.parser import text_string_to_metric_families
+
+from apps.clusters.models import Cluster
+from apps.clusters.services import register_cluster, store_catalog, store_snapshot
+from apps.operations import tasks
+from apps.operations.metrics import DESCRIPTIONS
+from apps.policies.models import Pause
+from apps.policies.pauses import create_pause
+from apps.runs.models import PoolState, Run
+from karpweb.core import keys
+from karpweb.core.catalog import Catalog
+from tests import builders as build
+from tests.harness.tools import REPOSITORY
+
+ALERTS = REPOSITORY / "deploy/helm/karpweb/files/alerts.yaml"
+
+
+def ago(**span):
+    return timezone.now() - timedelta(**span)
+
+
+@pytest.fixture
+def cluster(db):
+    cluster = register_cluster("default", connection="simulated")
+    reserved = {"capacity_type": "reserved", "zone": build.ZONES[0], "reservation_id": "cr-1"}
+    offerings = (build.offering(), build.offering("m5.large", available=2, **reserved))
+    store_catalog(cluster, Catalog(offerings=offerings))
+    nodes = [build.node("a"), build.node("b"), build.node("c", "m5.2xlarge", pool="unpriced")]
+    web = build.deployment("web", ["a", "b"], annotations={keys.SPOT_PERCENTAGE: "50"})
+    store_snapshot(cluster, build.cluster(nodes, web, taken_at=time.time()))
+    return cluster
+
+
+def scrape(client):
+    """By name and label values, without the prefix and the cluster."""
+    reply = client.get("/metrics", headers={"Accept": "text/plain;version=0.0.4"})
+    assert reply.status_code == 200
+    return {
+        " ".join([s.name[8:], *(v for k, v in s.labels.items() if k != "cluster")]): s.value
+        for family in text_string_to_metric_families(reply.text)
+        for s in family.samples
+    }
+
+
+def test_an_unknown_cost_is_absent_rather_than_zero(cluster, client):
+    values = scrape(client)
+    assert values["cost_usd_per_hour default"] == 0.384
+    assert values["nodes on-demand default"] == 2
+    assert values["nodes_unpriced unpriced"] == 1
+    assert "cost_usd_per_hour unpriced" not in values
+
+
+def test_each_trouble_that_has_an_alert_shows(cluster, client):
+    calm = scrape(client)
+    assert calm["breaker_tripped default"] == calm["pause_not_holding_seconds"] == 0
+    assert calm["worker_heartbeat_age_seconds default"] == float("inf")
+
+    pool = {"cluster": cluster, "nodepool": "default"}
+    Run.objects.create(status="running", holds_pool=True, progressed_at=ago(hours=1), **pool)
+    Run.objects.create(status="failed", **pool)
+    PoolState.objects.create(breaker_until=ago(hours=-1), **pool)
+    create_pause(cluster, None, duration_seconds=3600, reason="deploy", owner="sam")
+    Pause.objects.update(created_at=ago(minutes=10))
+    tasks.heartbeat()
+    values = scrape(client)
+    assert values["run_stalled_seconds default"] >= 3600
+    assert values["breaker_tripped default"] == values["runs_total default failed"] == 1
+    assert values["pause_not_holding_seconds"] >= 600
+    assert values["worker_heartbeat_age_seconds default"] < 300
+    assert values["spot_share_drift_pods shop/Deployment/web"] == 1
+    assert values["reservation_idle_usd_per_hour cr-1"] == pytest.approx(0.192)
+
+
+def test_a_stale_cluster_says_so_and_reports_no_old_figures(cluster, client):
+    Cluster.objects.update(observed_at=ago(hours=1))
+    values = scrape(client)
+    assert values["cluster_stale"] == 1 and values["cluster_state_age_seconds"] >= 3600
+    assert not any(name.startswith(("nodes", "cost")) for name in values)
+
+
+def test_a_scrape_through_a_proxy_needs_a_token_and_sees_its_clusters(cluster, client, api_as):
+    proxied = {"X-Forwarded-For": "192.0.2.1"}
+    assert client.get("/metrics", headers=proxied).status_code == 401
+    assert 'cluster="default"' in api_as("viewer").get("/metrics", headers=proxied).text
+    limited = api_as("viewer", clusters=["other"]).get("/metrics", headers=proxied)
+    assert "karpweb_info" in limited.text and "cluster=" not in limited.text
+
+
+def test_every_scrape_can_be_made_to_need_a_token(db, client, settings):
+    settings.METRICS_ACCESS = "token"
+    assert client.get("/metrics").status_code == 401
+
+
+def test_alerts_use_only_metrics_that_exist_and_the_manual_has_them_all():
+    (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
+    used = {name for rule in group["rules"] for name in re.findall(r"karpweb_(\w+)", rule["expr"])}
+    assert used <= DESCRIPTIONS.keys()
+    manual = (REPOSITORY / "docs/operations.md").read_text()
+    names = [f"karpweb_{name}" for name in DESCRIPTIONS] + [r["alert"] for r in group["rules"]]
+    assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_readiness_under_a_supervisor_waits_for_a_reading_since_its_start(
+    cluster, client, settings
+):
+    def status(path):
+        return client.get(path, headers={"Host": "10.1.2.3:8000"}).status_code
+
+    Cluster.objects.update(observed_at=ago(hours=1))
+    assert status("/readyz") == 200
+    settings.SUPERVISED_SINCE = int(time.time())
+    assert (status("/healthz"), status("/readyz")) == (200, 503)
+    Cluster.objects.update(observed_at=timezone.now())
+    assert status("/readyz") == 200
