@@ -1,0 +1,85 @@
+"""What churn costs, and whether a step pays."""
+
+import math
+from typing import NamedTuple
+
+from karpweb.core import keys
+from karpweb.core.objects import Labels, Node, Pod
+from karpweb.core.policy import HOUR, Policy
+
+# Below this, a difference in USD an hour is rounding.
+TINY = 1e-9
+# Karpenter's scale: these values of deletion cost or priority count as one more pod.
+_DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MOST_PODS = 2**27, 2**25, 10.0
+
+
+class Deal(NamedTuple):
+    """The money in one step."""
+
+    policy: Policy
+    removed_per_hour: float
+    # The priced evictions and removals.
+    drain_usd: float
+    launches: int = 0
+    launched_per_hour: float = 0.0
+
+    @property
+    def savings_per_hour(self) -> float:
+        return self.removed_per_hour - self.launched_per_hour
+
+    @property
+    def churn_usd(self) -> float:
+        return self.drain_usd + self.launches * self.policy.launch_cost_usd
+
+    @property
+    def least_savings_per_hour(self) -> float:
+        by_share = self.removed_per_hour * self.policy.min_savings_percent / 100
+        return max(by_share, per_hour(self.churn_usd, self.policy), 1000 * TINY)
+
+    @property
+    def launch_limit_per_hour(self) -> float:
+        return self.removed_per_hour - self.least_savings_per_hour
+
+    @property
+    def margin_per_hour(self) -> float:
+        return self.savings_per_hour - self.least_savings_per_hour
+
+    @property
+    def pays(self) -> bool:
+        return self.margin_per_hour >= -TINY
+
+
+def per_hour(churn_usd: float, policy: Policy) -> float:
+    """The saving that repays a one-off cost in the policy's time."""
+    seconds = policy.payback_time_seconds
+    return 0.0 if seconds is None else churn_usd * HOUR / max(seconds, 0.001)
+
+
+def eviction_usd(pod: Pod, policy: Policy) -> float:
+    if not pod.annotations and not pod.spec.priority:
+        return policy.eviction_cost_usd
+    stated = _number(pod.annotations, keys.EVICTION_COST)
+    if stated is not None and stated >= 0:
+        return stated
+    deletion_cost = _number(pod.annotations, keys.DELETION_COST) or 0.0
+    weight = 1 + deletion_cost / _DELETION_COST_PER_POD + pod.spec.priority / _PRIORITY_PER_POD
+    return policy.eviction_cost_usd * min(max(weight, 0.0), _MOST_PODS)
+
+
+def removal_usd(node: Node) -> float:
+    return max(_number(node.annotations, keys.EVICTION_COST) or 0.0, 0.0)
+
+
+def has_bad_cost(annotations: Labels) -> bool:
+    if keys.EVICTION_COST not in annotations:
+        return False
+    stated = _number(annotations, keys.EVICTION_COST)
+    return stated is None or stated < 0
+
+
+def _number(annotations: Labels, key: str) -> float | None:
+    try:
+        number = float(annotations.get(key, ""))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

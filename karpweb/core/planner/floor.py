@@ -1,0 +1,222 @@
+"""The cluster under trial: the scheduler's model, its free room in arrays, and an undo log."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from karpweb.core import keys
+from karpweb.core.fit import ClusterFit
+from karpweb.core.fit.filters import neighbor_refusal, node_refusal, room_refusal
+from karpweb.core.fit.model import Host, NodeRules, Shape
+from karpweb.core.objects import Taint
+from karpweb.core.planner.supply.blueprints import Blueprint
+from karpweb.core.planner.supply.market import Flags, Floats
+
+Slots = NDArray[np.intp]
+_FENCE = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
+_ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "reluctance")
+
+
+class Journal:
+    """How to take back every change made since some moment."""
+
+    def __init__(self) -> None:
+        self._undos: list[Callable[[], object]] = []
+        self.on_undo = self._undos.append
+
+    def mark(self) -> int:
+        return len(self._undos)
+
+    def rewind(self, mark: int) -> None:
+        while len(self._undos) > mark:
+            self._undos.pop()()
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        mark = self.mark()
+        yield
+        self.rewind(mark)
+
+    def assign(self, owner: object, attribute: str, value: object) -> None:
+        self.on_undo(partial(setattr, owner, attribute, getattr(owner, attribute)))
+        setattr(owner, attribute, value)
+
+    def put(self, mapping: dict[Any, Any], key: object, value: object) -> None:
+        if key in mapping:
+            self.on_undo(partial(mapping.__setitem__, key, mapping[key]))
+        else:
+            self.on_undo(partial(mapping.pop, key))
+        mapping[key] = value
+
+
+class Floor:
+    """Each host has a slot in the arrays for good, so that cached masks stay true."""
+
+    cpu: Floats
+    memory: Floats
+    pods: Floats
+    all_cpu: Floats
+    all_memory: Floats
+    # Whether the host may receive pods.
+    is_open: Flags
+    # Added to a host's score, to keep pods off nodes that could themselves go.
+    reluctance: Floats
+
+    def __init__(self, fit: ClusterFit, journal: Journal, is_open: Callable[[Host], bool]) -> None:
+        self.fit, self.journal = fit, journal
+        self.hosts: list[Host] = []
+        self.slots: dict[Host, int] = {}
+        self._masks: dict[NodeRules, Flags] = {}
+        self._headroom = 0.0
+        self._launched = 0
+        for name in _ARRAYS:
+            kind = bool if name == "is_open" else float
+            setattr(self, name, np.zeros(len(fit.hosts) + 8, dtype=kind))
+        for host in fit.hosts.values():
+            slot = self._enrol(host)
+            self.is_open[slot] = is_open(host)
+        count = max(len(self.hosts), 1)
+        self.mean_cpu = max(float(self.all_cpu.sum()) / count, 1.0)
+        self.mean_memory = max(float(self.all_memory.sum()) / count, 1.0)
+
+    def keep_headroom(self, share: float) -> None:
+        """From now on `cpu` and `memory` leave out this share of each host's allocatable."""
+        if share != self._headroom:
+            self.cpu += (self._headroom - share) * self.all_cpu
+            self.memory += (self._headroom - share) * self.all_memory
+            self._headroom = share
+
+    def size_of(self, shape: Shape) -> float:
+        """As a share of the average node, by the resource that it needs most."""
+        shares = (shape.cpu / self.mean_cpu, shape.memory / self.mean_memory)
+        scarce = any(name != "ephemeral-storage" for name, _ in shape.extras)
+        return max(shares) + min(shares) / 100 + scarce
+
+    def lift(self, key: str) -> None:
+        shape, host = self._unseat(key)
+        self.journal.on_undo(partial(self._seat, key, shape, host))
+
+    def seat(self, key: str, shape: Shape, host: Host) -> None:
+        self._seat(key, shape, host)
+        self.journal.on_undo(partial(self._unseat, key))
+
+    def close(self, host: Host) -> None:
+        self._set(host, "is_open", False)
+
+    def reopen(self, host: Host) -> None:
+        self._set(host, "is_open", True)
+
+    def settle(self, host: Host) -> None:
+        """The host is going to stay, so there is no more reason to spare it."""
+        if self.reluctance[self.slots[host]]:
+            self._set(host, "reluctance", 0.0)
+
+    def fence(self, host: Host) -> None:
+        self.close(host)
+        if self.fit.spreads_honor_taints:
+            self.journal.on_undo(partial(self.fit.update_node, host.node))
+            self.fit.update_node(replace(host.node, taints=(*host.node.taints, _FENCE)))
+
+    def retire(self, host: Host) -> None:
+        self.fit.remove_node(host.name)
+        self.journal.on_undo(partial(self.fit.add_host, host))
+
+    def launch(self, blueprint: Blueprint) -> Host:
+        self._launched += 1
+        host = host_for(blueprint, f"(new-{self._launched})")
+        self.fit.add_host(host)
+        for daemon in blueprint.daemons:
+            pod = daemon.pod_on(host.name)
+            self.fit.seat(pod.key, self.fit.shape_of(pod), host)
+        self.journal.on_undo(partial(self.fit.remove_node, host.name))
+        self._enrol(host)
+        self._set(host, "is_open", True)
+        return host
+
+    def admits(self, shape: Shape, host: Host) -> bool:
+        slot = self.slots[host]
+        return bool(
+            self.is_open[slot]
+            and self.cpu[slot] + 0.01 >= shape.cpu
+            and self.memory[slot] + 0.01 >= shape.memory
+            and not node_refusal(shape.node_rules, host)
+            and not room_refusal(shape, host)
+            and not neighbor_refusal(shape, host)
+        )
+
+    def with_room(self, shape: Shape) -> Slots:
+        """The slots of the open hosts that pass the filters which arrays can answer."""
+        fits = (self.cpu >= shape.cpu - 0.01) & (self.memory >= shape.memory - 0.01)
+        fits &= self.is_open & (self.pods >= 1)
+        mask = self._mask(shape.node_rules)
+        return (fits[: len(mask)] & mask).nonzero()[0]
+
+    def passing(self, shape: Shape, slots: Slots) -> Iterator[Host]:
+        """Of slots from `with_room`, the hosts that pass the other filters too."""
+        for slot in slots.tolist():
+            host = self.hosts[slot]
+            is_short = shape.extras and room_refusal(shape, host)
+            if not is_short and not neighbor_refusal(shape, host):
+                yield host
+
+    def tightest(self, shape: Shape) -> Iterator[Host]:
+        """The hosts that admit the pod, starting with the one that it fills best."""
+        slots = self.with_room(shape)
+        left = np.maximum(
+            (self.cpu[slots] - shape.cpu) / self.mean_cpu,
+            (self.memory[slots] - shape.memory) / self.mean_memory,
+        )
+        return self.passing(shape, slots[(left + self.reluctance[slots]).argsort(kind="stable")])
+
+    def _mask(self, rules: NodeRules) -> Flags:
+        mask = self._masks.get(rules)
+        known = 0 if mask is None else len(mask)
+        if mask is None or known < len(self.hosts):
+            more = np.array([not node_refusal(rules, it) for it in self.hosts[known:]], dtype=bool)
+            mask = self._masks[rules] = more if mask is None else np.concatenate((mask, more))
+        return mask
+
+    def _enrol(self, host: Host) -> int:
+        slot = self.slots[host] = len(self.hosts)
+        self.hosts.append(host)
+        if slot == len(self.cpu):
+            for name in _ARRAYS:
+                setattr(self, name, np.pad(getattr(self, name), (0, slot // 2 + 8)))
+        self.all_cpu[slot] = host.node.allocatable.get("cpu", 0)
+        self.all_memory[slot] = host.node.allocatable.get("memory", 0)
+        self.cpu[slot] = host.free["cpu"] - self._headroom * self.all_cpu[slot]
+        self.memory[slot] = host.free["memory"] - self._headroom * self.all_memory[slot]
+        self.pods[slot] = host.free["pods"]
+        return slot
+
+    def _set(self, host: Host, array: str, value: float) -> None:
+        slot = self.slots[host]
+        old = getattr(self, array)[slot]
+        # By name, since the arrays are replaced as they grow.
+        self.journal.on_undo(lambda: getattr(self, array).__setitem__(slot, old))
+        getattr(self, array)[slot] = value
+
+    def _seat(self, key: str, shape: Shape, host: Host) -> None:
+        self.fit.seat(key, shape, host)
+        slot = self.slots[host]
+        self.cpu[slot] -= shape.cpu
+        self.memory[slot] -= shape.memory
+        self.pods[slot] -= 1
+
+    def _unseat(self, key: str) -> tuple[Shape, Host]:
+        shape, host = self.fit.unseat(key)
+        slot = self.slots[host]
+        self.cpu[slot] += shape.cpu
+        self.memory[slot] += shape.memory
+        self.pods[slot] += 1
+        return shape, host
+
+
+def host_for(blueprint: Blueprint, name: str) -> Host:
+    limits = blueprint.attach_limits
+    return Host(blueprint.node(name), None if limits is None else dict(limits))

@@ -1,0 +1,118 @@
+"""What one plan may still do in a pool."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from karpweb.core.clearance import Clearance, PoolAllowance
+from karpweb.core.objects import Machine, NodePool
+from karpweb.core.planner.outcomes import Cause, Failure
+from karpweb.core.planner.sources import Source
+from karpweb.core.planner.supply.blueprints import Blueprint
+from karpweb.core.snapshot import Snapshot
+
+# The one limit of a NodePool that is not a resource.
+NODES = "nodes"
+
+
+class Ledger(NamedTuple):
+    evictions: float
+    removals: float
+    workload_evictions: Mapping[str, int]
+    # The allocatable above what the pool must keep.
+    spare: Mapping[str, float]
+    # The capacity below the NodePool's limits.
+    below_limits: Mapping[str, float]
+
+    def refusal_to_drain(self, sources: Sequence[Source]) -> Failure | None:
+        if len(sources) > self.removals:
+            return Failure(Cause.NODE_LIMIT)
+        if sum(len(source.movers) for source in sources) > self.evictions:
+            return Failure(Cause.EVICTION_LIMIT)
+        if self.workload_evictions:
+            for workload, count in _limited(sources).items():
+                if count > self.workload_evictions[workload]:
+                    return Failure(Cause.WORKLOAD_LIMIT, detail=workload)
+        return None
+
+    def refusal_to_swap(
+        self, sources: Sequence[Source], launches: Sequence[Blueprint]
+    ) -> Failure | None:
+        """The old nodes still count against the limits when the new ones start."""
+        if launches:
+            for name, left in self.below_limits.items():
+                added = sum(counted(each.capacity, name) for each in launches)
+                if added > max(left, 0):
+                    return Failure(Cause.POOL_LIMIT, detail=name)
+        for name, spare in self._spare_after(sources, launches).items():
+            if spare < min(self.spare[name], 0):
+                return Failure(Cause.SPARE_CAPACITY, detail=name)
+        return None
+
+    def after(self, sources: Sequence[Source], launches: Sequence[Blueprint]) -> Self:
+        workloads = self.workload_evictions
+        if workloads:
+            evicted = _limited(sources)
+            workloads = {key: left - evicted[key] for key, left in workloads.items()}
+        return self._replace(
+            evictions=self.evictions - sum(len(source.movers) for source in sources),
+            removals=self.removals - len(sources),
+            workload_evictions=workloads,
+            spare=self._spare_after(sources, launches),
+            below_limits=_shifted(
+                self.below_limits,
+                [source.host.node.capacity for source in sources],
+                [each.capacity for each in launches],
+            ),
+        )
+
+    def _spare_after(
+        self, sources: Sequence[Source], launches: Sequence[Blueprint]
+    ) -> dict[str, float]:
+        removed = [source.host.node.allocatable for source in sources]
+        return _shifted(self.spare, [each.allocatable for each in launches], removed)
+
+
+def open_ledger(
+    name: str, pool: NodePool | None, snapshot: Snapshot, clearance: Clearance
+) -> Ledger:
+    allowance = clearance.allowances.get(name, PoolAllowance())
+    staying = [node for node in snapshot.nodes_in(name) if not node.is_leaving]
+    must_keep = {resource: -amount for resource, amount in allowance.keep_allocatable.items()}
+    limits = pool.limits if pool else {}
+    in_use = [each.capacity for each in _machines(name, snapshot)] if limits else []
+    return Ledger(
+        evictions=math.inf if allowance.max_evictions is None else allowance.max_evictions,
+        removals=math.inf if allowance.max_nodes is None else allowance.max_nodes,
+        workload_evictions=clearance.evictions_left.get(name, {}),
+        spare=_shifted(must_keep, [node.allocatable for node in staying], []),
+        below_limits=_shifted(limits, [], in_use),
+    )
+
+
+def counted(amounts: Mapping[str, int], name: str) -> int:
+    return 1 if name == NODES else amounts.get(name, 0)
+
+
+def _machines(pool: str, snapshot: Snapshot) -> Iterable[Machine]:
+    """As Karpenter counts them: from launch until deletion starts."""
+    nodes = snapshot.nodes_in(pool)
+    registered = {claim.name for node in nodes if (claim := snapshot.claim_of(node))}
+    claims = [
+        c for c in snapshot.claims.values() if c.nodepool == pool and c.name not in registered
+    ]
+    return (each for each in (*nodes, *claims) if each.deleted_at is None)
+
+
+def _limited(sources: Sequence[Source]) -> Counter[str]:
+    return sum((source.limited for source in sources), Counter[str]())
+
+
+def _shifted(
+    totals: Mapping[str, float], plus: list[dict[str, int]], minus: list[dict[str, int]]
+) -> dict[str, float]:
+    return {
+        name: total + sum(counted(it, name) for it in plus) - sum(counted(it, name) for it in minus)
+        for name, total in totals.items()
+    }

@@ -1,0 +1,121 @@
+"""From a cleared cluster to a plan."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from karpweb.core import shares
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Clearance
+from karpweb.core.durations import format_time
+from karpweb.core.plan import Blocker, CostPerHour, KeptNode, Plan
+from karpweb.core.planner.bound import most_savings_per_hour
+from karpweb.core.planner.effort import Budget, Effort
+from karpweb.core.planner.explaining import Explainer
+from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.screening import Screen, unmanaged
+from karpweb.core.planner.search.strategy import search
+from karpweb.core.planner.workspace import Workspace
+from karpweb.core.planner.writing import launch_names, write_step
+from karpweb.core.policy import Policies
+from karpweb.core.snapshot import Snapshot
+
+_MOST_TYPES_NAMED = 5
+
+
+def plan(
+    snapshot: Snapshot,
+    catalog: Catalog,
+    policies: Policies,
+    clearance: Clearance,
+    *,
+    effort: Effort = Effort.DEFAULT,
+    explain: bool = True,
+) -> Plan:
+    """Every node that stays has a blocker.
+
+    Without `explain`, and at quick effort, there is no lower bound and those nodes have no
+    figures; a cluster with no candidate then costs almost nothing to plan.
+    """
+    explain = explain and effort != Effort.QUICK
+    blockers, immovable = _blockers(snapshot, clearance, explain=explain)
+    kept = {name: KeptNode(name=name, blockers=tuple(its)) for name, its in blockers.items()}
+    if not explain and len(blockers) == len(snapshot.nodes):
+        return _finished(Plan(), kept.values(), None, snapshot, catalog, clearance)
+    candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
+    work = Workspace(shares.as_recreated(snapshot), catalog, policies, clearance, candidates)
+    most_savings = most_savings_per_hour(work) if explain else None
+    failures = search(work, effort)
+    names = launch_names(work)
+    explainer = Explainer(work, names, Budget(effort.placements if explain else 0))
+    for source in work.candidates:
+        if source.host not in work.removed:
+            kept[source.name] = explainer.candidate(source, failures.get(source))
+    for name in _dearest_first(blockers.keys() - immovable, snapshot, catalog) if explain else ():
+        kept[name] = explainer.blocked(work.source_of(work.floor.fit.hosts[name]), blockers[name])
+    steps = tuple(write_step(work, step, names) for step in work.steps)
+    return _finished(Plan(steps=steps), kept.values(), most_savings, snapshot, catalog, clearance)
+
+
+def _blockers(
+    snapshot: Snapshot, clearance: Clearance, *, explain: bool
+) -> tuple[dict[str, list[Blocker]], set[str]]:
+    """The gates' and our own by node, and the nodes for which we can give no figures."""
+    screen = Screen(snapshot)
+    blockers, immovable = {}, set()
+    for name, node in snapshot.nodes.items():
+        given = clearance.blockers.get(name) or ([] if node.nodepool else [unmanaged(node)])
+        found = screen.blockers(node) if explain or not given else []
+        if any(blocker.code != Cause.RESERVED for blocker in found):
+            immovable.add(name)
+        stated = {(blocker.code, blocker.object) for blocker in given} if found else ()
+        if given or found:
+            blockers[name] = given + [it for it in found if (it.code, it.object) not in stated]
+    return blockers, immovable
+
+
+def _dearest_first(names: Iterable[str], snapshot: Snapshot, catalog: Catalog) -> list[str]:
+    return sorted(names, key=lambda name: (-(catalog.saving_of(snapshot.nodes[name]) or 0), name))
+
+
+def _finished(
+    draft: Plan,
+    kept: Iterable[KeptNode],
+    most_savings: float | None,
+    snapshot: Snapshot,
+    catalog: Catalog,
+    clearance: Clearance,
+) -> Plan:
+    prices = {name: catalog.price_of(node) for name, node in snapshot.nodes.items()}
+    nodes = []
+    for node in sorted(kept, key=lambda node: node.name):
+        since = clearance.underutilized_since.get(node.name)
+        nodes.append(
+            node if since is None else replace(node, underutilized_since=format_time(since))
+        )
+    cost = _cost(prices, draft.savings_per_hour, most_savings)
+    return replace(draft, cost_per_hour=cost, nodes=tuple(nodes), notes=_notes(prices, snapshot))
+
+
+def _cost(
+    prices: Mapping[str, float | None], savings: float | None, most_savings: float | None
+) -> CostPerHour:
+    known = [price for price in prices.values() if price is not None]
+    if len(known) < len(prices) or savings is None:
+        return CostPerHour()
+    before = math.fsum(known)
+    bound = None if most_savings is None else round(before - max(most_savings, savings), 6)
+    return CostPerHour(round(before, 6), round(before - savings, 6), bound)
+
+
+def _notes(prices: Mapping[str, float | None], snapshot: Snapshot) -> tuple[str, ...]:
+    unpriced = [snapshot.nodes[name] for name, price in prices.items() if price is None]
+    if not unpriced:
+        return ()
+    types = sorted({node.instance_type or "no instance type" for node in unpriced})
+    named = ", ".join(types[:_MOST_TYPES_NAMED] + ["..."] * (len(types) > _MOST_TYPES_NAMED))
+    return (
+        f"The cost is unknown: {len(unpriced)} of {len(prices)} nodes have no price ({named}). "
+        "Such a node may be deleted but is never replaced.",
+    )

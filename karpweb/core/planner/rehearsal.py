@@ -1,0 +1,101 @@
+"""Plays steps as they will really go: the scheduler, and not the plan, places the pods.
+
+The scheduler spreads pods over the emptiest nodes, so a packing that exists may never come about.
+A step is kept only if it works from the state that the scheduler leaves after the steps before it.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+import numpy as np
+
+from karpweb.core.fit.model import Host, Shape
+from karpweb.core.fit.scores import best_host
+from karpweb.core.planner.outcomes import Taken
+from karpweb.core.planner.sources import Source
+from karpweb.core.planner.workspace import Workspace
+
+# The emptiest hosts, among which the scheduler's other scores decide.
+_FINALISTS = 8
+
+
+class Rehearsal:
+    def __init__(self, work: Workspace, doomed: Iterable[Source]) -> None:
+        """`doomed` are the nodes that a run will fence, so that they receive no pods."""
+        self._work = work
+        self._floor = floor = work.new_floor()
+        self._twins: dict[Host, Host] = {}
+        for pod, node_name in work.waiting:
+            if pod.node_name:
+                floor.lift(pod.key)
+            floor.seat(pod.key, floor.fit.shape_of(pod), floor.fit.hosts[node_name])
+        for source in doomed:
+            floor.close(self._twin(source.host))
+
+    def stuck_in(self, step: Taken) -> str | None:
+        """The key of a pod that the step would strand. If there is none, the step is played."""
+        floor = self._floor
+        headroom = self._work.pool(step.sources[0].nodepool).headroom
+        for node in step.launches:
+            self._twins[node.host] = floor.launch(node.blueprint)
+        pods: dict[str, Shape] = {}
+        for source in step.sources:
+            host = self._twin(source.host)
+            floor.fence(host)
+            pods |= {key: shape for key, shape in host.pods.items() if shape.example.needs_moving}
+        planned = {mover.key: index for index, (mover, _) in enumerate(step.moves)}
+        queue = sorted(pods.items(), key=lambda pod: planned.get(pod[0], len(planned)))
+        # A run plans again before each step, and goes on only if the headroom is still there.
+        floor.keep_headroom(headroom)
+        with floor.journal.trial():
+            stuck = headroom and self._place_all(queue, self._tightest)
+        floor.keep_headroom(0.0)
+        stuck = stuck or self._place_all(queue, self._likeliest if headroom else self._tightest)
+        if stuck and headroom:
+            return stuck
+        for source in step.sources:
+            floor.retire(self._twin(source.host))
+        return None
+
+    def reopen(self, source: Source) -> None:
+        """The node stays after all."""
+        if self._work.floor.is_open[self._work.floor.slots[source.host]]:
+            self._floor.reopen(self._twin(source.host))
+
+    def _twin(self, host: Host) -> Host:
+        return self._twins.get(host) or self._floor.fit.hosts[host.name]
+
+    def _place_all(
+        self, queue: list[tuple[str, Shape]], choose: Callable[[Shape], Host | None]
+    ) -> str | None:
+        floor = self._floor
+        while queue:
+            waiting = []
+            for key, shape in queue:
+                mark = floor.journal.mark()
+                floor.lift(key)
+                if host := choose(shape):
+                    floor.seat(key, shape, host)
+                    continue
+                floor.journal.rewind(mark)
+                waiting.append((key, shape))
+            # The scheduler does not wait for a better order; a new plan may find one.
+            if waiting and (len(waiting) == len(queue) or choose == self._likeliest):
+                return waiting[0][0]
+            queue = waiting
+        return None
+
+    def _tightest(self, shape: Shape) -> Host | None:
+        return next(self._floor.tightest(shape), None)
+
+    def _likeliest(self, shape: Shape) -> Host | None:
+        floor = self._floor
+        slots = floor.with_room(shape)
+        # LeastAllocated plus BalancedAllocation comes to the smaller of the two shares left.
+        left = np.minimum(
+            (floor.cpu[slots] - shape.cpu) / np.maximum(floor.all_cpu[slots], 1),
+            (floor.memory[slots] - shape.memory) / np.maximum(floor.all_memory[slots], 1),
+        )
+        ranked = floor.passing(shape, slots[(-left).argsort(kind="stable")])
+        finalists = list(islice(ranked, _FINALISTS))
+        return best_host(shape, finalists) if finalists else None

@@ -1,0 +1,52 @@
+"""What keeps a node whatever the rest of the cluster looks like."""
+
+from collections.abc import Iterator
+
+from karpweb.core import keys
+from karpweb.core.fit import unmodelled
+from karpweb.core.objects import Node, Pod
+from karpweb.core.plan import Blocker
+from karpweb.core.planner.economics import has_bad_cost
+from karpweb.core.planner.outcomes import Cause
+from karpweb.core.snapshot import Snapshot
+
+
+class Screen:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._has_odd_templates = any(
+            each.template and each.template.unmodelled for each in snapshot.workloads.values()
+        )
+
+    def blockers(self, node: Node) -> list[Blocker]:
+        found = list(self._of_node(node))
+        for pod in self._snapshot.pods_on(node.name):
+            if (blocker := self._of_pod(pod)) and pod.needs_moving:
+                found.append(blocker)
+        return sorted(found, key=lambda blocker: blocker.object)
+
+    def _of_node(self, node: Node) -> Iterator[Blocker]:
+        if node.capacity_type == keys.RESERVED:
+            message = "It runs on a capacity reservation, which is paid for whether used or not."
+            yield Blocker(Cause.RESERVED.value, message, node.name)
+        if has_bad_cost(node.annotations):
+            yield _bad_cost(f"Node {node.name}", node.name)
+
+    def _of_pod(self, pod: Pod) -> Blocker | None:
+        if pod.annotations and has_bad_cost(pod.annotations):
+            return _bad_cost(f"Pod {pod.key}", pod.key)
+        if self._has_odd_templates:
+            workload = self._snapshot.workload_of(pod)
+            if workload and workload.template and "nodeName" in workload.template.unmodelled:
+                message = f"The template of {workload.key} names a node, so its pods cannot move."
+                return Blocker("unmodelled", message, pod.key, remedy="Remove its nodeName.")
+        return unmodelled(pod, self._snapshot)
+
+
+def unmanaged(node: Node) -> Blocker:
+    return Blocker("unmanaged", "No Karpenter NodePool manages this node.", node.name)
+
+
+def _bad_cost(subject: str, key: str) -> Blocker:
+    message = f"{subject} has a {keys.EVICTION_COST} that is not an amount of USD, 0 or more."
+    return Blocker("bad-annotation", message, key, remedy="Correct the annotation.")

@@ -1,0 +1,110 @@
+"""Takes whatever step pays: first single nodes, then groups that share a replacement."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from karpweb.core.planner.effort import Budget
+from karpweb.core.planner.outcomes import MOST_NODES_PER_STEP, Cause, Failure
+from karpweb.core.planner.rehearsal import Rehearsal
+from karpweb.core.planner.shop import demand_of
+from karpweb.core.planner.sources import Source
+from karpweb.core.planner.stepping import attempt, deal_of
+from karpweb.core.planner.workspace import Workspace
+
+# What a larger step might overcome.
+_TOO_SMALL = (Cause.NOT_CHEAPER, Cause.MIN_SAVINGS, Cause.PAYBACK, Cause.MIN_VALUES)
+_MOST_PASSES = 4
+# Groups start from each of this many nodes, so that one awkward node spoils only some.
+_GROUP_STARTS = 3
+
+
+class Greedy:
+    def __init__(
+        self, work: Workspace, budget: Budget, rehearsal: Rehearsal | None = None, *, hasty: bool
+    ) -> None:
+        """When `hasty`, a node that totals alone rule out is not tried, so its reason is vague."""
+        self._work, self._budget, self._rehearsal, self._hasty = work, budget, rehearsal, hasty
+        # Why each node could not go, the last time that it was tried alone.
+        self.failures: dict[Source, Failure] = {}
+
+    def run(self) -> None:
+        work = self._work
+        for _ in range(_MOST_PASSES):
+            steps = len(work.steps)
+            for source in _in_turns(work.candidates):
+                failure = self._try((source,)) if work.is_free(source) else None
+                if failure and failure.cause != Cause.NOT_EVALUATED:
+                    self.failures[source] = failure
+            for members in self._kindred():
+                self._try_groups(members)
+            if len(work.steps) == steps:
+                return
+
+    def _try(self, sources: Sequence[Source]) -> Failure | None:
+        if (self._hasty or len(sources) > 1) and self._is_hopeless(sources):
+            return Failure(Cause.NOT_CHEAPER)
+        pods = sum(len(source.movers) for source in sources)
+        if pods and not self._budget.spend(pods):
+            return Failure(Cause.NOT_EVALUATED)
+        return attempt(self._work, sources, self._rehearsal)
+
+    def _is_hopeless(self, sources: Sequence[Source]) -> bool:
+        """Whether it cannot pay even if the pods were liquid."""
+        floor, pool = self._work.floor, self._work.pool(sources[0].nodepool)
+        deal = deal_of(pool, sources, ())
+        if deal is None or not deal.pays:
+            return False
+        floor.keep_headroom(pool.headroom)
+        usable = floor.is_open & (floor.cpu >= 0) & (floor.memory >= 0) & (floor.pods > 0)
+        usable[[floor.slots[source.host] for source in sources]] = False
+        demand = demand_of(mover for source in sources for mover in source.movers)
+        lacking = {
+            name: max(demand[name] - float(np.sum(room, where=usable)), 0.0)
+            for name, room in (("cpu", floor.cpu), ("memory", floor.memory))
+        }
+        if not any(lacking.values()) or any(self._work.reservation_slots.values()):
+            return False
+        least = sum(pool.rates.get(name, 0.0) * amount for name, amount in lacking.items())
+        return not deal._replace(launches=1, launched_per_hour=least).pays
+
+    def _kindred(self) -> Iterator[list[Source]]:
+        """Nodes of one pool and zone, then of one pool, the most wasteful first."""
+        work = self._work
+        groups = defaultdict(list)
+        hopeful = [
+            source
+            for source in work.candidates
+            if work.is_free(source)
+            and source.usd_per_hour
+            and source in self.failures
+            and self.failures[source].cause in _TOO_SMALL
+        ]
+        for source in sorted(hopeful, key=self._fullness):
+            groups[False, source.nodepool, source.host.node.zone].append(source)
+            groups[True, source.nodepool, ""].append(source)
+        distinct = dict.fromkeys(tuple(groups[key]) for key in sorted(groups))
+        return (list(members) for members in distinct if len(members) > 1)
+
+    def _fullness(self, source: Source) -> float:
+        rates = self._work.pool(source.nodepool).rates
+        value = sum(rates.get(name, 0.0) * n for name, n in demand_of(source.movers).items())
+        return value / (source.usd_per_hour or 1.0)
+
+    def _try_groups(self, members: list[Source]) -> None:
+        start = 0
+        while start < (1 if self._hasty else _GROUP_STARTS):
+            free = [source for source in members if self._work.is_free(source)][start:]
+            sizes = range(2, min(len(free), 4 if self._hasty else MOST_NODES_PER_STEP) + 1)
+            if all(self._try(free[:size]) for size in sizes):
+                start += 1
+
+
+def _in_turns(sources: Iterable[Source]) -> list[Source]:
+    """Pools take turns, so that a large one cannot use up the effort."""
+    by_pool = defaultdict(list)
+    for source in sources:
+        by_pool[source.nodepool].append(source)
+    return [each for turn in zip_longest(*by_pool.values()) for each in turn if each is not None]

@@ -1,0 +1,136 @@
+"""Chooses the nodes to remove from a cell, by a linear program in which pods are liquid.
+
+Pods are pooled in classes of like size, shape and reach. Each node keeps its own free room, so the
+program sees that spare CPU on one node is of no use with spare memory on another.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from karpweb.core.planner.lp import Program, in_units
+from karpweb.core.planner.packing import Parcel, Space
+from karpweb.core.planner.search.cells import Cell, Tenant
+
+# The share of a space that real pods can be expected to fill.
+_HOLE_FILL, _LAUNCH_FILL = 0.99, 0.97
+_NEARLY = 0.02
+_RESOURCES = ("cpu", "memory", "pods")
+
+
+@dataclass(eq=False, slots=True)
+class _Class:
+    count: int = 0
+    cpu: float = 0.0
+    memory: float = 0.0
+    value: float = 0.0
+    places: int = 0
+
+    def fits(self, space: Space) -> bool:
+        has_room = self.cpu <= space.cpu * self.count and self.memory <= space.memory * self.count
+        return bool(has_room and space.pods > 0 and self.places & space.bit)
+
+    def needs(self, owner: Hashable) -> dict[Hashable, float]:
+        """The rows that its average pod uses in a space."""
+        return {
+            self: -1.0,
+            (owner, "cpu"): in_units("cpu", self.cpu / self.count),
+            (owner, "memory"): in_units("memory", self.memory / self.count),
+            (owner, "pods"): 1.0,
+        }
+
+
+def select(cell: Cell, solves: int) -> list[Tenant]:
+    """Solve, settle the nodes that the program nearly decided, and solve again."""
+    program, columns = _program(cell)
+    undecided = dict(columns)
+    chosen: list[Tenant] = []
+    values = program.values() if program.solve() is not None else None
+    while values is not None and solves > 0:
+        split = [it for it, n in undecided.items() if _NEARLY < values[n] < 1 - _NEARLY]
+        if not split:
+            break
+        split.sort(key=lambda it: -abs(values[undecided[it]] - 0.5))  # type: ignore[index]
+        batch = {it: undecided.pop(it) for it in split[: math.ceil(len(split) / solves)]}
+        for column in batch.values():
+            program.fix(column, round(values[column]), round(values[column]))
+        if program.solve() is None:
+            for column in batch.values():
+                program.fix(column, 0, 0)
+            if program.solve() is None:
+                break
+        values, solves = program.values(), solves - 1
+    if values is not None:
+        shares = {tenant: values[column] for tenant, column in columns.items()}
+        chosen = sorted((it for it in shares if shares[it] > 0.5), key=lambda it: -shares[it])
+    return chosen
+
+
+def _program(cell: Cell) -> tuple[Program, dict[Tenant, int]]:
+    program = Program()
+    classes = _classify(cell)
+    distinct = list(dict.fromkeys(classes.values()))
+    for hole in cell.holes:
+        for each in distinct:
+            if each.fits(hole):
+                program.add(0.0, each.needs(hole))
+        program.limits.update(_room(hole, hole, _HOLE_FILL))
+    _add_launches(program, cell, distinct)
+    columns = {}
+    for tenant in cell.tenants:
+        weights: dict[Hashable, float] = defaultdict(float)
+        weights.update(_room(tenant.space, tenant.space, _HOLE_FILL))
+        for parcel in tenant.parcels:
+            its_class = classes[parcel]
+            weights[its_class] += (parcel.value + 1e-9) / (its_class.value / its_class.count + 1e-9)
+        weights.update(evictions=len(tenant.parcels), removals=1)
+        for name in cell.spare:
+            weights["spare", name] = in_units(name, tenant.space.host.node.allocatable.get(name, 0))
+        columns[tenant] = program.add(-tenant.gain_per_hour, weights, upper=1)
+    program.limits.update(evictions=cell.evictions, removals=cell.removals)
+    program.limits.update({("spare", n): in_units(n, amount) for n, amount in cell.spare.items()})
+    return program, columns
+
+
+def _add_launches(program: Program, cell: Cell, classes: list[_Class]) -> None:
+    """Kinds that take the same classes pool their room."""
+    groups: dict[tuple[bool, ...], list[Space]] = defaultdict(list)
+    for kind in cell.buyer.kinds:
+        groups[tuple(bool(each.places & kind.bit) for each in classes)].append(kind)
+    for group, kinds in enumerate(groups.values()):
+        for each in classes:
+            if any(each.fits(kind) for kind in kinds):
+                program.add(0.0, each.needs(group))
+        for kind in kinds:
+            assert kind.blueprint is not None
+            weights = {row: -amount for row, amount in _room(group, kind, _LAUNCH_FILL).items()}
+            for name in cell.spare:
+                weights["spare", name] = -in_units(name, kind.blueprint.allocatable.get(name, 0))
+            slots = cell.reservation_slots.get(kind.blueprint.offering.reservation_id, math.inf)
+            program.add(kind.usd_per_hour, weights, upper=slots)
+
+
+def _room(owner: Hashable, space: Space, fill: float) -> dict[Hashable, float]:
+    amounts = (space.cpu * fill, space.memory * fill, space.pods)
+    return {
+        (owner, name): max(in_units(name, amount), 0.0)
+        for name, amount in zip(_RESOURCES, amounts, strict=True)
+    }
+
+
+def _classify(cell: Cell) -> dict[Parcel, _Class]:
+    parcels = [parcel for tenant in cell.tenants for parcel in tenant.parcels]
+    mean_value = sum(parcel.value for parcel in parcels) / max(len(parcels), 1) + 1e-9
+    by_key: dict[Hashable, _Class] = defaultdict(_Class)
+    classes = {}
+    for parcel in parcels:
+        ratio = round(math.log2((parcel.memory / 2**20 + 16) / (parcel.cpu + 16)))
+        bulk = max(int(math.log2(parcel.value / mean_value + 1e-9)), 0)
+        each = classes[parcel] = by_key[parcel.places, ratio, bulk]
+        each.count += 1
+        each.cpu += parcel.cpu
+        each.memory += parcel.memory
+        each.value += parcel.value
+        each.places = parcel.places
+    return classes

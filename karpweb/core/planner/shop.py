@@ -1,0 +1,150 @@
+"""A pool's market as it stands for one plan: what may be bought now, and for which pods."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from karpweb.core import keys, strategies
+from karpweb.core.catalog import Catalog, Offering
+from karpweb.core.fit.filters import ports_clash
+from karpweb.core.fit.model import Host, NodeRules
+from karpweb.core.objects import NodePool
+from karpweb.core.planner.floor import host_for
+from karpweb.core.planner.ledger import NODES
+from karpweb.core.planner.lp import Program, in_units
+from karpweb.core.planner.sources import Mover
+from karpweb.core.planner.supply.blueprints import UNNAMED, Blueprint
+from karpweb.core.planner.supply.market import Flags, Market, look_of
+from karpweb.core.policy import Policy
+from karpweb.core.reservations import serves
+
+# Stands in for prices where there are none: USD an hour for a core, a GiB and a pod.
+_TYPICAL_RATES = {"cpu": 0.035, "memory": 0.003, "pods": 0.0}
+# No resource is quite free, or the search would squander it.
+_LEAST_RATE_SHARE = 0.1
+
+
+class Shop:
+    def __init__(
+        self, market: Market, pool: NodePool, policy: Policy, catalog: Catalog, now: float
+    ) -> None:
+        self.market, self.pool, self.policy = market, pool, policy
+        self.catalog, self.now = catalog, now
+        self.headroom = policy.headroom_percent / 100
+        self._eligible: dict[int | None, Flags] = {}
+        self._probes: dict[Blueprint, Host] = {}
+        self._rule_keys: dict[NodeRules, list[str]] = {}
+        self._verdicts: dict[Hashable, bool] = {}
+
+    def eligible(self, replacing: Sequence[Offering]) -> Flags:
+        spot = (each for each in replacing if each.capacity_type == keys.SPOT)
+        band = min((strategies.band_of(it, self.catalog, self.now) for it in spot), default=None)
+        if band not in self._eligible:
+            self._eligible[band] = np.array(
+                [
+                    strategies.eligible(
+                        each.offering, self.policy, self.catalog, replacing, self.now
+                    )
+                    and serves(each.offering, self.pool)
+                    for each in self.market.blueprints
+                ],
+                dtype=bool,
+            )
+        return self._eligible[band]
+
+    def within(self, capacity_cap: Mapping[str, float]) -> Flags:
+        flags = np.ones(len(self.market.blueprints), dtype=bool)
+        for name, cap in capacity_cap.items():
+            flags &= (
+                cap >= 1 if name == NODES else self.market.column("capacity", name) <= max(cap, 0)
+            )
+        return flags
+
+    def kinds_for(self, movers: Iterable[Mover], among: Flags) -> list[Blueprint]:
+        """The few blueprints worth considering for these pods, cheapest first."""
+        label_keys: set[str] = set()
+        extras: set[str] = set()
+        for mover in {mover.shape: mover for mover in movers}.values():
+            label_keys.update(self.keys_of(mover), mover.wide_keys())
+            extras.update(name for name, _ in mover.shape.extras)
+        return self.market.front(among, frozenset(label_keys), frozenset(extras), self.headroom)
+
+    def keys_of(self, mover: Mover) -> list[str]:
+        """The labels that decide whether a node suits the pod."""
+        rules = mover.shape.node_rules
+        if rules not in self._rule_keys:
+            reach = (term for _, terms in rules.volume_terms for term in terms)
+            terms = (*(rules.spec.node_terms or ()), *reach)
+            named = {each.key for term in terms for each in term.labels}
+            self._rule_keys[rules] = sorted(named | {key for key, _ in rules.spec.node_selector})
+        preferred = mover.shape.spec.preferred_node_terms
+        return self._rule_keys[rules] + [each.key for term in preferred for each in term.labels]
+
+    def suits(self, mover: Mover, blueprint: Blueprint) -> bool:
+        """By all that does not depend on the other pods that it is to hold."""
+        shape, rules = mover.shape, mover.shape.node_rules
+        key = (rules, look_of(blueprint, self.keys_of(mover)))
+        if key not in self._verdicts:
+            self._verdicts[key] = blueprint.suits(rules.spec, if_unknown=False) and all(
+                blueprint.meets_a_term(terms, if_unknown=False) for _, terms in rules.volume_terms
+            )
+        if not self._verdicts[key]:
+            return False
+        if shape.spec.host_ports:
+            taken = [port for daemon in blueprint.daemons for port in daemon.spec.host_ports]
+            if any(ports_clash(mine, port) for mine in shape.spec.host_ports for port in taken):
+                return False
+        is_choosy = shape.spec.preferred_node_terms or blueprint.pool.taints
+        return not (
+            is_choosy and mover.comfort and mover.comfort.loss_on_node(self.probe(blueprint))
+        )
+
+    def room_of(self, blueprint: Blueprint, resource: str) -> int:
+        """Of CPU or memory, less the headroom."""
+        kept = math.ceil(self.headroom * blueprint.allocatable.get(resource, 0))
+        return blueprint.room[resource] - kept
+
+    def probe(self, blueprint: Blueprint) -> Host:
+        """An empty host with the blueprint's labels, outside the cluster."""
+        if blueprint not in self._probes:
+            self._probes[blueprint] = host_for(blueprint, UNNAMED)
+        return self._probes[blueprint]
+
+    @cached_property
+    def reservations(self) -> Flags:
+        reserved = (it.offering.capacity_type == keys.RESERVED for it in self.market.blueprints)
+        return np.fromiter(reserved, dtype=bool)
+
+    def rates(self, demand: Mapping[str, int]) -> dict[str, float]:
+        """What a unit more of each resource adds to the bill when this demand is bought."""
+        among = self.eligible(()) & ~self.reservations
+        extras = frozenset(demand).difference(_TYPICAL_RATES)
+        kinds = self.market.front(among, frozenset(), extras, self.headroom)
+        sold = [name for name in demand if any(each.room.get(name, 0) > 0 for each in kinds)]
+        program = Program()
+        program.limits = {name: -in_units(name, demand[name]) for name in sold}
+        for each in kinds:
+            room = {name: -in_units(name, each.room.get(name, 0)) for name in sold}
+            program.add(each.usd_per_hour, room)
+        cost = program.solve()
+        if not cost:
+            return typical_rates()
+        typical = sum(rate * in_units(n, demand[n]) for n, rate in _TYPICAL_RATES.items())
+        scale = cost / max(typical, cost / 10)
+        least = {name: rate * scale * _LEAST_RATE_SHARE for name, rate in _TYPICAL_RATES.items()}
+        return {n: in_units(n, max(program.price_of(n), least.get(n, 0.0))) for n in sold}
+
+
+def typical_rates() -> dict[str, float]:
+    return {name: in_units(name, rate) for name, rate in _TYPICAL_RATES.items()}
+
+
+def demand_of(movers: Iterable[Mover]) -> dict[str, int]:
+    demand = {"cpu": 0, "memory": 0, "pods": 0}
+    for shape, count in Counter(mover.shape for mover in movers).items():
+        for name, amount in shape.requests:
+            demand[name] = demand.get(name, 0) + amount * count
+    return demand

@@ -1,0 +1,1 @@
+"""The nodes that a pool could launch: their labels, their size, their overhead and their price."""
