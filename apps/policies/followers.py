@@ -9,8 +9,14 @@ from msgspec.structs import replace
 
 from apps.clusters.following import Follower
 from apps.clusters.models import STALE_AFTER, Cluster
-from apps.clusters.services import gateway_for
-from apps.policies.circumstances import activity_of, leases_of, lifts_of
+from apps.clusters.services import gateway_for, load_catalog
+from apps.policies.circumstances import (
+    activity_of,
+    leases_of,
+    lifts_of,
+    load_history,
+    store_history,
+)
 from apps.policies.enforcement import check_pause
 from apps.policies.holds import HoldWriter, missing_holds, surplus_holds
 from apps.policies.models import HoldRecord, Pause
@@ -21,6 +27,7 @@ from karpweb.core.gates.holds import released_nodes, wanted_holds
 from karpweb.core.gateway import Observation
 from karpweb.core.policy import Mode, Policies
 from karpweb.core.snapshot import Snapshot
+from karpweb.core.timers import History, Timers
 
 CONFIRM_EVERY = timedelta(seconds=10)
 # The gates of a large pool take a while, so we rest this many times as long before the next.
@@ -29,6 +36,31 @@ GATES_REST_FACTOR = 4
 MAX_GATES_REST_SECONDS = 5.0
 
 logger = logging.getLogger(__name__)
+
+
+class TimerKeeper(Follower):
+    """Runs the timers, and stores them for the holds, the runs and the pages."""
+
+    order = 10
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._timers = Timers(load_history(cluster))
+        self._stored: History | None = None
+
+    def follow(self, observation: Observation) -> None:
+        snapshot, changes, gap = observation
+        catalog, policies = load_catalog(self.cluster), policies_of(self.cluster)
+        self._timers.observe(snapshot, changes, catalog, policies, snapshot.taken_at, gap)
+        history, stored = self._timers.history(), self._stored
+        if (
+            stored is None
+            or history.observed_at >= stored.observed_at + CONFIRM_EVERY.total_seconds()
+            or ((changes or gap) and history.activity != stored.activity)
+            or history.activity.underutilized_since != stored.activity.underutilized_since
+        ):
+            store_history(self.cluster, history)
+            self._stored = history
 
 
 class HoldKeeper(Follower):

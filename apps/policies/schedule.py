@@ -21,7 +21,7 @@ from karpweb.core.windows import describe, open_spans, spans_of
 
 MAX_SCHEDULE_SECONDS = 62 * DAY
 MAX_ENTRIES_PER_KIND = 2000
-KINDS = ("open", "allow", "deny", "pause", "budget", "unbudgeted", "expiry")
+KINDS = ("open", "allow", "deny", "pause", "budget", "zero-budget", "unbudgeted", "expiry")
 
 
 class Entry(NamedTuple):
@@ -80,7 +80,7 @@ def _pool_schedule(
     if (pool := snapshot.nodepools.get(name)) is not None:
         spans = budgets.budget_spans(pool, *span)
         gaps = budgets.unbudgeted_spans(pool, *span, budgets.UNDERUTILIZED)
-        entries += (_entry("budget", Span(*each[:2]), _budget_label(each)) for each in spans)
+        entries += map(_budget_entry, spans)
         entries += (_entry("unbudgeted", each, "No budget is active") for each in gaps)
         warnings += _budget_warnings(pool, span)
         frozen = merged([*frozen, *(each[:2] for each in spans if _is_freeze(each))])
@@ -131,9 +131,12 @@ def _budget_warnings(pool: NodePool, span: Span) -> Iterator[Caution]:
         )
 
 
-def _budget_label(span: budgets.BudgetSpan) -> str:
-    reasons = f" ({', '.join(span.budget.reasons)})" if span.budget.reasons else ""
-    return f"At most {span.budget.nodes} of the nodes at once{reasons}"
+def _budget_entry(span: budgets.BudgetSpan) -> Entry:
+    budget = span.budget
+    stops = budgets.applies(budget, budgets.UNDERUTILIZED) and not budgets.scaled(budget.nodes, 1)
+    reasons = f" ({', '.join(budget.reasons)})" if budget.reasons else ""
+    label = f"At most {budget.nodes} of the nodes at once{reasons}"
+    return _entry("zero-budget" if stops else "budget", Span(span.start, span.end), label)
 
 
 def _is_freeze(span: budgets.BudgetSpan) -> bool:

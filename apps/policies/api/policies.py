@@ -59,7 +59,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
 
     @extend_schema(request=shapes.PolicyChangeSerializer, responses=_SAVED, parameters=_ONE)
     def update(self, request: Request, nodepool: str) -> Response:
-        """Replaces the spec: fields left out take their defaults. Only a first needs no `revision`."""
+        """Replaces the spec, so omitted fields take their defaults. Send the `revision` read."""
         cluster = self._cluster_to_change(nodepool)
         fields = shapes.validated(shapes.PolicyChangeSerializer, request.data)
         return self._save(cluster, nodepool, {"revision": 0} | fields)

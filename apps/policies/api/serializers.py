@@ -41,6 +41,11 @@ class SpecField(serializers.JSONField):
     pass
 
 
+@extend_schema_field({"type": "string", "enum": Pause.State.values}, component_name="PauseState")
+class PauseStateField(serializers.ChoiceField):
+    pass
+
+
 class StrictSerializer(serializers.Serializer[Any]):
     """A misspelt field is refused, where ignoring it could pause or open the wrong pools."""
 
@@ -91,7 +96,7 @@ class PauseSerializer(serializers.Serializer[Pause]):
     reason = serializers.CharField()
     owner = serializers.CharField()
     idempotency_key = serializers.CharField()
-    state = serializers.ChoiceField(Pause.State.values)
+    state = PauseStateField(Pause.State.values)
     cause = serializers.CharField(help_text="Why the state is `pending` or `unenforced`.")
     created_at = serializers.DateTimeField()
     expires_at = serializers.DateTimeField()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from karpweb.core import budgets
+from karpweb.core import budgets, shares
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Activity, Circumstances, Clearance, PoolAllowance
 from karpweb.core.gates import codes, spare
@@ -37,6 +37,10 @@ def clear(
             _clear_pool(PoolView(name, snapshot, policy, circumstances), activity, clearance)
         else:
             clearance.blockers.update({n.name: [unmanaged(n)] for n in snapshot.nodes_in("")})
+    for key, blocker in shares.drift_blockers(snapshot).items():
+        node = snapshot.nodes.get(snapshot.pods[key].node_name)
+        if node is not None and node.nodepool in nodepools:
+            clearance.blockers.setdefault(node.name, []).append(blocker)
     return clearance
 
 

@@ -21,6 +21,10 @@ def template_protects(pool: NodePool | None) -> bool:
     return pool is not None and pool.template_annotations.get(keys.DO_NOT_DISRUPT) == "true"
 
 
+def is_kept(machine: Machine) -> bool:
+    return is_true(machine.annotations.get(keys.KEEP)) or is_true(machine.labels.get(keys.KEEP))
+
+
 def user_protects(machine: Machine, pool: NodePool | None) -> bool:
     annotations = machine.annotations
     if keys.HELD in annotations and stops_karpenter(machine) and not template_protects(pool):
@@ -39,13 +43,16 @@ def hold_patch(machine: Machine) -> dict[str, str | None]:
 
 
 def release_patch(machine: Machine, pool: NodePool | None) -> dict[str, str | None]:
-    """Takes away what we wrote and nothing else. Empty if the hold is not ours."""
+    """Takes away what we wrote and nothing else. Empty if the hold is not ours.
+
+    On a kept node do-not-disrupt stays, since its owner may have added one that we cannot see.
+    """
     annotations = machine.annotations
     if keys.HELD not in annotations:
         return {}
     patch: dict[str, str | None] = {
         key: None for key in (keys.HELD, HELD_OVER) if key in annotations
     }
-    if stops_karpenter(machine) and not template_protects(pool):
+    if stops_karpenter(machine) and not (template_protects(pool) or is_kept(machine)):
         patch[keys.DO_NOT_DISRUPT] = annotations.get(HELD_OVER)
     return patch

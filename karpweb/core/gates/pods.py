@@ -76,6 +76,15 @@ def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
     return [blocker for gate in POD_GATES for blocker in gate(pod, context)]
 
 
+def pins_node(pod: Pod, policy: Policy) -> bool:
+    """Whether the pod keeps its node for as long as it runs, whatever else happens."""
+    if pod.is_finished or pod.deleted_at is not None:
+        return False
+    if is_true(pod.annotations.get(keys.DO_NOT_DISRUPT)):
+        return True
+    return not pod.is_node_bound and any(_losses(pod, policy))
+
+
 def do_not_disrupt(pod: Pod, context: PodContext) -> Iterator[Blocker]:
     value = pod.annotations.get(keys.DO_NOT_DISRUPT)
     if value is None:
@@ -89,6 +98,10 @@ def do_not_disrupt(pod: Pod, context: PodContext) -> Iterator[Blocker]:
 
 
 def recreatable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    return _losses(pod, context.policy)
+
+
+def _losses(pod: Pod, policy: Policy) -> Iterator[Blocker]:
     """Cluster Autoscaler's annotation overrides the policy, either way."""
     mark = pod.annotations.get(keys.SAFE_TO_EVICT, "").strip().lower()
     if mark == "true":
@@ -96,7 +109,7 @@ def recreatable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
     if mark == "false":
         message = f'Pod {pod.key} carries {keys.SAFE_TO_EVICT}: "false".'
         yield Blocker(codes.NOT_SAFE_TO_EVICT, message, pod.key, remedy="Remove the annotation.")
-    policy, found = context.policy, []
+    found = []
     if replicas.is_bare(pod) and policy.bare_pods == PodHandling.BLOCK:
         found.append((codes.BARE_POD, "has no controller to recreate it", "barePods"))
     if replicas.is_job(pod) and policy.job_pods == PodHandling.BLOCK:
@@ -215,16 +228,13 @@ def _exhausted(pdb: DisruptionBudget, addition: str = "") -> Blocker:
 
 def _rollout(workload: Workload, context: PodContext) -> Iterator[Blocker]:
     key, timeout = workload.key, context.policy.rollout_timeout_seconds
-    progressed_at = max(
-        workload.progressed_at or 0.0,
-        context.rollout_progressed_at.get(key, 0.0),
-        *(pod.created_at for pod in context.snapshot.pods_of(key)),
-    )
-    if timeout is not None and context.now >= progressed_at + timeout:
-        return
-    limit = (
-        f" We stop waiting after {format_duration(timeout)} without progress." if timeout else ""
-    )
-    until = None if timeout is None else clears_at(progressed_at + timeout)
+    progressed_at = max(workload.progressed_at or 0, context.rollout_progressed_at.get(key, 0))
+    limit, until = "", None
+    # A rollout of whose progress we know nothing may have only just begun.
+    if timeout is not None and progressed_at:
+        if context.now >= progressed_at + timeout:
+            return
+        limit = f" We stop waiting after {format_duration(timeout)} without progress."
+        until = clears_at(progressed_at + timeout)
     remedy = "Wait for the rollout, or set waitForRollouts: false."
     yield Blocker(codes.ROLLOUT, f"{key} is rolling out.{limit}", object_name(key), until, remedy)

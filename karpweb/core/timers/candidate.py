@@ -1,0 +1,100 @@
+"""One node's pods, the ways in which it could go, and since when."""
+
+from enum import IntEnum
+
+from karpweb.core import keys
+from karpweb.core.fit.model import Host, NodeRules, Shape
+from karpweb.core.gates.usage import fullest
+from karpweb.core.policy import Policy
+from karpweb.core.timers.placement import Placement
+from karpweb.core.timers.replacement import Quote
+
+NO_QUOTE = Quote(None, None)
+
+
+class Way(IntEnum):
+    """How a node could go. Each has its own timer, which a higher way keeps running."""
+
+    NONE = 0
+    # New nodes that hold the pods of several would cost less.
+    TOGETHER = 1
+    # New nodes for its pods alone would cost less.
+    REPLACED = 2
+    # Its pods fit on the other nodes.
+    DELETED = 3
+
+
+class Candidate:
+    def __init__(self, host: Host, policy: Policy) -> None:
+        self.host = host
+        self.policy = policy
+        # The pods that a drain would evict, their CPU, memory and count, and those that forbid one.
+        self.pods: dict[str, Shape] = {}
+        self.demand = [0, 0, 0]
+        self.pins: set[str] = set()
+        self.placement: Placement | None = None
+        self.quote = NO_QUOTE
+        # The quote is for pods with these rules, and for none larger than this.
+        self.quoted_rules: set[NodeRules] = set()
+        self.quoted_size = (0, 0)
+        # Its pods have changed since the quote was made.
+        self.has_changed = True
+        self.empty_since: float | None = None
+        # For each way up to the present one, since when it has been possible without a break.
+        self.since: list[float] = []
+
+    @property
+    def way(self) -> int:
+        return len(self.since)
+
+    @property
+    def is_settled(self) -> bool:
+        """Timers run only on nodes that could be receiving pods."""
+        node = self.host.node
+        return node.ready and node.is_initialized and not node.is_leaving
+
+    @property
+    def is_over_threshold(self) -> bool:
+        threshold = self.policy.utilization_threshold_percent
+        if threshold is None:
+            return False
+        node, free = self.host.node, self.host.free
+        requested = {name: amount - free[name] for name, amount in node.allocatable.items()}
+        return fullest(node, requested)[0] >= threshold
+
+    @property
+    def nodepool(self) -> str:
+        return self.host.labels.get(keys.NODEPOOL, "")
+
+    def add(self, key: str, shape: Shape) -> None:
+        self.pods[key] = shape
+        self._count(shape, 1)
+        self.empty_since = None
+        is_larger = shape.cpu > self.quoted_size[0] or shape.memory > self.quoted_size[1]
+        if is_larger or shape.extras or shape.node_rules not in self.quoted_rules:
+            self.quote = NO_QUOTE
+
+    def remove(self, key: str) -> None:
+        if self.placement is not None:
+            self.placement.withdraw(key)
+        self._count(self.pods.pop(key), -1)
+
+    def accept(self, quote: Quote) -> None:
+        shapes = self.pods.values()
+        self.quote, self.has_changed = quote, False
+        self.quoted_rules = {shape.node_rules for shape in shapes}
+        self.quoted_size = max(each.cpu for each in shapes), max(each.memory for each in shapes)
+
+    def can_go(self, way: Way, now: float) -> None:
+        del self.since[way:]
+        self.since += [now] * (way - len(self.since))
+
+    def restart(self, now: float) -> None:
+        self.since = [now] * len(self.since)
+
+    def _count(self, shape: Shape, sign: int) -> None:
+        demand = self.demand
+        demand[0] += sign * shape.cpu
+        demand[1] += sign * shape.memory
+        demand[2] += sign
+        self.has_changed = True

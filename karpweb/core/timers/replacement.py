@@ -1,0 +1,128 @@
+"""Whether new nodes could hold a node's pods for less, judged by totals.
+
+This only starts timers. The planner still has to find a real step before anything moves.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.fit.model import NodeRules, Shape
+from karpweb.core.objects import NodePool
+from karpweb.core.planner.supply.market import Flags, Floats, market_of
+from karpweb.core.policy import Policy
+from karpweb.core.reservations import serves
+from karpweb.core.snapshot import Snapshot
+from karpweb.core.strategies import eligible
+
+_RESOURCES = ("cpu", "memory", "pods")
+# So that an equal price is not taken for a lower one.
+_TOLERANCE = 1e-6
+
+# CPU, memory and pod slots: any demand within it is cheaper elsewhere.
+Box = tuple[float, float, float]
+
+
+class Shelf(NamedTuple):
+    """The launches that suit some pods: one row each, with a column for each resource."""
+
+    rooms: Floats
+    usd_per_hour: Floats
+
+
+class Quote(NamedTuple):
+    # For whole nodes that replace this one alone.
+    alone: Box | None
+    # For its share of nodes that also hold the pods of others.
+    together: Box | None
+
+
+class Shop:
+    """What one pool could launch."""
+
+    def __init__(
+        self, pool: NodePool, snapshot: Snapshot, catalog: Catalog, policy: Policy, now: float
+    ) -> None:
+        self._market = market_of(pool, snapshot, catalog)
+        self._headroom = policy.headroom_percent / 100
+        self._for_sale = self._flags(
+            serves(each.offering, pool) and eligible(each.offering, policy, catalog, (), now)
+            for each in self._market.blueprints
+        )
+        self._suiting: dict[NodeRules, Flags] = {}
+        self._shelves: dict[tuple[frozenset[NodeRules], tuple[str, ...]], Shelf] = {}
+
+    def quote(
+        self, shapes: Collection[Shape], limit_usd: float, partners: Iterable[list[int]]
+    ) -> Quote:
+        """For a node's pods, which must cost less than `limit_usd` an hour in their new place."""
+        extras = tuple(sorted({name for shape in shapes for name, _ in shape.extras}))
+        rooms, prices = self._shelf(frozenset(shape.node_rules for shape in shapes), extras)
+        sizes = np.array([_size(shape, extras) for shape in shapes], dtype=np.float64)
+        holds_each = (rooms >= sizes.max(axis=0)).all(axis=1)
+        rooms, prices, demand = rooms[holds_each], prices[holds_each], sizes.sum(axis=0)
+        if not len(prices):
+            return Quote(None, None)
+        counts = (limit_usd - _TOLERANCE) / prices
+        alone = _roomiest(rooms * np.floor(counts)[:, None], demand)
+        together = _roomiest(rooms * counts[:, None], demand)
+        for partner in partners:
+            # Pods short of CPU and pods short of memory fill each other's gaps.
+            if together is None:
+                theirs = np.array([*partner, *(0 for _ in extras)], dtype=np.float64)
+                their_usd = ((theirs / rooms).max(axis=1) * prices).min()
+                shared = rooms * (counts + their_usd / prices)[:, None] - theirs
+                together = _roomiest(shared, demand)
+        return Quote(alone, together)
+
+    def _shelf(self, rules: frozenset[NodeRules], extras: tuple[str, ...]) -> Shelf:
+        if (rules, extras) not in self._shelves:
+            market, headroom = self._market, self._headroom
+            suiting = np.logical_and.reduce([self._for_sale, *map(self._suits, rules)])
+            front = market.front(suiting, frozenset(), frozenset(extras), headroom)
+            rows = {
+                (
+                    *(
+                        each.room[name] - headroom * each.allocatable[name]
+                        for name in _RESOURCES[:2]
+                    ),
+                    *(each.room.get(name, 0) for name in ("pods", *extras)),
+                    max(each.usd_per_hour, _TOLERANCE),
+                )
+                for each in front
+            }
+            table = np.array(sorted(rows), dtype=np.float64).reshape(-1, 4 + len(extras))
+            self._shelves[rules, extras] = Shelf(table[:, :-1], table[:, -1])
+        return self._shelves[rules, extras]
+
+    def _suits(self, rules: NodeRules) -> Flags:
+        if rules not in self._suiting:
+            blueprints = self._market.blueprints
+            self._suiting[rules] = self._flags(
+                each.suits(rules.spec, if_unknown=False) for each in blueprints
+            )
+        return self._suiting[rules]
+
+    @staticmethod
+    def _flags(values: Iterable[bool]) -> Flags:
+        return np.fromiter(values, dtype=np.bool_)
+
+
+def is_within(demand: list[int], box: Box | None) -> bool:
+    return box is not None and demand[0] <= box[0] and demand[1] <= box[1] and demand[2] <= box[2]
+
+
+def _size(shape: Shape, extras: tuple[str, ...]) -> tuple[int, ...]:
+    if not extras:
+        return shape.cpu, shape.memory, 1
+    return shape.cpu, shape.memory, 1, *(dict(shape.extras).get(name, 0) for name in extras)
+
+
+def _roomiest(boxes: Floats, demand: Floats) -> Box | None:
+    """The box that the demand could grow in for longest, so that we seldom have to ask again."""
+    slack = (boxes / np.maximum(demand, _TOLERANCE)).min(axis=1)
+    best = int(slack.argmax())
+    cpu, memory, slots = boxes[best, :3].tolist()
+    return (cpu, memory, slots) if slack[best] >= 1 else None

@@ -1,0 +1,158 @@
+"""Timers that measure unbroken time, fed by every watch event."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Activity
+from karpweb.core.objects import Node, Pod
+from karpweb.core.policy import DEFAULT_POLICY, MINUTE, Policies
+from karpweb.core.snapshot import Change, Snapshot
+from karpweb.core.timers.candidate import Way
+from karpweb.core.timers.history import History
+from karpweb.core.timers.judge import Judge
+from karpweb.core.timers.ledger import Ledger
+from karpweb.core.timers.mirror import Mirror
+
+# A timer stops at once, but may start late by this share of its length, or these many seconds.
+SEARCH_SHARE = 0.1
+LONGEST_SEARCH_PAUSE_SECONDS = 3 * MINUTE
+# Where no timer is waited for, the search serves only to show since when a node is removable.
+IDLE_SEARCH_PAUSE_SECONDS = MINUTE
+MAX_SEARCHES_PER_OBSERVATION = 100
+# The model never forgets a kind of pod and never rereads a volume, so it is rebuilt at times.
+REBUILD_AFTER_CHANGES = 50_000
+VOLUME_LAG_SECONDS = MINUTE
+
+
+class Timers:
+    """`history` carries the daily limits, delays and peaks over a restart. Timers start anew."""
+
+    def __init__(self, history: History | None = None) -> None:
+        self._ledger = Ledger(history)
+        self._judge: Judge | None = None
+        self._built_from = Snapshot()
+        self._built_at = 0.0
+        self._changes_seen = 0
+        self._search_queue: deque[str] = deque()
+        self._searched_at: dict[str, float] = {}
+        self._unsearched: set[str] = set()
+
+    def observe(
+        self,
+        snapshot: Snapshot,
+        changes: Sequence[Change],
+        catalog: Catalog,
+        policies: Policies,
+        now: float,
+        gap: bool = False,
+    ) -> None:
+        """`snapshot` has the changes applied already."""
+        judge = self._judge
+        if judge is None or gap:
+            self._ledger.restart(snapshot, policies, now)
+            judge = self._rebuild(snapshot, catalog, policies, now, None)
+        else:
+            self._ledger.advance(snapshot, policies, now)
+            self._ledger.note(changes, snapshot)
+            judge.mirror.now = now
+            if changes or catalog is not judge.catalog:
+                judge.begin(snapshot, catalog)
+                self._follow(judge, changes)
+            if policies != judge.mirror.policies or self._is_worn(snapshot, now):
+                judge = self._rebuild(snapshot, catalog, policies, now, judge.mirror)
+        self._search(judge, now)
+
+    def activity(self) -> Activity:
+        candidates = self._judge.mirror.candidates.items() if self._judge else ()
+        return replace(
+            self._ledger.activity(),
+            empty_since={n: c.empty_since for n, c in candidates if c.empty_since is not None},
+            underutilized_since={name: each.since[-1] for name, each in candidates if each.since},
+        )
+
+    def history(self) -> History:
+        pools = self._ledger.pools.items()
+        removals = {name: list(pool.removals) for name, pool in pools if name and pool.removals}
+        return History(observed_at=self._ledger.now, activity=self.activity(), removals=removals)
+
+    def _follow(self, judge: Judge, changes: Sequence[Change]) -> None:
+        """Arrivals first, so that one check sees the worst moment that the batch could hold."""
+        mirror = judge.mirror
+        departures: dict[str, Pod | None] = {}
+        for old, new in changes:
+            if isinstance(new, Pod):
+                key = new.key
+                if new.deleted_at is not None or new.is_finished:
+                    departures[key] = new
+                elif new.node_name and not mirror.has_seated(key, new):
+                    departures.pop(key, None)
+                    mirror.put_pod(new)
+            elif isinstance(old, Pod):
+                departures[old.key] = None
+            elif isinstance(new, Node):
+                mirror.put_node(new, judge.snapshot)
+            elif isinstance(old, Node):
+                mirror.drop_node(old.name)
+        judge.recheck()
+        for key, pod in departures.items():
+            if pod is None:
+                mirror.drop_pod(key)
+            elif not mirror.has_seated(key, pod):
+                mirror.put_pod(pod)
+        if departures:
+            judge.recheck()
+        self._changes_seen += len(changes)
+        self._unsearched.update(judge.snapshot.nodepools)
+
+    def _search(self, judge: Judge, now: float) -> None:
+        candidates, queue = judge.mirror.candidates, self._search_queue
+        if not queue:
+            due = {name for name in self._unsearched if now >= self._search_due_at(name, judge)}
+            if not due:
+                return
+            self._unsearched -= due
+            self._searched_at.update(dict.fromkeys(due, now))
+            wanting = (each for each in candidates.values() if each.way < Way.DELETED)
+            queue.extend(each.host.name for each in wanting if each.nodepool in due)
+        names = [queue.popleft() for _ in range(min(len(queue), MAX_SEARCHES_PER_OBSERVATION))]
+        judge.search([candidates[name] for name in names if name in candidates])
+
+    def _search_due_at(self, nodepool: str, judge: Judge) -> float:
+        seconds = judge.mirror.policies.get(nodepool, DEFAULT_POLICY).underutilized_after_seconds
+        pause = min(SEARCH_SHARE * seconds, LONGEST_SEARCH_PAUSE_SECONDS)
+        return self._searched_at.get(nodepool, 0.0) + (pause or IDLE_SEARCH_PAUSE_SECONDS)
+
+    def _is_worn(self, snapshot: Snapshot, now: float) -> bool:
+        if self._changes_seen > REBUILD_AFTER_CHANGES:
+            return True
+        return now >= self._built_at + VOLUME_LAG_SECONDS and any(
+            getattr(snapshot, kind) is not getattr(self._built_from, kind)
+            and getattr(snapshot, kind) != getattr(self._built_from, kind)
+            for kind in ("volumes", "volume_claims", "namespaces")
+        )
+
+    def _rebuild(
+        self,
+        snapshot: Snapshot,
+        catalog: Catalog,
+        policies: Policies,
+        now: float,
+        earlier: Mirror | None,
+    ) -> Judge:
+        """With an `earlier` model that has seen every change, the timers that still hold go on."""
+        mirror = Mirror(snapshot, dict(policies), now)
+        judge = self._judge = Judge(mirror, snapshot, catalog)
+        for name, old in earlier.candidates.items() if earlier else ():
+            if (new := mirror.candidates.get(name)) is not None:
+                new.empty_since, new.since = old.empty_since, old.since
+                if old.placement is not None:
+                    judge.place(new, old.placement)
+        judge.recheck()
+        self._built_from, self._built_at, self._changes_seen = snapshot, now, 0
+        self._search_queue.clear()
+        self._searched_at.clear()
+        self._unsearched = set(snapshot.nodepools)
+        return judge
