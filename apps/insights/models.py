@@ -1,4 +1,4 @@
-"""What the recorder keeps. Charts read rolled-up buckets, so their work does not grow with nodes."""
+"""What the recorder keeps. Charts read buckets, so their work does not grow with the nodes."""
 
 from django.db import models
 

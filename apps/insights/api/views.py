@@ -1,0 +1,164 @@
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.exceptions import NotFound
+from rest_framework.generics import GenericAPIView
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
+from apps.insights import export
+from apps.insights.api.schema import PERIOD_PARAMETERS, POOL_PARAMETERS, serializer_of
+from apps.insights.causes import Cause
+from apps.insights.reports import churn, cost, nodes, savings, spot, workloads
+from apps.insights.services import requested_history, text_parameter
+from karpweb.core.errors import InputError
+
+BY = OpenApiParameter("by", str, enum=list(cost.GROUPINGS), description="Omitted, `nodepool`.")
+CAUSE = OpenApiParameter("cause", str, enum=Cause.values)
+
+
+class KnownWorkload(msgspec.Struct):
+    workload: str
+    replicas: int | None
+    seen_at: datetime
+
+
+def _documented(name: str, reply: Any, *parameters: OpenApiParameter) -> Callable[[Any], Any]:
+    return extend_schema(
+        operation_id=f"history_{name}", tags=["history"], parameters=parameters, responses=reply
+    )
+
+
+class Churn(APIView):
+    @_documented("churn", serializer_of(churn.ChurnReport), *POOL_PARAMETERS)
+    def get(self, request: Request) -> Response:
+        """Replicas, evictions and node turnover. A step that we did not watch is null."""
+        return Response(msgspec.to_builtins(churn.churn_report(requested_history(request))))
+
+
+class Spot(APIView):
+    @_documented("spot", serializer_of(spot.SpotReport), *POOL_PARAMETERS)
+    def get(self, request: Request) -> Response:
+        """Capacity by type, interruptions, reservations and each workload's spot share."""
+        return Response(msgspec.to_builtins(spot.spot_report(requested_history(request))))
+
+
+class Cost(APIView):
+    @_documented("cost", serializer_of(cost.CostReport), *POOL_PARAMETERS, BY)
+    def get(self, request: Request) -> Response:
+        """Cost, with realised and projected savings. `by` chooses how the series is grouped."""
+        history, by = requested_history(request), cost.grouping_of(request.GET.get("by"))
+        return Response(msgspec.to_builtins(cost.cost_report(history, by)))
+
+
+class _JsonErrors(DefaultContentNegotiation):
+    """A caller that accepts only CSV still gets its errors."""
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+class CostExport(APIView):
+    content_negotiation_class = _JsonErrors  # type: ignore[assignment]
+
+    @_documented("cost_export", {(200, "text/csv"): OpenApiTypes.STR}, *POOL_PARAMETERS, BY)
+    def get(self, request: Request) -> HttpResponse:
+        """Cost as CSV, one row for each step and group."""
+        return export.cost_csv(requested_history(request), cost.grouping_of(request.GET.get("by")))
+
+
+class Workload(APIView):
+    @_documented(
+        "workload",
+        serializer_of(workloads.WorkloadReport),
+        *PERIOD_PARAMETERS,
+        OpenApiParameter("name", str, required=True, description="`namespace/Kind/name`"),
+    )
+    def get(self, request: Request) -> Response:
+        """One workload's replicas, and its pods' removals by cause."""
+        history, name = requested_history(request), text_parameter(request, "name")
+        if not name:
+            raise InputError("is required", field="name")
+        if (found := workloads.find(history.cluster, name)) is None:
+            raise NotFound("That names no recorded workload, or several.")
+        history.nodepool = None
+        return Response(msgspec.to_builtins(workloads.workload_report(history, found)))
+
+
+class Listing(GenericAPIView[Any]):
+    filter_backends = ()
+
+    def paged(self, rows: QuerySet[Any], describe: Callable[[Sequence[Any]], Any]) -> Response:
+        page = self.paginate_queryset(rows) or []
+        return self.get_paginated_response(msgspec.to_builtins(describe(page)))
+
+
+class Workloads(Listing):
+    @_documented(
+        "workloads",
+        serializer_of(KnownWorkload)(many=True),
+        CLUSTER_PARAMETER,
+        OpenApiParameter("search", str),
+    )
+    def get(self, request: Request) -> Response:
+        """The workloads that have a history."""
+        found = workloads.search(requested_cluster(request), text_parameter(request, "search"))
+        return self.paged(
+            found, lambda page: [KnownWorkload(w.key, w.replicas, w.seen_at) for w in page]
+        )
+
+
+class Removals(Listing):
+    @_documented(
+        "pod_removals",
+        serializer_of(workloads.PodRemoval)(many=True),
+        *POOL_PARAMETERS,
+        CAUSE,
+        OpenApiParameter("workload", str, description="`namespace/Kind/name`"),
+    )
+    def get(self, request: Request) -> Response:
+        """Each pod that was taken off its node, with the cause, the latest first."""
+        history = requested_history(request)
+        filters = {
+            "workload__key": text_parameter(request, "workload"),
+            "nodepool": history.nodepool,
+            "cause": _cause(request),
+        }
+        rows = workloads.removals_in(history.cluster, history.period)
+        rows = rows.filter(**{name: value for name, value in filters.items() if value})
+        return self.paged(rows, lambda page: workloads.describe_removals(history.cluster, page))
+
+
+class Nodes(Listing):
+    @_documented("nodes", serializer_of(nodes.NodeRecord)(many=True), *POOL_PARAMETERS, CAUSE)
+    def get(self, request: Request) -> Response:
+        """Each node that ran in the period, with its price, its lifetime and why it went."""
+        rows = nodes.lives_in(requested_history(request))
+        if cause := _cause(request):
+            rows = rows.filter(cause=cause)
+        return self.paged(rows, lambda page: list(map(nodes.describe_life, page)))
+
+
+class Savings(Listing):
+    @_documented("savings", serializer_of(savings.RunSavings)(many=True), *POOL_PARAMETERS)
+    def get(self, request: Request) -> Response:
+        """What each run that first acted in the period has saved since."""
+        history = requested_history(request)
+        rows = savings.accounts_in(history)
+        return self.paged(rows, lambda page: savings.describe_accounts(history, page))
+
+
+def _cause(request: Request) -> str:
+    cause = text_parameter(request, "cause")
+    if cause and cause not in Cause.values:
+        raise InputError(f"must be one of {', '.join(Cause.values)}", field="cause")
+    return cause

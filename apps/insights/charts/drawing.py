@@ -1,0 +1,91 @@
+"""The parts of Plotly figures, as plain JSON. The page's script adds the theme."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from apps.insights.reports.history import Frame
+
+Json = dict[str, Any]
+Values = Sequence[float | None]
+
+NOT_WATCHED = "Nothing was recorded in this time range. Try a longer one."
+USD_AN_HOUR = {"title": {"text": "USD an hour"}, "tickprefix": "$"}
+# Narrower gaps have no room for a label.
+_LABELLED_GAP_SHARE = 0.22
+
+
+def bars(frame: Frame, name: str, values: Values, color: str = "", **more: Any) -> Json:
+    """Bars, not areas: Plotly stacks a missing value as zero, which would hide a gap."""
+    return {
+        "type": "bar",
+        "name": escape(name, quote=False),
+        "x": frame.times,
+        "y": values,
+        "offset": 0,
+        "width": frame.step_seconds * 1000,
+        "meta": {"color": color},
+        **more,
+    }
+
+
+def count_bars(frame: Frame, name: str, values: Values, color: str, **more: Any) -> Json:
+    return bars(frame, name, values, color, **more) | {"width": frame.step_seconds * 800}
+
+
+def line(frame: Frame, name: str, values: Values, color: str = "", **more: Any) -> Json:
+    # A line needs two points in a row, and a new install has only one.
+    is_sparse = sum(value is not None for value in values) < 3
+    return {
+        "type": "scatter",
+        "mode": "lines+markers" if is_sparse else "lines",
+        "name": escape(name, quote=False),
+        "x": frame.times,
+        "y": values,
+        "meta": {"color": color},
+        **more,
+    }
+
+
+def count_axis(title: str, largest: float, **more: Any) -> Json:
+    """Without ticks between whole numbers."""
+    ticks = {"dtick": 1} if largest < 5 else {}
+    return {"title": {"text": title}, "rangemode": "tozero", "fixedrange": True, **ticks, **more}
+
+
+def tallest(stacked: Sequence[Values]) -> float:
+    return max((sum(filter(None, column)) for column in zip(*stacked, strict=True)), default=0)
+
+
+def time_figure(
+    frame: Frame, traces: list[Json], yaxis: Json, empty: str = "", **more: Any
+) -> Json:
+    span = frame.end - frame.start
+    shapes = [
+        {
+            "type": "rect",
+            "name": "gap",
+            "yref": "paper",
+            "x0": gap.start,
+            "x1": gap.end,
+            "y0": 0,
+            "y1": 1,
+            "layer": "below",
+            "fillcolor": "var(--chart-gap)",
+            "label": {
+                "text": "not watched" if gap.end - gap.start > span * _LABELLED_GAP_SHARE else "",
+                "textposition": "top center",
+            },
+        }
+        for gap in frame.gaps
+    ]
+    layout = {
+        "barmode": "relative",
+        "hovermode": "x unified",
+        "showlegend": True,
+        "xaxis": {"type": "date", "range": [frame.start, frame.end]},
+        "yaxis": {"rangemode": "tozero", "fixedrange": True, **yaxis},
+        "shapes": shapes,
+        "meta": {"empty": empty if empty and any(frame.watched_seconds) else NOT_WATCHED},
+    }
+    return {"data": traces, "layout": layout | more}

@@ -1,0 +1,1 @@
+"""What the pages, their charts and the REST API show. Field names are public: rename none."""

@@ -1,0 +1,139 @@
+"""What our runs have saved, and apart from that, what the planner projects."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from uuid import UUID
+
+import msgspec
+from django.db.models import QuerySet
+from msgspec import Struct
+
+from apps.insights.accounts import Account
+from apps.insights.measures import HOUR, Measure
+from apps.insights.models import Recording, RunAccount
+from apps.insights.reports.history import Array, History, Series, time_of
+from apps.insights.reports.workloads import stored_runs
+from apps.runs.models import Assessment
+from karpweb.core.plan import CostPerHour
+
+
+class Savings(Struct, kw_only=True):
+    """`realised_usd` is `saved_usd` less `overlap_usd`. All are null if a price was unknown."""
+
+    realised_usd: float | None
+    saved_usd: float | None
+    overlap_usd: float | None
+    # From moving to spot, which is not credited to consolidation.
+    spot_discount_usd: float | None
+    saved_per_hour: Series
+    overlap_per_hour: Series
+
+
+class RunSavings(Struct, kw_only=True):
+    """Since the run first acted. The amounts are null if a price was unknown."""
+
+    # Null once the run itself is no longer stored.
+    run: UUID | None
+    nodepool: str
+    started_at: datetime
+    removed_nodes: int
+    launched_nodes: int
+    realised_usd: float | None
+    overlap_usd: float | None
+    spot_discount_usd: float | None
+    # What it still saves, and what later launches have taken back.
+    saving_per_hour: float | None
+    taken_back_per_hour: float | None
+
+
+class Projection(Struct, kw_only=True):
+    """From the latest plan, with timers, windows and pauses out of the way."""
+
+    savings_per_hour: float | None = None
+    # For the whole cluster only.
+    lower_bound_per_hour: float | None = None
+    made_at: datetime | None = None
+
+
+class _Step(Struct):
+    nodepool: str = ""
+    savings_per_hour: float | None = None
+
+
+class _Plan(Struct):
+    """A plan without its moves and nodes, which are nearly all of it."""
+
+    cost_per_hour: CostPerHour = CostPerHour()
+    steps: list[_Step] = []
+
+
+def savings(history: History) -> Savings:
+    saved, overlap = history.sum(Measure.SAVED), history.sum(Measure.OVERLAP)
+    unknown = history.sum(Measure.UNPRICED_RUNS) > 0
+
+    def usd(sums: Array) -> float | None:
+        is_known = history.watched.any() and not unknown.any()
+        return round(float(sums.sum()) / HOUR, 9) if is_known else None
+
+    return Savings(
+        realised_usd=usd(saved - overlap),
+        saved_usd=usd(saved),
+        overlap_usd=usd(overlap),
+        spot_discount_usd=usd(history.sum(Measure.SPOT_DISCOUNT)),
+        saved_per_hour=history.means(saved, unknown),
+        overlap_per_hour=history.means(overlap, unknown),
+    )
+
+
+def projection(history: History) -> Projection:
+    stored = Assessment.objects.filter(cluster=history.cluster, made_at__isnull=False)
+    text, made_at = stored.values_list("potential_json", "made_at").first() or ("", None)
+    if not text or not history.is_current:
+        return Projection()
+    plan = msgspec.json.decode(text, type=_Plan)
+    amounts = [s.savings_per_hour for s in plan.steps if history.nodepool in (None, s.nodepool)]
+    has_prices = bool(history.levels_now(Measure.COST, "detail"))
+    is_known = has_prices and None not in amounts
+    return Projection(
+        savings_per_hour=round(sum(filter(None, amounts)), 9) if is_known else None,
+        lower_bound_per_hour=plan.cost_per_hour.lower_bound if history.nodepool is None else None,
+        made_at=made_at,
+    )
+
+
+def accounts_in(history: History) -> QuerySet[RunAccount]:
+    """The runs that first acted in the period, the latest first."""
+    rows = RunAccount.objects.filter(
+        cluster=history.cluster,
+        opened_at__gte=time_of(history.period.start),
+        opened_at__lt=time_of(history.period.end),
+    )
+    return rows if history.nodepool is None else rows.filter(nodepool=history.nodepool)
+
+
+def describe_accounts(history: History, rows: Iterable[RunAccount]) -> list[RunSavings]:
+    rows = list(rows)
+    runs = stored_runs(history.cluster, (row.run for row in rows))
+    return [describe_account(row, history.recording, row.run in runs) for row in rows]
+
+
+def describe_account(row: RunAccount, recording: Recording | None, is_stored: bool) -> RunSavings:
+    account = msgspec.json.decode(row.account, type=Account)
+    if recording is not None:
+        account.settle(max(recording.watched_seconds, account.settled_to))
+
+    def known(amount: float) -> float | None:
+        return None if account.has_unknown_price else round(amount, 9)
+
+    return RunSavings(
+        run=UUID(row.run) if is_stored else None,
+        nodepool=row.nodepool,
+        started_at=time_of(row.opened_at.timestamp()),
+        removed_nodes=account.removed_nodes,
+        launched_nodes=len(account.replacements) + len(account.overlapping),
+        realised_usd=known(account.saved_usd - account.overlap_usd),
+        overlap_usd=known(account.overlap_usd),
+        spot_discount_usd=known(account.spot_discount_usd),
+        saving_per_hour=known(account.rates().saved - account.rates().overlap),
+        taken_back_per_hour=known(account.taken_back_per_hour),
+    )

@@ -1,0 +1,125 @@
+"""Spot, on-demand and reserved capacity over time."""
+
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from apps.insights.measures import UNLABELLED, Measure
+from apps.insights.present import SpotShare
+from apps.insights.reports.history import Array, Counts, Frame, History, Series, time_of, total
+from karpweb.core import keys
+
+CAPACITY_TYPES = (keys.SPOT, keys.ON_DEMAND, keys.RESERVED)
+
+
+class SpotRatios(Struct, kw_only=True):
+    """Spot's part of the whole, from 0 to 1. By cost it is null if any price is unknown."""
+
+    nodes: float | None = None
+    cpu: float | None = None
+    cost: float | None = None
+
+
+class Interrupted(Struct):
+    instance_type: str
+    zone: str
+    interruptions: int
+
+
+class Reservation(Struct, kw_only=True):
+    reservation_id: str
+    instance_type: str
+    zone: str
+    kind: str
+    state: str
+    total: int
+    used: int
+    available: int
+    idle_usd_per_hour: float
+    ends_at: datetime | None
+
+
+class SpotReport(Frame, kw_only=True):
+    now: SpotRatios
+    mean: SpotRatios
+    # By capacity type.
+    nodes: dict[str, Series]
+    cpu: dict[str, Series]
+    usd_per_hour: dict[str, Series]
+    unpriced_nodes: Series
+    interruptions: Counts
+    interrupted: list[Interrupted]
+    # The rest is of the whole cluster, whatever the NodePool.
+    used_reserved_slots: Series
+    idle_reserved_slots: Series
+    # As last seen.
+    reservations: list[Reservation]
+    workloads: list[SpotShare]
+
+
+def spot_report(history: History) -> SpotReport:
+    nodes, cpu, cost, unpriced = (
+        _by_capacity_type(history, measure)
+        for measure in (Measure.NODES, Measure.CPU_MILLI, Measure.COST, Measure.UNPRICED_NODES)
+    )
+    interruptions = history.sums(Measure.INTERRUPTIONS, "detail")
+    ranked = sorted(interruptions.items(), key=lambda pair: (-total(pair[1]), pair[0]))
+
+    def slots(measure: Measure) -> Series:
+        return history.means(history.add(history.cluster_sums(measure).values()))
+
+    return SpotReport(
+        **history.frame(),
+        now=_ratios_now(history),
+        mean=SpotRatios(
+            nodes=_spot_share(_summed(nodes)),
+            cpu=_spot_share(_summed(cpu)),
+            cost=None if any(_summed(unpriced).values()) else _spot_share(_summed(cost)),
+        ),
+        nodes={kind: history.means(sums) for kind, sums in nodes.items()},
+        cpu={kind: history.means(sums / 1000) for kind, sums in cpu.items()},
+        usd_per_hour={
+            kind: history.means(sums, unknown=(unpriced[kind] > 0) & (sums == 0))
+            for kind, sums in cost.items()
+        },
+        unpriced_nodes=history.means(history.add(unpriced.values())),
+        interruptions=history.counts(history.add(interruptions.values())),
+        interrupted=[
+            Interrupted(place.partition(" ")[0], place.partition(" ")[2], total(sums))
+            for place, sums in ranked
+        ],
+        used_reserved_slots=slots(Measure.USED_SLOTS),
+        idle_reserved_slots=slots(Measure.IDLE_SLOTS),
+        reservations=[
+            Reservation(**asdict(use) | {"ends_at": use.ends_at and time_of(use.ends_at)})
+            for use in history.last_seen.reservations
+        ],
+        workloads=history.last_seen.shares,
+    )
+
+
+def _by_capacity_type(history: History, measure: Measure) -> dict[str, Array]:
+    sums, none = history.sums(measure, "detail"), history.add([])
+    others = sorted(history.sums(Measure.NODES, "detail").keys() - {*CAPACITY_TYPES, UNLABELLED})
+    return {kind: sums.get(kind, none) for kind in (*CAPACITY_TYPES, *others, UNLABELLED)}
+
+
+def _ratios_now(history: History) -> SpotRatios:
+    if not history.is_current:
+        return SpotRatios()
+    nodes, cpu, cost, unpriced = (
+        history.levels_now(measure, "detail")
+        for measure in (Measure.NODES, Measure.CPU_MILLI, Measure.COST, Measure.UNPRICED_NODES)
+    )
+    by_cost = None if unpriced else _spot_share(cost)
+    return SpotRatios(nodes=_spot_share(nodes), cpu=_spot_share(cpu), cost=by_cost)
+
+
+def _summed(arrays: dict[str, Array]) -> dict[str, float]:
+    return {kind: float(sums.sum()) for kind, sums in arrays.items()}
+
+
+def _spot_share(amounts: dict[str, float]) -> float | None:
+    whole = sum(amounts.values())
+    return round(amounts.get(keys.SPOT, 0.0) / whole, 9) if whole else None

@@ -1,0 +1,46 @@
+"""History for other apps, and the history that a request asks for."""
+
+from django.http import HttpRequest
+from rest_framework.request import Request
+
+from apps.clusters.api.scope import requested_cluster
+from apps.clusters.models import Cluster
+from apps.insights.models import Recording, RunAccount
+from apps.insights.periods import period_of
+from apps.insights.reports.churn import ChurnSummary, churn_summary
+from apps.insights.reports.history import History
+from apps.insights.reports.savings import RunSavings, describe_account, savings
+from apps.runs.models import Run
+from karpweb.core.errors import InputError
+
+MAX_FILTER_LENGTH = 400
+
+
+def last_day_churn(cluster: Cluster) -> ChurnSummary | None:
+    """None if we did not watch at all."""
+    history = History(cluster, period_of({"range": "24h"}))
+    return churn_summary(history) if history.watched.any() else None
+
+
+def last_day_savings(cluster: Cluster) -> float | None:
+    return savings(History(cluster, period_of({"range": "24h"}))).realised_usd
+
+
+def realised_savings(run: Run) -> RunSavings | None:
+    """None until the recorder has seen the run act."""
+    row = RunAccount.objects.filter(cluster=run.cluster_id, run=str(run.pk)).first()
+    recording = Recording.objects.filter(cluster=run.cluster_id).defer("present").first()
+    return describe_account(row, recording, is_stored=True) if row else None
+
+
+def requested_history(request: HttpRequest | Request) -> History:
+    cluster = requested_cluster(request)
+    query = {name: text_parameter(request, name) for name in ("range", "start", "end", "step")}
+    return History(cluster, period_of(query), text_parameter(request, "nodepool") or None)
+
+
+def text_parameter(request: HttpRequest | Request, name: str) -> str:
+    text = request.GET.get(name, "").strip()
+    if len(text) > MAX_FILTER_LENGTH or not text.isprintable():
+        raise InputError(f"must be at most {MAX_FILTER_LENGTH} printable characters", field=name)
+    return text

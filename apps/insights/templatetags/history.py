@@ -1,0 +1,42 @@
+"""`{% load history %}`: addresses that keep the page's range and filters, and causes in words."""
+
+from urllib.parse import urlencode
+
+from django import template
+from django.template.context import RequestContext
+from django.urls import reverse
+
+from apps.insights.causes import Cause
+
+register = template.Library()
+
+_KEPT = ("cluster", "range", "start", "end", "step", "nodepool")
+_REASONS = {
+    "EvictionByEvictionAPI": "Evicted through the API",
+    "PreemptionByScheduler": "Preempted by the scheduler",
+    "DeletionByTaintManager": "Deleted for a NoExecute taint",
+    "DeletionByPodGC": "Deleted because its node was gone",
+    "TerminationByKubelet": "Stopped by the kubelet",
+}
+
+
+@register.simple_tag(takes_context=True)
+def ranged_url(context: RequestContext, view: str, /, *args: str, **more: object) -> str:
+    query = {name: context.request.GET.get(name) for name in _KEPT} | more
+    text = urlencode({name: value for name, value in query.items() if value})
+    return reverse(view, args=args) + (f"?{text}" if text else "")
+
+
+@register.filter
+def cause_label(cause: str) -> str:
+    return str(Cause(cause).label)
+
+
+@register.filter
+def reason_label(reason: str | None) -> str:
+    return _REASONS.get(reason, reason) if reason else "Deleted"
+
+
+@register.simple_tag(takes_context=True)
+def with_parameter(context: RequestContext, name: str, value: str) -> str:
+    return "?" + urlencode(context.request.GET.dict() | {name: value})
