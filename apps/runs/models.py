@@ -160,6 +160,8 @@ class StepNode(models.Model):
     step = models.ForeignKey(Step, models.CASCADE, related_name="nodes")
     action = models.CharField(max_length=8, choices=Action)
     state = models.CharField(max_length=12, choices=State, default=State.PLANNED)
+    # The run's own, but for a launch that repairs a spot share.
+    nodepool = models.CharField(max_length=253, blank=True)
     # Its name in the plan. For a launch, `node` is empty until the Node registers.
     planned_name = models.CharField(max_length=253)
     node = models.CharField(max_length=253, blank=True)

@@ -72,7 +72,7 @@ def _give_back_nodes(turn: Turn) -> None:
         if row.state == State.CONDEMNED:
             # The worker that condemned it may yet wake and delete it, so it must not take pods.
             removal.delete_if_empty(turn, row, turn.gateway.get_node(row.node))
-    claims = {claim.name for claim in turn.gateway.list_claims(turn.run.nodepool)}
+    claims = turn.claims_beside(rows)
     going = [
         row.node
         for row in rows
@@ -110,10 +110,8 @@ def _follow_evictions(turn: Turn) -> bool:
 
 def _settle_launches(turn: Turn) -> bool:
     rows = turn.nodes(StepNode.Action.LAUNCH)
-    if not rows:
-        return True
-    claims = {claim.name: claim for claim in turn.gateway.list_claims(turn.run.nodepool)}
-    listed = turn.gateway.list_nodes(turn.run.nodepool)
+    claims, pools = turn.claims_beside(rows), {row.nodepool for row in rows}
+    listed = [node for pool in pools for node in turn.gateway.list_nodes(pool)]
     nodes = Snapshot.of([*listed, *claims.values()])
     node_of = {claim.name: node for node in listed if (claim := nodes.claim_of(node))}
     settled = [_settle_launch(turn, r, claims.get(r.claim), node_of.get(r.claim)) for r in rows]

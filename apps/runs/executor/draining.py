@@ -103,10 +103,9 @@ def _follow_evictions(state: Drain) -> Eviction | None:
     unplaced, still_open = None, []
     for row in state.open_evictions:
         stage, replacement = evicting.follow(state.turn, row, state.view)
-        # A repaired share often needs a node that Karpenter has yet to launch.
-        if stage == Stage.UNSCHEDULABLE and replacement and not state.is_share_repair:
+        if stage == Stage.UNSCHEDULABLE and replacement:
             raise failure("unschedulable", f"The scheduler found no room for {replacement.key}.")
-        if stage in (Stage.UNPLACED, Stage.UNSCHEDULABLE):
+        if stage == Stage.UNPLACED:
             unplaced = row
         if stage != Stage.WHOLE:
             still_open.append(row)

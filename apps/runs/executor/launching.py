@@ -30,10 +30,9 @@ def launch(turn: Turn) -> float:
             tainting.apply_taints(turn, tainting.planned_taints(turn, draining=()))
         _create_claims(turn, uncreated, launches)
         return POLL_SECONDS
-    if rows:
-        existing = {claim.name: claim for claim in turn.gateway.list_claims(turn.run.nodepool)}
-        for row in rows:
-            _follow_claim(turn, row, existing.get(row.claim), launches[row.planned_name])
+    existing = turn.claims_beside(rows)
+    for row in rows:
+        _follow_claim(turn, row, existing.get(row.claim), launches[row.planned_name])
     if starting := [row.claim for row in rows if row.state != StepNode.State.READY]:
         turn.report(f"Waiting for {', '.join(starting)} to be Initialized.")
         return POLL_SECONDS
@@ -44,7 +43,7 @@ def launch(turn: Turn) -> float:
 
 
 def _create_claims(turn: Turn, rows: list[StepNode], launches: dict[str, Launch]) -> None:
-    name = turn.run.nodepool
+    (name,) = {row.nodepool for row in rows}
     pool = observed_snapshot(turn).nodepools.get(name)
     if pool is None or not pool.ready or pool.deleted_at is not None:
         raise cancellation("nodepool-not-ready", f"NodePool {name} cannot launch nodes now.")
@@ -83,7 +82,7 @@ def _follow_claim(turn: Turn, row: StepNode, claim: NodeClaim | None, launch: La
         turn.move(row, StepNode.State.READY, f"{node.name} is up: {offering}, at {price} an hour.")
     elif waited > timeout:
         message = f"NodeClaim {row.claim} was not Initialized within {format_duration(timeout)}."
-        raise failure("launch-timeout", message)
+        raise _launch_failure(turn, launch, message, "launch-timeout")
 
 
 def note_machine(turn: Turn, row: StepNode, node: Node) -> None:
@@ -103,12 +102,13 @@ def _check_price(turn: Turn, rows: list[StepNode]) -> None:
     freed = sum(row.usd_per_hour or 0.0 for row in leaving)
     limit = turn.step.planned.launch_limit_per_hour
     too_dear = limit is not None and added > limit + PRICE_TOLERANCE_USD
-    if too_dear or added > freed - PRICE_TOLERANCE_USD:
+    # A step that repairs a spot share removes nothing, and has only its limit.
+    if too_dear or (leaving and added > freed - PRICE_TOLERANCE_USD):
         message = f"The new nodes cost {added:.4f} USD an hour, and the old ones {freed:.4f}."
         raise failure("launch-too-dear", f"{message} The step no longer pays.")
 
 
-def _launch_failure(turn: Turn, launch: Launch, message: str) -> End:
+def _launch_failure(turn: Turn, launch: Launch, message: str, code: str = "launch-failed") -> End:
     run = turn.run
     transaction.on_commit(lambda: signals.launch_failed.send_robust(Run, run=run, launch=launch))
-    return failure("launch-failed", message)
+    return failure(code, message)

@@ -15,7 +15,7 @@ def occupants(pods: list[Pod]) -> list[Pod]:
 
 def delete_if_empty(turn: Turn, row: StepNode, node: Node | None) -> bool:
     """The node must be fenced and `row` CONDEMNED, which tells a successor to keep the fence up."""
-    claims = turn.gateway.list_claims(turn.run.nodepool)
+    claims = turn.gateway.list_claims(row.nodepool)
     claim = next((each for each in claims if each.name == row.claim), None)
     if claim is not None and claim.deleted_at is None:
         if node is not None and not _is_fenced_and_empty(turn, node):

@@ -52,8 +52,8 @@ def begin(turn: Turn, planned: plans.Step, situation: Situation) -> None:
         with turn.recording(status=Run.Status.RUNNING, phase=Run.Phase.LAUNCHING, message=""):
             number = run.steps.count() + 1
             step = Step.objects.create(run=run, number=number, spec=msgspec.to_builtins(planned))
-            prefix = f"{run.nodepool[:36].rstrip('.-')}-kw{run.id.hex[:8]}-{number}"
-            launches = [_launch(each, f"{prefix}-{n}") for n, each in enumerate(planned.launch, 1)]
+            serial = f"kw{run.id.hex[:8]}-{number}"
+            launches = [_launch(each, f"{serial}-{n}") for n, each in enumerate(planned.launch, 1)]
             for row in (*launches, *removals):
                 row.step = step
             StepNode.objects.bulk_create([*launches, *removals])
@@ -76,6 +76,7 @@ def _removal(name: str, situation: Situation) -> StepNode:
         raise cancellation("no-nodeclaim", f"{name} has no NodeClaim to delete.")
     return StepNode(
         action=StepNode.Action.REMOVE,
+        nodepool=node.nodepool,
         planned_name=name,
         node=name,
         claim=claim.name,
@@ -86,11 +87,13 @@ def _removal(name: str, situation: Situation) -> StepNode:
     )
 
 
-def _launch(launch: plans.Launch, claim_name: str) -> StepNode:
+def _launch(launch: plans.Launch, serial: str) -> StepNode:
     return StepNode(
         action=StepNode.Action.LAUNCH,
+        nodepool=launch.nodepool,
         planned_name=launch.name,
-        claim=claim_name,
+        # A fixed name, so that creating it twice makes one node.
+        claim=f"{launch.nodepool[:36].rstrip('.-')}-{serial}",
         instance_type=launch.instance_type,
         capacity_type=launch.capacity_type,
         zone=launch.zone,

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -20,6 +20,7 @@ from apps.runs.models import Run, RunEvent, Step, StepNode
 from apps.runs.permission import STOPPED, policy_in_force, refusal
 from karpweb.core.errors import ClusterUnavailable
 from karpweb.core.gateway import ClusterGateway
+from karpweb.core.objects import NodeClaim
 from karpweb.core.policy import Mode, Policy
 
 LEASE = timedelta(seconds=15)
@@ -120,8 +121,13 @@ class Turn:
         """Of all steps."""
         return list(StepNode.objects.filter(step__run=self.run, action=action))
 
+    def claims_beside(self, rows: Iterable[StepNode]) -> dict[str, NodeClaim]:
+        """By name, all the NodeClaims of the rows' pools."""
+        pools = {row.nodepool for row in rows}
+        return {claim.name: claim for pool in pools for claim in self.gateway.list_claims(pool)}
+
     def save(self, **fields: Any) -> None:
-        """With no fields, confirms that the run is still ours; do so before changing the cluster."""
+        """With no fields, confirms that the run is still ours, as we do before each act."""
         if not self._if_still_ours().update(**{"leased_until": timezone.now() + LEASE} | fields):
             raise Superseded
         for name, value in fields.items():

@@ -293,6 +293,7 @@ class Migration(migrations.Migration):
                         max_length=12,
                     ),
                 ),
+                ("nodepool", models.CharField(blank=True, max_length=253)),
                 ("planned_name", models.CharField(max_length=253)),
                 ("node", models.CharField(blank=True, max_length=253)),
                 ("claim", models.CharField(blank=True, max_length=253)),

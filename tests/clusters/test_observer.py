@@ -1,0 +1,89 @@
+import time
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from apps.clusters import observer, services
+from apps.clusters.following import Follower
+from apps.clusters.models import Cluster
+from karpweb.core.errors import ClusterRejected, InputError
+from karpweb.core.gateway import Observation
+from karpweb.core.objects import Namespace
+from tests import builders as build
+
+
+@pytest.fixture
+def cluster(db):
+    return services.register_cluster("default", connection="kubeconfig", kubeconfig="unused")
+
+
+def leading(cluster):
+    thread = observer.ClusterObserver(cluster)
+    thread.leads_until = time.monotonic() + 300
+    return thread
+
+
+def test_a_snapshot_is_stored_whole_and_carries_the_time_it_was_last_confirmed(cluster):
+    snapshot = build.cluster(build.node("a"), build.deployment("web", ["a"]), build.pdb("web"))
+    keeper = observer.SnapshotKeeper(cluster)
+    keeper.follow(Observation(snapshot, (), gap=True))
+    assert services.load_snapshot(cluster) == snapshot
+    keeper.follow(Observation(snapshot.changed((), build.NOW + 5), (), gap=False))
+    assert services.load_snapshot(cluster).taken_at == build.NOW + 5
+
+
+def test_a_follower_that_fails_delays_no_other_and_is_told_of_its_gap(cluster):
+    gaps = {"Flaky": [], "Steady": []}
+
+    class Steady(Follower):
+        def follow(self, observation):
+            gaps[type(self).__name__].append(observation.gap)
+
+    class Flaky(Steady):
+        def follow(self, observation):
+            super().follow(observation)
+            assert len(gaps["Flaky"]) != 2
+
+    thread, calm = leading(cluster), Observation(build.cluster(), (), gap=False)
+    for news in (calm, calm, calm, calm, "no connection", calm):
+        thread.pass_on(news, [Flaky, Steady])
+    assert gaps["Flaky"] == [True, False, True, False, True]
+    assert gaps["Steady"] == [True, False, False, False, True]
+
+
+def test_the_cause_shows_while_a_cluster_cannot_be_read(cluster):
+    thread = leading(cluster)
+    thread.pass_on("connection refused", [observer.SnapshotKeeper])
+    assert Cluster.objects.get().error == "connection refused"
+    thread.pass_on(Observation(build.cluster(), (), gap=True), [observer.SnapshotKeeper])
+    assert Cluster.objects.get().error == ""
+
+
+def test_one_observer_leads_and_another_takes_over_when_its_lease_ends(cluster, monkeypatch):
+    monkeypatch.setattr(observer.ClusterObserver, "run", lambda self: self.stopping.wait(60))
+    first, second = observer.Observer(), observer.Observer()
+    first.lead()
+    second.lead()
+    assert (len(first.threads), len(second.threads)) == (1, 0)
+    Cluster.objects.update(observer_until=timezone.now() - timedelta(seconds=1))
+    second.lead()
+    first.lead()
+    assert (len(first.threads), len(second.threads)) == (0, 1)
+    second.resign()
+    assert Cluster.objects.get().observer_until is None
+
+
+def test_a_kubeconfig_that_leads_to_another_cluster_is_refused_until_trusted(cluster):
+    staging, production = (build.cluster(Namespace(name="kube-system", uid=u)) for u in "sp")
+    services.check_identity(cluster, staging)
+    with pytest.raises(ClusterRejected, match="karpweb cluster trust default"):
+        services.check_identity(cluster, production)
+    services.trust_cluster(cluster, "ada")
+    services.check_identity(cluster, production)
+    assert Cluster.objects.get().identity == "p"
+
+
+def test_a_real_cluster_cannot_become_the_demos(cluster):
+    with pytest.raises(InputError, match="KARPWEB_DATA_DIR"):
+        services.register_cluster("default", connection="simulated")

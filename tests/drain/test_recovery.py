@@ -1,0 +1,55 @@
+import pytest
+from msgspec.structs import replace
+
+from karpweb.core.drain.recovery import Stage, departure_of, recovery_from
+from karpweb.core.objects import Owner
+from tests import builders as build
+
+OLD, SIBLING = build.pod("old", "a"), build.pod("sibling", "b")
+LEAVING = replace(OLD, deleted_at=build.NOW)
+REFUSED = build.pod("new", "", ready=False, unschedulable_since=build.NOW)
+
+
+@pytest.mark.parametrize(
+    ("pods", "replicas", "stage"),
+    [
+        ([LEAVING, SIBLING], 2, Stage.UNPLACED),
+        ([SIBLING, build.pod("new", "", ready=False)], 2, Stage.UNPLACED),
+        ([LEAVING, SIBLING, REFUSED], 2, Stage.UNSCHEDULABLE),
+        ([SIBLING, build.pod("new", "b", ready=False)], 2, Stage.STARTING),
+        ([replace(SIBLING, ready=False), build.pod("new", "b")], 2, Stage.STARTING),
+        ([LEAVING, SIBLING, build.pod("new", "b")], 2, Stage.WHOLE),
+        ([SIBLING, build.pod("old", "b", uid="reborn")], 2, Stage.WHOLE),
+        ([SIBLING], 1, Stage.WHOLE),
+        ([], 0, Stage.WHOLE),
+        ([SIBLING], None, Stage.UNPLACED),
+    ],
+)
+def test_a_workload_is_whole_once_it_has_as_many_ready_pods_as_before(pods, replicas, stage):
+    assert recovery_from(departure_of(OLD, [OLD, SIBLING]), pods, replicas).stage == stage
+
+
+def test_a_sibling_that_turns_ready_does_not_stand_in_for_the_replacement():
+    departure = departure_of(OLD, [OLD, replace(SIBLING, ready=False)])
+    pods = [SIBLING, build.pod("new", "b", ready=False)]
+    assert recovery_from(departure, pods, 2).stage == Stage.STARTING
+
+
+def test_the_replacement_of_a_pod_that_was_not_ready_need_only_be_placed():
+    crashing = replace(OLD, ready=False)
+    pods = [SIBLING, build.pod("new", "b", ready=False)]
+    assert recovery_from(departure_of(crashing, [crashing, SIBLING]), pods, 2).stage == Stage.WHOLE
+
+
+def test_a_replacement_may_wait_for_the_volume_of_the_terminating_pod():
+    departure = departure_of(OLD, [OLD, SIBLING])
+    holding = replace(LEAVING, volume_claims=("data",))
+    assert recovery_from(departure, [holding, SIBLING, REFUSED], 2).stage == Stage.UNPLACED
+    assert recovery_from(departure, [SIBLING, REFUSED], 2).stage == Stage.UNSCHEDULABLE
+
+
+@pytest.mark.parametrize("owner", [None, Owner("Job", "report")])
+def test_a_pod_that_nothing_need_replace_is_done_with_once_it_is_gone(owner):
+    departure = departure_of(replace(OLD, owner=owner), [OLD])
+    assert recovery_from(departure, [LEAVING], None).stage == Stage.STARTING
+    assert recovery_from(departure, [], None).stage == Stage.WHOLE

@@ -1,0 +1,126 @@
+import pytest
+from msgspec.structs import replace
+
+from apps.clusters.services import store_catalog
+from apps.runs.models import PoolState, StepNode
+from apps.runs.services import reset_breaker
+from karpweb.core import keys
+from karpweb.core.errors import Refused
+from tests import builders as build
+from tests.runs.bench import oversized_node
+
+
+def test_a_replacement_is_initialized_before_the_first_eviction(bench_of):
+    bench = bench_of(oversized_node())
+    initialized = []
+
+    def note(name, _):
+        if name == "evict":
+            initialized.append(sum(node.is_initialized for node in bench.nodes.values()))
+
+    bench.before_write = note
+    run = bench.run()
+    assert initialized == [2, 2, 2]
+    assert [node.instance_type for node in bench.nodes.values()] == ["m5.large"]
+    assert (run.status, run.realised_savings_per_hour) == ("succeeded", 0.672)
+    assert not bench.leftovers()
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "longest_seconds"),
+    [
+        ("no_capacity", "launch-failed", 20),
+        ("never_launch", "launch-failed", 75),
+        ("never_register", "launch-timeout", 150),
+        ("never_initialize", "launch-timeout", 150),
+    ],
+)
+def test_a_failed_launch_costs_no_eviction_and_is_deleted(bench_of, fault, code, longest_seconds):
+    bench = bench_of(oversized_node(), launch_timeout_seconds=120)
+    setattr(bench.sim.faults, fault, True)
+    run = bench.run(seconds=2)
+    assert (run.status, run.code, bench.evicted) == ("failed", code, [])
+    assert (run.finished_at - run.started_at).total_seconds() < longest_seconds
+    assert not bench.leftovers()
+    assert set(bench.sim.world.live.claims) == {"claim-big"}
+    assert run.realised_savings_per_hour == 0
+
+
+@pytest.mark.parametrize(("price", "code"), [(0.8, "launch-too-dear"), (None, "price-unknown")])
+def test_a_replacement_that_does_not_pay_at_its_real_price_is_given_back(bench_of, price, code):
+    bench = bench_of(oversized_node())
+    run = bench.trigger()
+    bench.until(lambda: len(bench.sim.world.live.claims) == 2)
+    repriced = [build.offering("m5.large", usd_per_hour=price)] if price else []
+    offerings = (build.offering("m5.4xlarge"), *repriced)
+    store_catalog(bench.cluster, build.Catalog(offerings=offerings))
+    run = bench.finish(run)
+    assert (run.status, run.code, bench.evicted) == ("failed", code, [])
+    assert not bench.leftovers() and set(bench.nodes) == {"big"}
+
+
+def test_a_limit_that_was_lowered_after_planning_stops_the_launch(bench_of):
+    bench = bench_of(oversized_node())
+    run = bench.trigger()
+    bench.until(run.steps.exists)
+    bench.sim.put(replace(bench.sim.world.live.nodepools["default"], limits={"cpu": 17_000}))
+    bench.observe()
+    assert bench.finish(run).code == "limit"
+    assert set(bench.sim.world.live.claims) == {"claim-big"}
+
+
+def test_a_replacement_that_has_pods_stays_when_the_run_stops_and_counts_as_a_cost(bench_of):
+    bench = bench_of(oversized_node())
+    run = bench.trigger()
+    bench.until(lambda: bench.evicted)
+    bench.pause()
+    run = bench.finish(run)
+    assert (run.status, len(bench.nodes)) == ("cancelled", 2)
+    assert run.realised_savings_per_hour == -0.096
+    assert not bench.leftovers()
+
+
+def test_two_pools_cannot_both_take_the_last_reserved_slot(bench_of):
+    slot = {"capacity_type": keys.RESERVED, "zone": build.ZONES[0], "reservation_id": "cr-1"}
+    reserved = build.offering("m5.xlarge", available=1, **slot)
+    catalog = build.Catalog(offerings=(build.offering("m5.xlarge"), reserved))
+    types = build.Requirement(keys.CAPACITY_TYPE, "In", (keys.ON_DEMAND, keys.RESERVED))
+    parts = [
+        [
+            build.nodepool(pool, requirements=(types,)),
+            build.node(f"{pool}-node", pool=pool),
+            *build.deployment(pool, [f"{pool}-node"] * 2, pod_spec=build.spec(1500)),
+        ]
+        for pool in ("one", "two")
+    ]
+    bench = bench_of(build.cluster(*parts), catalog)
+    runs = [bench.trigger("one"), bench.trigger("two")]
+    assert sorted(bench.finish(run).status for run in runs) == ["skipped", "succeeded"]
+    assert StepNode.objects.filter(reservation_id="cr-1").count() == 1
+
+
+def test_three_failures_trip_the_breaker_until_someone_resets_it(bench_of):
+    bench = bench_of(oversized_node(), launch_timeout_seconds=30)
+    bench.sim.faults.never_register = True
+    assert [bench.run(seconds=5).status for _ in range(3)] == ["failed"] * 3
+    with pytest.raises(Refused, match="3 runs in a row failed"):
+        bench.trigger()
+    reset_breaker(bench.cluster, "default", "ada")
+    bench.sim.faults.never_register = False
+    assert bench.run().status == "succeeded"
+    assert PoolState.objects.get().failures_in_a_row == 0
+
+
+def test_replacing_our_own_new_nodes_over_and_over_trips_the_breaker(bench_of):
+    twins = [build.offering(f"{family}.large") for family in ("m5", "m6i")]
+    catalog = build.Catalog(offerings=(build.offering("m5.4xlarge"), *twins))
+    bench = bench_of(oversized_node(), catalog)
+    for _ in range(6):
+        assert bench.run().status == "succeeded"
+        (running,) = (node.instance_type for node in bench.nodes.values())
+        flapped = [
+            replace(o, usd_per_hour=0.2 if o.instance_type == running else 0.1) for o in twins
+        ]
+        store_catalog(bench.cluster, build.Catalog(offerings=tuple(flapped)))
+    with pytest.raises(Refused, match="within an hour of our launching them"):
+        bench.trigger()

@@ -1,0 +1,170 @@
+import pytest
+from msgspec.structs import replace
+
+from apps.policies.pauses import end_pause
+from apps.runs import services
+from apps.runs.assessment import assess_if_due, load_assessment
+from apps.runs.models import Run
+from apps.runs.scheduling import start_due_runs
+from karpweb.core import keys
+from karpweb.core.errors import Refused
+from karpweb.core.plan import Move, Plan, Step
+from karpweb.core.policy import Mode, Window
+from tests import builders as build
+from tests.runs.bench import ONE_TYPE, oversized_node, thin_nodes
+
+
+def close_window(bench):
+    bench.set_policy(windows=(Window(allow=False, start=build.NOW, end=build.NOW + 3600),))
+
+
+STOPS = {
+    "paused": lambda bench, run: bench.pause("default"),
+    "stopped": lambda bench, run: bench.sim.set_stopped(True),
+    "cancelled": lambda bench, run: services.cancel_run(run, "bob"),
+    "window-closed": lambda bench, run: close_window(bench),
+    "mode": lambda bench, run: bench.set_policy(mode=Mode.OBSERVE),
+}
+
+
+@pytest.mark.parametrize("code", STOPS)
+def test_a_stop_between_two_evictions_of_one_turn_prevents_the_second(bench_of, code):
+    apps = [build.deployment(app, ["a", "b", "b"]) for app in ("one", "two")]
+    bench = bench_of(build.cluster(build.node("a"), build.node("b"), *apps), ONE_TYPE)
+    run = bench.trigger()
+    bench.after_write = lambda name, _: name == "evict" and STOPS[code](bench, run)
+    run = bench.finish(run)
+    assert (run.status, run.code, len(bench.evicted)) == ("cancelled", code, 1)
+    assert len(bench.nodes) == 2 and not bench.leftovers()
+
+
+@pytest.mark.parametrize("code", STOPS)
+def test_a_stop_during_a_launch_deletes_the_replacement(bench_of, code):
+    bench = bench_of(oversized_node())
+    run = bench.trigger()
+    bench.until(lambda: len(bench.nodes) == 2)
+    STOPS[code](bench, run)
+    assert (bench.finish(run).code, bench.evicted) == (code, [])
+    assert not bench.leftovers() and set(bench.nodes) == {"big"}
+
+
+def test_a_pause_of_another_pool_stops_nothing(bench_of):
+    bench = bench_of(thin_nodes(6, build.nodepool("gpu")), ONE_TYPE)
+    bench.pause("gpu")
+    assert bench.run().status == "succeeded"
+
+
+def test_a_second_trigger_waits_for_the_first(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    first, second = bench.trigger(), bench.trigger()
+    first, second = bench.finish(first), bench.finish(second)
+    assert (first.status, second.status) == ("succeeded", "skipped")
+    assert second.started_at >= first.finished_at
+
+
+def test_a_dry_run_plans_past_a_pause_says_so_and_writes_nothing(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    bench.pause()
+    run = bench.run(dry_run=True)
+    assert (run.status, len(run.planned.removed_nodes), bench.writes) == ("succeeded", 4, [])
+    assert "Paused by ci" in run.planned.notes[0]
+
+
+def test_a_trigger_skips_the_timers_but_not_the_age_of_pods(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE, min_pod_age_seconds=30 * 86400)
+    run = bench.run()
+    assert (run.status, bench.writes) == ("skipped", []) and "minPodAge" in run.message
+    bench.set_policy(underutilized_after_seconds=3600, delay_after_delete_seconds=3600)
+    bench.run()
+    assert len(bench.nodes) == 2
+
+
+def awaiting_approval(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE, approval=True, approval_timeout_seconds=600)
+    run = bench.trigger()
+    bench.until(lambda: Run.objects.filter(status="awaiting_approval").exists())
+    run.refresh_from_db()
+    return bench, run
+
+
+def test_a_plan_waits_for_approval_and_then_runs(bench_of):
+    bench, run = awaiting_approval(bench_of)
+    for _ in range(5):
+        bench.tick(10)
+    assert bench.writes == []
+    services.approve_run(run, "bob")
+    run = bench.finish(run)
+    assert (run.status, run.approved_by, len(bench.nodes)) == ("succeeded", "bob", 2)
+
+
+def test_an_approved_plan_is_checked_again_and_never_widened(bench_of):
+    bench, run = awaiting_approval(bench_of)
+    protected, *others = run.planned.removed_nodes
+    bench.sim.put(replace(bench.nodes[protected], annotations={keys.KEEP: "true"}))
+    services.approve_run(run, "bob")
+    run = bench.finish(run)
+    assert {f"node-{number}" for number in range(6)} - bench.nodes.keys() == set(others)
+    assert "Left 1 planned node" in run.message and keys.KEEP in run.message
+
+
+def test_a_plan_that_nobody_approves_expires(bench_of):
+    bench, run = awaiting_approval(bench_of)
+    assert (bench.finish(run, seconds=60).code, bench.writes) == ("approval-expired", [])
+    with pytest.raises(Refused):
+        services.approve_run(run, "bob")
+
+
+def assess(bench):
+    assess_if_due(bench.cluster, start_due_runs)
+
+
+def test_a_window_starts_a_run_when_it_opens(bench_of):
+    nights = Window(
+        allow=True, schedule="0 2 * * *", duration_seconds=3600, time_zone="Europe/Berlin"
+    )
+    bench = bench_of(thin_nodes(), ONE_TYPE, windows=(nights,))
+    bench.tick(3590)
+    assess(bench)
+    assert not Run.objects.exists()
+    assessment = load_assessment(bench.cluster)
+    assert (len(assessment.plan.steps), len(assessment.potential.removed_nodes)) == (0, 4)
+    bench.tick(11)
+    assess(bench)
+    run = bench.finish(Run.objects.get())
+    assert (run.cause, run.status, len(bench.nodes)) == ("schedule", "succeeded", 2)
+
+
+def test_a_window_that_passed_while_we_were_down_is_not_made_up(bench_of):
+    window = Window(allow=True, schedule="0 1 * * *", duration_seconds=3600)
+    bench = bench_of(thin_nodes(), ONE_TYPE, windows=(window,))
+    bench.tick(3 * 3600)
+    assess(bench)
+    assert not Run.objects.exists()
+
+
+def test_scheduled_runs_keep_their_interval(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE, interval_seconds=600, max_evictions_per_run=1)
+    for _ in range(130):
+        assess(bench)
+        bench.tick(10)
+    starts = sorted(each.timestamp() for each in Run.objects.values_list("created_at", flat=True))
+    assert [start - starts[0] for start in starts] == [0, 600, 1200]
+
+
+@pytest.mark.parametrize("fields", [{"mode": Mode.OBSERVE}, {"interval_seconds": None}])
+def test_no_run_starts_by_itself_unless_the_policy_says_so(bench_of, fields):
+    bench = bench_of(thin_nodes(), ONE_TYPE, **fields)
+    assess(bench)
+    assert load_assessment(bench.cluster).plan.steps and not Run.objects.exists()
+
+
+def test_a_share_repair_evicts_its_pods_one_at_a_time_and_obeys_pauses(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    moves = tuple(Move(f"shop/web-{number}", "", f"node-{number}") for number in range(2))
+    plan = Plan(steps=(Step(nodepool="default", moves=moves),))
+    pause = bench.pause()
+    assert services.request_share_repair(bench.cluster, "default", plan) is None
+    end_pause(pause, "ci")
+    run = bench.finish(services.request_share_repair(bench.cluster, "default", plan))
+    assert (run.status, bench.ready("web")) == ("succeeded", 6)
+    assert bench.writes == [("evict", "web-0"), ("evict", "web-1")]
