@@ -1,0 +1,73 @@
+"""Karpenter's own controller, with its kwok provider, on the loopback control plane."""
+
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from tests.harness.cluster import Kube
+from tests.harness.control_plane import ControlPlane
+from tests.harness.offerings import write_kwok_instance_types
+from tests.harness.processes import Process, free_port
+from tests.harness.tools import REPOSITORY, MissingTool
+
+NEEDED_KINDS = {"NodePool", "NodeClaim", "KWOKNodeClass"}
+
+
+def controller_path():
+    path = Path(os.environ.get("KARPWEB_TEST_KARPENTER", ""))
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise MissingTool(
+            "Set KARPWEB_TEST_KARPENTER to an executable of Karpenter with its kwok provider."
+        )
+    return path.resolve()
+
+
+def real_definitions():
+    default = REPOSITORY.parent / "shared/data/manifests/crds"
+    folder = Path(os.environ.get("KARPWEB_TEST_KARPENTER_CRDS", default))
+    found = [yaml.safe_load(path.read_text()) for path in sorted(folder.glob("*.yaml"))]
+    definitions = [each for each in found if each["spec"]["names"]["kind"] in NEEDED_KINDS]
+    if len(definitions) != len(NEEDED_KINDS):
+        raise MissingTool(
+            "Set KARPWEB_TEST_KARPENTER_CRDS to a folder with Karpenter's definitions of "
+            f"{', '.join(sorted(NEEDED_KINDS))}, as .yaml files."
+        )
+    return definitions
+
+
+@contextmanager
+def real_control_plane(folder):
+    controller_path()
+    plane = ControlPlane(folder, real_definitions())
+    try:
+        yield plane.start()
+    finally:
+        plane.stop()
+
+
+@contextmanager
+def real_cluster(control_plane):
+    """An empty `Kube` whose `controller` is a freshly started Karpenter."""
+    folder = control_plane.folder
+    environment = {
+        "KUBECONFIG": control_plane.kubeconfig_of("karpenter"),
+        "INSTANCE_TYPES_FILE_PATH": write_kwok_instance_types(folder / "instance-types.json"),
+        "DISABLE_LEADER_ELECTION": "true",
+        "DISABLE_CLUSTER_STATE_OBSERVABILITY": "true",
+        "METRICS_PORT": free_port(),
+        "HEALTH_PROBE_PORT": free_port(),
+        "SYSTEM_NAMESPACE": "kube-system",
+        "HOME": folder,
+    }
+    log = folder / "karpenter.log"
+    log.unlink(missing_ok=True)
+    controller = Process([controller_path()], log, env={k: str(v) for k, v in environment.items()})
+    with Kube(control_plane, stand_in=False) as kube:
+        try:
+            kube.controller = controller.start()
+            controller.wait_for(lambda: "Starting workers" in controller.log())
+            yield kube
+        finally:
+            controller.kill()
