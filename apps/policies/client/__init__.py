@@ -1,0 +1,1 @@
+"""The REST client behind `karpweb pause`, `resume` and `trigger`. It needs no database."""
