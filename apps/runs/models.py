@@ -77,7 +77,7 @@ class Run(models.Model):
     progressed_at = models.DateTimeField(default=timezone.now)
     # The status that the run takes once it has cleaned up.
     outcome = models.CharField(max_length=20, choices=Status, blank=True)
-    # The nodes that it still means to remove, in order, and when each was first fenced.
+    # The nodes that its latest plan removes, in order, and when each was first fenced.
     upcoming_nodes = models.JSONField(default=list, blank=True)
     fenced_at = models.JSONField(default=dict, blank=True)
     # The keys of workloads that it may have scaled to two replicas.

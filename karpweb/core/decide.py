@@ -20,7 +20,7 @@ def decide(
     *,
     nodepool: str | None = None,
     keep: Mapping[str, Blocker] | None = None,
-    effort: "planner.Effort | None" = None,
+    effort: planner.Effort = planner.Effort.DEFAULT,
 ) -> Plan:
     """Plan for one pool or all of them, leaving the nodes in `keep` for the reasons given."""
     clearance = gates.clear(snapshot, catalog, policies, circumstances)
@@ -33,6 +33,4 @@ def decide(
             if node.nodepool != nodepool and not blockers.get(node.name):
                 blockers[node.name] = [elsewhere]
     clearance = replace(clearance, blockers=blockers)
-    return planner.plan(
-        snapshot, catalog, policies, clearance, effort=effort or planner.Effort.DEFAULT
-    )
+    return planner.plan(snapshot, catalog, policies, clearance, effort=effort)

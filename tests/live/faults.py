@@ -138,9 +138,7 @@ class Trial:
         path = f"policies/{self.name}/"
 
         def saved():
-            current = self._ask("GET", path)
-            revision = current.json()["revision"] if current else 0
-            return self._ask("PUT", path, {"spec": spec, "revision": revision})
+            return self._ask("PATCH" if self._ask("GET", path) else "PUT", path, {"spec": spec})
 
         wait_until(saved, what=f"the policy of {self.name}")
 

@@ -60,19 +60,20 @@ def test_the_largest_pods_go_first(bench_of):
 
 def test_a_step_is_drained_in_waves_that_fit_the_nodepools_budget(bench_of):
     names = ["a", "b", "c"]
-    apps = [build.deployment(f"on-{n}", [n, n], pod_spec=build.spec(1100)) for n in names]
+    apps = [build.deployment(f"on-{n}", [n, n], pod_spec=build.spec(1400)) for n in names]
     pool = build.nodepool(budgets=(Budget("1"),))
-    cheap = build.offering("m5.2xlarge", usd_per_hour=0.4)
+    cheap = build.offering("m5.4xlarge", usd_per_hour=0.5)
     catalog = build.Catalog(offerings=(build.offering("m5.xlarge"), cheap))
-    keep = {"cpu": 2300, "memory": 2**34, "pods": 110}
-    nodes = [build.node(name, allocatable=keep) for name in names]
+    nodes = [build.node(name) for name in names]
     bench = bench_of(build.cluster(pool, nodes, *apps), catalog)
     touched = []
 
     def note(name, pod):
         if name == "evict":
             begun = {each.node_name for each in bench.sim.evicted} | {pod.node_name}
-            touched.append(len(begun & bench.nodes.keys()))
+            claims = bench.sim.world.live.claims.values()
+            counted = {c.node_name for c in claims if "InstanceTerminating" not in c.conditions}
+            touched.append(len(begun & counted))
 
     bench.before_write = note
     run = bench.run()

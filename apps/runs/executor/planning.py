@@ -39,7 +39,7 @@ def plan_next_step(turn: Turn) -> float:
         return WAIT_SECONDS
     if run.cause == Run.Cause.SPOT_SHARE:
         return _next_share_step(turn)
-    if run.plan is not None and not run.upcoming_nodes:
+    if run.plan is not None and not _remaining_nodes(turn):
         raise _completion(turn, "")
     situation = fresh_situation(turn)
     if situation.snapshot.is_stopped and not run.dry_run:
@@ -71,7 +71,6 @@ def _make_first_plan(turn: Turn, situation: Situation) -> plans.Plan:
         policy_revision=turn.policy_revision,
         planned_nodes={name: situation.describe(name) for name in plan.removed_nodes},
         planned_savings_per_hour=plan.savings_per_hour,
-        upcoming_nodes=[] if run.dry_run else plan.removed_nodes,
     ):
         turn.log("planned", summary(plan) if plan.steps else "Found nothing to remove.")
     if run.dry_run or not plan.steps:
@@ -102,7 +101,7 @@ def _choose_step(turn: Turn, situation: Situation, fresh_plan: plans.Plan | None
     for extra in EXTRA_HEADROOM_PERCENT:
         plan = fresh_plan if fresh_plan and not extra else _plan_again(turn, situation, extra)
         if not plan.steps:
-            why = why or _commonest_blocker(plan, turn.run.upcoming_nodes)
+            why = why or _commonest_blocker(plan, _remaining_nodes(turn))
             break
         for step in plan.steps:
             later = [name for name in plan.removed_nodes if name not in step.remove]
@@ -116,8 +115,9 @@ def _choose_step(turn: Turn, situation: Situation, fresh_plan: plans.Plan | None
 def _plan_again(turn: Turn, situation: Situation, extra_headroom: float) -> plans.Plan:
     run, snapshot = turn.run, situation.snapshot
     unplanned = plans.Blocker("not-in-run", "It is not part of this run.")
-    keep = {name: unplanned for name in snapshot.nodes if name not in run.upcoming_nodes}
-    for name in run.upcoming_nodes:
+    remaining = _remaining_nodes(turn)
+    keep = dict.fromkeys(snapshot.nodes.keys() - remaining, unplanned)
+    for name in remaining:
         if arrivals := received_pods(run, snapshot, name):
             message = f"It received {arrivals[0].key} after the plan was made."
             keep[name] = plans.Blocker("received-pod", message, arrivals[0].key)
@@ -135,6 +135,11 @@ def _plan_again(turn: Turn, situation: Situation, extra_headroom: float) -> plan
     return decide(snapshot, situation.catalog, policies, circumstances, keep=keep)
 
 
+def _remaining_nodes(turn: Turn) -> set[str]:
+    removed = {row.node for row in turn.nodes(StepNode.Action.REMOVE)}
+    return set(turn.run.planned_nodes) - removed
+
+
 def _next_share_step(turn: Turn) -> float:
     if _asks_for_approval(turn):
         return WAIT_SECONDS
@@ -148,7 +153,7 @@ def _next_share_step(turn: Turn) -> float:
 def _completion(turn: Turn, why_no_more: str) -> End:
     run, plan = turn.run, turn.run.planned or plans.Plan()
     if not plan.steps:
-        why_no_more = _commonest_blocker(plan, [node.name for node in plan.nodes])
+        why_no_more = _commonest_blocker(plan, {node.name for node in plan.nodes})
     if run.dry_run:
         outline = summary(plan) if plan.steps else f"Nothing to remove. {why_no_more}"
         return End(Run.Status.SUCCEEDED, "dry-run", f"Dry run. {outline}".strip())
@@ -161,7 +166,7 @@ def _completion(turn: Turn, why_no_more: str) -> End:
     return End(Run.Status.SUCCEEDED, "done", done.strip())
 
 
-def _commonest_blocker(plan: plans.Plan, names: list[str]) -> str:
+def _commonest_blocker(plan: plans.Plan, names: set[str]) -> str:
     firsts = [(node.name, node.blockers[0]) for node in plan.nodes if node.name in names]
     counts = Counter(blocker.code for _, blocker in firsts)
     if not firsts:
