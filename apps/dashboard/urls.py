@@ -1,4 +1,22 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.dashboard.views import nodes, overview, policies, runs, schedule
 
 app_name = "dashboard"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("", overview.overview, name="overview"),
+    path("pauses/", overview.pause, name="pause"),
+    path("pauses/<int:pause_id>/end/", overview.resume, name="resume"),
+    path("nodepools/<str:nodepool>/reset-breaker/", overview.reset_breaker, name="reset-breaker"),
+    path("nodes/", nodes.nodes, name="nodes"),
+    path("nodes/blockers/", nodes.blockers, name="blockers"),
+    path("nodes/named/<str:name>/", nodes.node, name="node"),
+    path("runs/", runs.runs, name="runs"),
+    path("runs/start/", runs.start, name="start"),
+    path("runs/<uuid:run_id>/", runs.run, name="run"),
+    path("runs/<uuid:run_id>/approve/", runs.approve, name="approve"),
+    path("runs/<uuid:run_id>/cancel/", runs.cancel, name="cancel"),
+    path("policies/", policies.policies, name="policies"),
+    path("policies/<str:nodepool>/", policies.policy, name="policy"),
+    path("schedule/", schedule.schedule, name="schedule"),
+]

@@ -1,51 +1,22 @@
-// Keeps each <div id="..." data-live="SECONDS"> current by fetching the page again. The element is
-// patched, not replaced, so that focus, selection, open details and charts survive.
+// Keeps each <div id="..." data-live="SECONDS"> current by fetching the page again.
 "use strict";
 
 (() => {
   const TIMEOUT_MS = 20000;
-  const VIEWER_OWNED = new Set(["open", "tabindex"]);
   const offline = document.getElementById("offline");
 
-  function patchAttributes(shown, fresh) {
-    for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
-      const value = fresh.getAttribute(name);
-      if (VIEWER_OWNED.has(name) || value === shown.getAttribute(name)) continue;
-      if (value === null) shown.removeAttribute(name);
-      else shown.setAttribute(name, value);
-    }
-  }
-
-  // A control is never reused for another target: a click must do what the viewer saw.
-  const identity = (node) =>
-    [node.nodeName, ...["id", "action", "data-chart-url"].map((a) => node.getAttribute?.(a))].join();
-
-  function patch(shown, fresh) {
-    if (identity(shown) !== identity(fresh)) return shown.replaceWith(fresh);
-    if (shown.nodeType !== Node.ELEMENT_NODE) {
-      if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
-      return;
-    }
-    if (shown.matches("[data-chart-url], dialog[open]") || shown.isEqualNode(fresh)) return;
-    patchAttributes(shown, fresh);
-    const [before, after] = [[...shown.childNodes], [...fresh.childNodes]];
-    after.forEach((child, i) => (before[i] ? patch(before[i], child) : shown.append(child)));
-    before.slice(after.length).forEach((child) => child.remove());
-  }
-
   async function refresh() {
-    const response = await fetch(location.href, {
-      headers: { "X-Karpweb-Refresh": "1" },
-      signal: AbortSignal.timeout(TIMEOUT_MS),
-    });
-    // The login has expired.
-    if (response.redirected) return location.reload();
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    // The login has expired, or what the page is about has gone.
+    if (response.redirected || response.status === 404) return location.reload();
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (document.getElementById("confirm").open) return;
+    // What someone is being asked to confirm must not change under them.
+    if (document.querySelector("dialog[open]")) return;
     for (const shown of document.querySelectorAll("[data-live], [data-live-along]")) {
       const fresh = page.getElementById(shown.id);
-      if (fresh) patch(shown, fresh);
+      if (!fresh) return location.reload();
+      karpwebPatch(shown, fresh);
     }
     document.dispatchEvent(new Event("karpweb:refreshed"));
   }

@@ -38,7 +38,10 @@
     }
   });
 
-  on("click", "[data-open]", (button) => document.getElementById(button.dataset.open).showModal());
+  on("click", "[data-open]", (button) => {
+    closePopups(null);
+    document.getElementById(button.dataset.open).showModal();
+  });
   on("click", "[data-close]", (button) => button.closest("dialog").close());
   on("change", "form[data-autosubmit]", (form) => form.requestSubmit());
 

@@ -1,3 +1,11 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from apps.dashboard.api import views
+
+urlpatterns = [
+    path("blockers/", views.BlockersView.as_view(), name="blockers"),
+    path(
+        "blockers/namespaces/", views.BlockingNamespacesView.as_view(), name="blockers-namespaces"
+    ),
+    path("policy-previews/", views.PolicyPreviewView.as_view(), name="policy-previews"),
+]

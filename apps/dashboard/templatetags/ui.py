@@ -1,5 +1,6 @@
 """`{% load ui %}`: the filters and tags that every page uses."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
@@ -8,13 +9,16 @@ from django import template
 from django.template.context import Context
 from django.templatetags.static import static
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import conditional_escape, format_html
+from django.utils.safestring import mark_safe
 
 from apps.dashboard import formatting, links
 
 register = template.Library()
 
 Moment = datetime | float | str | None
+
+_CODE_OR_TIME = re.compile(r"`([^`]+)`|\b(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 
 
 def _figure_filter(name: str, write: Callable[[float | None], str]) -> None:
@@ -62,6 +66,19 @@ def ago(value: Moment) -> str:
         age_seconds,
         formatting.ago(age_seconds),
     )
+
+
+@register.filter
+def prose(sentence: object) -> str:
+    """A sentence written for logs and terminals, with its times local and its code set as code."""
+
+    def mark_up(found: re.Match[str]) -> str:
+        try:
+            return f"<code>{found[1]}</code>" if found[1] else when(found[2])
+        except ValueError:
+            return found[0]
+
+    return mark_safe(_CODE_OR_TIME.sub(mark_up, conditional_escape(sentence)))
 
 
 @register.simple_tag

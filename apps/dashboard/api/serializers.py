@@ -1,0 +1,76 @@
+from typing import Any
+
+import msgspec
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from apps.policies.api.serializers import FieldChangeSerializer, SpecField, StrictSerializer
+from apps.runs.api.plan_schema import BlockerField
+from karpweb.core.plan import KeptNode
+
+
+class UsdField(serializers.FloatField):
+    def __init__(self, help_text: str) -> None:
+        super().__init__(allow_null=True, help_text=f"{help_text} USD an hour; null when unknown.")
+
+    def to_representation(self, value: float) -> float:
+        return round(value, 6)
+
+
+class HoldingSerializer(serializers.Serializer[Any]):
+    nodes = serializers.ListField(child=serializers.CharField())
+    cost_per_hour = UsdField("What those nodes cost.")
+    savings_per_hour = UsdField("The most that they could save with all their blockers cleared.")
+    sole_savings_per_hour = UsdField("The part of that from nodes that nothing else keeps.")
+    assessed_at = serializers.SerializerMethodField()
+
+    @extend_schema_field(serializers.DateTimeField())
+    def get_assessed_at(self, _: object) -> Any:
+        return self.context["assessed_at"]
+
+
+class RankedBlockerSerializer(HoldingSerializer):
+    code = serializers.CharField(source="cause.code")
+    namespace = serializers.CharField(source="cause.namespace", allow_blank=True)
+    object = serializers.CharField(
+        source="cause.object", allow_blank=True, help_text="A workload stands for its pods."
+    )
+    message = serializers.CharField(source="example.message", help_text="As for its first node.")
+    remedy = serializers.CharField(source="example.remedy", allow_blank=True)
+
+
+class RankedNamespaceSerializer(HoldingSerializer):
+    namespace = serializers.CharField(allow_blank=True, help_text="Empty for nodes and NodePools.")
+    codes = serializers.ListField(child=serializers.CharField(), help_text="The dearest first.")
+
+
+class PreviewRequestSerializer(StrictSerializer):
+    cluster = serializers.CharField(required=False)
+    nodepool = serializers.CharField(max_length=253)
+    spec = SpecField(help_text="The whole policy: a field left out takes its default.")
+
+
+class OutcomeSerializer(serializers.Serializer[Any]):
+    removed_nodes = serializers.ListField(child=serializers.CharField())
+    launches = serializers.IntegerField()
+    evictions = serializers.IntegerField()
+    savings_per_hour = UsdField("What the run would save.")
+
+
+class PreviewedNodeSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    blockers = serializers.ListField(child=BlockerField())
+
+    def to_representation(self, instance: KeptNode) -> dict[str, Any]:
+        return {"name": instance.name, "blockers": msgspec.to_builtins(instance.blockers)}
+
+
+class PreviewSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField()
+    nodepool = serializers.CharField()
+    observed_at = serializers.DateTimeField(allow_null=True)
+    changes = FieldChangeSerializer(many=True)
+    current = OutcomeSerializer()
+    proposed = OutcomeSerializer()
+    freed = PreviewedNodeSerializer(many=True, help_text="Only the proposed policy removes these.")
+    kept = PreviewedNodeSerializer(many=True, help_text="Only the policy in force removes these.")

@@ -1,0 +1,105 @@
+"""One person's edit of a policy: check it, review it, then save exactly what was reviewed."""
+
+import hashlib
+import json
+from functools import cached_property
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import QueryDict
+from django.utils import timezone
+
+from apps.clusters.models import Cluster
+from apps.dashboard.policy_forms import PolicyForm, form_data, with_windows_edited
+from apps.policies.models import PolicyRevision
+from apps.policies.previews import WindowPreview, preview_windows
+from apps.policies.revisions import FieldChange
+from apps.policies.services import changes_between, revision_of, save_policy
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
+from karpweb.core.policy_format import dump_spec, parse_spec
+
+HISTORY_LENGTH = 10
+
+
+class PolicyEditor:
+    def __init__(self, cluster: Cluster, nodepool: str, posted: QueryDict | None) -> None:
+        self.cluster, self.nodepool = cluster, nodepool
+        self.current = revision_of(cluster, nodepool)
+        self.current_number = self.current.number if self.current else 0
+        self.current_spec = _spec_of(self.current)
+        # What others saved since the edit began, once `rebase` has taken it in.
+        self.overtaken_by: list[FieldChange] | None = None
+        if posted is None:
+            self.base_number, data = self.current_number, form_data(self.current_spec)
+        else:
+            self.base_number, data = _number(posted.get("revision")), with_windows_edited(posted)
+        self.form = PolicyForm(data)
+
+    @property
+    def spec(self) -> dict[str, Any] | None:
+        policy = self.form.policy
+        return None if policy is None else dump_spec(policy)
+
+    @property
+    def changes(self) -> list[FieldChange]:
+        if (spec := self.spec) is None:
+            return []
+        return changes_between(self._spec_at(self.base_number), spec)
+
+    @property
+    def fingerprint(self) -> str:
+        """Ties a review to the values that it showed."""
+        return hashlib.sha256(json.dumps([self.base_number, self.spec]).encode()).hexdigest()
+
+    @property
+    def windows(self) -> WindowPreview | None:
+        if (parsed := self.form.valid_windows) is None:
+            return None
+        mode = Mode.OBSERVE if self.form.data.get("mode") == Mode.OBSERVE else Mode.DRIVE
+        return preview_windows(Policy(mode=mode, windows=tuple(parsed)), timezone.now().timestamp())
+
+    @cached_property
+    def history(self) -> list[tuple[PolicyRevision, list[FieldChange]]]:
+        newest = list(self._revisions()[: HISTORY_LENGTH + 1])
+        before = [*newest[1:], None]
+        return [
+            (revision, changes_between(_spec_of(earlier), _spec_of(revision)))
+            for revision, earlier in zip(newest[:HISTORY_LENGTH], before, strict=False)
+        ]
+
+    def restore(self, number: str) -> None:
+        """Fills the form from an earlier revision. Nothing is saved."""
+        if earlier := self._revisions().filter(number=_number(number)).first():
+            self.form = PolicyForm(form_data(_spec_of(earlier)))
+
+    def rebase(self) -> None:
+        """Puts this edit's changes on top of whatever was saved in the meantime."""
+        if self.base_number == self.current_number or self.spec is None:
+            return
+        mine = {change.field: change.after for change in self.changes}
+        self.overtaken_by = changes_between(self._spec_at(self.base_number), self.current_spec)
+        self.base_number = self.current_number
+        self.form = PolicyForm(form_data(self.current_spec | mine))
+
+    def save(self, actor: str) -> PolicyRevision:
+        policy = parse_spec(self.form.cleaned_data)
+        return save_policy(
+            self.cluster, self.nodepool, policy, actor=actor, expected_revision=self.base_number
+        )
+
+    def _spec_at(self, number: int) -> dict[str, Any]:
+        if number == self.current_number:
+            return self.current_spec
+        return _spec_of(self._revisions().filter(number=number).first())
+
+    def _revisions(self) -> QuerySet[PolicyRevision]:
+        ours = {"policy__cluster": self.cluster, "policy__nodepool": self.nodepool}
+        return PolicyRevision.objects.filter(**ours)
+
+
+def _spec_of(revision: PolicyRevision | None) -> dict[str, Any]:
+    return dump_spec(revision.resolved if revision else DEFAULT_POLICY)
+
+
+def _number(text: str | None) -> int:
+    return int(text) if text and text.isdecimal() and len(text) < 10 else 0

@@ -1,0 +1,184 @@
+"""The policy editor's form. The policy format does all parsing, so it reads as YAML would."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+from django.utils import timezone
+
+from karpweb.core import windows
+from karpweb.core.errors import InputError
+from karpweb.core.policy import Policy, Window
+from karpweb.core.policy_format import FIELDS, GROUPS, Field, parse_spec
+from karpweb.core.policy_format.fields import REFUSED
+from karpweb.core.policy_format.window_format import MAX_WINDOWS
+
+Spec = Mapping[str, Any]
+
+SETTINGS = tuple(field for field in FIELDS if field.type != "windows")
+WINDOW_PRESETS = {
+    "off-hours": "Weekday nights",
+    "weekend": "Weekends",
+    "freeze": "Freeze between dates",
+}
+_UNITS = {"percent": " (%)", "USD": " (USD)"}
+
+
+class WindowForm(forms.Form):
+    """One window. Its key stays the same while other windows are added and removed."""
+
+    def __init__(self, data: QueryDict, key: str) -> None:
+        super().__init__(data, prefix=f"window-{key}", use_required_attribute=False)
+        self.key = key
+        self.window: Window | None = None
+        actions = [("allow", "Allow"), ("deny", "Deny")]
+        self.fields["action"] = forms.ChoiceField(choices=actions)
+        if self.add_prefix("from") in data:
+            for name in ("from", "until"):
+                moment = forms.TextInput({"type": "datetime-local"})
+                self.fields[name] = forms.CharField(widget=moment)
+        else:
+            self.fields["schedule"] = forms.CharField(label="Starts (cron)")
+            self.fields["duration"] = forms.CharField(label="Lasts")
+        zones = forms.TextInput({"list": "time-zones"})
+        self.fields["timeZone"] = forms.CharField(label="Time zone", widget=zones)
+
+    def clean(self) -> None:
+        if self.errors:
+            return
+        try:
+            (self.window,) = parse_spec({"windows": [self.cleaned_data]}).windows
+        except InputError as error:
+            name = error.field.rpartition(".")[2]
+            self.add_error(name if name in self.fields else None, _sentence(error.cause))
+
+    @property
+    def in_words(self) -> str:
+        return windows.describe(self.window) if self.window else ""
+
+
+class PolicyForm(forms.Form):
+    """Always bound: `form_data` turns a stored policy into what a browser would send."""
+
+    def __init__(self, data: QueryDict) -> None:
+        super().__init__(data, use_required_attribute=False)
+        self.fields.update({field.name: _form_field(field) for field in SETTINGS})
+        self.windows = [WindowForm(data, key) for key in _window_keys(data)]
+
+    def clean(self) -> None:
+        for field in SETTINGS:
+            if field.name in self.cleaned_data:
+                value = self.cleaned_data[field.name] = _typed(field, self.cleaned_data[field.name])
+                try:
+                    field.parse(value, field.name)
+                except InputError as error:
+                    self.add_error(field.name, _sentence(error.cause))
+        if self.valid_windows is None:
+            self.add_error(None, "A window needs correcting.")
+        if not self.errors:
+            self.cleaned_data["windows"] = [window.cleaned_data for window in self.windows]
+            try:
+                parse_spec(self.cleaned_data)
+            except InputError as error:
+                name = error.field.rpartition(".")[2]
+                self.add_error(name if name in self.fields else None, _sentence(error.cause))
+
+    @property
+    def policy(self) -> Policy | None:
+        return parse_spec(self.cleaned_data) if self.is_valid() else None
+
+    @property
+    def valid_windows(self) -> list[Window] | None:
+        parsed = [form.window for form in self.windows if form.is_valid() and form.window]
+        return parsed if len(parsed) == len(self.windows) else None
+
+    def groups(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
+        for title, fields in GROUPS.items():
+            yield title, [self[field.name] for field in fields if field in SETTINGS]
+
+
+def form_data(spec: Spec) -> QueryDict:
+    data = QueryDict(mutable=True)
+    for field in SETTINGS:
+        value = spec[field.name]
+        if field.type == "list":
+            data[field.name] = ", ".join(value)
+        elif value is not None and value is not False:
+            data[field.name] = str(value)
+    for window in spec["windows"]:
+        _append_window(data, window if "schedule" in window else _for_inputs(window))
+    return data
+
+
+def with_windows_edited(posted: QueryDict) -> QueryDict:
+    """The posted form after its `add_window` or `remove_window`, if it has one."""
+    data = posted.copy()
+    data.setlist("window", [key for key in _window_keys(data) if key != data.get("remove_window")])
+    if (preset := data.get("add_window")) in WINDOW_PRESETS:
+        _append_window(data, _preset(str(preset)))
+    return data
+
+
+def _window_keys(data: QueryDict) -> list[str]:
+    keys = dict.fromkeys(key for key in data.getlist("window") if re.fullmatch(r"[0-9]{1,6}", key))
+    # One too many is kept, so that the format refuses it in its own words.
+    return list(keys)[: MAX_WINDOWS + 1]
+
+
+def _append_window(data: QueryDict, window: Spec) -> None:
+    key = str(max(map(int, _window_keys(data)), default=0) + 1)
+    data.appendlist("window", key)
+    for name, value in window.items():
+        data[f"window-{key}-{name}"] = value
+
+
+def _preset(name: str) -> dict[str, str]:
+    zone = {"timeZone": timezone.get_current_timezone_name()}
+    if name == "freeze":
+        days = (f"{timezone.localdate() + timedelta(days=ahead)}T00:00" for ahead in (1, 2))
+        return {"action": "deny", **dict(zip(("from", "until"), days, strict=True)), **zone}
+    schedule, duration = ("0 22 * * 1-5", "8h") if name == "off-hours" else ("0 0 * * 6", "2d")
+    return {"action": "allow", "schedule": schedule, "duration": duration, **zone}
+
+
+def _for_inputs(window: Spec) -> dict[str, str]:
+    """A date input has no offset, so the same instants are written on a named zone's clock."""
+    moments = {name: datetime.fromisoformat(window[name]) for name in ("from", "until")}
+    zone = window.get("timeZone", "UTC")
+    # The second pass through a repeated hour has no wall-clock name of its own.
+    if any(at.astimezone(windows.zone_named(zone)).fold for at in moments.values()):
+        zone = "UTC"
+    clock = windows.zone_named(zone)
+    texts = {name: f"{at.astimezone(clock):%Y-%m-%dT%H:%M:%S}" for name, at in moments.items()}
+    texts = {name: text.removesuffix(":00") for name, text in texts.items()}
+    return {"action": window["action"], **texts, "timeZone": zone}
+
+
+def _form_field(field: Field) -> forms.Field:
+    label = field.name + _UNITS.get(field.type, "")
+    text = field.help.replace("With null", "Left empty")
+    if field.type == "boolean":
+        return forms.BooleanField(label=label, help_text=text, required=False)
+    if field.default not in (None, []):
+        text += f" Default: {field.default}."
+    if field.choices:
+        choices = [(choice, choice) for choice in field.choices]
+        return forms.ChoiceField(label=label, help_text=text, choices=choices)
+    blank = field.default if field.when_null is REFUSED else "off"
+    widget = forms.TextInput({"placeholder": blank, "autocomplete": "off", "spellcheck": "false"})
+    return forms.CharField(label=label, help_text=text, required=False, widget=widget)
+
+
+def _typed(field: Field, value: Any) -> Any:
+    if field.type == "list":
+        return value.replace(",", " ").split()
+    if value == "" and field.when_null is REFUSED:
+        return field.default
+    return None if value in ("", "off", "null") else value
+
+
+def _sentence(cause: str) -> str:
+    return cause[:1].upper() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")

@@ -1,0 +1,153 @@
+"""Whether each NodePool may be consolidated now, and what the viewer may do about it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.utils import timezone
+
+from apps.accounts.access import Access, Role
+from apps.clusters.models import Cluster
+from apps.dashboard.inventory import Cost, Inventory, NodeRow
+from apps.policies.services import policies_of
+from apps.runs.circumstances import current_circumstances
+from apps.runs.models import Run
+from karpweb.core import gates, windows
+from karpweb.core.gates import codes
+from karpweb.core.gates.holds import consolidates
+from karpweb.core.plan import Blocker, Plan
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
+
+# By the first blocker that closes a pool. The delays are the rest.
+_STATES = {
+    codes.STALE: ("Stale data", "warn"),
+    codes.STOPPED: ("Stopped", "bad"),
+    codes.PAUSED: ("Paused", "warn"),
+    codes.WINDOW: ("Closed", "plain"),
+    codes.WINDOW_LIMIT: ("Limit reached", "plain"),
+    codes.BREAKER: ("Breaker tripped", "bad"),
+    codes.BUDGET: ("No budget", "plain"),
+    codes.STATIC_NODEPOOL: ("Static", "plain"),
+    codes.NODEPOOL_NOT_READY: ("Not ready", "bad"),
+    codes.NODEPOOL_MISSING: ("Missing", "bad"),
+    codes.UNREADABLE: ("Unreadable", "bad"),
+}
+# Without a pause, karpweb does nothing about these in a pool that it only observes.
+_BINDS_KARPENTER = frozenset(_STATES) - {
+    codes.STALE,
+    codes.WINDOW,
+    codes.WINDOW_LIMIT,
+    codes.BREAKER,
+}
+_REFUSES_A_TRIGGER = {codes.STOPPED, codes.PAUSED, codes.BREAKER, codes.NODEPOOL_MISSING}
+
+_WHO_CONSOLIDATES = {
+    Mode.OBSERVE: "Karpenter consolidates; karpweb watches.",
+    Mode.GATE: "Karpenter consolidates what the policy lets go.",
+    Mode.DRIVE: "karpweb consolidates.",
+}
+
+
+@dataclass
+class PoolStatus:
+    name: str
+    policy: Policy
+    rows: list[NodeRow]
+    blockers: list[Blocker]
+    karpenter_consolidates: bool
+    # None before the first assessment.
+    potential: Plan | None
+    active_run: Run | None
+    now: float
+    may_pause: bool
+    may_operate: bool
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost.of(self.rows)
+
+    @property
+    def is_unattended(self) -> bool:
+        """Neither karpweb nor Karpenter consolidates it."""
+        return self.policy.mode != Mode.DRIVE and not self.karpenter_consolidates
+
+    @property
+    def is_open(self) -> bool:
+        return not self.blockers and not self.is_unattended
+
+    @property
+    def state(self) -> tuple[str, str]:
+        """Its name and its tone."""
+        if self.blockers:
+            return _STATES.get(self.blockers[0].code, ("Quiet time", "info"))
+        return ("Off", "plain") if self.is_unattended else ("Open", "ok")
+
+    @property
+    def explanation(self) -> str:
+        if self.blockers:
+            return self.blockers[0].message
+        if self.is_unattended:
+            return "Karpenter's consolidation is off, and the policy is not in drive mode."
+        if self.policy.mode == Mode.DRIVE and self.policy.interval_seconds is None:
+            return "karpweb consolidates when triggered."
+        return _WHO_CONSOLIDATES[self.policy.mode]
+
+    @property
+    def is_paused(self) -> bool:
+        return any(blocker.code == codes.PAUSED for blocker in self.blockers)
+
+    @property
+    def is_tripped(self) -> bool:
+        return any(blocker.code == codes.BREAKER for blocker in self.blockers)
+
+    @property
+    def takes_a_trigger(self) -> bool:
+        is_refused = any(blocker.code in _REFUSES_A_TRIGGER for blocker in self.blockers)
+        return self.policy.mode != Mode.OBSERVE and not is_refused
+
+    @cached_property
+    def window(self) -> windows.WindowState | None:
+        """None when no window has a say."""
+        if not self.policy.windows or self.policy.mode == Mode.OBSERVE:
+            return None
+        return windows.window_state(self.policy.windows, self.now)
+
+    @property
+    def launches(self) -> int:
+        return sum(len(step.launch) for step in self.potential.steps) if self.potential else 0
+
+
+def pool_statuses(cluster: Cluster, inventory: Inventory, access: Access) -> list[PoolStatus]:
+    now, policies, snapshot = timezone.now().timestamp(), policies_of(cluster), inventory.snapshot
+    circumstances = current_circumstances(cluster, policies, now)
+    unfinished = cluster.runs.filter(status__in=Run.UNFINISHED, dry_run=False)
+    # Newest first, so the oldest of a pool, which is the one at work, stays.
+    runs = {run.nodepool: run for run in unfinished.only("cluster", "nodepool", "status")}
+    statuses = []
+    for name, rows in inventory.rows_by_pool.items():
+        if not name:
+            continue
+        policy = policies.get(name, DEFAULT_POLICY)
+        blockers = gates.pool_blockers(name, snapshot, policies, circumstances)
+        if policy.mode == Mode.OBSERVE:
+            blockers = [blocker for blocker in blockers if blocker.code in _BINDS_KARPENTER]
+        statuses.append(
+            PoolStatus(
+                name=name,
+                policy=policy,
+                rows=rows,
+                blockers=blockers,
+                karpenter_consolidates=consolidates(snapshot.nodepools.get(name)),
+                potential=inventory.still_to_save(name),
+                active_run=runs.get(name),
+                now=now,
+                may_pause=access.allows(Role.PAUSER, cluster.name, name),
+                may_operate=access.allows(Role.OPERATOR, cluster.name, name),
+            )
+        )
+    return statuses
+
+
+def next_opening(pools: list[PoolStatus]) -> tuple[float, str] | None:
+    """When a closed pool's windows next open, and which pool's."""
+    closed = [(pool.window, pool.name) for pool in pools if pool.window and not pool.window.is_open]
+    return min(((w.changes_at, name) for w, name in closed if w and w.changes_at), default=None)

@@ -1,0 +1,55 @@
+"""What a change of policy would do to the cluster as it is now."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from apps.clusters.models import Cluster
+from apps.policies.revisions import FieldChange
+from apps.policies.services import changes_between, revision_of
+from apps.runs.assessment import preview
+from karpweb.core.plan import KeptNode, Plan
+from karpweb.core.policy import DEFAULT_POLICY, Policy
+from karpweb.core.policy_format import dump_spec
+
+
+class Outcome(NamedTuple):
+    """Of a run triggered now, pauses and windows aside."""
+
+    removed_nodes: list[str]
+    launches: int
+    evictions: int
+    savings_per_hour: float | None
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Outcome":
+        launches = sum(len(step.launch) for step in plan.steps)
+        return cls(plan.removed_nodes, launches, plan.evictions, plan.savings_per_hour)
+
+
+@dataclass(frozen=True)
+class Preview:
+    changes: list[FieldChange]
+    current: Outcome
+    proposed: Outcome
+    # Nodes that only the proposed policy removes, with what keeps them today; and the reverse.
+    freed: list[KeptNode]
+    kept: list[KeptNode]
+
+
+def preview_policy(cluster: Cluster, nodepool: str, policy: Policy) -> Preview:
+    revision = revision_of(cluster, nodepool)
+    in_force = revision.resolved if revision else DEFAULT_POLICY
+    current = preview(cluster, nodepool, in_force)
+    proposed = current if policy == in_force else preview(cluster, nodepool, policy)
+    return Preview(
+        changes=changes_between(dump_spec(in_force), dump_spec(policy)),
+        current=Outcome.of(current),
+        proposed=Outcome.of(proposed),
+        freed=_kept_only_by(current, proposed),
+        kept=_kept_only_by(proposed, current),
+    )
+
+
+def _kept_only_by(plan: Plan, other: Plan) -> list[KeptNode]:
+    removed = set(other.removed_nodes)
+    return [node for node in plan.nodes if node.name in removed]

@@ -1,0 +1,51 @@
+"""The overview's first sentence: may pods be evicted for consolidation right now?"""
+
+from typing import NamedTuple
+
+from apps.dashboard.pools import PoolStatus
+from karpweb.core import keys
+
+MOST_NAMES = 3
+
+
+class Verdict(NamedTuple):
+    title: str
+    detail: str
+    tone: str
+    icon: str
+
+
+def verdict_on(pools: list[PoolStatus], *, is_stopped: bool, is_stale: bool) -> Verdict:
+    opened = [pool for pool in pools if pool.is_open]
+    if is_stopped:
+        lift = f"`kubectl annotate namespace kube-system {keys.PAUSED}-`"
+        detail = f"The kube-system Namespace carries {keys.PAUSED}. To lift it, run {lift}."
+        return Verdict("The emergency stop is set", detail, "bad", "bad")
+    if pools and all(pool.is_paused for pool in pools):
+        return Verdict("Consolidation is paused", "karpweb evicts nothing.", "warn", "pause")
+    if is_stale:
+        detail = "karpweb evicts nothing meanwhile. Karpenter may still take any node not held."
+        return Verdict("The cluster is not being read", detail, "warn", "warn")
+    if not pools:
+        return Verdict("There is nothing to consolidate", "No NodePool was found.", "plain", "info")
+    only = pools[0].explanation if len(pools) == 1 else ""
+    if len(opened) == len(pools):
+        detail = only or f"All {len(pools)} NodePools are open."
+        return Verdict("Consolidation is allowed now", detail, "ok", "ok")
+    detail = only or _states([pool for pool in pools if not pool.is_open])
+    if opened:
+        title = f"Consolidation is allowed in {len(opened)} of {len(pools)} NodePools"
+        return Verdict(title, detail, "ok", "ok")
+    return Verdict("Consolidation is not allowed now", detail, "plain", "clock")
+
+
+def _states(pools: list[PoolStatus]) -> str:
+    names_by_state: dict[str, list[str]] = {}
+    for pool in pools:
+        names_by_state.setdefault(pool.state[0], []).append(pool.name)
+    return " ".join(f"{state}: {_some(names)}." for state, names in names_by_state.items())
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + more

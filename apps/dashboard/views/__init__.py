@@ -1,0 +1,1 @@
+"""The pages. Each is thin over the modules beside this package."""

@@ -1,0 +1,102 @@
+"""The overview, and the pauses and breakers that are handled from it."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.access import Role, access_of
+from apps.clusters.api.scope import requested_cluster
+from apps.clusters.models import Cluster
+from apps.dashboard.blockers import rank_blockers
+from apps.dashboard.formatting import clock_time
+from apps.dashboard.inventory import Inventory
+from apps.dashboard.links import page_url
+from apps.dashboard.pools import next_opening, pool_statuses
+from apps.dashboard.verdict import verdict_on
+from apps.dashboard.views.runs import listed_runs, start_context
+from apps.dashboard.views.scope import inventory_page, refusal_shown
+from apps.insights.services import last_day_churn
+from apps.policies import pauses
+from apps.policies.models import Pause
+from apps.policies.services import hold_fault
+from apps.runs import services as runs
+from karpweb.core.durations import parse_duration
+from karpweb.core.errors import InputError
+
+LIST_LENGTH = 5
+PAUSE_DURATIONS = ("15m", "30m", "1h", "2h", "4h", "8h", "12h", "1d", "3d", "7d", "30d")
+
+
+@inventory_page
+def overview(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpResponse:
+    access = access_of(request)
+    pools = pool_statuses(cluster, inventory, access)
+    context = {
+        "inventory": inventory,
+        "pools": pools,
+        "verdict": verdict_on(
+            pools, is_stopped=inventory.snapshot.is_stopped, is_stale=cluster.is_stale
+        ),
+        "next_opening": next_opening(pools),
+        "pauses": [
+            (pause, access.allows(Role.PAUSER, cluster.name, pause.nodepool or None))
+            for pause in pauses.active_pauses(cluster).order_by("-expires_at")
+        ],
+        "may_pause_cluster": access.allows(Role.PAUSER, cluster.name),
+        "pausable_pools": [pool for pool in pools if pool.may_pause],
+        "pause_durations": PAUSE_DURATIONS,
+        "cannot_stop": pauses.CANNOT_STOP,
+        "hold_fault": hold_fault(cluster),
+        "potential": inventory.still_to_save(),
+        "cpu_share": inventory.requested_share("cpu"),
+        "memory_share": inventory.requested_share("memory"),
+        "churn": last_day_churn(cluster),
+        "blockers": rank_blockers(inventory).blockers[:LIST_LENGTH],
+        "runs": listed_runs(cluster)[:LIST_LENGTH],
+    }
+    return render(request, "dashboard/overview.html", context | start_context(pools))
+
+
+@require_POST
+def pause(request: HttpRequest) -> HttpResponse:
+    cluster, access = requested_cluster(request), access_of(request)
+    nodepool = request.POST.get("nodepool") or None
+    access.require(Role.PAUSER, cluster.name, nodepool)
+    with refusal_shown(request, "Nothing was paused."):
+        seconds = parse_duration(request.POST.get("duration"), "duration")
+        reason = request.POST.get("reason", "").strip()
+        if not reason:
+            raise InputError("is required, so that others know when to resume", field="reason")
+        made = pauses.create_pause(
+            cluster, nodepool, duration_seconds=seconds, reason=reason, owner=access.actor
+        )
+        messages.success(request, f"Paused until {clock_time(made.expires_at)}.")
+    return _to_overview(cluster)
+
+
+@require_POST
+def resume(request: HttpRequest, pause_id: int) -> HttpResponse:
+    access = access_of(request)
+    ending = get_object_or_404(access.visible(Pause.objects.all()), pk=pause_id)
+    access.require(Role.PAUSER, ending.cluster.name, ending.nodepool or None)
+    pauses.end_pause(ending, access.actor)
+    if pauses.active_pauses(ending.cluster, ending.nodepool or None).exists():
+        messages.warning(request, "That pause has ended, but another is still on.")
+    else:
+        messages.success(request, "The pause has ended.")
+    return _to_overview(ending.cluster)
+
+
+@require_POST
+def reset_breaker(request: HttpRequest, nodepool: str) -> HttpResponse:
+    cluster, access = requested_cluster(request), access_of(request)
+    access.require(Role.OPERATOR, cluster.name, nodepool)
+    get_object_or_404(cluster.pool_states.all(), nodepool=nodepool)
+    runs.reset_breaker(cluster, nodepool, access.actor)
+    messages.success(request, f"The breaker of {nodepool} is reset.")
+    return _to_overview(cluster)
+
+
+def _to_overview(cluster: Cluster) -> HttpResponse:
+    return redirect(page_url("dashboard:overview", cluster.name))

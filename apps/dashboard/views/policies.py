@@ -1,0 +1,102 @@
+"""The list of policies, and the editor."""
+
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_safe
+
+from apps.accounts.access import Role, access_of
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_snapshot
+from apps.dashboard.links import page_url
+from apps.dashboard.policy_editor import PolicyEditor
+from apps.dashboard.policy_forms import WINDOW_PRESETS
+from apps.dashboard.previews import preview_policy
+from apps.dashboard.views.scope import cluster_page, paged, refusal_shown
+from apps.policies.revisions import current_revisions
+from apps.policies.services import changes_between
+from karpweb.core import windows
+from karpweb.core.errors import Refused
+from karpweb.core.gates.holds import consolidates
+from karpweb.core.policy import DEFAULT_POLICY
+from karpweb.core.policy_format import parse_name
+from karpweb.core.snapshot import Snapshot
+
+
+@require_safe
+@cluster_page
+def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
+    snapshot, access = load_snapshot(cluster), access_of(request)
+    pools = (snapshot or Snapshot()).nodepools
+    revisions = {each.policy.nodepool: each for each in current_revisions(cluster)}
+    page, rows = paged(request, sorted({*pools, *revisions})), []
+    for name in page:
+        revision = revisions.get(name)
+        policy = revision.resolved if revision else DEFAULT_POLICY
+        changes = changes_between(None, revision.spec) if revision else []
+        rows.append(
+            {
+                "name": name,
+                "revision": revision,
+                "policy": policy,
+                "windows": [windows.describe(window) for window in policy.windows],
+                "settings": [each for each in changes if each.field not in ("mode", "windows")],
+                "is_missing": snapshot is not None and name not in pools,
+                "may_edit": access.allows(Role.OPERATOR, cluster.name, name),
+            }
+        )
+    return render(request, "dashboard/policies.html", {"page": page, "rows": rows})
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@cluster_page
+def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpResponse:
+    access, is_posted = access_of(request), request.method == "POST"
+    if is_posted:
+        access.require(Role.OPERATOR, cluster.name, nodepool)
+    editor = PolicyEditor(
+        cluster, parse_name(nodepool, "nodepool"), request.POST if is_posted else None
+    )
+    step, review = request.POST.get("step"), {}
+    if not is_posted and "restore" in request.GET:
+        editor.restore(request.GET["restore"])
+    if step in ("review", "save"):
+        editor.rebase()
+        if step == "save" and editor.spec and request.POST.get("reviewed") == editor.fingerprint:
+            with refusal_shown(request, "Nothing was saved."):
+                messages.success(request, f"Saved as {editor.save(access.actor)}.")
+                return redirect(page_url("dashboard:policy", cluster.name, nodepool))
+        review = _review(editor)
+    snapshot = load_snapshot(cluster)
+    pool = snapshot.nodepools.get(nodepool) if snapshot else None
+    context = {
+        "editor": editor,
+        "form": editor.form,
+        "is_valid": editor.form.is_valid(),
+        "step": step,
+        "may_edit": access.allows(Role.OPERATOR, cluster.name, nodepool),
+        "is_missing": snapshot is not None and pool is None,
+        "karpenter_consolidates": consolidates(pool),
+        "presets": WINDOW_PRESETS,
+        "time_zones": _time_zones(),
+    }
+    return render(request, "dashboard/policy.html", context | review)
+
+
+def _review(editor: PolicyEditor) -> dict[str, Any]:
+    if (proposed := editor.form.policy) is None:
+        return {}
+    try:
+        preview = preview_policy(editor.cluster, editor.nodepool, proposed)
+    except Refused as refusal:
+        return {"proposed": proposed, "no_preview": refusal}
+    return {"proposed": proposed, "preview": preview}
+
+
+@cache
+def _time_zones() -> list[str]:
+    return ["UTC", *sorted(name for name in available_timezones() if "/" in name)]

@@ -1,0 +1,58 @@
+"""The week's calendar."""
+
+from datetime import date, timedelta
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from apps.clusters.models import Cluster
+from apps.dashboard import week
+from apps.dashboard.inventory import Inventory
+from apps.dashboard.views.scope import inventory_page, paged
+from apps.policies.schedule import schedule_of
+from karpweb.core.errors import InputError
+from karpweb.core.gates.holds import consolidates
+
+WEEK = timedelta(days=week.DAYS)
+MOST_WARNINGS = 4
+
+
+@inventory_page
+def schedule(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpResponse:
+    names, now = sorted(inventory.snapshot.nodepools), timezone.now()
+    if not names:
+        return render(request, "dashboard/schedule.html")
+    today, nodepool = timezone.localdate(now), request.GET.get("nodepool") or names[0]
+    # Today's policy says nothing true about the past, so the calendar starts now.
+    first_day = max(_day(request.GET.get("start")) or today, today)
+    start, end = max(week.midnight(first_day), now), week.midnight(first_day + WEEK)
+    (found,) = schedule_of(cluster, start, end, nodepool)
+    entries = [entry for entry in found.entries if entry.kind in week.KIND_LABELS]
+    context = {
+        "nodepools": names,
+        "schedule": found,
+        "karpenter_consolidates": consolidates(inventory.snapshot.nodepools.get(nodepool)),
+        "is_stopped": inventory.snapshot.is_stopped,
+        "warnings": found.warnings[:MOST_WARNINGS],
+        "more_warnings": max(0, len(found.warnings) - MOST_WARNINGS),
+        "days": week.week_of(entries, first_day, now),
+        "kinds": week.KIND_LABELS,
+        "hours": range(0, 24, 3),
+        "start": start,
+        "end": end,
+        "earlier": (first_day - WEEK).isoformat() if first_day > today else None,
+        "later": (first_day + WEEK).isoformat(),
+        "page": paged(request, sorted(entries, key=lambda entry: entry.start)),
+    }
+    return render(request, "dashboard/schedule.html", context)
+
+
+def _day(text: str | None) -> date | None:
+    try:
+        day = date.fromisoformat(text) if text else None
+    except ValueError:
+        raise InputError("must be a date, such as 2027-01-31", field="start") from None
+    if day and day.year > 2999:
+        raise InputError("must be before the year 3000", field="start")
+    return day

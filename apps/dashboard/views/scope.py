@@ -1,0 +1,67 @@
+"""What this app's views share: finding the cluster, paging, and reporting how an action went."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_safe
+
+from apps.accounts.access import access_of
+from apps.clusters.api.scope import requested_cluster
+from apps.clusters.models import DEFAULT_CLUSTER, Cluster
+from apps.dashboard.inventory import load_inventory
+from karpweb.core.errors import InputError, Refused
+
+View = Callable[..., HttpResponse]
+
+PAGE_SIZE = 50
+
+
+def cluster_page(view: View) -> View:
+    """Passes the cluster. Someone who sees none named `default` lands on their first one."""
+
+    @wraps(view)
+    def with_cluster(request: HttpRequest, **path: Any) -> HttpResponse:
+        if request.method != "POST" and not request.GET.get("cluster"):
+            visible = access_of(request).visible(Cluster.objects.all(), "name")
+            names = list(visible.values_list("name", flat=True))
+            if not names:
+                return render(request, "dashboard/no_cluster.html")
+            if DEFAULT_CLUSTER not in names:
+                query = request.GET.copy()
+                query["cluster"] = names[0]
+                return redirect(f"{request.path}?{query.urlencode()}")
+        return view(request, requested_cluster(request), **path)
+
+    return with_cluster
+
+
+def inventory_page(view: View) -> View:
+    """Passes the cluster and its inventory, or says that the cluster has yet to be read."""
+
+    @wraps(view)
+    def with_inventory(request: HttpRequest, cluster: Cluster, **path: Any) -> HttpResponse:
+        inventory = load_inventory(cluster)
+        if inventory is None:
+            return render(request, "dashboard/unread.html")
+        return view(request, cluster, inventory, **path)
+
+    return require_safe(cluster_page(with_inventory))
+
+
+def paged(request: HttpRequest, items: Sequence[Any] | QuerySet[Any]) -> "Page[Any]":
+    return Paginator(items, PAGE_SIZE).get_page(request.GET.get("page"))
+
+
+@contextmanager
+def refusal_shown(request: HttpRequest, consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, Refused) as error:
+        messages.error(request, f"{consequence} {error}")
