@@ -67,7 +67,7 @@ services:
 
   worker-heavy:
     <<: *process
-    command: [worker, --queue=heavy, --concurrency=3]
+    command: [worker, --queue=heavy, --concurrency=4]
 
   beat:
     <<: *process

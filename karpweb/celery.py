@@ -42,8 +42,26 @@ def _broker_configuration() -> dict[str, Any]:
     }
 
 
-app = Celery("karpweb")
+class _App(Celery):
+    """Turns a task's `queue=` into a route, since Celery deprecates it as an attribute."""
+
+    def task(self, *args: Any, queue: str | None = None, **options: Any) -> Any:
+        def register(function: Callable[..., Any]) -> Any:
+            name = options.get("name") or f"{function.__module__}.{function.__name__}"
+            _queues[name] = queue or DEFAULT_QUEUE
+            return Celery.task(self, **options)(function)
+
+        return register(*args) if args else register
+
+
+def _route(name: str, *_args: Any, **_options: Any) -> dict[str, str]:
+    return {"queue": _queues.get(name, DEFAULT_QUEUE)}
+
+
+_queues: dict[str, str] = {}
+app: Celery = _App("karpweb")
 app.conf.update(
+    task_routes=[_route],
     task_default_queue=DEFAULT_QUEUE,
     task_ignore_result=True,
     broker_connection_retry_on_startup=True,
@@ -67,7 +85,7 @@ def periodic(
         app.conf.beat_schedule[name] = {
             "task": name,
             "schedule": seconds,
-            "options": {"queue": queue, "expires": max(seconds, 5)},
+            "options": {"expires": max(seconds, 5)},
         }
         return app.task(name=name, queue=queue)(function)
 

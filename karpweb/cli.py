@@ -21,6 +21,8 @@ COMMANDS = {
     },
     "Control": {
         "apply": "store policies from a file",
+        "import-nodepool": "turn a NodePool's disruption settings into a policy",
+        "policy-schema": "print the JSON Schema of a policy file",
         "export": "print the stored policies",
         "pause": "stop consolidation for a while",
         "resume": "end a pause",
@@ -30,6 +32,7 @@ COMMANDS = {
     "Administer": {
         "token": "create, list and revoke API tokens",
         "user": "manage local logins",
+        "cluster": "list, trust and remove clusters",
         "setup": "migrate, and register a cluster without serving",
         "migrate": "bring the database to this release's schema",
         "backup": "copy the embedded database while it is in use",
@@ -43,6 +46,13 @@ COMMANDS = {
         "observer": "the watch on each cluster",
         "webhook": "the spot split admission webhook",
     },
+}
+# These use no setting and no model, so they skip Django's start-up, which would double theirs.
+STANDALONE = {
+    "plan": "apps.offline",
+    "pause": "apps.policies",
+    "resume": "apps.policies",
+    "trigger": "apps.policies",
 }
 
 
@@ -76,8 +86,11 @@ def main() -> None:
 
 def _run(name: str, arguments: list[str]) -> None:
     import django
-    from django.core.management import execute_from_command_line, get_commands
+    from django.core.management import execute_from_command_line, get_commands, load_command_class
 
+    if name in STANDALONE:
+        load_command_class(STANDALONE[name], name).run_from_argv(["karpweb", name, *arguments])
+        return
     stop_with_supervisor()
     django.setup()
     if name not in get_commands():

@@ -9,11 +9,12 @@ from django.conf import settings
 from django.db import connections
 
 from apps.operations.supervisor import Child, karpweb_command, stop_on_signals, supervise
-from apps.operations.webserver import address_of, listen
+from apps.operations.webserver import address_of
 from karpweb.checks import check_configuration
 from karpweb.core.errors import InputError
 from karpweb.database import prepare_database
 from karpweb.datadir import file_lock
+from karpweb.listening import listen
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _children(listener: socket.socket) -> list[Child]:
         Child("web", karpweb_command("web", f"--socket-descriptor={descriptor}"), [descriptor]),
         Child("observer", karpweb_command("observer")),
         Child("worker", karpweb_command("worker", "--queue=default")),
-        Child("heavy worker", karpweb_command("worker", "--queue=heavy", "--concurrency=3")),
+        Child("heavy worker", karpweb_command("worker", "--queue=heavy", "--concurrency=4")),
         Child("beat", karpweb_command("beat")),
     ]
 

@@ -61,7 +61,8 @@ def send(url: str, title: str, body: str, severity: str = "info") -> bool:
     return bool(
         sender.notify(
             title=_without_mentions(title),
-            body=_without_mentions(body),
+            # apprise drops a message that has no body.
+            body=_without_mentions(body.strip() or title),
             notify_type=apprise.NotifyType(severity),
             body_format=apprise.NotifyFormat.TEXT,
         )

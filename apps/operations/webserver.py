@@ -1,7 +1,6 @@
 """Serving the site with gunicorn."""
 
 import argparse
-import os
 import socket
 from typing import Any
 
@@ -10,15 +9,9 @@ from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
 from karpweb import celery
-from karpweb.core.errors import InputError
+from karpweb.listening import port_number
 
 DEFAULT_PORT = 8000
-
-
-def port_number(text: str) -> int:
-    if not (text.isdecimal() and int(text) <= 65535):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
-    return int(text)
 
 
 def add_address_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,15 +22,6 @@ def add_address_arguments(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_PORT,
         help=f"default {DEFAULT_PORT}; 0 picks a free one",
     )
-
-
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=1024)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise InputError(f"cannot listen on {host} port {port}: {cause}") from error
 
 
 def address_of(listener: socket.socket) -> str:

@@ -7,7 +7,7 @@ import pytest
 from django.conf import settings
 from django.core.management import get_commands
 
-from karpweb.cli import COMMANDS
+from karpweb.cli import COMMANDS, STANDALONE
 from tests.harness.processes import free_port
 
 
@@ -77,3 +77,8 @@ def test_up_names_a_bad_file_before_anything_is_stored(shell, option, content, c
     error = shell.run("up", "--port=0", option, "given", expect=2).stderr
     assert "given" in error and cause in error
     assert not shell.data_dir.exists()
+
+
+@pytest.mark.parametrize("name", STANDALONE)
+def test_a_standalone_command_reads_no_setting(shell, name):
+    assert f"karpweb {name}" in shell.run(name, "--help", KARPWEB_DATABASE_URL="nonsense").stdout

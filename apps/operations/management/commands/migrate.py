@@ -11,5 +11,6 @@ class Command(migrate.Command):
 
     def execute(self, *args: Any, **options: Any) -> None:
         with explained_failures(), migration_lock():
-            super().execute(*args, **options)
+            # Django's checks import every view, which takes longer than migrating does.
+            super().execute(*args, **options | {"skip_checks": True})
             call_command("createcachetable", verbosity=0)

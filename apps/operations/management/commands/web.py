@@ -1,8 +1,9 @@
 import argparse
 from typing import Any
 
-from apps.operations.webserver import WebServer, add_address_arguments, address_of, listen
+from apps.operations.webserver import WebServer, add_address_arguments, address_of
 from karpweb.commands import KarpwebCommand, positive_count
+from karpweb.listening import listen
 
 
 class Command(KarpwebCommand):

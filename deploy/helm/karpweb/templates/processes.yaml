@@ -1,7 +1,7 @@
 {{- $arguments := dict
   "web" (list "web" "--host=0.0.0.0" "--port=8000")
   "worker" (list "worker" "--queue=default")
-  "worker-heavy" (list "worker" "--queue=heavy" "--concurrency=3")
+  "worker-heavy" (list "worker" "--queue=heavy" "--concurrency=4")
   "observer" (list "observer")
   "beat" (list "beat") }}
 {{- range $component, $process := .Values.processes }}
