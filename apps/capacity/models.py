@@ -6,6 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
+from apps.runs.models import Run
 
 # Karpenter itself asks AWS for prices every 12 hours.
 OLD_AFTER = timedelta(hours=24)
@@ -36,7 +37,9 @@ class PriceSource(models.Model):
     reservations_refreshed_at = models.DateTimeField(null=True)
     # Why the latest refresh failed.
     error = models.TextField(blank=True)
+    # When to ask next, and for AWS, when to ask for prices as well as reservations.
     due_at = models.DateTimeField(null=True)
+    prices_due_at = models.DateTimeField(null=True)
 
     class Meta:
         ordering = ["id"]
@@ -110,6 +113,7 @@ class ShareRepair(models.Model):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     workload = models.CharField(max_length=400)
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="+")
     attempted_at = models.DateTimeField()
     # The smallest drift seen since the share last held. Only a new low is progress.
     least_drift = models.PositiveIntegerField()

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from django.core.files.uploadedfile import UploadedFile
 from django.utils import timezone
 
 from apps.accounts import audit
@@ -13,10 +14,11 @@ from apps.capacity.models import Discount, PriceSource
 from apps.clusters.models import Cluster
 from karpweb.core.errors import InputError
 from karpweb.core.pricing.facts import PriceFacts, region_of
-from karpweb.files.catalogs import parse_price_facts, read_price_facts
+from karpweb.files.catalogs import MAX_BYTES, parse_price_facts, read_price_facts
 
 # The source that `--catalog` fills.
 CATALOG_SOURCE = "catalog"
+COMMAND_LINE = "command line"
 MOST_SOURCES = 30
 MOST_NOTES = 20
 MOST_COMMITMENT_USD_PER_HOUR = 1_000_000
@@ -26,7 +28,7 @@ _FAMILY = re.compile(r"[a-z][a-z0-9-]{0,39}")
 
 
 def load_catalog_file(
-    cluster: Cluster, path: str | Path, *, name: str = CATALOG_SOURCE, actor: str = "command line"
+    cluster: Cluster, path: str | Path, *, name: str = CATALOG_SOURCE, actor: str = COMMAND_LINE
 ) -> PriceSource:
     """Read a price file, or a folder of them, in place of the source of that name."""
     facts = read_price_facts(path)
@@ -36,9 +38,10 @@ def load_catalog_file(
 
 
 def upload_price_file(
-    cluster: Cluster, data: bytes, file_name: str, *, name: str = "", actor: str
+    cluster: Cluster, upload: "UploadedFile[bytes]", *, name: str = "", actor: str
 ) -> PriceSource:
-    facts = parse_price_facts(data, file_name)
+    file_name = upload.name or "file"
+    facts = parse_price_facts(upload.read(MAX_BYTES + 1), file_name)
     return _save_file(cluster, name or name_for(file_name), file_name, facts, None, actor)
 
 
@@ -59,8 +62,8 @@ def add_remote_source(
         source = _named_source(cluster, name or kind)
         if (source.kind, source.location) != (kind, location):
             source.kind, source.location, source.error = kind, location, ""
-            # The last good prices serve until the new place has answered, but count as due.
-            source.due_at = timezone.now()
+            # The last good prices serve until the new place has answered.
+            source.due_at, source.prices_due_at = timezone.now(), None
             source.save()
             _record(actor, "price_source.save", source)
     return source

@@ -1,0 +1,1 @@
+"""Fetches prices from AWS and from Karpenter. Nothing here runs unless a source is set up."""

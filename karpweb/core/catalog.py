@@ -119,9 +119,12 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
         return 0.0 if machine.capacity_type == keys.RESERVED else self.price_of(machine)
 
     def setbacks_of(self, offering: Offering) -> list[Setback]:
-        """An offering for every zone shares in the setbacks of each."""
-        met = self._setbacks_by_kind.get((offering.instance_type, offering.capacity_type), ())
-        return [each for each in met if not offering.zone or each.zone in ("", offering.zone)]
+        return self.setbacks_in(offering.instance_type, offering.capacity_type, offering.zone)
+
+    def setbacks_in(self, instance_type: str, capacity_type: str, zone: str) -> list[Setback]:
+        """Without a zone, those of every zone."""
+        met = self._setbacks_by_kind.get((instance_type, capacity_type), ())
+        return [each for each in met if not zone or each.zone in ("", zone)]
 
     @cached_property
     def reservations(self) -> dict[str, Offering]:

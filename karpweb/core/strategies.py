@@ -7,7 +7,7 @@ is a way to shape that list, and the order is our model of what EC2 will do.
 from collections.abc import Callable, Iterable, Sequence
 
 from karpweb.core import keys
-from karpweb.core.catalog import WORST_BAND, Catalog, Offering, SetbackKind
+from karpweb.core.catalog import WORST_BAND, Catalog, Offering, Setback, SetbackKind
 from karpweb.core.policy import DAY, HOUR, MINUTE, Policy, SpotStrategy
 
 # Assumed of a pool that Spot Advisor does not rate.
@@ -43,8 +43,12 @@ def band_of(offering: Offering, catalog: Catalog, now: float) -> int:
 
 
 def backed_off_until(offering: Offering, catalog: Catalog, now: float) -> float | None:
+    return back_off_ends_at(catalog.setbacks_of(offering), now)
+
+
+def back_off_ends_at(setbacks: Iterable[Setback], now: float) -> float | None:
     """When a pool that just failed may be tried again. Each failure in a day doubles the wait."""
-    times = [each.at for each in catalog.setbacks_of(offering) if now - each.at < DAY]
+    times = [each.at for each in setbacks if now - each.at < DAY]
     if not times:
         return None
     # Nodes that are lost together are one failure.

@@ -1,0 +1,203 @@
+from datetime import UTC, datetime
+from typing import Any
+
+from rest_framework import serializers
+from rest_framework.fields import (
+    BooleanField,
+    CharField,
+    ChoiceField,
+    DateTimeField,
+    FloatField,
+    IntegerField,
+    ListField,
+)
+
+from apps.capacity.models import PriceSource
+from apps.capacity.repairs import RepairState
+
+Shape = serializers.Serializer[Any]
+
+
+class UnixTimeField(DateTimeField):
+    def to_representation(self, value: Any) -> str:
+        return super().to_representation(datetime.fromtimestamp(value, UTC))
+
+
+class SourceContentsSerializer(Shape):
+    prices = IntegerField(default=0)
+    instance_types = IntegerField(default=0)
+    interruption_bands = IntegerField(default=0)
+    reservations = IntegerField(default=0)
+
+
+class PriceSourceSerializer(Shape):
+    id = IntegerField()
+    cluster = CharField(source="cluster.name")
+    name = CharField()
+    kind = CharField(help_text="`file`, `karpenter` or `aws`, in rising order of precedence.")
+    location = CharField(help_text="A file's name, Karpenter's metrics URL or an AWS region.")
+    state = CharField(help_text="`current`, `old` (over a day), `failing` or `pending`.")
+    refreshed_at = DateTimeField(allow_null=True, help_text="For a file, when it last changed.")
+    age_seconds = FloatField(allow_null=True)
+    reservations_refreshed_at = DateTimeField(allow_null=True)
+    error = CharField(allow_blank=True, help_text="While set, the last good prices are in use.")
+    contents = SourceContentsSerializer()
+    notes = ListField(child=CharField())
+
+
+class NewPriceSourceSerializer(Shape):
+    cluster = CharField(required=False)
+    name = CharField(default="", max_length=100, help_text="Replaces the source of that name.")
+    kind = CharField(required=False, help_text="`karpenter` or `aws`. Omit it with a `file`.")
+    location = CharField(required=False, help_text="The metrics URL, or the region.")
+    file = serializers.FileField(required=False, help_text="As multipart/form-data.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        is_upload = "file" in attrs
+        kinds = ["file"] if is_upload else [PriceSource.Kind.KARPENTER, PriceSource.Kind.AWS]
+        if attrs.setdefault("kind", "file") not in kinds:
+            raise serializers.ValidationError({"kind": "Give karpenter or aws, or else a file."})
+        if not is_upload and "location" not in attrs:
+            raise serializers.ValidationError({"location": "This field is required."})
+        return attrs
+
+
+class NewDiscountSerializer(Shape):
+    cluster = CharField(required=False)
+    family = CharField(default="", allow_blank=True, help_text="Empty for the whole account.")
+    percent = FloatField(help_text="Off the on-demand list price.")
+    commitment_usd_per_hour = FloatField(
+        default=None, allow_null=True, help_text="At the plan's own rates. Null is no limit."
+    )
+
+
+class DiscountSerializer(Shape):
+    id = IntegerField()
+    cluster = CharField()
+    family = CharField(allow_blank=True)
+    percent = FloatField()
+    commitment_usd_per_hour = FloatField(allow_null=True)
+    used_usd_per_hour = FloatField(help_text="By the nodes of all pools, at the plan's rates.")
+    is_overdrawn = BooleanField(help_text="The commitment is used up, so list prices apply.")
+
+
+class ReservationSerializer(Shape):
+    reservation_id = CharField()
+    instance_type = CharField()
+    zone = CharField()
+    kind = CharField(help_text="`open`, `targeted` or `capacity-block`.")
+    state = CharField(help_text="`active`, `expiring`, `ended`, or `unselected` by any NodeClass.")
+    total = IntegerField()
+    used = IntegerField(help_text="By this cluster.")
+    available = IntegerField()
+    idle_usd_per_hour = FloatField()
+    ends_at = UnixTimeField(allow_null=True)
+
+
+class UnpricedSerializer(Shape):
+    description = CharField()
+    nodes = IntegerField()
+
+
+class PricesSerializer(Shape):
+    cluster = CharField()
+    observed_at = DateTimeField(allow_null=True)
+    offerings = IntegerField()
+    sources = PriceSourceSerializer(many=True)
+    reservations = ReservationSerializer(many=True)
+    idle_usd_per_hour = FloatField()
+    discounts = DiscountSerializer(many=True)
+    unpriced = UnpricedSerializer(many=True)
+    notes = ListField(child=CharField())
+
+
+class OfferingQuerySerializer(Shape):
+    instance_type = CharField(required=False)
+    capacity_type = CharField(required=False)
+
+
+class OfferingSerializer(Shape):
+    instance_type = CharField()
+    capacity_type = CharField()
+    zone = CharField(allow_blank=True, help_text="Empty for every zone.")
+    vcpu = FloatField()
+    memory_mib = IntegerField()
+    arch = CharField()
+    gpu_count = IntegerField()
+    usd_per_hour = FloatField()
+    list_usd_per_hour = FloatField(allow_null=True, help_text="Where a discount applies.")
+    interruption_band = IntegerField(allow_null=True)
+    launchable = BooleanField()
+    reservation_id = CharField(allow_blank=True)
+    available = IntegerField(allow_null=True)
+
+
+class SpotShareSerializer(Shape):
+    workload = CharField(source="status.workload", help_text="`namespace/Kind/name`")
+    spot_percentage = IntegerField(source="status.spot_percentage")
+    on_demand_base = IntegerField(source="status.on_demand_base")
+    replicas = IntegerField(source="status.replicas")
+    wanted_spot = IntegerField(source="status.wanted_spot")
+    wanted_on_demand = IntegerField(source="status.wanted_on_demand")
+    spot = IntegerField(source="status.spot")
+    on_demand = IntegerField(source="status.on_demand", help_text="Reserved nodes included.")
+    unplaced = IntegerField(source="status.unplaced")
+    fallbacks = IntegerField(source="status.fallbacks")
+    drift = IntegerField(source="status.drift", help_text="How many pods must be replaced.")
+    repair = ChoiceField([state.value for state in RepairState])
+    explanation = CharField()
+    retry_at = DateTimeField(allow_null=True)
+
+
+class TroubledPoolSerializer(Shape):
+    instance_type = CharField()
+    zone = CharField(allow_blank=True)
+    capacity_type = CharField()
+    interruptions = IntegerField()
+    failed_launches = IntegerField()
+    last_at = DateTimeField()
+    backed_off_until = DateTimeField(allow_null=True)
+
+
+class NarrowChoiceSerializer(Shape):
+    node = CharField()
+    nodepool = CharField()
+    cheaper_types = IntegerField()
+    savings_per_hour = FloatField()
+    requirement = CharField(allow_blank=True, help_text="The one to widen.")
+    types_gained = IntegerField()
+    message = CharField()
+
+
+class DemandSerializer(Shape):
+    nodes = IntegerField(default=10, min_value=1)
+    vcpu = FloatField(default=2, help_text="Of each node, at least.")
+    memory_gib = FloatField(default=0, help_text="Of each node, at least.")
+    arch = CharField(default="amd64", max_length=63)
+    instance_types = CharField(default="", max_length=2000, help_text="Only these, with commas.")
+    priorities = CharField(default="", max_length=2000, help_text="Most wanted first.")
+    fleet = CharField(default="", max_length=2000, help_text="One to price too: `c5.large=2,...`")
+
+
+class PickSerializer(Shape):
+    instance_type = CharField()
+    zone = CharField(allow_blank=True)
+    nodes = IntegerField()
+    usd_per_hour = FloatField()
+    interruption_band = IntegerField(allow_null=True)
+
+
+class FleetSerializer(Shape):
+    strategy = CharField(help_text="A `spotStrategy`, or `given` for the caller's own fleet.")
+    picks = PickSerializer(many=True)
+    usd_per_30_days = FloatField()
+    pools = IntegerField()
+    largest_pool_share = FloatField()
+    interruptions_per_30_days = FloatField(allow_null=True)
+
+
+class SpotComparisonSerializer(Shape):
+    fleets = FleetSerializer(many=True)
+    pools_considered = IntegerField()
+    pools_backed_off = IntegerField()
+    on_demand_usd_per_30_days = FloatField(allow_null=True)

@@ -1,0 +1,114 @@
+"""What the pages, the API and the commands say about a cluster's prices and spot pools."""
+
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from apps.capacity.models import CatalogState, PriceSource
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_catalog, load_snapshot
+from karpweb.core import reservations, strategies
+from karpweb.core.catalog import Catalog, SetbackKind, capacity_type_of
+from karpweb.core.pricing.discounts import ledger
+from karpweb.core.reservations import ReservationUse
+from karpweb.core.snapshot import Snapshot
+
+
+class DiscountUse(NamedTuple):
+    id: int
+    cluster: str
+    family: str
+    percent: float
+    commitment_usd_per_hour: float | None
+    used_usd_per_hour: float
+    is_overdrawn: bool
+
+
+class Unpriced(NamedTuple):
+    description: str
+    nodes: int
+
+
+class Prices(NamedTuple):
+    cluster: str
+    observed_at: datetime | None
+    offerings: int
+    sources: list[PriceSource]
+    reservations: list[ReservationUse]
+    idle_usd_per_hour: float
+    discounts: list[DiscountUse]
+    unpriced: list[Unpriced]
+    notes: list[str]
+
+
+class TroubledPool(NamedTuple):
+    instance_type: str
+    zone: str
+    capacity_type: str
+    interruptions: int
+    failed_launches: int
+    last_at: datetime
+    backed_off_until: datetime | None
+
+
+def describe_prices(cluster: Cluster) -> Prices:
+    catalog, snapshot = load_catalog(cluster), load_snapshot(cluster) or Snapshot()
+    sources = list(cluster.price_sources.defer("facts"))
+    joining = CatalogState.objects.filter(cluster=cluster).values_list("notes", flat=True).first()
+    reserved = reservations.report(catalog, snapshot, time.time())
+    unpriced = Counter(
+        f"{capacity_type_of(node) or 'unlabelled'} {node.instance_type or 'untyped'}"
+        for node in snapshot.nodes.values()
+        if catalog.price_of(node) is None
+    )
+    return Prices(
+        cluster=cluster.name,
+        observed_at=cluster.observed_at,
+        offerings=len(catalog.offerings),
+        sources=sources,
+        reservations=reserved,
+        idle_usd_per_hour=sum(each.idle_usd_per_hour for each in reserved),
+        discounts=_discounts(cluster, catalog, snapshot),
+        unpriced=[Unpriced(*each) for each in unpriced.most_common()],
+        notes=[f"{s.name}: {note}" for s in sources for note in s.notes] + (joining or []),
+    )
+
+
+def troubled_pools(cluster: Cluster) -> list[TroubledPool]:
+    """The pools that lost nodes or refused a launch in the last week, latest first."""
+    catalog, now = load_catalog(cluster), time.time()
+    recent = [s for s in catalog.setbacks if now - s.at < strategies.SETBACK_MEMORY_SECONDS]
+    counts = Counter((s.instance_type, s.zone, s.capacity_type, s.kind) for s in recent)
+    last_at = {(s.instance_type, s.zone, s.capacity_type): s.at for s in recent}
+    pools = []
+    for (name, zone, capacity_type), at in last_at.items():
+        until = strategies.back_off_ends_at(catalog.setbacks_in(name, capacity_type, zone), now)
+        pools.append(
+            TroubledPool(
+                instance_type=name,
+                zone=zone,
+                capacity_type=capacity_type,
+                interruptions=counts[name, zone, capacity_type, SetbackKind.INTERRUPTION],
+                failed_launches=counts[name, zone, capacity_type, SetbackKind.FAILED_LAUNCH],
+                last_at=datetime.fromtimestamp(at, UTC),
+                backed_off_until=datetime.fromtimestamp(until, UTC) if until else None,
+            )
+        )
+    return sorted(pools, key=lambda pool: pool.last_at, reverse=True)
+
+
+def _discounts(cluster: Cluster, catalog: Catalog, snapshot: Snapshot) -> list[DiscountUse]:
+    lines = {line.discount.family: line for line in ledger(catalog, snapshot)}
+    return [
+        DiscountUse(
+            id=row.pk,
+            cluster=cluster.name,
+            family=row.family,
+            percent=row.percent,
+            commitment_usd_per_hour=row.commitment_usd_per_hour,
+            used_usd_per_hour=lines[row.family].used_usd_per_hour if row.family in lines else 0.0,
+            is_overdrawn=row.family in lines and lines[row.family].is_overdrawn,
+        )
+        for row in cluster.discounts.all()
+    ]

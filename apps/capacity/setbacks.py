@@ -1,0 +1,98 @@
+"""Remembers interruptions and failed launches, so that plans keep away from those pools."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from django.utils import timezone
+
+from apps.capacity.catalogs import changing_prices
+from apps.capacity.models import Setback
+from apps.clusters.models import Cluster
+from apps.runs.models import Run, StepNode
+from karpweb.core import keys
+from karpweb.core.catalog import SetbackKind
+from karpweb.core.gateway import Observation
+from karpweb.core.objects import NodeClaim
+from karpweb.core.plan import Launch
+from karpweb.core.snapshot import Snapshot
+
+# Our clock and Karpenter's may differ on when a node expires.
+EXPIRY_SLACK_SECONDS = 60.0
+
+
+def note_failed_launch(*, run: Run, launch: Launch, **_: Any) -> None:
+    """EC2 tried every option. On-demand fails for other causes, which the breaker deals with."""
+    if launch.capacity_type == keys.ON_DEMAND:
+        return
+    _record(
+        run.cluster,
+        (
+            Setback(
+                cluster=run.cluster,
+                kind=SetbackKind.FAILED_LAUNCH,
+                at=timezone.now(),
+                instance_type=each.instance_type,
+                zone=each.zone,
+                capacity_type=each.capacity_type,
+            )
+            for each in launch.options or [launch]
+        ),
+    )
+
+
+def note_interruptions(cluster: Cluster, observation: Observation) -> None:
+    """No object says that a node was interrupted: it is a spot node gone for no other reason."""
+    snapshot = observation.snapshot
+    lost = [each for each in _deleted_claims(observation) if _is_unexplained(each, snapshot)]
+    if not lost:
+        return
+    ours = StepNode.objects.filter(
+        step__run__cluster=cluster, claim__in=[claim.name for claim in lost]
+    ).exclude(state__in=(StepNode.State.KEPT, StepNode.State.LOST))
+    deleted_by_us = set(ours.values_list("claim", flat=True))
+    _record(
+        cluster,
+        (
+            Setback(
+                cluster=cluster,
+                kind=SetbackKind.INTERRUPTION,
+                at=datetime.fromtimestamp(snapshot.taken_at, UTC),
+                instance_type=claim.instance_type,
+                zone=claim.zone,
+                capacity_type=keys.SPOT,
+            )
+            for claim in lost
+            if claim.name not in deleted_by_us
+        ),
+    )
+
+
+def _deleted_claims(observation: Observation) -> Iterator[NodeClaim]:
+    for old, new in observation.changes:
+        if isinstance(old, NodeClaim) and old.deleted_at is None:
+            if new is None:
+                yield old
+            elif isinstance(new, NodeClaim) and new.deleted_at is not None:
+                yield new
+
+
+def _is_unexplained(claim: NodeClaim, snapshot: Snapshot) -> bool:
+    pool, lifetime = snapshot.nodepools.get(claim.nodepool), claim.expire_after_seconds
+    age = snapshot.taken_at - claim.created_at
+    return (
+        claim.capacity_type == keys.SPOT
+        and bool(claim.instance_type)
+        and "Initialized" in claim.conditions
+        and not claim.disruption_reason
+        and not (lifetime and age >= lifetime - EXPIRY_SLACK_SECONDS)
+        and pool is not None
+        and pool.deleted_at is None
+        and pool.replicas is None
+    )
+
+
+def _record(cluster: Cluster, setbacks: Iterable[Setback]) -> None:
+    if rows := list(setbacks):
+        with changing_prices(cluster):
+            Setback.objects.bulk_create(rows)

@@ -1,0 +1,41 @@
+from apps.capacity import refreshing, repairs
+from apps.clusters.models import Cluster
+from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
+
+REPAIR_SECONDS = 10
+SELECTION_SECONDS = 60
+
+
+@app.task(queue=HEAVY_QUEUE)
+def refresh_source(source_id: int) -> None:
+    refreshing.refresh_if_due(source_id)
+
+
+@periodic(seconds=30)
+def refresh_sources() -> None:
+    for source_id in refreshing.due_sources().values_list("pk", flat=True):
+        wake(refresh_source, source_id)
+
+
+@app.task(queue=HEAVY_QUEUE, expires=SELECTION_SECONDS)
+def refresh_cluster_selections(cluster_id: int) -> None:
+    if cluster := Cluster.objects.filter(pk=cluster_id, error="").first():
+        refreshing.refresh_selections(cluster)
+
+
+@periodic(seconds=SELECTION_SECONDS)
+def refresh_selections() -> None:
+    for cluster_id in Cluster.objects.values_list("pk", flat=True):
+        wake(refresh_cluster_selections, cluster_id)
+
+
+@app.task(queue=HEAVY_QUEUE, expires=REPAIR_SECONDS)
+def repair_cluster_shares(cluster_id: int) -> None:
+    if cluster := Cluster.objects.filter(pk=cluster_id).first():
+        repairs.repair_shares(cluster)
+
+
+@periodic(seconds=REPAIR_SECONDS)
+def repair_shares() -> None:
+    for cluster_id in Cluster.objects.values_list("pk", flat=True):
+        wake(repair_cluster_shares, cluster_id)

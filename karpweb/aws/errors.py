@@ -1,0 +1,5 @@
+from karpweb.core.errors import KarpwebError
+
+
+class SourceError(KarpwebError):
+    """A price source did not answer, or not with prices. The message holds no credentials."""

@@ -1,0 +1,46 @@
+"""The metrics endpoint of Karpenter's AWS controller, which needs no AWS credentials."""
+
+import time
+
+import requests
+
+from karpweb.aws.errors import SourceError
+from karpweb.core.errors import InputError
+from karpweb.core.pricing import karpenter
+from karpweb.core.pricing.facts import PriceFacts
+
+MOST_BYTES = 64 * 2**20
+TIMEOUT_SECONDS = (5, 20)
+MOST_SECONDS = 60.0
+# Only the leader publishes prices, and a Service picks a replica anew for each connection.
+ATTEMPTS = 8
+
+
+def fetch_prices(url: str) -> PriceFacts:
+    deadline = time.monotonic() + MOST_SECONDS
+    for _ in range(ATTEMPTS):
+        text = _download(url, deadline)
+        if karpenter.PREFIX + karpenter.PRICE in text:
+            break
+    try:
+        return karpenter.read_metrics(text)
+    except InputError as error:
+        raise SourceError(f"Karpenter answered, but {error}.") from None
+
+
+def _download(url: str, deadline: float) -> str:
+    body = bytearray()
+    try:
+        with requests.Session() as session:
+            # A proxy meant for the internet cannot reach a Service.
+            session.trust_env = False
+            reply = session.get(url, timeout=TIMEOUT_SECONDS, stream=True, allow_redirects=False)
+            if reply.status_code != requests.codes.ok:
+                raise SourceError(f"Karpenter's metrics answered {reply.status_code}.")
+            for chunk in reply.iter_content(2**14):
+                body += chunk
+                if len(body) > MOST_BYTES or time.monotonic() > deadline:
+                    raise SourceError("Karpenter's metrics are over 64 MiB, or took over a minute.")
+    except (requests.RequestException, ValueError) as error:
+        raise SourceError(f"Cannot reach Karpenter's metrics: {type(error).__name__}.") from None
+    return body.decode(errors="replace")
