@@ -1,4 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.replays import views
 
 app_name = "replays"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("replays/", views.replay_list, name="list"),
+    path("replays/<int:pk>/", views.replay_detail, name="detail"),
+    path("replays/<int:pk>/charts/<slug:name>/", views.replay_chart, name="chart"),
+    path("replays/<int:pk>/cancel/", views.cancel, name="cancel"),
+    path("replays/<int:pk>/apply/", views.apply, name="apply"),
+]

@@ -34,7 +34,7 @@ from karpweb.simulation.meter import Cause
 from karpweb.simulation.pods import Pods
 from karpweb.simulation.provisioner import Provisioner
 from karpweb.simulation.workloads import Workloads
-from karpweb.simulation.world import World
+from karpweb.simulation.world import Host, World
 
 
 class SimulatedCluster:
@@ -57,7 +57,7 @@ class SimulatedCluster:
         self.pods = Pods(self.world)
         self.workloads = Workloads(self.world, self.pods)
         self.machines = Machines(self.world, self.pods, self.workloads)
-        self.provisioner = Provisioner(self.world, self.machines)
+        self.provisioner = Provisioner(self.world, self.machines, self.pods)
         self.machines.adopt(snapshot)
         self.workloads.adopt(snapshot)
         self.provisioner.wake()
@@ -77,6 +77,7 @@ class SimulatedCluster:
         world = self.world
         if isinstance(subject, Node):
             self.machines.write_node(world.hosts[subject.name], subject)
+            world.node_edited.send()
         elif isinstance(subject, Pod):
             self.workloads.put_pod(subject)
         elif isinstance(subject, Workload):
@@ -156,7 +157,9 @@ class SimulatedCluster:
             annotations=_patched(stored.annotations, annotations or {}),
             taints=stored.taints if taints is None else tuple(taints),
         )
-        return self.machines.write_node(self.world.hosts[node.name], changed)
+        written = self.machines.write_node(self.world.hosts[node.name], changed)
+        self.world.node_edited.send()
+        return written
 
     def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
         stored = self._write().claims.get(claim.key)
@@ -166,9 +169,11 @@ class SimulatedCluster:
         return self._write_claim(replace(stored, annotations=patched))
 
     def create_claim(self, request: ClaimRequest) -> None:
-        if request.name in self._write().claims:
-            return
-        shapes, market = 0, self.machines.market(request.nodepool)
+        if request.name not in self._write().claims:
+            self.launch(request)
+
+    def launch(self, request: ClaimRequest) -> Host | None:
+        market, shapes = self.machines.supply.market_for(request), 0
         labels = request.labels | {keys.NODEPOOL: request.nodepool}
         if market is not None:
             shapes = market.allowed_by(request.requirements)
@@ -181,7 +186,7 @@ class SimulatedCluster:
             owner=Owner("NodePool", request.nodepool, request.nodepool_uid),
             requirements=request.requirements,
         )
-        self.machines.launch(claim, shapes)
+        return self.machines.launch(claim, market, shapes)
 
     def delete_claim(self, claim: NodeClaim) -> None:
         self._write()

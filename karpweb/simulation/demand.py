@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from karpweb.core.catalog import Catalog
 from karpweb.core.objects import Pod
+from karpweb.core.policy import Policy
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.conditions import Timings
@@ -34,15 +35,16 @@ class StartTasks(_Event, tag="start-tasks"):
     """Pods that end by themselves. An evicted one starts again from the beginning."""
 
     like: Pod
-    # How long each runs once it is Ready. None: until an EndTasks.
+    # How long each runs once it is Ready. None: until an EndTask.
     seconds: float | None = None
     count: int = 1
 
 
-class EndTasks(_Event, tag="end-tasks"):
-    # `namespace/Kind/name` of their controller.
+class EndTask(_Event, tag="end-task"):
+    # `namespace/Kind/name` of its controller.
     owner: str
-    count: int = 1
+    # Of the pod that it was started like, or that the first snapshot had.
+    uid: str
 
 
 class Apply(_Event, tag="apply"):
@@ -52,7 +54,27 @@ class Apply(_Event, tag="apply"):
     deleted: Snapshot | None = None
 
 
-Demand = Scale | RollOut | StartTasks | EndTasks | Apply
+Demand = Scale | RollOut | StartTasks | EndTask | Apply
+
+
+class SetPolicy(_Event, tag="set-policy"):
+    nodepool: str
+    policy: Policy
+
+
+class Pause(_Event, tag="pause"):
+    until: float
+    # Empty for the whole cluster.
+    nodepool: str = ""
+
+
+class Trigger(_Event, tag="trigger"):
+    nodepool: str
+    ignore_windows: bool = False
+
+
+# What people told karpweb. Pauses bind every contender; the rest are part of the policy in force.
+Control = SetPolicy | Pause | Trigger
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
@@ -65,10 +87,16 @@ class Scenario(Struct, frozen=True, kw_only=True):
     end: float
     seed: int = 0
     timings: Timings = Timings()
+    controls: Sequence[Control] = ()
+    # The NodePool that contenders govern, while the others keep theirs. Empty for all.
+    nodepool: str = ""
+    # How long the cluster runs before anything is counted.
+    lead_in_seconds: float = 0.0
 
     @property
     def start(self) -> float:
-        return self.snapshot.taken_at
+        """When the counting starts."""
+        return self.snapshot.taken_at + self.lead_in_seconds
 
 
 def apply_demand(cluster: SimulatedCluster, event: Demand) -> None:
@@ -81,8 +109,8 @@ def apply_demand(cluster: SimulatedCluster, event: Demand) -> None:
             if event.seconds is not None:
                 like = replace(like, annotations=like.annotations | {RUNS_FOR: str(event.seconds)})
             cluster.workloads.start_tasks(like, event.count)
-        case EndTasks():
-            cluster.workloads.end_tasks(event.owner, event.count)
+        case EndTask():
+            cluster.workloads.end_task(event.owner, event.uid)
         case Apply():
             for _, subject in event.objects.changes_since(Snapshot()):
                 assert subject is not None

@@ -2,15 +2,14 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from karpweb.core import budgets, keys
+from karpweb.core import keys
 from karpweb.core.durations import parse_go_duration
 from karpweb.core.objects import NodePool
 from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.machines import DISRUPTED
 from karpweb.simulation.meter import Cause
 from karpweb.simulation.packing import Purchase, Trial, batch_of
 from karpweb.simulation.protection import is_protected
@@ -47,9 +46,13 @@ def consolidate_after(pool: NodePool) -> float:
 class Survey:
     """One look at the cluster: the candidates, and what removing some of them would take."""
 
-    def __init__(self, cluster: SimulatedCluster, left_alone: Collection[str]) -> None:
-        self._cluster, self._world = cluster, cluster.world
-        self._pools = self._world.live.nodepools
+    def __init__(
+        self,
+        cluster: SimulatedCluster,
+        pools: Mapping[str, NodePool],
+        is_held: Callable[[Host], bool],
+    ) -> None:
+        self._cluster, self._world, self._pools = cluster, cluster.world, pools
         now, staying = cluster.now, cluster.provisioner.staying()
         waits = {name: consolidate_after(pool) for name, pool in self._pools.items()}
         settles_at = {
@@ -65,7 +68,7 @@ class Survey:
         self._costs = {
             host: disruption_cost(host)
             for host, at in ripens_at.items()
-            if at <= now and host.name not in left_alone and self._may_disrupt(host)
+            if at <= now and not is_held(host) and self._may_disrupt(host)
         }
         self.candidates = sorted(
             self._costs, key=lambda host: (-(host.price or 0.0) / self._costs[host], host.name)
@@ -85,24 +88,14 @@ class Survey:
         ]
 
     def within_budgets(self, hosts: list[Host], reason: str) -> list[Host]:
-        left = self.allowances(reason) if hosts else {}
+        disruptions_left = self._cluster.machines.disruptions_left
+        left = {name: disruptions_left(name, reason) for name in {each.nodepool for each in hosts}}
         kept = []
         for host in hosts:
             if left[host.nodepool] > 0:
                 left[host.nodepool] -= 1
                 kept.append(host)
         return kept
-
-    def allowances(self, reason: str) -> dict[str, int]:
-        counted = [h for h in self._world.hosts.values() if h.is_initialized and not h.is_drained]
-        nodes = Counter([host.nodepool for host in counted])
-        busy = Counter(
-            [h.nodepool for h in counted if h.leaving or h.is_marked or not h.node.ready]
-        )
-        return {
-            name: _budgeted(pool, nodes[name], self._cluster.now, reason) - busy[name]
-            for name, pool in self._pools.items()
-        }
 
     def simulate(self, sources: list[Host]) -> Command | None:
         """The command that removes these nodes, if their pods need at most one cheaper node."""
@@ -174,13 +167,6 @@ class Survey:
         return True
 
 
-def _budgeted(pool: NodePool, nodes: int, now: float, reason: str) -> int:
-    if budgets.budget_fault(pool):
-        return 0
-    active = budgets.active_budgets(pool, now, reason)
-    return min((budgets.scaled(each.nodes, nodes) for each in active), default=budgets.UNLIMITED)
-
-
 def _drop_own_types(purchase: Purchase, sources: list[Host]) -> bool:
     """Replacing several nodes by one like them is only a deletion, with more evictions."""
     types = purchase.market.domains(keys.INSTANCE_TYPE)
@@ -224,32 +210,61 @@ def _longest_prefix(survey: Survey, hosts: list[Host]) -> Command | None:
 
 
 class Karpenter:
-    """The disruption loop, which follows each NodePool's own settings."""
+    """The disruption loop. It follows each NodePool's settings, as `adjust` leaves them."""
 
-    def __init__(self, cluster: SimulatedCluster) -> None:
+    def __init__(
+        self,
+        cluster: SimulatedCluster,
+        adjust: Callable[[NodePool], NodePool] = lambda pool: pool,
+        is_held: Callable[[Host], bool] = lambda host: False,
+    ) -> None:
+        self._adjust, self._is_held = adjust, is_held
         self._cluster, self._agenda = cluster, cluster.world.agenda
-        # The names of the nodes that karpweb holds.
-        self.held: Collection[str] = ()
         self._look_at = cluster.now
+        self._had_candidates = False
         cluster.world.room_freed.connect(self.wake)
         cluster.world.budget_reopened.connect(self.wake)
+        cluster.world.node_edited.connect(self._notice_edit)
         self._agenda.after(0, self._loop)
 
     def wake(self) -> None:
         self._look_at = self._agenda.now
 
+    def _notice_edit(self) -> None:
+        """Only a look that had candidates, and found nothing to do, starts a rest."""
+        if not self._had_candidates:
+            self.wake()
+        self._agenda.after(POLL_SECONDS, self._strip_foreign_taints)
+
+    def _strip_foreign_taints(self) -> None:
+        for host in self._cluster.provisioner.staying():
+            if host.node.has_taint(keys.DISRUPTED_TAINT):
+                self._cluster.machines.mark(host, "")
+
+    def _is_active(self) -> bool:
+        is_on = any(consolidate_after(pool) < math.inf for pool in self._pools().values())
+        return is_on and not self._cluster.machines.has_unlaunched_claim()
+
+    def _pools(self) -> dict[str, NodePool]:
+        pools = self._cluster.world.live.nodepools
+        return {name: self._adjust(pool) for name, pool in pools.items()}
+
+    def _survey(self) -> Survey:
+        return Survey(self._cluster, self._pools(), self._is_held)
+
     def _loop(self) -> None:
         now = self._agenda.now
-        if now >= self._look_at:
-            survey = Survey(self._cluster, self.held)
+        if now >= self._look_at and self._is_active():
+            survey = self._survey()
             if command := choose(survey):
                 self._agenda.after(VALIDATION_SECONDS, self._validate, command)
                 return
+            self._had_candidates = bool(survey.candidates)
             self._look_at = min(now + RECHECK_SECONDS, survey.changes_at)
         self._agenda.after(POLL_SECONDS, self._loop)
 
     def _validate(self, command: Command) -> None:
-        survey = Survey(self._cluster, self.held)
+        survey = self._survey()
         if command.trial is None:
             still = [host for host in survey.empty() if host in command.sources]
             valid = Command(survey.within_budgets(still, "Empty")) if still else None
@@ -277,8 +292,7 @@ class Karpenter:
         if command.purchase and not (replacement := cluster.provisioner.buy(command.purchase)):
             return
         for host in command.sources:
-            host.is_marked = True
-            cluster.machines.set_taint(host, DISRUPTED, True)
+            cluster.machines.mark(host, "Empty" if command.trial is None else "Underutilized")
         for _, _, place in command.trial.placed if command.trial else ():
             if isinstance(place, Host):
                 cluster.provisioner.nominate(place)
@@ -293,8 +307,7 @@ class Karpenter:
                 machines.delete(host, Cause.CONSOLIDATION)
         elif replacement.leaving or self._agenda.now > deadline:
             for host in sources:
-                host.is_marked = False
-                machines.set_taint(host, DISRUPTED, host.leaving is not None)
+                machines.mark(host, "")
         else:
             self._agenda.after(
                 REPLACEMENT_POLL_SECONDS, self._await, sources, replacement, deadline

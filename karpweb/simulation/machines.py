@@ -1,17 +1,17 @@
 """Karpenter's NodeClaim lifecycle: launch, registration, initialization, drain and termination."""
 
 import math
-from collections import Counter
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
+from karpweb.core import budgets, keys
 from karpweb.core.objects import Node, NodeClaim, Owner, Taint
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation.market import Market, Shape
 from karpweb.simulation.meter import Cause
 from karpweb.simulation.pods import Pods
 from karpweb.simulation.protection import is_protected
+from karpweb.simulation.supply import Supply
 from karpweb.simulation.workloads import Workloads
 from karpweb.simulation.world import Host, World
 
@@ -30,9 +30,7 @@ MONTH_SECONDS = 30 * 86400
 class Machines:
     def __init__(self, world: World, pods: Pods, workloads: Workloads) -> None:
         self._world, self._pods, self._workloads = world, pods, workloads
-        self._markets: dict[str, Market] = {}
-        # By instance type and zone: reserved slots taken, or freed, since the start.
-        self.slots_taken: Counter[tuple[str, str]] = Counter()
+        self.supply = Supply(world)
 
     def adopt(self, snapshot: Snapshot) -> None:
         world = self._world
@@ -49,35 +47,15 @@ class Machines:
             if claim.name not in housed:
                 self._adopt_unregistered(claim)
 
-    def market(self, nodepool: str) -> Market | None:
-        if (pool := self._world.live.nodepools.get(nodepool)) is None:
-            return None
-        if nodepool not in self._markets or self._markets[nodepool].pool is not pool:
-            snapshot = self._world.store.snapshot(self._world.agenda.now)
-            self._markets[nodepool] = Market(pool, snapshot, self._world.catalog)
-        return self._markets[nodepool]
-
-    def in_stock(self, market: Market) -> int:
-        """All shapes but those of full reservations."""
-        shapes = market.everything
-        reserved = market.of_capacity_type(keys.RESERVED)
-        while reserved:
-            bit = reserved & -reserved
-            offering = next(market.each(bit)).offering
-            if (offering.available or 0) <= self.slots_taken[offering.instance_type, offering.zone]:
-                shapes ^= bit
-            reserved ^= bit
-        return shapes
-
-    def launch(self, claim: NodeClaim, shapes: int) -> Host | None:
+    def launch(self, claim: NodeClaim, market: Market | None, shapes: int) -> Host | None:
         """Creates the claim, and launches the likeliest of the shapes for it."""
-        world, market = self._world, self.market(claim.nodepool)
+        world = self._world
         claim = world.store.put(claim, uid=world.new_uid(), created_at=world.agenda.now)
         if world.faults.never_launch:
             claim = world.store.put(claim, launch_error="The simulated launch never answers.")
             world.agenda.after(LAUNCH_TIMEOUT_SECONDS, self.delete_claim, claim)
             return None
-        shapes = market.preferred(shapes & self.in_stock(market)) if market else 0
+        shapes = market.preferred(shapes & self.supply.in_stock(market)) if market else 0
         if market is None or not shapes or world.faults.no_capacity:
             world.store.delete(claim)
             return None
@@ -89,11 +67,12 @@ class Machines:
             provider_id=node.provider_id,
             capacity=node.capacity,
             allocatable=node.allocatable,
-            conditions=frozenset({"Launched"}),
+            conditions=frozenset(
+                {"Launched", *(["Drifted"] if self._drifts(claim, market) else [])}
+            ),
         )
         world.meter.launches += 1
-        if node.capacity_type == keys.RESERVED:
-            self.slots_taken[node.instance_type, node.zone] += 1
+        self.supply.count(node, 1)
         return self._start_host(node, claim, shape)
 
     def delete_claim(self, claim: NodeClaim) -> None:
@@ -129,6 +108,20 @@ class Machines:
             self.delete(host, Cause.INTERRUPTION)
             self._world.agenda.after(SPOT_NOTICE_SECONDS, self._terminate, host)
 
+    def disruptions_left(self, nodepool: str, reason: str) -> int:
+        """What the pool's budgets allow beyond the nodes that are already on their way out."""
+        world, pool = self._world, self._world.live.nodepools.get(nodepool)
+        if pool is None or budgets.budget_fault(pool):
+            return 0
+        hosts = world.hosts.values()
+        counted = [
+            h for h in hosts if h.nodepool == nodepool and h.is_initialized and not h.is_drained
+        ]
+        busy = [host for host in counted if host.leaving or host.is_marked or not host.node.ready]
+        active = budgets.active_budgets(pool, world.agenda.now, reason)
+        limits = (budgets.scaled(each.nodes, len(counted)) for each in active)
+        return min(limits, default=budgets.UNLIMITED) - len(busy)
+
     def write_node(self, host: Host, node: Node) -> Node:
         world, old = self._world, host.node
         host.node = world.store.put(node)
@@ -140,10 +133,23 @@ class Machines:
                 world.room_freed.send()
         return host.node
 
-    def set_taint(self, host: Host, taint: Taint, present: bool) -> None:
-        if host.is_registered and not host.is_gone and (taint in host.node.taints) != present:
-            others = tuple(each for each in host.node.taints if each != taint)
-            self.write_node(host, replace(host.node, taints=others + (taint,) * present))
+    def mark(self, host: Host, reason: str) -> None:
+        """Karpenter's sign that it means to disrupt the node. No reason takes it back."""
+        host.is_marked = bool(reason)
+        if host.leaving is None and host.claim is not None:
+            host.claim = self._world.store.put(host.claim, disruption_reason=reason)
+            others = tuple(each for each in host.node.taints if each != DISRUPTED)
+            self.write_node(host, replace(host.node, taints=others + (DISRUPTED,) * bool(reason)))
+
+    def has_unlaunched_claim(self) -> bool:
+        """Karpenter neither provisions nor disrupts while there is one."""
+        claims = self._world.live.claims.values()
+        return not all([claim.provider_id or claim.node_name for claim in claims])
+
+    def _drifts(self, claim: NodeClaim, market: Market) -> bool:
+        pool = self._world.live.nodepools[claim.nodepool]
+        hashes = {each.annotations.get(keys.NODEPOOL_HASH) for each in (claim, pool)}
+        return market.pool is not pool or len(hashes - {None}) > 1
 
     def _choose(self, market: Market, shapes: int, claim: NodeClaim) -> Shape:
         if self._world.faults.launch_dearest:
@@ -192,14 +198,14 @@ class Machines:
             world.agenda.at(when, self.interrupt, host)
 
     def _adopt_unregistered(self, claim: NodeClaim) -> None:
-        market, place = self.market(claim.nodepool), (claim.instance_type, claim.zone)
-        for shape in market.shapes if market and claim.deleted_at is None else ():
-            node = shape.node
-            if (node.instance_type, node.zone, node.capacity_type) == (*place, claim.capacity_type):
-                node = replace(self._node_of(shape, claim), provider_id=claim.provider_id)
-                self._start_host(node, claim, shape)
-                return
-        self._world.agenda.at(claim.created_at + LAUNCH_TIMEOUT_SECONDS, self.delete_claim, claim)
+        market = self.supply.market(claim.nodepool)
+        shape = market and market.shape_at(claim.instance_type, claim.zone, claim.capacity_type)
+        if shape and claim.deleted_at is None:
+            node = replace(self._node_of(shape, claim), provider_id=claim.provider_id)
+            self._start_host(node, claim, shape)
+        else:
+            when = claim.created_at + LAUNCH_TIMEOUT_SECONDS
+            self._world.agenda.at(when, self.delete_claim, claim)
 
     def _start_host(self, node: Node, claim: NodeClaim, shape: Shape) -> Host:
         host = self._add_host(node, claim)
@@ -216,7 +222,7 @@ class Machines:
             return
         if world.faults.never_register:
             when = claim.created_at + REGISTRATION_TIMEOUT_SECONDS
-            world.agenda.at(when, self.delete, host, Cause.INTERRUPTION)
+            world.agenda.at(when, self.delete, host, Cause.ABANDONED)
             return
         host.node = world.store.put(
             host.node,
@@ -287,8 +293,7 @@ class Machines:
             world.store.delete(host.claim)
         if host.nodepool:
             world.meter.bill(-(host.price or 0.0), world.agenda.now)
-        if host.node.capacity_type == keys.RESERVED:
-            self.slots_taken[host.node.instance_type, host.node.zone] -= 1
+        self.supply.count(host.node, -1)
         world.room_freed.send()
 
 

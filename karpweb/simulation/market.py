@@ -59,6 +59,12 @@ class Market:
             yield self.shapes[lowest.bit_length() - 1]
             shapes ^= lowest
 
+    def shape_at(self, instance_type: str, zone: str, capacity_type: str) -> Shape | None:
+        shapes = self.of_capacity_type(capacity_type) & self.domains(keys.ZONE).get(zone, 0)
+        return next(
+            self.each(shapes & self.domains(keys.INSTANCE_TYPE).get(instance_type, 0)), None
+        )
+
     def cheaper_than(self, usd_per_hour: float) -> int:
         return (1 << bisect_left(self._prices, usd_per_hour - 1e-9)) - 1
 

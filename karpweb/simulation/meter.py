@@ -10,6 +10,8 @@ REGRET_SECONDS = 30 * 60.0
 class Cause(StrEnum):
     CONSOLIDATION = "consolidation"
     INTERRUPTION = "interruption"
+    # A new node that never came up, or was not needed after all.
+    ABANDONED = "abandoned"
 
 
 class Meter:

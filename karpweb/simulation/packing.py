@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from karpweb.core import keys
 from karpweb.simulation.kinds import PodKind
-from karpweb.simulation.machines import Machines
 from karpweb.simulation.market import Market
+from karpweb.simulation.supply import Supply
 from karpweb.simulation.topology import Rule, Rules, Sense, Tally
 from karpweb.simulation.world import Host, Member, World
 
@@ -56,9 +56,7 @@ class Purchase:
 class Outlook:
     """The cluster at one instant, with what trials at that instant can share."""
 
-    def __init__(
-        self, world: World, machines: Machines, rules: Rules, hosts: Iterable[Host]
-    ) -> None:
+    def __init__(self, world: World, supply: Supply, rules: Rules, hosts: Iterable[Host]) -> None:
         self.rules = rules
         self._world = world
         self._hosts = sorted(
@@ -67,9 +65,9 @@ class Outlook:
         )
         pools = sorted(world.live.nodepools.values(), key=lambda pool: (-pool.weight, pool.name))
         self.stock = {
-            market: machines.in_stock(market)
+            market: supply.in_stock(market)
             for pool in pools
-            if pool.ready and pool.replicas is None and (market := machines.market(pool.name))
+            if pool.ready and pool.replicas is None and (market := supply.market(pool.name))
         }
         self._accepted: dict[int, list[Host]] = {}
         self._roomy: dict[tuple[int, int, int], list[Host]] = {}

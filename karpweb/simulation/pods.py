@@ -111,6 +111,11 @@ class Pods:
         if self._world.unbound:
             self._retry.ring_in(0)
 
+    def catch_up(self) -> None:
+        """Lets the scheduler use room that was freed in this very instant."""
+        if self._retry.is_booked:
+            self._schedule_unbound()
+
     def _newborn(self, like: Pod, name: str) -> Pod:
         return replace(
             like,

@@ -8,6 +8,7 @@ from karpweb.simulation.agenda import Alarm
 from karpweb.simulation.machines import Machines
 from karpweb.simulation.market import Market
 from karpweb.simulation.packing import Outlook, Purchase, Trial, batch_of
+from karpweb.simulation.pods import Pods
 from karpweb.simulation.topology import Rules
 from karpweb.simulation.world import Host, Member, World
 
@@ -19,8 +20,8 @@ NOMINATION_SECONDS = 20.0
 
 
 class Provisioner:
-    def __init__(self, world: World, machines: Machines) -> None:
-        self._world, self._machines = world, machines
+    def __init__(self, world: World, machines: Machines, pods: Pods) -> None:
+        self._world, self._machines, self._pods = world, machines, pods
         self._rules = Rules(world)
         self._batch = Alarm(world.agenda, self._provision)
         self._retry = Alarm(world.agenda, self._provision)
@@ -37,7 +38,10 @@ class Provisioner:
 
     def outlook(self, hosts: list[Host] | None = None) -> Outlook:
         return Outlook(
-            self._world, self._machines, self._rules, self.staying() if hosts is None else hosts
+            self._world,
+            self._machines.supply,
+            self._rules,
+            self.staying() if hosts is None else hosts,
         )
 
     def staying(self) -> list[Host]:
@@ -77,14 +81,16 @@ class Provisioner:
             annotations=dict(pool.template_annotations),
             owner=Owner("NodePool", pool.name, pool.uid),
         )
-        return self._machines.launch(claim, shapes)
+        return self._machines.launch(claim, purchase.market, shapes)
 
     def _provision(self) -> None:
         world = self._world
+        self._pods.catch_up()
         displaced = self.displaced()
         if not (world.unbound or displaced):
             return
-        is_hopeful = world.faults.no_provisioning or self._make_room(displaced)
+        is_stalled = world.faults.no_provisioning or self._machines.has_unlaunched_claim()
+        is_hopeful = is_stalled or self._make_room(displaced)
         self._retry.ring_in(RETRY_SECONDS if is_hopeful else HOPELESS_RETRY_SECONDS)
 
     def _make_room(self, displaced: list[Member]) -> bool:

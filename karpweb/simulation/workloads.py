@@ -105,12 +105,13 @@ class Workloads:
         group = self._group_of(like)
         group.desired += count
         for _ in range(count):
-            self._pods.create(group, like)
+            self._pods.create(group, like).origin = like.uid
 
-    def end_tasks(self, owner: str, count: int) -> None:
+    def end_task(self, owner: str, origin: str) -> None:
         group = self._world.groups.get(owner)
-        for member in list(group.members)[:count] if group else ():
-            self._pods.finish(member)
+        for member in list(group.members) if group else ():
+            if member.origin == origin:
+                self._pods.finish(member)
 
     def delete(self, workload: Workload) -> None:
         if (group := self._world.groups.get(workload.key)) is not None:
@@ -133,6 +134,7 @@ class Workloads:
             member.on_gone = self._succeed
         else:
             member.successor = self._pods.create(group, pod)
+            member.successor.origin = member.origin
 
     def settle(self) -> None:
         """Brings statuses up to date. Doing so only for a reader saves most of the writes."""

@@ -36,7 +36,7 @@ class Group:
 class Member:
     """One pod, through all its versions."""
 
-    __slots__ = ("group", "host", "is_gone", "kind", "on_gone", "pod", "successor")
+    __slots__ = ("group", "host", "is_gone", "kind", "on_gone", "origin", "pod", "successor")
 
     def __init__(self, pod: Pod, kind: PodKind, group: Group | None) -> None:
         self.pod, self.kind = pod, kind
@@ -45,6 +45,8 @@ class Member:
         self.host: Host | None = None
         self.is_gone = False
         self.on_gone: Callable[[Member], None] | None = None
+        # The uid by which a recording knows this pod, whatever evictions it has been through.
+        self.origin = pod.uid
         # The pod that took its place after an eviction.
         self.successor: Member | None = None
 
@@ -121,6 +123,8 @@ class World:
         self.room_wanted = Signal()
         # A PDB that allowed no eviction allows one again.
         self.budget_reopened = Signal()
+        # Someone other than Karpenter wrote to a Node.
+        self.node_edited = Signal()
 
     def draw(self, *subject: object) -> float:
         """A number in [0, 1) that only the seed and the subject decide, so restarts repeat it."""

@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from rest_framework.routers import SimpleRouter
 
-urlpatterns: list[URLPattern] = []
+from apps.replays.api.views import ReplayViewSet
+
+router = SimpleRouter()
+router.register("replays", ReplayViewSet, basename="replay")
+
+urlpatterns = router.urls

@@ -1,0 +1,206 @@
+from typing import Any
+
+import msgspec
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from apps.replays.forms import MOST_SEED
+from apps.replays.models import Replay, Status, Trial
+from apps.replays.services import MOST_CONTENDERS, ReplayRequest, advice_of
+from karpweb.core.errors import InputError
+from karpweb.core.policy_format import parse_spec
+from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
+from karpweb.simulation import contenders
+from karpweb.simulation.contenders import Contender
+from karpweb.simulation.recommend import DEFAULT_COST_TOLERANCE_PERCENT
+from karpweb.simulation.scenarios import MOST_DAYS, SCENARIOS
+
+Plain = serializers.Serializer[Any]
+
+_NAMED_SPEC = {
+    "type": "object",
+    "properties": {"name": {"type": "string"}, "spec": {"type": "object"}},
+    "required": ["name", "spec"],
+}
+
+
+@extend_schema_field({"oneOf": [{"type": "string"}, _NAMED_SPEC]})
+class ContenderField(serializers.Field[Contender, Any, str, Any]):
+    def to_internal_value(self, data: Any) -> Contender:
+        try:
+            if isinstance(data, str) and (found := contenders.named(data)):
+                return found
+            name = data.get("name") if isinstance(data, dict) else None
+            if isinstance(name, str) and data.keys() == {"name", "spec"}:
+                name = serializers.CharField(max_length=100).run_validation(name)
+                return contenders.of_policy(name, parse_spec(data["spec"]))
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+        names = ", ".join(contenders.NAMES)
+        raise serializers.ValidationError(f"Give one of {names}, or a `name` and a `spec`.")
+
+    def to_representation(self, value: Contender) -> str:
+        return value.name
+
+
+class NewReplaySerializer(Plain):
+    """With `scenario` or `trace`, it replays that; with neither, the recorded history."""
+
+    cluster = serializers.CharField(required=False)
+    nodepool = serializers.CharField(
+        default="", allow_blank=True, help_text="The pool that the policies govern. Omitted: all."
+    )
+    goal = serializers.ChoiceField(Replay.Goal.choices, default=Replay.Goal.COMPARE)
+    policies = serializers.ListField(
+        child=ContenderField(), required=False, max_length=MOST_CONTENDERS
+    )
+    scenario = serializers.ChoiceField(list(SCENARIOS), required=False)
+    days = serializers.FloatField(required=False, min_value=0.001, max_value=MOST_DAYS)
+    trace = serializers.CharField(required=False, trim_whitespace=False, help_text="A CSV's text.")
+    measure = serializers.ChoiceField(MEASURES, required=False)
+    rate_per_pod = serializers.FloatField(required=False, min_value=1e-9, max_value=1e15)
+    peak_pods = serializers.IntegerField(required=False, min_value=1, max_value=1_000_000)
+    start = serializers.DateTimeField(required=False)
+    end = serializers.DateTimeField(required=False)
+    seed = serializers.IntegerField(default=1, min_value=0, max_value=MOST_SEED)
+    cost_tolerance_percent = serializers.FloatField(
+        default=DEFAULT_COST_TOLERANCE_PERCENT, min_value=0, max_value=1000
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if unknown := sorted(self.initial_data.keys() - self.fields.keys()):
+            raise serializers.ValidationError({name: "There is no such field." for name in unknown})
+        if "scenario" in attrs and "trace" in attrs:
+            raise serializers.ValidationError({"trace": "Give a scenario or a trace, not both."})
+        return attrs
+
+    def request(self) -> ReplayRequest:
+        given = self.validated_data
+        source, trace = Replay.Source.SCENARIO if "scenario" in given else Replay.Source.HISTORY, []
+        if "trace" in given:
+            options = {k: given[k] for k in ("measure", "rate_per_pod", "peak_pods") if k in given}
+            try:
+                trace = parse_trace(given["trace"].encode(), "", TraceOptions(**options))
+            except InputError as error:
+                raise InputError(str(error), field="trace") from None
+            source = Replay.Source.TRACE
+        plain = ("goal", "nodepool", "scenario", "days", "start", "end", "seed")
+        return ReplayRequest(
+            source=source,
+            trace=trace,
+            contenders=given.get("policies", ()),
+            cost_tolerance_percent=given["cost_tolerance_percent"],
+            **{name: given[name] for name in plain if name in given},
+        )
+
+
+class WorkloadEvictionsSerializer(Plain):
+    workload = serializers.CharField()
+    evictions = serializers.IntegerField()
+
+
+class ReplayFiguresSerializer(Plain):
+    compute_cost = serializers.FloatField(help_text="USD.")
+    churn_cost = serializers.FloatField(help_text="USD, at the default policy's prices.")
+    evictions = serializers.IntegerField(help_text="By a consolidator.")
+    launches = serializers.IntegerField()
+    pending_seconds = serializers.FloatField(help_text="Pod-seconds spent waiting for a node.")
+    nodes_needed_again = serializers.IntegerField(help_text="Within 30 minutes of a removal.")
+    interruptions = serializers.IntegerField()
+    worst_workload = WorkloadEvictionsSerializer(allow_null=True)
+
+
+class ReplayResultSerializer(ReplayFiguresSerializer):
+    policy = serializers.CharField()
+    first_half = ReplayFiguresSerializer()
+    second_half = ReplayFiguresSerializer()
+
+
+class RecommendedChangeSerializer(Plain):
+    field = serializers.CharField()
+    before = serializers.JSONField(allow_null=True)
+    after = serializers.JSONField(allow_null=True)
+
+
+class RecommendationSerializer(Plain):
+    """Chosen on the first half of the time. Its figures are of the second."""
+
+    policy = serializers.CharField()
+    figures = ReplayFiguresSerializer()
+    karpenter_default = ReplayFiguresSerializer()
+    within_tolerance = serializers.BooleanField()
+    rival = serializers.CharField(
+        allow_null=True, help_text="The calmest Karpenter setting that costs no more."
+    )
+    rival_figures = ReplayFiguresSerializer(allow_null=True)
+    karpenter_suffices = serializers.CharField(
+        allow_null=True, help_text="A Karpenter setting that does as well."
+    )
+    karpenter_yaml = serializers.CharField(allow_null=True)
+    spec = serializers.DictField(help_text="What `apply` would save.")
+    changes = RecommendedChangeSerializer(many=True)
+    revision = serializers.IntegerField(help_text="What `changes` starts from; 0 for no policy.")
+
+
+class TrialSerializer(serializers.ModelSerializer[Trial]):
+    policy = serializers.CharField(source="contender.name")
+    status = serializers.CharField(help_text=", ".join(Status.values))
+
+    class Meta:
+        model = Trial
+        fields = read_only_fields = ("policy", "status", "progress", "error")
+
+
+class ReplaySerializer(serializers.ModelSerializer[Replay]):
+    cluster = serializers.CharField(source="cluster.name")
+    progress = serializers.FloatField(help_text="From 0 to 1.")
+    policies = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Replay
+        fields: tuple[str, ...] = (
+            "id", "cluster", "nodepool", "goal", "source", "scenario", "seed", "start", "end",
+            "cost_tolerance_percent", "policies", "status", "progress", "requested_by",
+            "created_at", "finished_at",
+        )  # fmt: skip
+
+    def get_policies(self, replay: Replay) -> list[str]:
+        return [trial.contender.name for trial in replay.trials.all()]
+
+
+class ReplayDetailSerializer(ReplaySerializer):
+    notes = serializers.ListField(child=serializers.CharField())
+    trials = TrialSerializer(many=True)
+    results = serializers.SerializerMethodField()
+    recommendation = serializers.SerializerMethodField()
+
+    class Meta(ReplaySerializer.Meta):
+        fields = (*ReplaySerializer.Meta.fields, "notes", "trials", "results", "recommendation")
+
+    @extend_schema_field(ReplayResultSerializer(many=True))
+    def get_results(self, replay: Replay) -> list[dict[str, Any]]:
+        return [trial.result.as_json() for trial in replay.trials.all() if trial.result]
+
+    @extend_schema_field(RecommendationSerializer(allow_null=True))
+    def get_recommendation(self, replay: Replay) -> dict[str, Any] | None:
+        if (advice := advice_of(replay)) is None:
+            return None
+        return {
+            **msgspec.to_builtins(advice.recommendation),
+            "karpenter_yaml": advice.karpenter_yaml,
+            "spec": advice.spec,
+            "changes": [change._asdict() for change in advice.changes],
+            "revision": advice.revision,
+        }
+
+
+class ApplyRecommendationSerializer(Plain):
+    revision = serializers.IntegerField(
+        required=False, min_value=0, help_text="409 unless the pool's policy is at this revision."
+    )
+
+
+class AppliedRecommendationSerializer(Plain):
+    nodepool = serializers.CharField()
+    revision = serializers.IntegerField()
+    spec = serializers.DictField()

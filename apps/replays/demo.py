@@ -1,0 +1,85 @@
+"""Sets the demo up: a simulated cluster, its policies, and the week that led up to now."""
+
+import time
+from datetime import UTC, datetime
+
+from django.db import transaction
+from msgspec.structs import replace
+
+from apps.clusters.models import DEFAULT_CLUSTER, Cluster, SimulatedState
+from apps.clusters.services import register_cluster, store_catalog, store_snapshot
+from apps.clusters.simulated import store_simulation
+from apps.insights.recording import Recorder
+from apps.policies.models import PolicyRevision
+from apps.policies.services import save_policy
+from apps.replays.followers import DemandRecorder
+from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
+from karpweb.core.snapshot import Snapshot
+from karpweb.simulation import demo
+from karpweb.simulation.contenders import CURRENT, Contender
+from karpweb.simulation.demand import SetPolicy
+from karpweb.simulation.replay import stage
+
+ACTOR = "demo"
+HISTORY_SECONDS = 7 * DAY
+OBSERVE_SECONDS = 10 * MINUTE
+
+_LAST_WEEK = replace(DEFAULT_POLICY, mode=Mode.DRIVE, interval_seconds=20 * MINUTE)
+# Runs wait for a trigger, so that a visitor finds something to save, and are over in a minute.
+_TODAY = replace(
+    _LAST_WEEK,
+    interval_seconds=None,
+    min_node_age_seconds=MINUTE,
+    min_pod_age_seconds=0,
+    max_evictions_per_run=16,
+    max_evictions_per_workload_per_day=None,
+    eviction_cost_usd=0.002,
+    payback_time_seconds=4 * HOUR,
+)
+_BATCH = replace(
+    _LAST_WEEK,
+    windows=(Window(allow=False, schedule="0 1 * * *", duration_seconds=3 * HOUR),),
+)
+
+
+def prepare_demo(history_seconds: float = HISTORY_SECONDS) -> Cluster:
+    """Safe to call at every start: a demo that exists already carries on."""
+    cluster = register_cluster(DEFAULT_CLUSTER, connection=Cluster.Connection.SIMULATED)
+    # In one transaction, so that an interrupted first start leaves no half of a week.
+    with transaction.atomic():
+        if not SimulatedState.objects.filter(cluster=cluster).exists():
+            now = time.time()
+            store_catalog(cluster, demo.demo_catalog())
+            snapshot = _live_through(cluster, now, history_seconds)
+            store_simulation(cluster, snapshot, demo_opened_at=now)
+            store_snapshot(cluster, snapshot)
+    return cluster
+
+
+def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot:
+    start = opens_at - seconds
+    changes = [
+        SetPolicy(start, "default", _LAST_WEEK),
+        SetPolicy(start, "batch", _BATCH),
+        SetPolicy(opens_at - demo.SALE_FROM_SECONDS, "default", _TODAY),
+    ]
+    for change in changes:
+        _save(cluster, change.nodepool, change.policy, change.at)
+    scenario = replace(demo.lead_up(opens_at, seconds), controls=changes)
+    simulated, steward = stage(scenario, Contender(CURRENT))
+    steward.look_seconds = OBSERVE_SECONDS
+    watch, recorders = simulated.watch(), (Recorder(cluster), DemandRecorder(cluster))
+    recorders[1].stretch_seconds = recorders[1].save_every_seconds = DAY
+    for index in range(round(seconds / OBSERVE_SECONDS), -1, -1):
+        simulated.advance(opens_at - index * OBSERVE_SECONDS)
+        observation = watch.poll()
+        for recorder in recorders:
+            recorder.follow(observation)
+    for recorder in recorders:
+        recorder.flush()
+    return observation.snapshot
+
+
+def _save(cluster: Cluster, nodepool: str, policy: Policy, at: float) -> None:
+    revision = save_policy(cluster, nodepool, policy, actor=ACTOR)
+    PolicyRevision.objects.filter(pk=revision.pk).update(created_at=datetime.fromtimestamp(at, UTC))

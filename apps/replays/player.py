@@ -1,0 +1,73 @@
+"""Plays a trial in a process of its own.
+
+A worker's threads share one interpreter with the assessments, and a trial would hold it for
+minutes. A process also ends at once on a cancel, and lets trials use several cores.
+"""
+
+import os
+import subprocess
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from karpweb.core.errors import KarpwebError
+from karpweb.simulation.contenders import Contender
+from karpweb.simulation.demand import Scenario
+from karpweb.simulation.results import Result
+
+NICENESS = 10
+
+
+class Abandoned(Exception):
+    """Raised by a progress callback to end the trial."""
+
+
+def packed(scenario: Scenario) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(scenario), 1)
+
+
+def play_apart(
+    scenario: bytes, contender: Contender, on_progress: Callable[[float], object]
+) -> Result:
+    """`scenario` is what `packed` made."""
+    # From the folder that holds our packages, so that no other `apps` can come first.
+    home, command = Path(__file__).parents[2], [sys.executable, "-m", __name__]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=home
+    ) as child:
+        assert child.stdin is not None and child.stdout is not None
+        try:
+            child.stdin.write(msgspec.msgpack.encode((scenario, contender)))
+            child.stdin.close()
+            for line in child.stdout:
+                news = msgspec.json.decode(line, type=float | Result)
+                if isinstance(news, Result):
+                    return news
+                on_progress(news)
+        except BrokenPipeError:
+            pass
+        finally:
+            child.kill()
+    raise KarpwebError(f"The simulation of {contender.name} ended early; the log may say why.")
+
+
+def _serve() -> None:
+    from karpweb.simulation.replay import replay
+
+    def tell(news: float | Result) -> None:
+        sys.stdout.buffer.write(msgspec.json.encode(news) + b"\n")
+        sys.stdout.buffer.flush()
+
+    os.nice(NICENESS)
+    data, contender = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=tuple[bytes, Contender])
+    tell(replay(msgspec.msgpack.decode(zlib.decompress(data), type=Scenario), contender, tell))
+
+
+if __name__ == "__main__":
+    try:
+        _serve()
+    except (BrokenPipeError, KeyboardInterrupt):
+        os._exit(1)

@@ -1,0 +1,82 @@
+"""A replay's results as text."""
+
+import textwrap
+from collections.abc import Sequence
+
+from karpweb.core.durations import format_duration
+from karpweb.core.policy import MINUTE
+from karpweb.core.policy_format import dump_spec
+from karpweb.core.policy_format.documents import API_VERSION, KIND
+from karpweb.files.policies import as_yaml
+from karpweb.simulation.contenders import Contender
+from karpweb.simulation.demand import Scenario
+from karpweb.simulation.recommend import Recommendation
+from karpweb.simulation.results import Figures, Result
+
+_HEADINGS = (
+    "POLICY", "COMPUTE USD", "CHURN USD", "EVICTIONS", "LAUNCHES", "PENDING S", "NEEDED AGAIN",
+    "WORST HIT",
+)  # fmt: skip
+
+
+def report(scenario: Scenario, results: Sequence[Result], notes: Sequence[str]) -> str:
+    rows = [_HEADINGS, *((each.policy, *_cells(each.whole)) for each in results)]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(_HEADINGS))]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:-1]), worst])
+        for name, *numbers, worst in rows
+    ]
+    length = format_duration((scenario.end - scenario.start) // MINUTE * MINUTE)
+    return "\n".join([f"{scenario.name}, {length}, seed {scenario.seed}", "", *lines, *notes])
+
+
+def _cells(figures: Figures) -> tuple[str, ...]:
+    worst = figures.worst_workload
+    return (
+        f"{figures.compute_cost:,.2f}",
+        f"{figures.churn_cost:,.2f}",
+        f"{figures.evictions:,}",
+        f"{figures.launches:,}",
+        f"{figures.pending_seconds:,.0f}",
+        f"{figures.nodes_needed_again:,}",
+        f"{worst.workload} ({worst.evictions:,})" if worst else "-",
+    )
+
+
+def verdict(found: Recommendation) -> list[str]:
+    """The recommendation in sentences, for the terminal and the page alike."""
+    ours, baseline = found.figures, found.karpenter_default
+    sentences = [
+        f"On the second half, which played no part in the choice, {found.policy} makes "
+        f"{_summary(ours)}. Karpenter's default makes {_summary(baseline)}."
+    ]
+    if not found.within_tolerance:
+        sentences.append("No policy kept within the cost tolerance, so this is the cheapest.")
+    if found.karpenter_suffices:
+        sentences.append(f"Karpenter's own {found.karpenter_suffices} does as well here.")
+    elif found.rival and found.rival_figures:
+        sentences.append(
+            f"The calmest Karpenter setting that costs no more is {found.rival}, "
+            f"with {_summary(found.rival_figures)}."
+        )
+    else:
+        sentences.append("Every Karpenter setting that was tried costs more.")
+    return sentences
+
+
+def _summary(figures: Figures) -> str:
+    return f"{figures.evictions:,} evictions at {figures.compute_cost:,.2f} USD"
+
+
+def advice(found: Recommendation, entries: Sequence[Contender], nodepool: str) -> str:
+    by_name = {each.name: each for each in entries}
+    document = {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "metadata": {"name": nodepool or "default"},
+        "spec": dump_spec(by_name[found.policy].policies[""]),
+    }
+    parts = ["", textwrap.fill(" ".join(verdict(found)), 100), ""]
+    if found.karpenter_suffices and (settings := by_name[found.karpenter_suffices].karpenter):
+        parts += ["In the NodePool:", "", settings.as_yaml(), "Or with karpweb:", ""]
+    return "\n".join([*parts, as_yaml([document])])

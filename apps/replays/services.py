@@ -1,0 +1,195 @@
+"""Asking for replays, and acting on what they recommend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from django.db import transaction
+from django.db.models import QuerySet
+from msgspec.structs import replace
+
+from apps.accounts import audit
+from apps.accounts.access import Access, Role
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_catalog, load_snapshot
+from apps.policies.models import PolicyRevision
+from apps.policies.revisions import FieldChange
+from apps.policies.services import changes_between, policies_of, revision_of, save_policy
+from apps.replays import trials
+from apps.replays.history import history_scenario
+from apps.replays.models import UNFINISHED, Replay, Status, StoredScenario, Trial
+from apps.replays.player import packed
+from apps.replays.tasks import wake_players
+from karpweb.core.errors import InputError, Refused
+from karpweb.core.policy import DEFAULT_POLICY
+from karpweb.core.policy_format import dump_spec
+from karpweb.simulation import contenders, recommend
+from karpweb.simulation.contenders import Contender
+from karpweb.simulation.demand import Scenario, SetPolicy
+from karpweb.simulation.scenarios import build_scenario
+from karpweb.simulation.traces import Series, trace_scenario
+
+MOST_UNFINISHED = 5
+MOST_CONTENDERS = 40
+USUAL_CONTENDERS = ("current", "default", "karpenter-default", "karpenter-balanced")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayRequest:
+    source: str = Replay.Source.HISTORY
+    goal: str = Replay.Goal.COMPARE
+    nodepool: str = ""
+    # The name of the built-in scenario or of the trace.
+    scenario: str = ""
+    days: float | None = None
+    trace: Sequence[Series] = ()
+    start: datetime | None = None
+    end: datetime | None = None
+    seed: int = 1
+    contenders: Sequence[Contender] = ()
+    cost_tolerance_percent: float = recommend.DEFAULT_COST_TOLERANCE_PERCENT
+
+
+class Advice(NamedTuple):
+    recommendation: recommend.Recommendation
+    # The pool's present policy with the recommended settings, and how the two differ.
+    spec: dict[str, Any]
+    changes: list[FieldChange]
+    revision: int
+    # For the NodePool, when one of Karpenter's own settings does as well.
+    karpenter_yaml: str | None
+
+
+def start_replay(cluster: Cluster, request: ReplayRequest, *, actor: str) -> Replay:
+    if cluster.replays.filter(status__in=UNFINISHED).count() >= MOST_UNFINISHED:
+        message = f"{MOST_UNFINISHED} replays of this cluster are unfinished. Cancel one or wait."
+        raise Refused("too-many-replays", message)
+    nodepool = nodepool_at_stake(
+        cluster, request.nodepool, needed=request.goal == Replay.Goal.RECOMMEND
+    )
+    entries = _contenders_for(cluster, nodepool, request)
+    scenario, notes = _scenario_for(cluster, nodepool, request)
+    data = packed(scenario)
+    with transaction.atomic():
+        replay = Replay.objects.create(
+            cluster=cluster,
+            nodepool=nodepool,
+            goal=request.goal,
+            source=request.source,
+            scenario="" if request.source == Replay.Source.HISTORY else scenario.name[:200],
+            seed=request.seed,
+            start=datetime.fromtimestamp(scenario.start, UTC),
+            end=datetime.fromtimestamp(scenario.end, UTC),
+            cost_tolerance_percent=request.cost_tolerance_percent,
+            notes=[*notes, *contenders.notes_on(entries)],
+            requested_by=actor,
+        )
+        StoredScenario.objects.create(replay=replay, data=data)
+        Trial.objects.bulk_create(
+            Trial(replay=replay, entry=msgspec.json.decode(msgspec.json.encode(each)))
+            for each in entries
+        )
+        audit.record(actor, "replay.start", replay, cluster=cluster.name, nodepool=nodepool)
+        wake_players()
+    return replay
+
+
+def cancel_replay(replay: Replay, actor: str) -> None:
+    """The trials that have finished keep their results."""
+    if replay.is_finished:
+        raise Refused("finished", f"The replay has already ended: it {replay.status}.")
+    trials.close(replay.pk, Status.CANCELLED)
+    audit.record(
+        actor, "replay.cancel", replay, cluster=replay.cluster.name, nodepool=replay.nodepool
+    )
+    replay.refresh_from_db()
+
+
+def advice_of(replay: Replay) -> Advice | None:
+    if replay.goal != Replay.Goal.RECOMMEND or replay.status != Status.SUCCEEDED:
+        return None
+    entries = [(trial.contender, trial.result) for trial in replay.trials.all() if trial.result]
+    found = recommend.recommend(entries, replay.cost_tolerance_percent)
+    by_name = {contender.name: contender for contender, _ in entries}
+    revision = revision_of(replay.cluster, replay.nodepool)
+    present = revision.resolved if revision else DEFAULT_POLICY
+    spec = dump_spec(recommend.tuned(present, by_name[found.policy].policies[""]))
+    settings = by_name[found.karpenter_suffices].karpenter if found.karpenter_suffices else None
+    return Advice(
+        found,
+        spec,
+        changes_between(dump_spec(present), spec),
+        revision.number if revision else 0,
+        settings.as_yaml() if settings else None,
+    )
+
+
+def apply_advice(
+    replay: Replay, *, actor: str, expected_revision: int | None = None
+) -> PolicyRevision:
+    if (advice := advice_of(replay)) is None:
+        raise Refused("no-recommendation", "Only a finished sweep recommends a policy.")
+    expected = advice.revision if expected_revision is None else expected_revision
+    return save_policy(
+        replay.cluster, replay.nodepool, advice.spec, actor=actor, expected_revision=expected
+    )
+
+
+def nodepools_of(cluster: Cluster) -> list[str]:
+    snapshot = load_snapshot(cluster)
+    return sorted({*(snapshot.nodepools if snapshot else ()), *policies_of(cluster)})
+
+
+def with_trials(replays: QuerySet[Replay]) -> QuerySet[Replay]:
+    return replays.select_related("cluster").prefetch_related("trials")
+
+
+def operator_of(replay: Replay, access: Access) -> str:
+    access.require(Role.OPERATOR, replay.cluster.name, replay.nodepool or None)
+    return access.actor
+
+
+def nodepool_at_stake(cluster: Cluster, nodepool: str, *, needed: bool) -> str:
+    known = nodepools_of(cluster)
+    if nodepool and nodepool not in known:
+        raise InputError(f"there is no NodePool named {nodepool!r}", field="nodepool")
+    if nodepool or not needed:
+        return nodepool
+    if len(known) != 1:
+        raise InputError("say which NodePool the recommendation is for", field="nodepool")
+    return known[0]
+
+
+def _contenders_for(cluster: Cluster, nodepool: str, request: ReplayRequest) -> list[Contender]:
+    if request.goal == Replay.Goal.RECOMMEND:
+        base = policies_of(cluster).get(nodepool, DEFAULT_POLICY)
+        entries = [Contender(contenders.CURRENT), *recommend.sweep(base)]
+        if request.contenders:
+            raise InputError("a sweep chooses its own; leave this out", field="policies")
+        return entries
+    usual = (each for name in USUAL_CONTENDERS if (each := contenders.named(name)))
+    entries = list(request.contenders or usual)
+    if len(entries) > MOST_CONTENDERS:
+        raise InputError(f"give at most {MOST_CONTENDERS}", field="policies")
+    return entries
+
+
+def _scenario_for(
+    cluster: Cluster, nodepool: str, request: ReplayRequest
+) -> tuple[Scenario, list[str]]:
+    if request.source == Replay.Source.HISTORY:
+        start, end = (each and each.timestamp() for each in (request.start, request.end))
+        scenario, notes = history_scenario(cluster, start, end, request.seed)
+        return replace(scenario, nodepool=nodepool), notes
+    prices = load_catalog(cluster)
+    catalog = replace(prices, setbacks=()) if prices.offerings else None
+    if request.source == Replay.Source.TRACE:
+        scenario = trace_scenario(request.scenario or "trace", request.trace, request.seed, catalog)
+    else:
+        scenario = build_scenario(request.scenario, request.seed, catalog, request.days)
+    # A made-up cluster has one pool, which stands in for the one in question.
+    present = policies_of(cluster).get(nodepool or "default", DEFAULT_POLICY)
+    notes = [] if catalog else ["The cluster has no prices, so the built-in ones are used."]
+    return replace(scenario, controls=[SetPolicy(0.0, "default", present)]), notes

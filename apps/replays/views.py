@@ -1,0 +1,141 @@
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from apps.accounts.access import Role, access_of
+from apps.clusters.api.scope import requested_cluster
+from apps.clusters.models import Cluster
+from apps.replays import services
+from apps.replays.charts import CHARTS, shown_figures
+from apps.replays.forms import ReplayForm
+from apps.replays.history import recorded_range
+from apps.replays.models import Replay
+from apps.replays.printing import verdict
+from karpweb.core.errors import InputError, Refused
+from karpweb.core.policy_format import dump_spec
+from karpweb.simulation.contenders import KARPENTER_DEFAULT, Contender
+
+PAGE_SIZE = 20
+_SWEPT = (
+    "emptyAfter",
+    "underutilizedAfter",
+    "spareCapacityHalfLife",
+    "evictionCost",
+    "paybackTime",
+)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def replay_list(request: HttpRequest) -> HttpResponse:
+    cluster, access = requested_cluster(request), access_of(request)
+    recorded, is_post = recorded_range(cluster), request.method == "POST"
+    form = ReplayForm(
+        *((request.POST, request.FILES) if is_post else ()),
+        nodepools=services.nodepools_of(cluster),
+        initial={"demand": "history" if recorded else "sawtooth"},
+    )
+    if is_post and form.is_valid() and (replay := _start(request, cluster, form)):
+        return _back_to(replay)
+    replays = services.with_trials(cluster.replays.defer("notes"))
+    page = Paginator(replays, PAGE_SIZE).get_page(request.GET.get("page"))
+    context = {
+        "form": form,
+        "page": page,
+        "recorded": recorded,
+        "may_start": access.allows_somewhere(Role.OPERATOR),
+        "is_busy": any(not each.is_finished for each in page),
+    }
+    return render(request, "replays/list.html", context, status=400 if is_post else 200)
+
+
+def _start(request: HttpRequest, cluster: Cluster, form: ReplayForm) -> Replay | None:
+    access = access_of(request)
+    access.require(Role.OPERATOR, cluster.name, form.cleaned_data["nodepool"] or None)
+    try:
+        return services.start_replay(cluster, form.request(), actor=access.actor)
+    except (InputError, Refused) as error:
+        form.add_error(None, str(error))
+        return None
+
+
+@require_safe
+def replay_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    replay = _visible_replay(request, pk)
+    request.shown_cluster = replay.cluster.name  # type: ignore[attr-defined]
+    advice = services.advice_of(replay)
+    context = {
+        "replay": replay,
+        "rows": _rows(replay, advice.recommendation.policy if advice else ""),
+        "advice": advice,
+        "verdict": verdict(advice.recommendation) if advice else [],
+        "may_act": access_of(request).allows(
+            Role.OPERATOR, replay.cluster.name, replay.nodepool or None
+        ),
+    }
+    return render(request, "replays/detail.html", context)
+
+
+def _rows(replay: Replay, recommended: str) -> list[dict[str, Any]]:
+    trials = list(replay.trials.all())
+    figures = {each: shown_figures(replay, each.result) for each in trials if each.result}
+    baseline = next((v for k, v in figures.items() if k.contender.name == KARPENTER_DEFAULT), None)
+    rows = []
+    for trial in trials:
+        own, row = figures.get(trial), dict[str, Any](trial=trial, about=_about(trial.contender))
+        row |= {"figures": own, "is_recommended": trial.contender.name == recommended}
+        if own and baseline and own is not baseline and baseline.compute_cost:
+            row["cost_change"] = f"{own.compute_cost / baseline.compute_cost - 1:+.1%}"
+        rows.append(row)
+    return rows
+
+
+def _about(contender: Contender) -> str:
+    if contender.karpenter:
+        settings = contender.karpenter
+        return f"{settings.consolidation_policy}, consolidateAfter {settings.consolidate_after}"
+    if "" not in contender.policies:
+        return "The policy in force"
+    spec = dump_spec(contender.policies[""])
+    return ", ".join(f"{name} {spec[name]}" for name in ("mode", *_SWEPT))
+
+
+@require_safe
+def replay_chart(request: HttpRequest, pk: int, name: str) -> HttpResponse:
+    if name not in CHARTS:
+        raise Http404
+    return JsonResponse(CHARTS[name](_visible_replay(request, pk)))
+
+
+@require_POST
+def cancel(request: HttpRequest, pk: int) -> HttpResponse:
+    replay = _visible_replay(request, pk)
+    services.cancel_replay(replay, services.operator_of(replay, access_of(request)))
+    return _back_to(replay)
+
+
+@require_POST
+def apply(request: HttpRequest, pk: int) -> HttpResponse:
+    replay, seen = _visible_replay(request, pk), request.POST.get("revision", "")
+    actor = services.operator_of(replay, access_of(request))
+    if not (seen.isdecimal() and len(seen) < 10):
+        raise InputError("must be the number of the revision that was shown", field="revision")
+    revision = services.apply_advice(replay, actor=actor, expected_revision=int(seen))
+    messages.success(request, f"Saved as revision {revision.number} of {replay.nodepool}'s policy.")
+    return _back_to(replay)
+
+
+def _visible_replay(request: HttpRequest, pk: int) -> Replay:
+    return get_object_or_404(
+        services.with_trials(access_of(request).visible(Replay.objects.all())), pk=pk
+    )
+
+
+def _back_to(replay: Replay) -> HttpResponse:
+    query = urlencode({"cluster": replay.cluster.name})
+    return redirect(f"{reverse('replays:detail', args=[replay.pk])}?{query}")

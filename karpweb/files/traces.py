@@ -1,0 +1,196 @@
+"""Reads a CSV of replicas, request rates or single requests over time."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
+
+from karpweb.core.errors import InputError
+from karpweb.core.policy import DAY, MINUTE
+from karpweb.files.reading import MIB, decode_text, read_bytes, source_name, unpack
+from karpweb.files.tables import Row, Table, has_column
+from karpweb.kube.decode.values import parse_milli
+from karpweb.simulation.scenarios import MOST_DAYS
+from karpweb.simulation.traces import MOST_PODS, Series, autoscaled
+
+MAX_TRACE_BYTES = 16 * MIB
+MOST_WORKLOADS = 500
+MEASURES = ("replicas", "rate", "requests")
+
+_TIME_COLUMNS = ("timestamp", "time", "datetime", "date", "seconds")
+_WORKLOAD_COLUMNS = ("workload", "deployment", "service", "app", "name")
+_REPLICA_COLUMNS = ("replicas", "pods")
+_RATE_COLUMNS = ("value", "rate", "requests", "rps", "count")
+# Unix times above this are in milliseconds, as Grafana exports them.
+_MILLISECONDS_FROM = 1e11
+_LATEST_TIME = 4e9
+
+Samples = dict[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceOptions:
+    # One of MEASURES. Empty: told from the columns and the rows.
+    measure: str = ""
+    # The rate that one pod serves. None: whatever makes the busiest moment need `peak_pods`.
+    rate_per_pod: float | None = None
+    peak_pods: int = 100
+    # For workloads that the file does not size.
+    cpu_milli: int = 1000
+    memory_mib: int = 2048
+
+
+def read_trace(path: str | Path, options: TraceOptions | None = None) -> list[Series]:
+    return parse_trace(read_bytes(path, MAX_TRACE_BYTES), source_name(path), options)
+
+
+def parse_trace(data: bytes, source: str, options: TraceOptions | None = None) -> list[Series]:
+    text = decode_text(unpack(data, source, MAX_TRACE_BYTES), source)
+    try:
+        return _Reader(text, options or TraceOptions()).series()
+    except InputError as error:
+        raise error.within(source) from None
+
+
+class _Reader:
+    def __init__(self, text: str, options: TraceOptions) -> None:
+        self._options = options
+        self._time = next((name for name in _TIME_COLUMNS if has_column(text, name)), "")
+        if not self._time:
+            raise InputError("has no header row with a column named timestamp or time")
+        columns = [each for each in Table(_head(text), self._time, ()).columns if each]
+        self._workload = _first(_WORKLOAD_COLUMNS, columns)
+        others = [c for c in columns if c not in (*_TIME_COLUMNS, self._workload, "cpu", "memory")]
+        named = _first((*_REPLICA_COLUMNS, *_RATE_COLUMNS), others)
+        # Otherwise each column is a workload, as in a dashboard's export.
+        self._values = [named] if named else others
+        self._rows = Table(text, self._time, self._values).rows
+        if not self._rows:
+            raise InputError("has no rows below its header")
+        self._times = [self._time_of(row) for row in self._rows]
+        if max(self._times) - min(self._times) > MOST_DAYS * DAY:
+            raise InputError(f"spans more than the limit of {MOST_DAYS} days", field=self._time)
+        self._sizes: dict[str, Row] = {}
+
+    def series(self) -> list[Series]:
+        measure = self._options.measure or self._guess_measure()
+        samples = self._count_requests() if measure == "requests" else self._read_values(measure)
+        if not samples:
+            raise InputError("has no column of replicas or request rates with a number in it")
+        if len(samples) > MOST_WORKLOADS:
+            raise InputError(f"has more than the limit of {MOST_WORKLOADS} workloads")
+        busiest = sum(max(each.values()) for each in samples.values())
+        per_pod = self._options.rate_per_pod or busiest / self._options.peak_pods or 1.0
+        if busiest / (1 if measure == "replicas" else per_pod) > MOST_PODS:
+            raise InputError(f"asks for more than the limit of {MOST_PODS:,} pods")
+        found: list[Series] = []
+        for label, values in sorted(samples.items()):
+            points = sorted(values.items())
+            counts = [(at, math.ceil(value)) for at, value in points]
+            replicas = counts if measure == "replicas" else list(autoscaled(points, per_pod))
+            name = _unused_name(label, {each.name for each in found})
+            found.append(Series(name, *self._size_of(label), replicas))
+        return found
+
+    def _guess_measure(self) -> str:
+        if self._values and self._values[0] in _REPLICA_COLUMNS:
+            return "replicas"
+        if self._values and self._values[0] in _RATE_COLUMNS:
+            return "rate"
+        gaps = [later - earlier for earlier, later in pairwise(sorted(set(self._times)))]
+        is_dense = sum(gap < 1 for gap in gaps) > len(gaps) / 2
+        return "requests" if is_dense or not self._values else "rate"
+
+    def _count_requests(self) -> dict[str, Samples]:
+        start = min(self._times)
+        minutes: dict[str, Counter[int]] = defaultdict(Counter)
+        for row, at in zip(self._rows, self._times, strict=True):
+            minutes[self._label_of(row, "app")][int((at - start) // MINUTE)] += 1
+            if len(minutes) > MOST_WORKLOADS:
+                raise InputError(f"has more than the limit of {MOST_WORKLOADS} workloads")
+        return {
+            label: {
+                start + minute * MINUTE: counts[minute] / MINUTE
+                for busy in list(counts)
+                # Idle minutes matter only until an HPA has scaled down.
+                for minute in range(busy, min(busy + 8, max(counts) + 1))
+            }
+            for label, counts in minutes.items()
+        }
+
+    def _read_values(self, measure: str) -> dict[str, Samples]:
+        samples: dict[str, Samples] = defaultdict(dict)
+        for row, at in zip(self._rows, self._times, strict=True):
+            for column in self._values:
+                if (value := row.number(column)) is None:
+                    continue
+                if not 0 <= value < math.inf:
+                    raise row.error(column, f"is not a possible number of {measure}")
+                label = self._label_of(row, column if len(self._values) > 1 else "app")
+                if len(self._values) > 1 and self._workload:
+                    label = f"{label}-{column}"
+                # A clock that goes back an hour repeats its times. The order of rows must not count.
+                samples[label][at] = max(value, samples[label].get(at, 0.0))
+        return samples
+
+    def _label_of(self, row: Row, otherwise: str) -> str:
+        label = row.text(self._workload) or otherwise
+        if row.text("cpu") or row.text("memory"):
+            self._sizes.setdefault(label, row)
+        return label
+
+    def _size_of(self, label: str) -> tuple[int, int]:
+        row = self._sizes.get(label)
+        cpu, memory = (_quantity(row, column) for column in ("cpu", "memory"))
+        if row is not None and memory is not None and memory < 1000 * MIB:
+            raise row.error("memory", "is under 1Mi; give a unit, as in 512Mi")
+        memory_mib = memory // 1000 // MIB if memory else self._options.memory_mib
+        return cpu or self._options.cpu_milli, memory_mib
+
+    def _time_of(self, row: Row) -> float:
+        text = row.text(self._time)
+        if re.fullmatch(r"\d{1,16}([.,]\d+)?(e\+?\d\d?)?", text, re.ASCII | re.IGNORECASE):
+            seconds = float(text.replace(",", "."))
+            seconds = seconds / 1000 if seconds > _MILLISECONDS_FROM else seconds
+        else:
+            try:
+                moment = datetime.fromisoformat(text.upper().removesuffix(" UTC").replace("/", "-"))
+            except ValueError:
+                cause = "is not a time such as 2026-12-01T09:30:00Z, or Unix seconds"
+                raise row.error(self._time, cause if text else "is empty") from None
+            seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        if not 0 <= seconds < _LATEST_TIME:
+            raise row.error(self._time, "is not a time between 1970 and 2096")
+        return seconds
+
+
+def _head(text: str) -> str:
+    """Whole lines from the start, enough to hold the header."""
+    return "\n".join(text[:100_000].splitlines()[:25])
+
+
+def _first(wanted: Sequence[str], columns: Sequence[str]) -> str:
+    return next((name for name in wanted if name in columns), "")
+
+
+def _quantity(row: Row | None, column: str) -> int | None:
+    if row is None or not row.text(column):
+        return None
+    try:
+        milli = parse_milli(row.text(column).replace(",", "."))
+    except InputError:
+        milli = 0
+    if milli <= 0:
+        raise row.error(column, "is not a quantity above zero, such as 250m, 2 or 512Mi")
+    return milli
+
+
+def _unused_name(label: str, taken: set[str]) -> str:
+    name = stem = re.sub(r"[^a-z0-9]+", "-", label.lower())[:50].strip("-") or "app"
+    while name in taken:
+        name = f"{stem}-{len(taken)}" if name == stem else f"{name}x"
+    return name

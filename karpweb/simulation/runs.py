@@ -1,0 +1,300 @@
+"""A run in simulated time, by the executor's rules.
+
+Steps go one at a time: capacity first, then fences, then one pod a workload at a time, and the
+NodeClaim last. The executor plans each step afresh; this checks the planned one and skips it if
+it no longer holds, which is far cheaper and never saves more.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from karpweb.core import budgets, claims, keys
+from karpweb.core.drain import fences
+from karpweb.core.drain.rehearsal import Rehearsal
+from karpweb.core.fit import ClusterFit
+from karpweb.core.objects import Pod, Taint
+from karpweb.core.plan import Launch, Plan, Step
+from karpweb.core.policy import Policy
+from karpweb.simulation.cluster import SimulatedCluster
+from karpweb.simulation.meter import Cause
+from karpweb.simulation.world import Host, Member
+
+POLL_SECONDS = 2.0
+# How long a drain waits for room that has vanished.
+ROOM_PATIENCE_SECONDS = 15.0
+PRICE_TOLERANCE_USD = 1e-6
+
+Sleeps = Generator[float, None, None]
+
+
+class Outcome(Enum):
+    SUCCEEDED = auto()
+    CANCELLED = auto()
+    FAILED = auto()
+
+
+class Ended(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Overseer(Protocol):
+    def may_continue(self, run: "Run") -> bool: ...
+
+    def note_removal(self, run: "Run", host: Host) -> None: ...
+
+
+class _LiveRehearsal(Rehearsal):
+    """On the simulated scheduler's own model, which saves building another for every step."""
+
+    def __init__(self, fit: ClusterFit, leaving: set[str]) -> None:
+        self._fit, self._no_home = fit, leaving
+
+
+class Run:
+    def __init__(
+        self,
+        cluster: SimulatedCluster,
+        overseer: Overseer,
+        plan: Plan,
+        policy: Policy,
+        *,
+        ignore_windows: bool = False,
+    ) -> None:
+        self._cluster, self._world, self._overseer = cluster, cluster.world, overseer
+        self._plan, self._policy = plan, policy
+        self.nodepool, self.ignore_windows = plan.steps[0].nodepool, ignore_windows
+        self.id = f"replay-{cluster.world.new_suffix()}"
+        self.outcome = Outcome.CANCELLED
+        self.launched: list[Host] = []
+        hosts = self._world.hosts
+        # The nodes still to go, with the pods that they had when the plan was made.
+        self._upcoming = {hosts[name]: set(hosts[name].movable) for name in plan.removed_nodes}
+        self._fenced_at: dict[str, float] = {}
+        self._tainted: list[Host] = []
+
+    def play(self) -> Sleeps:
+        try:
+            for step in self._plan.steps:
+                sources = [host for host in self._upcoming if host.name in step.remove]
+                if self._is_intact(sources) and self._rehearse(step, sources) is not None:
+                    yield from self._do(step, sources)
+                    self.outcome = Outcome.SUCCEEDED
+                for host in sources:
+                    del self._upcoming[host]
+        except Ended as ended:
+            self.outcome = ended.outcome
+        self._clean_up()
+
+    def _do(self, step: Step, sources: list[Host]) -> Sleeps:
+        if step.launch:
+            if not self._tainted:
+                self._set_taints([])
+            yield from self._launch(step, sources)
+        self._set_taints(sources)
+        yield POLL_SECONDS
+        self._check(sources)
+        order = self._rehearse(replace(step, launch=()), sources) if step.moves else []
+        if order is None:
+            raise Ended(Outcome.FAILED)
+        yield from self._drain(sources, order)
+        while not all(host.is_gone for host in sources):
+            yield max(POLL_SECONDS, self._world.timings.terminate_seconds / 4)
+
+    def _launch(self, step: Step, sources: list[Host]) -> Sleeps:
+        cluster, live = self._cluster, self._world.live
+        pool = live.nodepools[self.nodepool]
+        others = cluster.list_claims(pool.name)
+        if claims.exceeded_limit(pool, others, step.launch, self._world.catalog):
+            raise Ended(Outcome.CANCELLED)
+        hosts = []
+        for launch in step.launch:
+            name = f"{pool.name}-{self._world.new_suffix()}"
+            if (host := cluster.launch(claims.claim_request(pool, launch, name, self.id))) is None:
+                raise Ended(Outcome.FAILED)
+            hosts.append(host)
+            self.launched.append(host)
+        deadline = cluster.now + self._policy.launch_timeout_seconds
+        while not all(host.is_initialized for host in hosts):
+            yield POLL_SECONDS
+            self._check([])
+            if cluster.now > deadline or any(host.leaving for host in hosts):
+                raise Ended(Outcome.FAILED)
+        limit = step.launch_limit_per_hour
+        most = min(_price_of(sources), math.inf if limit is None else limit)
+        if _price_of(hosts) > most + PRICE_TOLERANCE_USD:
+            raise Ended(Outcome.FAILED)
+
+    def _drain(self, sources: list[Host], order: list[Member]) -> Sleeps:
+        waiting, draining = list(sources), list[Host]()
+        evicted: list[Member] = []
+        progressed_at = self._cluster.now
+        while waiting or draining:
+            self._check([*waiting, *draining])
+            before = len(waiting), len(draining), len(order), len(evicted)
+            evicted = [member for member in evicted if not _is_replaced(member)]
+            while waiting and self._budget_left(waiting[0]) > len(draining):
+                draining.append(waiting.pop(0))
+            is_stuck = self._evict_next(order, draining, evicted)
+            for host in [each for each in draining if _is_clear(each, evicted)]:
+                draining.remove(host)
+                self._cluster.machines.delete(host, Cause.CONSOLIDATION)
+                self._overseer.note_removal(self, host)
+            if before != (len(waiting), len(draining), len(order), len(evicted)):
+                progressed_at = self._cluster.now
+            patience = ROOM_PATIENCE_SECONDS if is_stuck else self._policy.drain_timeout_seconds
+            if self._cluster.now - progressed_at > patience:
+                raise Ended(Outcome.FAILED)
+            yield POLL_SECONDS
+
+    def _evict_next(self, order: list[Member], draining: list[Host], evicted: list[Member]) -> bool:
+        """Evicts from the front of the order. True when the next pod would find no room."""
+        workloads = self._cluster.workloads
+        busy = {member.group.workload_key for member in evicted if member.group}
+        while order:
+            member = order[0]
+            assert member.group is not None
+            if member.host is not None and member in member.host.movable:
+                is_held = member.group.workload_key in busy or not workloads.guards.let_go(member)
+                if is_held or member.host not in draining:
+                    return False
+                if self._world.fit.likely_node(member.pod) is None:
+                    return not evicted
+                workloads.evict(member, Cause.CONSOLIDATION)
+                evicted.append(member)
+                busy.add(member.group.workload_key)
+            order.pop(0)
+        return False
+
+    def _budget_left(self, host: Host) -> int:
+        reason = budgets.UNDERUTILIZED if host.movable else budgets.EMPTY
+        left = self._cluster.machines.disruptions_left(self.nodepool, reason)
+        return min(left, self._policy.max_concurrent_nodes or left)
+
+    def _check(self, sources: list[Host]) -> None:
+        if not (self._is_intact(sources) and self._overseer.may_continue(self)):
+            raise Ended(Outcome.CANCELLED)
+
+    def _is_intact(self, sources: list[Host]) -> bool:
+        return all(
+            not (host.leaving or host.is_marked) and self._upcoming[host].issuperset(host.movable)
+            for host in sources
+        )
+
+    def _rehearse(self, step: Step, sources: list[Host]) -> list[Member] | None:
+        """An order of evictions in which the scheduler would place every pod, if there is one."""
+        members = {member.pod.key: member for host in sources for member in host.movable}
+        pods = [members[move.pod].pod for move in step.moves if move.pod in members]
+        if not pods:
+            return []
+        first = step.remove[: max(1, self._budget_left(sources[0]))]
+        with self._on_paper(step, sources):
+            rehearsal = _LiveRehearsal(self._world.fit, {host.name for host in self._upcoming})
+            # Pods of other workloads overtake those that must wait, as long as that strands none.
+            brisk = sorted(_in_rounds(pods, members), key=lambda pod: pod.node_name not in first)
+            if rehearsal.first_stranded(brisk) is not None:
+                brisk, stranded = rehearsal.find_order(pods, first)
+                if stranded is not None:
+                    return None
+        return [members[pod.key] for pod in brisk]
+
+    @contextmanager
+    def _on_paper(self, step: Step, sources: list[Host]) -> Iterator[None]:
+        """Shows the scheduler's model the step's taints and new nodes for a moment."""
+        fit, wanted = self._world.fit, self._wanted_taints(sources)
+        changed = [h for h in self._upcoming if wanted.get(h.name) not in h.node.taints]
+        changed = [host for host in changed if not host.is_gone]
+        for host in changed:
+            taints = fences.taints_with(host.node, wanted.get(host.name))
+            fit.update_node(replace(host.node, taints=taints))
+        for launch in step.launch:
+            self._add_on_paper(launch)
+        try:
+            yield
+        finally:
+            for launch in step.launch:
+                fit.remove_node(launch.name)
+            for host in changed:
+                fit.update_node(host.node)
+
+    def _add_on_paper(self, launch: Launch) -> None:
+        market = self._cluster.machines.supply.market(self.nodepool)
+        place = (launch.instance_type, launch.zone, launch.capacity_type)
+        if market is None or (shape := market.shape_at(*place)) is None:
+            return
+        chosen = {each.key: each.values[0] for each in launch.requirements if len(each.values) == 1}
+        labels = shape.node.labels | chosen | {keys.HOSTNAME: launch.name}
+        self._world.fit.add_node(replace(shape.node, name=launch.name, labels=labels))
+        for daemon in shape.daemons:
+            self._world.fit.add_pod(
+                replace(daemon, name=f"{daemon.name}-{launch.name}"), launch.name
+            )
+
+    def _wanted_taints(self, sources: list[Host]) -> dict[str, Taint]:
+        draining, upcoming = [h.name for h in sources], [h.name for h in self._upcoming]
+        return fences.wanted_taints(self.id, draining, upcoming, self._fenced_at, self._cluster.now)
+
+    def _set_taints(self, sources: list[Host]) -> None:
+        wanted = self._wanted_taints(sources)
+        for host in dict.fromkeys([*self._tainted, *self._upcoming]):
+            self._set_taint(host, wanted.get(host.name))
+            if wanted.get(host.name) == fences.fence(self.id):
+                self._fenced_at.setdefault(host.name, self._cluster.now)
+        self._tainted = list(self._upcoming)
+
+    def _set_taint(self, host: Host, taint: Taint | None) -> None:
+        if (
+            not host.leaving
+            and (taints := fences.taints_with(host.node, taint)) != host.node.taints
+        ):
+            self._cluster.machines.write_node(host, replace(host.node, taints=taints))
+
+    def _clean_up(self) -> None:
+        for host in self._tainted:
+            self._set_taint(host, None)
+        ours = dict.fromkeys((keys.RUN, keys.HELD, keys.DO_NOT_DISRUPT))
+        for host in self.launched:
+            if not host.movable:
+                self._cluster.machines.delete(host, Cause.ABANDONED)
+            elif not host.leaving and host.claim is not None:
+                patch = ours if keys.HELD in host.node.annotations else {keys.RUN: None}
+                self._cluster.update_node(host.node, annotations=patch)
+                self._cluster.annotate_claim(host.claim, patch)
+
+
+def _price_of(hosts: Sequence[Host]) -> float:
+    return sum(host.price or 0.0 for host in hosts)
+
+
+def _in_rounds(pods: list[Pod], members: dict[str, Member]) -> list[Pod]:
+    """Each workload's first pod, then each one's second, and so on."""
+    seen: Counter[object] = Counter()
+
+    def round_of(pod: Pod) -> int:
+        group = members[pod.key].group
+        seen[group] += 1
+        return seen[group]
+
+    return sorted(pods, key=round_of)
+
+
+def _is_replaced(member: Member) -> bool:
+    successor = member.successor
+    if successor is None:
+        return member.is_gone
+    if successor.host is None and not successor.is_gone:
+        raise Ended(Outcome.FAILED)
+    return successor.pod.ready or successor.is_gone
+
+
+def _is_clear(host: Host, evicted: list[Member]) -> bool:
+    """A node stays until its pods' replacements are Ready, so that they can still come back."""
+    if host.movable or any(member.host is host for member in evicted):
+        return False
+    return not any(member.group for member in host.members)
