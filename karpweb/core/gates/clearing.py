@@ -1,6 +1,7 @@
 """Runs every gate, for runs, dry runs, holds, `karpweb plan` and replay alike."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 
 from karpweb.core import budgets, shares
 from karpweb.core.catalog import Catalog
@@ -22,8 +23,12 @@ def clear(
     circumstances: Circumstances,
     *,
     nodepools: Collection[str] | None = None,
+    explain: bool = True,
 ) -> Clearance:
-    """With `nodepools`, other nodes are not looked at: do not take those for candidates."""
+    """With `nodepools`, other nodes are not looked at: do not take those for candidates.
+
+    Without `explain`, a node's first blocker is enough, which is several times as fast.
+    """
     activity = circumstances.activity or Activity()
     clearance = Clearance(
         now=circumstances.now,
@@ -34,13 +39,12 @@ def clear(
     for name in sorted(nodepools):
         if name:
             policy = policies.get(name, DEFAULT_POLICY)
-            _clear_pool(PoolView(name, snapshot, policy, circumstances), activity, clearance)
+            view = PoolView(name, snapshot, policy, circumstances)
+            _clear_pool(view, activity, clearance, explain)
         else:
             clearance.blockers.update({n.name: [unmanaged(n)] for n in snapshot.nodes_in("")})
-    for key, blocker in shares.drift_blockers(snapshot).items():
-        node = snapshot.nodes.get(snapshot.pods[key].node_name)
-        if node is not None and node.nodepool in nodepools:
-            clearance.blockers.setdefault(node.name, []).append(blocker)
+    if any(shares.SLOT in pod.annotations for pod in snapshot.pods.values()):
+        _add_share_blockers(snapshot, nodepools, clearance)
     return clearance
 
 
@@ -56,7 +60,7 @@ def staying_nodes(nodepool: str, snapshot: Snapshot) -> list[Node]:
     return [node for node in snapshot.nodes_in(nodepool) if not budgets.is_leaving(node, snapshot)]
 
 
-def _clear_pool(view: PoolView, activity: Activity, clearance: Clearance) -> None:
+def _clear_pool(view: PoolView, activity: Activity, clearance: Clearance, explain: bool) -> None:
     snapshot, policy = view.snapshot, view.policy
     if closing := _closing(view):
         clearance.pool_blockers[view.name] = closing
@@ -67,7 +71,8 @@ def _clear_pool(view: PoolView, activity: Activity, clearance: Clearance) -> Non
     surplus = spare.surplus_of(staying, keep)
     context = PodContext(snapshot, policy, view.now, activity.rollout_progressed_at)
     for node in snapshot.nodes_in(view.name):
-        if blockers := [*closing, *_node_blockers(node, view, context, surplus)]:
+        found = chain(closing, _standing(_node_blockers(node, view, context, surplus), view))
+        if blockers := _tidied(found) if explain else list(islice(found, 1)):
             clearance.blockers[node.name] = blockers
     clearance.allowances[view.name] = PoolAllowance(
         max_evictions=None if view.circumstances.hypothetical else policy.max_evictions_per_run,
@@ -78,31 +83,47 @@ def _clear_pool(view: PoolView, activity: Activity, clearance: Clearance) -> Non
         clearance.evictions_left[view.name] = left
 
 
+def _add_share_blockers(
+    snapshot: Snapshot, nodepools: Collection[str], clearance: Clearance
+) -> None:
+    for key, blocker in shares.drift_blockers(snapshot).items():
+        node = snapshot.nodes.get(snapshot.pods[key].node_name)
+        if node is not None and node.nodepool in nodepools:
+            clearance.blockers.setdefault(node.name, []).append(blocker)
+
+
 def _closing(view: PoolView) -> list[Blocker]:
-    return _standing((blocker for gate in POOL_GATES for blocker in gate(view)), view)
+    return list(_standing((blocker for gate in POOL_GATES for blocker in gate(view)), view))
 
 
 def _node_blockers(
     node: Node, view: PoolView, context: PodContext, surplus: Resources
-) -> list[Blocker]:
+) -> Iterator[Blocker]:
     pods = view.snapshot.pods_on(node.name)
     node_view = NodeView(node, view, [pod for pod in pods if pod.needs_moving])
-    found = [blocker for pod in pods for blocker in blockers_in(context, pod)]
-    found += (blocker for gate in NODE_GATES for blocker in gate(node_view))
+    for gate in NODE_GATES:
+        yield from gate(node_view)
     # A node with pods may still give way to a smaller one, so the planner judges those.
     if not node_view.movable and not spare.is_within(node, surplus):
         message = "The node is kept as spare capacity after a recent peak in demand."
         remedy = "Wait, or lower spareCapacityHalfLife."
-        found.append(Blocker(codes.SPARE_CAPACITY, message, view.name, remedy=remedy))
-    if any(blocker.code == codes.UTILIZATION for blocker in found):
-        found = [blocker for blocker in found if blocker.code != codes.NOT_UNDERUTILIZED]
-    return _standing(dict.fromkeys(found), view)
+        yield Blocker(codes.SPARE_CAPACITY, message, view.name, remedy=remedy)
+    for pod in pods:
+        yield from blockers_in(context, pod)
 
 
-def _standing(blockers: Iterable[Blocker], view: PoolView) -> list[Blocker]:
+def _standing(blockers: Iterator[Blocker], view: PoolView) -> Iterator[Blocker]:
     if not view.circumstances.hypothetical:
-        return list(blockers)
-    return [each for each in blockers if not (each.clears_at or each.code in codes.TEMPORARY)]
+        return blockers
+    return (each for each in blockers if not (each.clears_at or each.code in codes.TEMPORARY))
+
+
+def _tidied(blockers: Iterable[Blocker]) -> list[Blocker]:
+    """Each once, with the timers last, since they matter only when nothing else blocks."""
+    found = list(dict.fromkeys(blockers))
+    if any(blocker.code in codes.STOPS_TIMERS for blocker in found):
+        found = [blocker for blocker in found if blocker.code != codes.NOT_UNDERUTILIZED]
+    return sorted(found, key=lambda blocker: blocker.code in codes.TIMERS)
 
 
 def _evictions_left(view: PoolView) -> dict[str, int]:

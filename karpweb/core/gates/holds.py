@@ -62,7 +62,7 @@ def released_nodes(
 ) -> set[str]:
     """The nodes of the pools in `gate` mode that Karpenter may take, all at once if it likes."""
     gated = {name: _as_gate(each) for name, each in policies.items() if each.mode == Mode.GATE}
-    clearance = clear(snapshot, Catalog(), gated, circumstances, nodepools=gated)
+    clearance = clear(snapshot, Catalog(), gated, circumstances, nodepools=gated, explain=False)
     return {
         node.name
         for name, policy in gated.items()

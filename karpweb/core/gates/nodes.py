@@ -139,9 +139,9 @@ NODE_GATES: tuple[Callable[[NodeView], Iterator[Blocker]], ...] = (
     nominated,
     budget,
     node_age,
+    idle_timer,
     utilization,
     daily_limit,
-    idle_timer,
 )
 
 

@@ -13,7 +13,7 @@ from karpweb.core.gates.marks import is_true
 from karpweb.core.gates.nodes import object_name
 from karpweb.core.gates.pools import unreadable
 from karpweb.core.gates.waiting import clears_at, wait
-from karpweb.core.objects import DisruptionBudget, Pod, Workload
+from karpweb.core.objects import DisruptionBudget, Owner, Pod, Workload
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import PodHandling, Policy, SingleReplica
 from karpweb.core.selectors import selects
@@ -31,7 +31,27 @@ class PodContext:
     now: float
     rollout_progressed_at: Mapping[str, float] = field(default_factory=dict)
     _pdbs_by_labels: dict[object, list[DisruptionBudget]] = field(default_factory=dict)
+    _cleared: dict[Owner | None, Pod] = field(default_factory=dict)
     _rollouts: dict[str, list[Blocker]] = field(default_factory=dict)
+
+    def has_cleared_twin(self, pod: Pod) -> bool:
+        """Replicas differ only in age, so one that passed every gate vouches for the others."""
+        twin = self._cleared.get(pod.owner)
+        return (
+            twin is not None
+            and (pod.started_at or pod.created_at) + self.policy.min_pod_age_seconds <= self.now
+            and pod.ready == twin.ready
+            and pod.namespace == twin.namespace
+            and pod.labels == twin.labels
+            and pod.annotations == twin.annotations
+            and pod.spec == twin.spec
+            and pod.volume_claims == twin.volume_claims
+        )
+
+    def note_cleared(self, pod: Pod) -> None:
+        is_timed = keys.DO_NOT_DISRUPT in pod.annotations or keys.MIN_POD_AGE in pod.annotations
+        if not is_timed:
+            self._cleared[pod.owner] = pod
 
     def pdbs_of(self, pod: Pod) -> list[DisruptionBudget]:
         candidates = self._pdbs_by_namespace.get(pod.namespace)
@@ -69,11 +89,14 @@ def pod_blockers(pod: Pod, snapshot: Snapshot, policy: Policy, now: float) -> li
 
 
 def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
-    if pod.is_finished or pod.deleted_at is not None:
+    if context.has_cleared_twin(pod) or pod.is_finished or pod.deleted_at is not None:
         return []
     if pod.is_node_bound:
         return list(do_not_disrupt(pod, context)) if pod.annotations else []
-    return [blocker for gate in POD_GATES for blocker in gate(pod, context)]
+    blockers = [blocker for gate in POD_GATES for blocker in gate(pod, context)]
+    if not blockers:
+        context.note_cleared(pod)
+    return blockers
 
 
 def pins_node(pod: Pod, policy: Policy) -> bool:

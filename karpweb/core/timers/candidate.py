@@ -66,6 +66,10 @@ class Candidate:
     def nodepool(self) -> str:
         return self.host.labels.get(keys.NODEPOOL, "")
 
+    @property
+    def headroom(self) -> float:
+        return self.policy.headroom_percent / 100
+
     def add(self, key: str, shape: Shape) -> None:
         self.pods[key] = shape
         self._count(shape, 1)

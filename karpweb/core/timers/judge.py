@@ -5,7 +5,7 @@ from karpweb.core.policy import MINUTE
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.timers.candidate import NO_QUOTE, Candidate, Way
 from karpweb.core.timers.mirror import Mirror
-from karpweb.core.timers.placement import Placement
+from karpweb.core.timers.placement import Placement, Rooms
 from karpweb.core.timers.replacement import Shop, is_within
 
 # What a pool could launch changes slowly, and finding out takes milliseconds.
@@ -27,10 +27,10 @@ class Judge:
                 candidate.has_changed = True
         self.snapshot, self.catalog = snapshot, catalog
 
-    def recheck(self) -> None:
+    def recheck(self, *, distant: bool = True) -> None:
         """Stops the timers that the latest changes broke. It starts only those of empty nodes."""
         self._by_pool = None
-        for candidate in self.mirror.take_touched():
+        for candidate in self.mirror.take_touched(distant=distant):
             if self._is_eligible(candidate) and candidate.since:
                 self._judge(
                     candidate, is_deleted=candidate.way == Way.DELETED and self._mend(candidate)
@@ -41,13 +41,13 @@ class Judge:
         mirror = self.mirror
         roomiest = sorted(mirror.receivers, key=lambda host: -host.free["cpu"])
         mirror.receivers = dict.fromkeys(roomiest)
-        spare = [sum(host.free[name] for host in roomiest) for name in ("cpu", "memory")]
+        rooms: dict[float, Rooms] = {}
         for candidate in candidates:
             if candidate.way < Way.DELETED and self._is_eligible(candidate):
-                free, demand = candidate.host.free, candidate.demand
-                may_fit = (
-                    demand[0] <= spare[0] - free["cpu"] and demand[1] <= spare[1] - free["memory"]
-                )
+                headroom = candidate.headroom
+                if headroom not in rooms:
+                    rooms[headroom] = Rooms(roomiest, headroom)
+                may_fit = rooms[headroom].may_hold(candidate.pods.values(), candidate.host)
                 is_deleted = may_fit and self.place(candidate)
                 if not is_deleted and candidate.way < Way.REPLACED:
                     self._ask(candidate)
@@ -55,8 +55,8 @@ class Judge:
 
     def place(self, candidate: Candidate, earlier: Placement | None = None) -> bool:
         """Make a placement afresh, from that of an earlier model if there is one."""
-        headroom = candidate.policy.headroom_percent / 100
-        placement = candidate.placement = Placement(candidate.host, candidate.pods, headroom)
+        placement = Placement(candidate.host, candidate.pods, candidate.headroom)
+        candidate.placement = placement
         placement.is_doubted = True
         for key, spot in earlier.spots.items() if earlier else ():
             host = self.mirror.fit.hosts.get(spot.name)

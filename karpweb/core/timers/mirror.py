@@ -13,7 +13,6 @@ from karpweb.core.objects import Node, Pod
 from karpweb.core.policy import DEFAULT_POLICY, Policies
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.timers.candidate import NO_QUOTE, Candidate
-from karpweb.core.timers.placement import minds_neighbors
 
 
 class Mirror:
@@ -80,7 +79,7 @@ class Mirror:
         shape, host = self.fit.shape_of(pod), candidate.host
         self.fit.seat(key, shape, host)
         self._seated[key] = candidate, pod
-        bothers = bool(shape.counted_in) or minds_neighbors(shape)
+        bothers = _may_bother(shape)
         self._burdened[host] = bothers or self._burdened.get(host, False)
         self._note_tallies(shape)
         if pod.needs_moving:
@@ -111,15 +110,18 @@ class Mirror:
             for tally in candidate.placement.distant_tallies():
                 self._readers[tally][candidate] = None
 
-    def take_touched(self) -> Iterable[Candidate]:
-        """The candidates whose timers the changes since the last call may have broken."""
+    def take_touched(self, *, distant: bool) -> Iterable[Candidate]:
+        """The candidates whose timers the changes since the last call may have broken.
+
+        Those that only a `distant` change touches, as in a zone's spread, may wait for a later call.
+        """
         for host, bothers in self._burdened.items():
             if host in self._users:
                 self._check_users(host, bothers)
-        for tally in self._changed_tallies:
-            self._doubt(self._readers.pop(tally, ()))
+        while distant and self._changed_tallies:
+            self._doubt(self._readers.pop(self._changed_tallies.popitem()[0], ()))
         touched = self._touched
-        self._touched, self._burdened, self._changed_tallies = {}, {}, {}
+        self._touched, self._burdened = {}, {}
         return touched
 
     def _check_users(self, host: Host, bothers: bool) -> None:
@@ -131,7 +133,7 @@ class Mirror:
             elif not placement.still_fits(host):
                 placement.vacate(host)
                 self._touched[user] = None
-            elif bothers:
+            elif bothers and placement.may_be_bothered_on(host):
                 self._doubt((user,))
 
     def _doubt(self, candidates: Iterable[Candidate]) -> None:
@@ -165,6 +167,12 @@ class Mirror:
             if user.placement is not None and host in user.placement.needs:
                 user.placement.vacate(host)
                 self._touched[user] = None
+
+
+def _may_bother(shape: Shape) -> bool:
+    """Whether the pod can keep others off its node by more than its size. Spreads aside."""
+    takes_more = shape.extras or shape.attachments or shape.spec.host_ports
+    return bool(takes_more) or any(tally.scope is None for tally in shape.counted_in)
 
 
 def _looks(node: Node) -> tuple[object, ...]:

@@ -1,5 +1,6 @@
 """A place for each of one node's pods, kept so that an event costs a check and not a search."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from karpweb.core import keys
@@ -18,6 +19,35 @@ def minds_neighbors(shape: Shape) -> bool:
         or shape.attachments
         or shape.spec.host_ports
     )
+
+
+class Rooms:
+    """The receivers' free CPU and memory, to rule out most hopeless searches in microseconds."""
+
+    def __init__(self, hosts: Iterable[Host], headroom: float) -> None:
+        margins = ((host, _margin(host, headroom)) for host in hosts)
+        rooms = ((h.free["cpu"] - m[0], h.free["memory"] - m[1], h) for h, m in margins)
+        self._rooms = [room for room in rooms if room[0] >= 0 and room[1] >= 0]
+        self._places: dict[tuple[int, int], tuple[int, int, set[Host]]] = {}
+
+    def may_hold(self, shapes: Iterable[Shape], source: Host) -> bool:
+        """Pods of a size or larger need as much room on hosts that can take one of that size."""
+        cpu = memory = 0
+        least_memory = None
+        for size, count in sorted(Counter((s.cpu, s.memory) for s in shapes).items(), reverse=True):
+            cpu, memory = cpu + count * size[0], memory + count * size[1]
+            least_memory = size[1] if least_memory is None else min(least_memory, size[1])
+            free_cpu, free_memory, hosts = self._room_for((size[0], least_memory))
+            if cpu > free_cpu or memory > free_memory or not hosts or hosts == {source}:
+                return False
+        return True
+
+    def _room_for(self, size: tuple[int, int]) -> tuple[int, int, set[Host]]:
+        if size not in self._places:
+            rooms = [room for room in self._rooms if room[0] >= size[0] and room[1] >= size[1]]
+            totals = (sum(room[index] for room in rooms) for index in (0, 1))
+            self._places[size] = (*totals, {room[2] for room in rooms})
+        return self._places[size]
 
 
 class Placement:
@@ -62,6 +92,10 @@ class Placement:
                 return False
         return all(key in self.spots or self.place(key, receivers) for key in homeless)
 
+    def may_be_bothered_on(self, host: Host) -> bool:
+        pods = self._pods
+        return any(spot is host and minds_neighbors(pods[key]) for key, spot in self.spots.items())
+
     def place(self, key: str, hosts: Iterable[Host], *, among_neighbors: bool = False) -> bool:
         """On the first of the hosts that takes it."""
         shape, needs = self._pods[key], self.needs
@@ -70,7 +104,7 @@ class Placement:
             free = host.free
             if cpu > free["cpu"] or memory > free["memory"] or host is self.source:
                 continue
-            need = needs.get(host) or self._margin(host)
+            need = needs.get(host) or _margin(host, self._headroom)
             if (
                 need[0] + cpu <= free["cpu"]
                 and need[1] + memory <= free["memory"]
@@ -113,10 +147,6 @@ class Placement:
                 _hand_back_room(shape, host, -1)
                 fit.seat(key, shape, self.source)
 
-    def _margin(self, host: Host) -> list[int]:
-        size = host.node.allocatable
-        return [int(self._headroom * size.get(name, 0)) for name in ("cpu", "memory")] + [0]
-
     def _by_size(self, key: str) -> tuple[int, int, str]:
         shape = self._pods[key]
         return -shape.cpu, -shape.memory, key
@@ -132,3 +162,8 @@ def _hand_back_room(shape: Shape, host: Host, sign: int) -> None:
     host.free["cpu"] += sign * shape.cpu
     host.free["memory"] += sign * shape.memory
     host.free["pods"] += sign
+
+
+def _margin(host: Host, headroom: float) -> tuple[int, int, int]:
+    size = host.node.allocatable
+    return int(headroom * size.get("cpu", 0)), int(headroom * size.get("memory", 0)), 0

@@ -96,7 +96,7 @@ class Timers:
                 mirror.put_node(new, judge.snapshot)
             elif isinstance(old, Node):
                 mirror.drop_node(old.name)
-        judge.recheck()
+        judge.recheck(distant=not departures)
         for key, pod in departures.items():
             if pod is None:
                 mirror.drop_pod(key)
