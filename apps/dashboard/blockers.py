@@ -43,7 +43,7 @@ class Holding:
 
     @cached_property
     def savings_per_hour(self) -> float | None:
-        """At most: each node is judged alone, and they may compete for the same room."""
+        """An estimate: each node is judged alone, and they may compete for the same room."""
         return _savings(self.rows.values())
 
     @cached_property
@@ -86,8 +86,8 @@ class Ranking(NamedTuple):
 
 
 @lru_cache(maxsize=2)
-def rank_blockers(inventory: Inventory, nodepool: str = "") -> Ranking:
-    """Timers, windows and pauses are left out, since they clear by themselves."""
+def rank_blockers(inventory: Inventory, nodepool: str) -> Ranking:
+    """Timers, windows and pauses are left out, since they clear by themselves. "" is every pool."""
     blockers: dict[Cause, RankedBlocker] = {}
     namespaces: dict[str, RankedNamespace] = {}
     for row in inventory.rows.values():

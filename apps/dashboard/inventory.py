@@ -13,6 +13,7 @@ from apps.runs.assessment import load_assessment
 from apps.runs.models import Assessment
 from karpweb.core import budgets, keys
 from karpweb.core.catalog import Catalog, capacity_type_of
+from karpweb.core.gates import codes
 from karpweb.core.gates.usage import requests_of
 from karpweb.core.objects import Node, Resources
 from karpweb.core.plan import Blocker, KeptNode, Plan
@@ -29,6 +30,12 @@ EARNS_ITS_KEEP = frozenset(
         Cause.RESERVED,
         Cause.SCHEDULER,
     }
+)
+
+_ONLY_WHEN_TRIGGERED = Blocker(
+    codes.NOT_UNDERUTILIZED,
+    "A full plan can remove it, but its idle timer is not running.",
+    remedy="Trigger a run, which skips the timers.",
 )
 
 
@@ -113,7 +120,12 @@ class NodeRow:
         if self.now is None or self.standing in (Standing.IN_RUN, Standing.LEAVING):
             return []
         lasting = self.lasting.blockers if self.lasting else ()
-        return list(dict.fromkeys((*lasting, *self.now.blockers)))
+        blockers = dict.fromkeys((*lasting, *self.now.blockers))
+        # The timers' quick search finds less than the planner, whose word on room stands.
+        found = [each for each in blockers if each.code != codes.NOT_UNDERUTILIZED]
+        if len(found) < len(blockers) and self.standing == Standing.WAITING:
+            found.append(_ONLY_WHEN_TRIGGERED)
+        return found
 
     @cached_property
     def tile(self) -> tuple[str, str, str, Standing, int, int]:
@@ -158,11 +170,11 @@ class Inventory:
 
     @cached_property
     def rows_by_pool(self) -> dict[str, list[NodeRow]]:
-        """Every NodePool, with nodes or not, and "" for the nodes outside them if there are any."""
+        """Every NodePool, the largest first, and "" last for any nodes outside them."""
         pools = defaultdict(list, {name: [] for name in self.snapshot.nodepools})
         for row in self.rows.values():
             pools[row.node.nodepool].append(row)
-        return dict(sorted(pools.items()))
+        return dict(sorted(pools.items(), key=lambda pool: (not pool[0], -len(pool[1]), pool[0])))
 
     @cached_property
     def cost(self) -> Cost:

@@ -38,17 +38,19 @@ class WindowForm(forms.Form):
         self.fields["action"] = forms.ChoiceField(choices=actions)
         if self.add_prefix("from") in data:
             for name in ("from", "until"):
-                moment = forms.TextInput({"type": "datetime-local"})
-                self.fields[name] = forms.CharField(widget=moment)
+                is_exact = len(str(data.get(self.add_prefix(name), ""))) > len("2027-01-31T00:00")
+                widget = forms.TextInput({"type": "text" if is_exact else "datetime-local"})
+                self.fields[name] = forms.CharField(widget=widget)
         else:
             self.fields["schedule"] = forms.CharField(label="Starts (cron)")
             self.fields["duration"] = forms.CharField(label="Lasts")
         zones = forms.TextInput({"list": "time-zones"})
-        self.fields["timeZone"] = forms.CharField(label="Time zone", widget=zones)
+        self.fields["timeZone"] = forms.CharField(label="Time zone", widget=zones, required=False)
 
     def clean(self) -> None:
         if self.errors:
             return
+        self.cleaned_data["timeZone"] = self.cleaned_data["timeZone"] or None
         try:
             (self.window,) = parse_spec({"windows": [self.cleaned_data]}).windows
         except InputError as error:
@@ -144,17 +146,16 @@ def _preset(name: str) -> dict[str, str]:
     return {"action": "allow", "schedule": schedule, "duration": duration, **zone}
 
 
-def _for_inputs(window: Spec) -> dict[str, str]:
-    """A date input has no offset, so the same instants are written on a named zone's clock."""
-    moments = {name: datetime.fromisoformat(window[name]) for name in ("from", "until")}
-    zone = window.get("timeZone", "UTC")
-    # The second pass through a repeated hour has no wall-clock name of its own.
-    if any(at.astimezone(windows.zone_named(zone)).fold for at in moments.values()):
-        zone = "UTC"
-    clock = windows.zone_named(zone)
-    texts = {name: f"{at.astimezone(clock):%Y-%m-%dT%H:%M:%S}" for name, at in moments.items()}
-    texts = {name: text.removesuffix(":00") for name, text in texts.items()}
-    return {"action": window["action"], **texts, "timeZone": zone}
+def _for_inputs(window: Spec) -> Spec:
+    """A date input has no offset, so it serves only where the window's zone implies that."""
+    if "timeZone" not in window:
+        return window
+    clock, shown = windows.zone_named(window["timeZone"]), dict(window)
+    for name in ("from", "until"):
+        moment = datetime.fromisoformat(window[name]).astimezone(clock)
+        if not (moment.fold or moment.second or moment.microsecond):
+            shown[name] = f"{moment:%Y-%m-%dT%H:%M}"
+    return shown
 
 
 def _form_field(field: Field) -> forms.Field:
@@ -163,7 +164,7 @@ def _form_field(field: Field) -> forms.Field:
     if field.type == "boolean":
         return forms.BooleanField(label=label, help_text=text, required=False)
     if field.default not in (None, []):
-        text += f" Default: {field.default}."
+        text += f" Default:\N{NO-BREAK SPACE}{field.default}."
     if field.choices:
         choices = [(choice, choice) for choice in field.choices]
         return forms.ChoiceField(label=label, help_text=text, choices=choices)

@@ -30,7 +30,7 @@ def verdict_on(pools: list[PoolStatus], *, is_stopped: bool, is_stale: bool) -> 
         return Verdict("There is nothing to consolidate", "No NodePool was found.", "plain", "info")
     only = pools[0].explanation if len(pools) == 1 else ""
     if len(opened) == len(pools):
-        detail = only or f"All {len(pools)} NodePools are open."
+        detail = only or "Every NodePool is open."
         return Verdict("Consolidation is allowed now", detail, "ok", "ok")
     detail = only or _states([pool for pool in pools if not pool.is_open])
     if opened:

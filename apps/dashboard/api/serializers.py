@@ -20,7 +20,7 @@ class UsdField(serializers.FloatField):
 class HoldingSerializer(serializers.Serializer[Any]):
     nodes = serializers.ListField(child=serializers.CharField())
     cost_per_hour = UsdField("What those nodes cost.")
-    savings_per_hour = UsdField("The most that they could save with all their blockers cleared.")
+    savings_per_hour = UsdField("An estimate of what clearing all their blockers would save.")
     sole_savings_per_hour = UsdField("The part of that from nodes that nothing else keeps.")
     assessed_at = serializers.SerializerMethodField()
 

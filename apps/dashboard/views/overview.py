@@ -1,21 +1,23 @@
 """The overview, and the pauses and breakers that are handled from it."""
 
+from typing import Any
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_POST, require_safe
 
-from apps.accounts.access import Role, access_of
+from apps.accounts.access import Access, Role, access_of
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.dashboard.blockers import rank_blockers
 from apps.dashboard.formatting import clock_time
-from apps.dashboard.inventory import Inventory
+from apps.dashboard.inventory import load_inventory
 from apps.dashboard.links import page_url
-from apps.dashboard.pools import next_opening, pool_statuses
+from apps.dashboard.pools import PoolStatus, next_opening, pool_statuses
 from apps.dashboard.verdict import verdict_on
 from apps.dashboard.views.runs import listed_runs, start_context
-from apps.dashboard.views.scope import inventory_page, refusal_shown
+from apps.dashboard.views.scope import cluster_page, refusal_shown
 from apps.insights.services import last_day_churn
 from apps.policies import pauses
 from apps.policies.models import Pause
@@ -28,17 +30,36 @@ LIST_LENGTH = 5
 PAUSE_DURATIONS = ("15m", "30m", "1h", "2h", "4h", "8h", "12h", "1d", "3d", "7d", "30d")
 
 
-@inventory_page
-def overview(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpResponse:
-    access = access_of(request)
-    pools = pool_statuses(cluster, inventory, access)
+@require_safe
+@cluster_page
+def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
+    access, inventory = access_of(request), load_inventory(cluster)
+    pools = pool_statuses(cluster, inventory, access) if inventory else []
+    is_stopped = inventory is not None and inventory.snapshot.is_stopped
     context = {
-        "inventory": inventory,
         "pools": pools,
-        "verdict": verdict_on(
-            pools, is_stopped=inventory.snapshot.is_stopped, is_stale=cluster.is_stale
-        ),
+        "verdict": verdict_on(pools, is_stopped=is_stopped, is_stale=cluster.is_stale),
         "next_opening": next_opening(pools),
+        **_pause_context(cluster, access, pools),
+        **start_context(pools),
+    }
+    # Pauses work, and so are shown, even before the cluster is read.
+    if inventory is None:
+        return render(request, "dashboard/unread.html", context)
+    figures = {
+        "inventory": inventory,
+        "potential": inventory.still_to_save(),
+        "cpu_share": inventory.requested_share("cpu"),
+        "memory_share": inventory.requested_share("memory"),
+        "churn": last_day_churn(cluster),
+        "blockers": rank_blockers(inventory, "").blockers[:LIST_LENGTH],
+        "runs": listed_runs(cluster)[:LIST_LENGTH],
+    }
+    return render(request, "dashboard/overview.html", context | figures)
+
+
+def _pause_context(cluster: Cluster, access: Access, pools: list[PoolStatus]) -> dict[str, Any]:
+    return {
         "pauses": [
             (pause, access.allows(Role.PAUSER, cluster.name, pause.nodepool or None))
             for pause in pauses.active_pauses(cluster).order_by("-expires_at")
@@ -48,14 +69,7 @@ def overview(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> Ht
         "pause_durations": PAUSE_DURATIONS,
         "cannot_stop": pauses.CANNOT_STOP,
         "hold_fault": hold_fault(cluster),
-        "potential": inventory.still_to_save(),
-        "cpu_share": inventory.requested_share("cpu"),
-        "memory_share": inventory.requested_share("memory"),
-        "churn": last_day_churn(cluster),
-        "blockers": rank_blockers(inventory).blockers[:LIST_LENGTH],
-        "runs": listed_runs(cluster)[:LIST_LENGTH],
     }
-    return render(request, "dashboard/overview.html", context | start_context(pools))
 
 
 @require_POST

@@ -20,7 +20,10 @@ MOST_WARNINGS = 4
 
 @inventory_page
 def schedule(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpResponse:
-    names, now = sorted(inventory.snapshot.nodepools), timezone.now()
+    names, now = (
+        [n for n in inventory.rows_by_pool if n in inventory.snapshot.nodepools],
+        timezone.now(),
+    )
     if not names:
         return render(request, "dashboard/schedule.html")
     today, nodepool = timezone.localdate(now), request.GET.get("nodepool") or names[0]

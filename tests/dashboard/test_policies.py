@@ -1,0 +1,167 @@
+import random
+
+import pytest
+
+from apps.dashboard.policy_forms import PolicyForm, form_data
+from apps.policies.services import revision_of, save_policy
+from karpweb.core.policy_format import FIELDS, dump_spec, parse_spec
+from tests import builders as make
+from tests.dashboard.scenes import staged, words
+
+pytestmark = pytest.mark.django_db
+
+EDITOR = "/policies/default/"
+VALUES = {
+    "duration": ["1s", "90s", "1h30m", "2d", None],
+    "percent": [0, 5, "0.5%", 62.5, 100, None],
+    "USD": [0, 0.00001, 12.5, None],
+    "count": [1, 200, None],
+    "boolean": [True, False],
+    "list": [[], ["m5.large", "c6g.xlarge"]],
+}
+WINDOWS = [
+    {"action": "allow", "schedule": "0 22 * * 1-5", "duration": "8h", "timeZone": "Europe/Berlin"},
+    {"action": "deny", "from": "2030-12-24T00:00:00+01:00", "until": "2030-12-27T00:00:30+01:00"},
+    {"action": "deny", "from": "2030-06-01", "until": "2030-06-02", "timeZone": "Asia/Kolkata"},
+    {
+        "action": "allow",
+        "from": "2030-10-27T02:30:00+01:00",
+        "until": "2030-10-28T00:00:00+01:00",
+        "timeZone": "Europe/Berlin",
+    },
+]
+
+
+class Editing:
+    """Holds the form as a browser would."""
+
+    def __init__(self, browser, query=None):
+        self.browser = browser
+        self._show(browser.get(EDITOR, query))
+
+    def send(self, **fields):
+        self._show(self.browser.post(EDITOR, self.values | fields, follow=True))
+        return words(self.response)
+
+    def save(self, **fields):
+        return self.send(step="save", reviewed=self.fingerprint, **fields)
+
+    def _show(self, response):
+        self.response, editor = response, response.context["editor"]
+        buttons = ("step", "reviewed", "add_window", "remove_window")
+        self.values = {k: v for k, v in editor.form.data.lists() if k not in buttons}
+        self.values["revision"], self.fingerprint = editor.base_number, editor.fingerprint
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_opening_a_policy_and_sending_it_back_changes_nothing(seed):
+    pick = random.Random(seed)
+    spec = {"windows": pick.sample(WINDOWS, pick.randint(0, len(WINDOWS)))}
+    for field in FIELDS:
+        if field.type != "windows":
+            spec[field.name] = pick.choice(field.choices or VALUES[field.type])
+    spec = {k: v for k, v in spec.items() if v is not None or not k.endswith("Timeout")}
+    policy = parse_spec(spec | {"spotStrategy": "lowest-price"})
+    assert PolicyForm(form_data(dump_spec(policy))).policy == policy
+
+
+def test_an_off_hours_window_is_put_in_words_reviewed_and_saved(browser_as):
+    cluster, browser = staged(assessed=False), browser_as("operator")
+    browser.cookies["karpweb_zone"] = "Europe%2FBerlin"
+    editing = Editing(browser)
+    page = editing.send(add_window="off-hours")
+    assert "Open for 8h, starting at 22:00 on Monday through Friday (Europe/Berlin)" in page
+    assert page.count("22:00 to ") == 5 and "Not saved: windows" in page
+    assert "karpweb will evict pods by itself" in editing.send(step="review")
+    assert revision_of(cluster, "default").number == 1
+    assert "Saved as revision 2" in editing.save()
+    assert revision_of(cluster, "default").spec["windows"] == WINDOWS[:1]
+
+
+def test_removing_a_window_leaves_the_others(browser_as):
+    staged(policy=parse_spec({"windows": WINDOWS[:3]}), assessed=False)
+    editing = Editing(browser_as("operator"))
+    editing.send(remove_window="2")
+    kept = editing.response.context["form"].policy.windows
+    assert kept == parse_spec({"windows": [WINDOWS[0], WINDOWS[2]]}).windows
+
+
+def test_every_error_stands_at_its_field_and_what_was_typed_is_kept(browser_as):
+    cluster, editing = staged(assessed=False), Editing(browser_as("operator"))
+    editing.send(add_window="off-hours")
+    wrong = {"emptyAfter": "5", "utilizationThreshold": "0.5", "window-1-timeZone": "Berlin"}
+    editing.save(**wrong)
+    form = editing.response.context["form"]
+    assert "needs a unit" in form.errors["emptyAfter"][0]
+    assert "ambiguous" in form.errors["utilizationThreshold"][0]
+    assert "did you mean Europe/Berlin?" in form.windows[0].errors["timeZone"][0]
+    assert b'value="Berlin"' in editing.response.content
+    assert revision_of(cluster, "default").number == 1
+
+
+def test_an_empty_field_turns_its_limit_off(browser_as):
+    cluster = staged(policy=make.policy(max_evictions_per_run=5), assessed=False)
+    editing = Editing(browser_as("operator"))
+    editing.send(step="review", maxEvictionsPerRun="", drainTimeout="")
+    editing.save()
+    spec = revision_of(cluster, "default").spec
+    assert (spec["maxEvictionsPerRun"], spec["drainTimeout"]) == (None, "10m")
+
+
+def test_only_what_was_reviewed_is_saved(browser_as):
+    cluster, editing = staged(assessed=False), Editing(browser_as("operator"))
+    editing.send(step="review", emptyAfter="1h")
+    assert "Nothing is saved yet" in editing.save(barePods="evict")
+    assert revision_of(cluster, "default").number == 1
+
+
+def test_a_concurrent_edit_is_shown_and_both_changes_survive(browser_as):
+    cluster, editing = staged(assessed=False), Editing(browser_as("operator"))
+    editing.send(step="review", emptyAfter="1h")
+    save_policy(cluster, "default", make.policy(approval=True), actor="grace")
+    assert "grace saved revision 2 while you were editing" in editing.save()
+    assert revision_of(cluster, "default").number == 2
+    editing.save()
+    spec = revision_of(cluster, "default").spec
+    assert (spec["approval"], spec["emptyAfter"]) == (True, "1h")
+
+
+def test_an_earlier_revision_fills_the_form_without_saving(browser_as):
+    cluster = staged(assessed=False)
+    save_policy(cluster, "default", make.policy(approval=True), actor="grace")
+    editing = Editing(browser_as("operator"), {"restore": 1})
+    assert "Not saved: approval" in words(editing.response)
+    assert revision_of(cluster, "default").number == 2
+
+
+def test_the_review_previews_the_edit_on_the_present_cluster(browser_as):
+    staged(assessed=False)
+    page = Editing(browser_as("operator")).send(step="review", maxEvictionsPerRun="1")
+    assert "In force 2 0 2 $0.384/h With your changes 1 0 1 $0.192/h" in page
+    assert "1 node would now stay" in page
+
+
+def test_the_preview_is_in_rest_and_saves_nothing(api_as):
+    cluster = staged(assessed=False)
+    spec = dump_spec(make.policy(max_evictions_per_run=1))
+    body = {"nodepool": "default", "spec": spec}
+    preview = api_as("operator").post("/api/v1/policy-previews/", body).json()
+    assert preview["changes"] == [{"field": "maxEvictionsPerRun", "before": None, "after": 1}]
+    assert [preview[side]["savings_per_hour"] for side in ("current", "proposed")] == [0.384, 0.192]
+    assert [node["blockers"][0]["code"] for node in preview["kept"]] == ["max-evictions-per-run"]
+    assert revision_of(cluster, "default").number == 1
+
+
+@pytest.mark.parametrize(
+    ("role", "body", "status", "key"),
+    [
+        ("pauser", {"nodepool": "default", "spec": {}}, 403, "detail"),
+        ("operator", {"nodepool": "typo", "spec": {}}, 400, "nodepool"),
+        ("operator", {"nodepool": "default"}, 400, "spec"),
+        ("operator", {"nodepool": "default", "spec": {"emptyAftr": "1m"}}, 400, "spec.emptyAftr"),
+    ],
+)
+def test_a_bad_preview_request_names_its_cause(api_as, role, body, status, key):
+    staged(assessed=False)
+    response = api_as(role).post("/api/v1/policy-previews/", body)
+    assert response.status_code == status and key in response.json()
