@@ -77,8 +77,8 @@ class Run(models.Model):
     progressed_at = models.DateTimeField(default=timezone.now)
     # The status that the run takes once it has cleaned up.
     outcome = models.CharField(max_length=20, choices=Status, blank=True)
-    # The nodes that its latest plan removes, in order, and when each was first fenced.
-    upcoming_nodes = models.JSONField(default=list, blank=True)
+    # The unfinished steps of its latest plan, and when each of their nodes was first fenced.
+    upcoming_steps = models.JSONField(default=list, blank=True)
     fenced_at = models.JSONField(default=dict, blank=True)
     # The keys of workloads that it may have scaled to two replicas.
     surged = models.JSONField(default=list, blank=True)
@@ -101,6 +101,10 @@ class Run(models.Model):
     @property
     def is_finished(self) -> bool:
         return self.status not in self.UNFINISHED
+
+    @property
+    def upcoming_nodes(self) -> list[str]:
+        return [name for step in self.upcoming_steps for name in step["remove"]]
 
     @property
     def planned(self) -> plans.Plan | None:

@@ -6,11 +6,12 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.runs import assessment, executor, scheduling
 from apps.runs.executor.turn import due_runs
-from apps.runs.models import Assessment
+from apps.runs.models import Assessment, Run
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
 # A run whose own message is this late has probably lost it.
 OVERDUE = timedelta(seconds=1)
+IDLE_RUNS_KEPT = timedelta(days=30)
 
 
 @app.task
@@ -39,3 +40,10 @@ def assess_clusters() -> None:
     due = Cluster.objects.exclude(Q(pk__in=resting) | Q(observed_at=None))
     for cluster_id in due.values_list("pk", flat=True):
         wake(assess_cluster, cluster_id)
+
+
+@periodic(seconds=3600)
+def forget_idle_runs() -> None:
+    """Runs that changed nothing. The others are part of the audit trail and stay."""
+    old = Run.objects.filter(finished_at__lt=timezone.now() - IDLE_RUNS_KEPT)
+    old.filter(Q(dry_run=True) | Q(status=Run.Status.SKIPPED)).delete()

@@ -1,14 +1,15 @@
 """The gates, then the planner: the one path from a cluster's state to a plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from karpweb.core import gates, planner
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Circumstances
-from karpweb.core.plan import Blocker, Plan
+from karpweb.core.plan import Blocker, Plan, Step
 from karpweb.core.policy import Policies
+from karpweb.core.pricing.commitments import within_commitments
 from karpweb.core.snapshot import Snapshot
 
 
@@ -21,9 +22,15 @@ def decide(
     nodepool: str | None = None,
     keep: Mapping[str, Blocker] | None = None,
     effort: planner.Effort = planner.Effort.DEFAULT,
+    explain: bool = True,
+    following: Sequence[Step] = (),
 ) -> Plan:
-    """Plan for one pool or all of them, leaving the nodes in `keep` for the reasons given."""
-    clearance = gates.clear(snapshot, catalog, policies, circumstances)
+    """Plan for one pool or all of them, leaving the nodes in `keep` for the reasons given.
+
+    `explain` and `following` are as for `planner.plan`.
+    """
+    explain = explain and effort != planner.Effort.QUICK
+    clearance = gates.clear(snapshot, catalog, policies, circumstances, explain=explain)
     blockers = dict(clearance.blockers)
     for name, blocker in (keep or {}).items():
         blockers[name] = [*blockers.get(name, ()), blocker]
@@ -33,4 +40,7 @@ def decide(
             if node.nodepool != nodepool and not blockers.get(node.name):
                 blockers[node.name] = [elsewhere]
     clearance = replace(clearance, blockers=blockers)
-    return planner.plan(snapshot, catalog, policies, clearance, effort=effort)
+    plan = planner.plan(
+        snapshot, catalog, policies, clearance, effort=effort, explain=explain, following=following
+    )
+    return within_commitments(plan, snapshot, catalog)

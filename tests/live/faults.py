@@ -32,6 +32,12 @@ select phase = 'ended' or ({}) from runs_run where id = %(run)s
 """
 
 
+def keep_new_pods_unready(kube):
+    """Holds a drain at its first eviction."""
+    present = {pod["metadata"]["uid"] for pod in kube.pods()}
+    kube.kubelet.keeps_unready = lambda pod: pod["metadata"]["uid"] not in present
+
+
 class Trial:
     """One run that replaces an oversized node, in a pool and a workload of its own."""
 

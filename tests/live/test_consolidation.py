@@ -4,6 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from tests.harness.waiting import stays_true
+from tests.live.faults import keep_new_pods_unready
 
 
 def six_thin_nodes(kube):
@@ -36,7 +37,7 @@ def test_a_window_opens_and_six_thin_nodes_become_two(kube, stack, wait_until):
 
 def test_a_pause_stops_a_run_in_mid_drain_and_holds_every_node(kube, stack, wait_until):
     nodes = six_thin_nodes(kube)
-    kube.kubelet.keeps_unready = lambda pod: True
+    keep_new_pods_unready(kube)
     stack.start().apply_policy(mode="drive", interval=None)
     run_id = stack.trigger()
     wait_until(kube.evictions, what="the first eviction")
@@ -102,7 +103,7 @@ def test_a_lone_replica_moves_without_an_outage(kube, stack):
 def test_the_stop_and_release_work_with_web_database_and_broker_down(kube, stack, wait_until):
     six_thin_nodes(kube)
     kube.api.patch("nodepools", "default", {"spec": {"disruption": {"consolidateAfter": "1h"}}})
-    kube.kubelet.keeps_unready = lambda pod: True
+    keep_new_pods_unready(kube)
     stack.start().apply_policy(mode="drive", interval=None)
     run_id = stack.trigger()
     wait_until(lambda: kube.evictions() and len(kube.held_nodes()) == 6, what="an eviction")

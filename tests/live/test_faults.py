@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.live.faults import STATES, Echo, Trial
+from tests.live.faults import STATES, Echo, Trial, keep_new_pods_unready
 
 FAULTS = (
     "kill_worker",
@@ -42,12 +42,12 @@ def test_a_run_survives_doubled_tasks_and_a_frozen_worker(kube, stack):
 
 def test_a_run_and_a_pause_survive_restarts_of_redis_postgresql_and_the_api_server(kube, stack):
     trial = Trial(kube, stack.start(), "restarted")
+    keep_new_pods_unready(kube)
     trial.trigger()
     trial.reach("launched")
     trial.restart_redis()
     trial.reach("tainted")
     trial.restart_api_server()
-    kube.kubelet.keeps_unready = lambda pod: True
     trial.reach("evicting")
     trial.pause()
     trial.restart_postgres()

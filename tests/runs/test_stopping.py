@@ -6,6 +6,7 @@ from apps.runs import services
 from apps.runs.assessment import assess_if_due, load_assessment
 from apps.runs.models import Run
 from apps.runs.scheduling import start_due_runs
+from apps.runs.tasks import forget_idle_runs
 from karpweb.core import keys
 from karpweb.core.errors import Refused
 from karpweb.core.plan import Move, Plan, Step
@@ -77,6 +78,14 @@ def test_a_trigger_skips_the_timers_but_not_the_age_of_pods(bench_of):
     bench.set_policy(underutilized_after_seconds=3600, delay_after_delete_seconds=3600)
     bench.run()
     assert len(bench.nodes) == 2
+
+
+def test_only_runs_that_changed_nothing_are_forgotten(bench_of):
+    bench = bench_of(thin_nodes(2), ONE_TYPE)
+    _, done, _ = bench.run(dry_run=True), bench.run(), bench.run()
+    bench.tick(31 * 86400)
+    forget_idle_runs()
+    assert list(Run.objects.all()) == [done]
 
 
 def awaiting_approval(bench_of):

@@ -21,7 +21,7 @@ def evict_some(drain: Drain) -> None:
                 raise Waiting(f"Waiting for the second pod of {key} to be Ready.")
             _evict(drain, pod)
             return
-    busy, context = evicting.busy_workloads(turn), PodContext(view, turn.policy, turn.now)
+    busy, context = evicting.busy_workloads(turn), drain.pod_context(view)
     free = [pod for pod in drain.pods if view.workload_key(pod) not in busy]
     # Half a drain helps nobody, so a pod that is held for no act of ours holds them all.
     for pod in free:
@@ -47,7 +47,7 @@ def _next_batch(drain: Drain, free: list[Pod]) -> list[Pod]:
 def _evict(drain: Drain, pod: Pod) -> bool:
     turn, key = drain.turn, drain.view.workload_key(pod)
     view = with_fresh_workloads(turn, drain.view, [key])
-    _wait_if_blocked(PodContext(view, turn.policy, turn.now), pod)
+    _wait_if_blocked(drain.pod_context(view), pod)
     if turn.policy.single_replica == SingleReplica.SURGE and gates.lone_replica(pod, view):
         surge.start(turn, key)
         return False

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from apps.runs.executor.drain_state import Drain
-from apps.runs.executor.situation import Situation, received_pods
+from apps.runs.executor.situation import received_pods
 from apps.runs.executor.turn import cancellation
 from apps.runs.models import StepNode
 from karpweb.core import budgets, gates
 from karpweb.core.drain import fences
 from karpweb.core.gates import codes
-from karpweb.core.gates.pods import PodContext, blockers_in
+from karpweb.core.gates.pods import blockers_in
 
 State = StepNode.State
 
@@ -36,12 +36,11 @@ def check_nodes(drain: Drain) -> None:
 
 
 def check_gates(drain: Drain) -> None:
-    turn, view, pool = drain.turn, drain.view, drain.run.nodepool
-    situation = Situation(turn, view)
+    situation, view, pool = drain.situation, drain.view, drain.run.nodepool
     # The timers were met when the run began, and its own work restarts them.
     circumstances = replace(situation.circumstances, triggered=True)
     if drain.is_share_repair:
-        context = PodContext(view, turn.policy, turn.now)
+        context = drain.pod_context(view)
         closing = gates.pool_blockers(pool, view, situation.policies, circumstances)
         found = [(pool, blocker) for blocker in closing]
         found += [(pod.key, each) for pod in drain.pods for each in blockers_in(context, pod)]

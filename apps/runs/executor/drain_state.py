@@ -1,15 +1,25 @@
 """A step in mid-drain, as one turn finds it."""
 
+from datetime import UTC, datetime
 from functools import cached_property
 
 from apps.runs.executor import evicting
-from apps.runs.executor.situation import observed_snapshot, with_fresh_nodes, with_fresh_workloads
+from apps.runs.executor.situation import (
+    Situation,
+    observed_snapshot,
+    with_fresh_nodes,
+    with_fresh_workloads,
+)
 from apps.runs.executor.turn import Turn
 from apps.runs.models import Run, StepNode
+from karpweb.core.gates.pods import PodContext
 from karpweb.core.objects import Pod
+from karpweb.core.snapshot import Snapshot
 
 TIMEOUT = "timeout"
 NO_ROOM = "no-room"
+# How far the observer may be behind the time that it gives.
+WATCH_LAG_SECONDS = 3.0
 
 
 class Waiting(Exception):
@@ -29,9 +39,19 @@ class Drain:
         nodes = {*self.planned.remove, *(move.source for move in self.planned.moves)} - {""}
         launched = turn.step.nodes.filter(action=StepNode.Action.LAUNCH)
         nodes.update(launched.values_list("node", flat=True))
-        workloads = {row.workload for row in self.open_evictions} | set(self.run.surged)
-        view = with_fresh_nodes(turn, observed_snapshot(turn), sorted(nodes))
+        observed = observed_snapshot(turn)
+        # The observer may not have seen yet which room the latest replacements took.
+        seen_until = datetime.fromtimestamp(observed.taken_at - WATCH_LAG_SECONDS, UTC)
+        recent = self.run.evictions.exclude(settled_at__lt=seen_until)
+        workloads = {*recent.values_list("workload", flat=True), *self.run.surged}
+        view = with_fresh_nodes(turn, observed, sorted(nodes))
         self.view = with_fresh_workloads(turn, view, workloads)
+        self.situation = Situation(turn, self.view)
+
+    def pod_context(self, view: Snapshot) -> PodContext:
+        activity = self.situation.circumstances.activity
+        progress = activity.rollout_progressed_at if activity else {}
+        return PodContext(view, self.turn.policy, self.turn.now, progress)
 
     def rows_in(self, *states: StepNode.State) -> list[StepNode]:
         return [row for row in self.rows if row.state in states]

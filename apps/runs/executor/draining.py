@@ -33,8 +33,8 @@ def drain(turn: Turn) -> float:
         _check_patience(state, waiting)
         turn.report(str(waiting))
         return POLL_SECONDS
-    upcoming = [name for name in turn.run.upcoming_nodes if name not in step.planned.remove]
-    with turn.recording(phase=Run.Phase.PLANNING, upcoming_nodes=upcoming, message="Planning."):
+    upcoming = turn.run.upcoming_steps[1:]
+    with turn.recording(phase=Run.Phase.PLANNING, upcoming_steps=upcoming, message="Planning."):
         step.status, step.finished_at = Step.Status.DONE, timezone.now()
         step.save()
         turn.log("step-done", f"Step {step.number} is done.")

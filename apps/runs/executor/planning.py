@@ -71,6 +71,7 @@ def _make_first_plan(turn: Turn, situation: Situation) -> plans.Plan:
         policy_revision=turn.policy_revision,
         planned_nodes={name: situation.describe(name) for name in plan.removed_nodes},
         planned_savings_per_hour=plan.savings_per_hour,
+        upcoming_steps=[] if run.dry_run else msgspec.to_builtins(plan.steps),
     ):
         turn.log("planned", summary(plan) if plan.steps else "Found nothing to remove.")
     if run.dry_run or not plan.steps:
@@ -104,9 +105,10 @@ def _choose_step(turn: Turn, situation: Situation, fresh_plan: plans.Plan | None
             why = why or _commonest_blocker(plan, _remaining_nodes(turn))
             break
         for step in plan.steps:
-            later = [name for name in plan.removed_nodes if name not in step.remove]
+            others = [each for each in plan.steps if each is not step]
+            later = [name for each in others for name in each.remove]
             if (stranded := steps.rehearse(turn, step, later, situation)) is None:
-                turn.save(upcoming_nodes=[*step.remove, *later])
+                turn.save(upcoming_steps=msgspec.to_builtins([step, *others]))
                 return step
             why = why or f"The scheduler would probably find no room for {stranded.key}."
     raise _completion(turn, why)
@@ -132,7 +134,16 @@ def _plan_again(turn: Turn, situation: Situation, extra_headroom: float) -> plan
     # Once a step is done, the run's own launches and evictions would restart the timers.
     triggered = run.cause == Run.Cause.TRIGGER or run.steps.exists()
     circumstances = replace(circumstances, triggered=triggered)
-    return decide(snapshot, situation.catalog, policies, circumstances, keep=keep)
+    steps_left = msgspec.convert(run.upcoming_steps, list[plans.Step])
+    return decide(
+        snapshot,
+        situation.catalog,
+        policies,
+        circumstances,
+        keep=keep,
+        explain=False,
+        following=() if extra_headroom else steps_left,
+    )
 
 
 def _remaining_nodes(turn: Turn) -> set[str]:

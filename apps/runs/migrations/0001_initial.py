@@ -126,7 +126,7 @@ class Migration(migrations.Migration):
                         max_length=20,
                     ),
                 ),
-                ("upcoming_nodes", models.JSONField(blank=True, default=list)),
+                ("upcoming_steps", models.JSONField(blank=True, default=list)),
                 ("fenced_at", models.JSONField(blank=True, default=dict)),
                 ("surged", models.JSONField(blank=True, default=list)),
                 (

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Pod
+from karpweb.core.shares import as_recreated
 from karpweb.core.snapshot import Snapshot
 
 MAX_REORDERINGS = 12
@@ -20,7 +21,8 @@ class Rehearsal:
     """`snapshot` must show the taints and new nodes that the scheduler will see."""
 
     def __init__(self, snapshot: Snapshot, leaving: Collection[str]) -> None:
-        self._fit = ClusterFit(snapshot)
+        snapshot = as_recreated(snapshot)
+        self._fit, self._recreated = ClusterFit(snapshot), snapshot.pods
         going = {name for name, node in snapshot.nodes.items() if node.is_leaving}
         self._no_home = {*leaving, *going}
         # Pods that are waiting for the scheduler get their room before ours do.
@@ -34,11 +36,12 @@ class Rehearsal:
         moved = []
         try:
             for pod in pods:
-                target = self._fit.likely_node(pod)
+                successor = self._recreated[pod.key]
+                target = self._fit.likely_node(successor)
                 if target is None or target in self._no_home:
                     return pod
-                self._fit.add_pod(pod, target)
-                moved.append(pod)
+                self._fit.add_pod(successor, target)
+                moved.append(successor)
             return None
         finally:
             for pod in moved:
