@@ -1,6 +1,6 @@
 """Works out a step for some nodes: their pods fill the free room, and the rest get new nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from karpweb.core.fit.model import Host
 from karpweb.core.planner.options import Shortage, options_for, order_of
@@ -11,7 +11,7 @@ from karpweb.core.planner.workspace import Workspace
 
 
 def draft_step(
-    work: Workspace, sources: Sequence[Source]
+    work: Workspace, sources: Sequence[Source], launch_for: Collection[Mover] = ()
 ) -> tuple[Draft, tuple[Mover, ...]] | Failure:
     """The draft, and the pods for which it launches nodes. The workspace is left as it was."""
     pool = work.pool(sources[0].nodepool)
@@ -20,7 +20,8 @@ def draft_step(
     with work.journal.trial():
         for source in sources:
             work.floor.fence(source.host)
-        stranded = _place_all(work, largest_first(sources), targets)
+        movers = [mover for mover in largest_first(sources) if mover not in launch_for]
+        stranded = (*launch_for, *_place_all(work, movers, targets))
         if not stranded:
             return Draft(tuple(sources), targets), ()
         if any(source.usd_per_hour is None for source in sources):

@@ -160,6 +160,11 @@ class Yard:
         self._suitable: dict[object, int] = {}
         self._domains: dict[tuple[str, str | None], int] = {}
 
+    def leave_free(self, share: float) -> None:
+        for space in self._spaces:
+            space.cpu -= share * space.host.node.allocatable.get("cpu", 0)
+            space.memory -= share * space.host.node.allocatable.get("memory", 0)
+
     def parcel(self, mover: Mover, rates: Mapping[str, float]) -> Parcel:
         shape = mover.shape
         extras = shape.extras

@@ -1,7 +1,7 @@
 """From a cleared cluster to a plan."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from karpweb.core import shares
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
 from karpweb.core.durations import format_time
-from karpweb.core.plan import Blocker, CostPerHour, KeptNode, Plan
+from karpweb.core.plan import Blocker, CostPerHour, KeptNode, Plan, Step
 from karpweb.core.planner.bound import most_savings_per_hour
 from karpweb.core.planner.effort import Budget, Effort
 from karpweb.core.planner.explaining import Explainer
@@ -32,11 +32,13 @@ def plan(
     *,
     effort: Effort = Effort.DEFAULT,
     explain: bool = True,
+    following: Sequence[Step] = (),
 ) -> Plan:
     """Every node that stays has a blocker.
 
     Without `explain`, and at quick effort, there is no lower bound and those nodes have no
-    figures; a cluster with no candidate then costs almost nothing to plan.
+    figures; a cluster with no candidate then costs almost nothing to plan. `following` are
+    the steps that remain of an earlier plan. They are checked again, and kept while they hold.
     """
     explain = explain and effort != Effort.QUICK
     blockers, immovable = _blockers(snapshot, clearance, explain=explain)
@@ -46,7 +48,7 @@ def plan(
     candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
     work = Workspace(shares.as_recreated(snapshot), catalog, policies, clearance, candidates)
     most_savings = most_savings_per_hour(work) if explain else None
-    failures = search(work, effort)
+    failures = search(work, effort, following)
     names = launch_names(work)
     explainer = Explainer(work, names, Budget(effort.placements if explain else 0))
     for source in work.candidates:

@@ -59,8 +59,7 @@ class Rehearsal:
 
     def reopen(self, source: Source) -> None:
         """The node stays after all."""
-        if self._work.floor.is_open[self._work.floor.slots[source.host]]:
-            self._floor.reopen(self._twin(source.host))
+        self._floor.reopen(self._twin(source.host))
 
     def _twin(self, host: Host) -> Host:
         return self._twins.get(host) or self._floor.fit.hosts[host.name]

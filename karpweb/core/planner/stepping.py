@@ -1,5 +1,6 @@
 """Takes a step, if it passes the scheduler's filters, the pool's allowances and its economics."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from karpweb.core.planner.sources import Mover, Source, largest_first
 from karpweb.core.planner.supply.blueprints import Blueprint
 from karpweb.core.planner.workspace import Pool, Workspace
 
+_SHARES_TO_LAUNCH_FOR = (0.1, 0.25, 0.5, 1.0)
+
 
 def attempt(
     work: Workspace, sources: Sequence[Source], rehearsal: Rehearsal | None = None
@@ -28,7 +31,35 @@ def attempt(
         return drafted
     draft, stranded = drafted
     failure = take(work, draft, rehearsal)
+    if failure and failure.cause == Cause.SCHEDULER and _take_roomier(work, sources, rehearsal):
+        return None
     return failure and replace(failure, stranded=failure.stranded or stranded)
+
+
+def _take_roomier(work: Workspace, sources: Sequence[Source], rehearsal: Rehearsal | None) -> bool:
+    """Launch room for more and more of the largest pods, until the scheduler finds places too."""
+    movers = largest_first(sources)
+    for count in sorted({math.ceil(len(movers) * share) for share in _SHARES_TO_LAUNCH_FOR}):
+        drafted = draft_step(work, sources, launch_for=movers[:count])
+        failure = drafted if isinstance(drafted, Failure) else take(work, drafted[0], rehearsal)
+        if failure is None or failure.cause != Cause.SCHEDULER:
+            return failure is None
+    return False
+
+
+def take_all(work: Workspace, drafts: Sequence[Draft], rehearsal: Rehearsal | None = None) -> None:
+    """Those that hold, in order. No pod strays onto a node that a later one removes."""
+    floor = work.floor
+    doomed = [it for draft in drafts for it in draft.sources if floor.is_open[floor.slots[it.host]]]
+    for source in doomed:
+        floor.close(source.host)
+    for draft in drafts:
+        take(work, draft, rehearsal)
+    for source in doomed:
+        if source.host not in work.removed:
+            floor.reopen(source.host)
+            if rehearsal:
+                rehearsal.reopen(source)
 
 
 def take(work: Workspace, draft: Draft, rehearsal: Rehearsal | None = None) -> Failure | None:

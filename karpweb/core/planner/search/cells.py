@@ -75,12 +75,13 @@ def divide(work: Workspace, pool: Pool) -> list[Members]:
     return [Members(sources[n::count], hosts[n::count][:MOST_OTHER_HOSTS]) for n in range(count)]
 
 
-def build_cell(work: Workspace, pool: Pool, members: Members, share: float) -> Cell:
+def build_cell(work: Workspace, pool: Pool, members: Members, share: float, slack: float) -> Cell:
     """`share` is the cell's part of what is left of the pool's allowances."""
     work.floor.keep_headroom(pool.headroom)
     sources = [source for source in members.sources if work.is_free(source)]
     movers = [mover for source in sources for mover in source.movers]
     yard, buyer = work.yard(pool, sources, movers, [*(it.host for it in sources), *members.hosts])
+    yard.leave_free(slack)
     parcels = [tuple(yard.parcel(mover, pool.rates) for mover in it.movers) for it in sources]
     mean_value = sum(parcel.value for own in parcels for parcel in own) / max(len(movers), 1)
     tenants = []

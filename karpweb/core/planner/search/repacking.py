@@ -11,7 +11,10 @@ from karpweb.core.planner.search.cells import Cell, Tenant
 
 # How many loose parcels one refill looks at.
 _SAMPLE = 24
-_REFILLS_PER_ROUND = 40
+_REFILLS_PER_ROUND = 30
+_LEAST_PATIENCE = 25
+# How many nodes a shake brings back, and how many it removes.
+_EXCHANGES = ((0, 1), (0, 1), (1, 1), (1, 1), (1, 0), (1, 2), (2, 1), (0, 3))
 
 
 @dataclass(slots=True)
@@ -43,13 +46,18 @@ class Repacker:
         self._cpu_rate, self._memory_rate = (cell.rates.get(it, 0.0) for it in ("cpu", "memory"))
         self._owners = {parcel: it for it in cell.tenants for parcel in it.parcels}
         self._turns = {tenant: turn for turn, tenant in enumerate(_by_zone(cell.tenants))}
+        self._burdens = {
+            parcel: (parcel.value + 1e-6) ** 1.03 * (1 if cell.buyer.can_hold(parcel) else 10)
+            for parcel in self._owners
+        }
         # From the node that is best removed to the one that is best kept.
         self._ranked = sorted(cell.tenants, key=self._waste, reverse=True)
 
-    def search(self, chosen: Sequence[Tenant], rounds: int, refills: int) -> Layout:
-        current = best = self._first_layout(chosen, refills)
-        prices = [tenant.gain_per_hour for tenant in self._cell.tenants]
-        warmth = 0.01 * max(sum(prices), 0) / len(prices)
+    def search(self, chosen: Sequence[Tenant], rounds: int) -> Layout:
+        """It ends early once a third of its rounds in a row have found nothing better."""
+        current = best = self._first_layout(chosen, 3 * rounds)
+        gains = [max(tenant.gain_per_hour, 0) for tenant in self._cell.tenants]
+        warmth, improved_in = 0.01 * sum(gains) / len(gains), 0
         for done in range(rounds):
             trial = current.copy()
             if self._shake(trial) and self._mend(trial):
@@ -57,7 +65,9 @@ class Repacker:
                 if self._score(trial) <= self._score(current) + tolerance:
                     current = trial
                 if trial.cost_per_hour < best.cost_per_hour - 1e-9:
-                    best = trial
+                    best, improved_in = trial, done
+            if done - improved_in > max(rounds // 3, _LEAST_PATIENCE):
+                break
         return best
 
     def _score(self, layout: Layout) -> float:
@@ -82,29 +92,34 @@ class Repacker:
         return layout
 
     def _shake(self, layout: Layout) -> bool:
-        """Drop a launch or two, or change which nodes go."""
-        rng, before = self._rng, (len(layout.launches), list(layout.removed))
+        """Drop some launches, or change which nodes go, or both. False if nothing changed."""
+        rng, before = self._rng, (len(layout.launches), set(layout.removed))
         if layout.launches and rng.random() < 0.8:
             for _ in range(min(rng.choice((1, 1, 2, 2, 3)), len(layout.launches))):
-                weights = [
-                    self._slack(it) + 0.02 * it.space.usd_per_hour + 1e-9 for it in layout.launches
-                ]
-                index = rng.choices(range(len(weights)), weights)[0]
-                layout.loose += layout.launches.pop(index).parcels
+                self._drop_a_launch(layout)
             if rng.random() < 0.5:
                 return True
-        restores, removals = rng.choice(
-            ((0, 1), (0, 1), (1, 1), (1, 1), (1, 0), (1, 2), (2, 1), (0, 3))
-        )
+        restores, removals = rng.choice(_EXCHANGES)
         kept = [tenant for tenant in self._ranked if tenant not in layout.removed]
         gone = [tenant for tenant in reversed(self._ranked) if tenant in layout.removed]
         for _ in range(min(restores, len(gone))):
-            self._restore(layout, gone.pop(int(len(gone) * rng.random() ** 2)))
-        for _ in range(removals):
-            kept = [tenant for tenant in kept if self._may_remove(layout, tenant)]
-            if kept:
-                self._remove(layout, kept.pop(int(len(kept) * rng.random() ** 2)))
-        return before != (len(layout.launches), list(layout.removed))
+            self._restore(layout, self._draw(gone))
+        for turn in range(min(removals, len(kept))):
+            tenant = self._draw(kept)
+            while not turn and gone and not self._may_remove(layout, tenant):
+                self._restore(layout, self._draw(gone))
+            if self._may_remove(layout, tenant):
+                self._remove(layout, tenant)
+        return before != (len(layout.launches), set(layout.removed))
+
+    def _draw(self, tenants: list[Tenant]) -> Tenant:
+        """Takes one out, most likely from the front."""
+        return tenants.pop(int(len(tenants) * self._rng.random() ** 3))
+
+    def _drop_a_launch(self, layout: Layout) -> None:
+        weights = [self._slack(it) + 0.02 * it.space.usd_per_hour + 1e-9 for it in layout.launches]
+        index = self._rng.choices(range(len(weights)), weights)[0]
+        layout.loose += layout.launches.pop(index).parcels
 
     def _mend(self, layout: Layout) -> bool:
         self._top_up(layout)
@@ -198,8 +213,7 @@ class Repacker:
 
     def _burden(self, parcels: Iterable[Parcel]) -> float:
         """A large parcel is worse loose than two of half its size, which fit in more places."""
-        can_hold = self._buyer.can_hold
-        return sum((it.value + 1e-6) ** 1.03 * (1 if can_hold(it) else 10) for it in parcels)
+        return sum(map(self._burdens.__getitem__, parcels))
 
     def _buy(self, layout: Layout, rng: Random | None) -> bool:
         buyer, launches = self._buyer, []

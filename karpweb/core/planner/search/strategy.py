@@ -1,98 +1,110 @@
-"""The order of the searches, and how the effort is shared among them."""
+"""The order of the searches, and the choice between their results."""
 
-import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from karpweb.core.fit.model import Host
+from karpweb.core.plan import Step
 from karpweb.core.planner.economics import per_hour
 from karpweb.core.planner.effort import Budget, Effort
 from karpweb.core.planner.outcomes import Draft, Failure, Purchase
 from karpweb.core.planner.rehearsal import Rehearsal
-from karpweb.core.planner.search.cells import Members, build_cell, divide
 from karpweb.core.planner.search.greedy import Greedy
-from karpweb.core.planner.search.repacking import Repacker
-from karpweb.core.planner.search.selection import select
-from karpweb.core.planner.search.sequencing import sequence
+from karpweb.core.planner.search.guided import search_cells
+from karpweb.core.planner.search.resuming import drafts_of
 from karpweb.core.planner.sources import Mover, Source
-from karpweb.core.planner.stepping import take
-from karpweb.core.planner.workspace import Pool, Workspace
+from karpweb.core.planner.stepping import take_all
+from karpweb.core.planner.workspace import Workspace
 
-# Up to this many candidates, the greedy search alone is tried as well, and the better plan wins.
-_MOST_FOR_BOTH = 40
-_ROUNDS_PER_NODE = 25
+Failures = dict[Source, Failure]
+
+# Up to this many candidates, the greedy search alone is tried as well.
+_MOST_FOR_GREEDY = 40
+# Up to this many, a plan that the scheduler would not follow is made again with more slack.
+_MOST_FOR_RETRIES = 130
+_SLACKS = (0.0, 0.03, 0.07)
+_NEARLY_ALL = 0.99
 
 
-def search(work: Workspace, effort: Effort) -> dict[Source, Failure]:
+class Result(NamedTuple):
+    # The savings less the priced churn; then the nodes without a price; then the fewest evictions.
+    worth: tuple[float, int, int]
+    drafts: list[Draft]
+
+
+def search(work: Workspace, effort: Effort, following: Sequence[Step]) -> Failures:
     """Fill `work.steps`, and return why the nodes that were tried and stay could not go."""
-    start = work.journal.mark()
-    if effort == Effort.QUICK:
-        failures = _greedy(work, effort)
-    else:
-        failures = _guided(work, effort)
-        if len(work.candidates) <= _MOST_FOR_BOTH:
-            worth, drafts = _worth(work), _drafts(work)
-            work.journal.rewind(start)
-            failures = _greedy(work, effort)
-            if worth > _worth(work):
-                work.journal.rewind(start)
-                for draft in drafts:
-                    take(work, draft)
-                failures = _greedy(work, effort)
-    if any(step.moves and work.pool(step.sources[0].nodepool).headroom for step in work.steps):
-        failures = _rehearsed(work, effort, start)
-    return failures
+    return _Search(work, effort).run(following)
 
 
-def _greedy(
-    work: Workspace, effort: Effort, rehearsal: Rehearsal | None = None
-) -> dict[Source, Failure]:
-    greedy = Greedy(work, Budget(effort.placements), rehearsal, hasty=effort == Effort.QUICK)
-    greedy.run()
-    return greedy.failures
+class _Search:
+    def __init__(self, work: Workspace, effort: Effort) -> None:
+        self._work, self._effort = work, effort
+        self._start = work.journal.mark()
+        self._results: list[Result] = []
+        # Why nodes stay in the latest result, which the workspace still holds.
+        self._failures: Failures = {}
+
+    def run(self, following: Sequence[Step]) -> Failures:
+        work, effort = self._work, self._effort
+        if following and self._resume(following):
+            return self._failures
+        if effort == Effort.QUICK or len(work.candidates) <= _MOST_FOR_GREEDY:
+            work.journal.rewind(self._start)
+            self._finish()
+        if effort != Effort.QUICK:
+            may_retry = len(work.candidates) <= _MOST_FOR_RETRIES and not following
+            for slack in _SLACKS if may_retry else _SLACKS[1:2]:
+                work.journal.rewind(self._start)
+                search_cells(work, effort, slack)
+                if self._finish():
+                    break
+        best = max(self._results, key=lambda result: result.worth)
+        if best is not self._results[-1]:
+            self._replay(best.drafts)
+        return self._failures
+
+    def _resume(self, steps: Sequence[Step]) -> bool:
+        """Whether the steps still save what they did. A search from scratch might do worse by chance."""
+        work = self._work
+        self._replay(drafts_of(work, steps))
+        self._record()
+        names = {source.name for source in work.candidates}
+        pending = [step for step in steps if names.issuperset(step.remove)]
+        savings = sum(step.deal.savings_per_hour for step in work.steps if step.deal)
+        promised = sum(step.savings_per_hour or 0.0 for step in pending)
+        return bool(pending and work.steps) and savings >= _NEARLY_ALL * promised
+
+    def _finish(self) -> bool:
+        """Add what the greedy search finds, and rehearse. Whether the rehearsal cost nothing."""
+        self._greedy(None)
+        before = _worth(self._work)
+        if _needs_rehearsal(self._work, drafts := _drafts(self._work)):
+            self._replay(drafts)
+        return self._record().worth[0] >= _NEARLY_ALL * before[0]
+
+    def _replay(self, drafts: Sequence[Draft]) -> None:
+        work = self._work
+        work.journal.rewind(self._start)
+        doomed = [source for draft in drafts for source in draft.sources]
+        rehearsal = Rehearsal(work, doomed) if _needs_rehearsal(work, drafts) else None
+        take_all(work, drafts, rehearsal)
+        self._greedy(rehearsal)
+
+    def _greedy(self, rehearsal: Rehearsal | None) -> None:
+        budget = Budget(self._effort.placements)
+        greedy = Greedy(self._work, budget, rehearsal, hasty=self._effort == Effort.QUICK)
+        greedy.run()
+        self._failures = greedy.failures
+
+    def _record(self) -> Result:
+        self._results.append(Result(_worth(self._work), _drafts(self._work)))
+        return self._results[-1]
 
 
-def _guided(work: Workspace, effort: Effort) -> dict[Source, Failure]:
-    for name in sorted({source.nodepool for source in work.candidates}):
-        pool = work.pool(name)
-        cells = divide(work, pool)
-        for index, members in enumerate(cells):
-            _solve_cell(work, pool, members, 1 / (len(cells) - index), effort)
-    return _greedy(work, effort)
-
-
-def _solve_cell(
-    work: Workspace, pool: Pool, members: Members, share: float, effort: Effort
-) -> None:
-    cell = build_cell(work, pool, members, share)
-    if not cell.tenants:
-        return
-    # The total grows with the square root of the cluster, and each node gets an equal part.
-    part = len(cell.tenants) / max(len(work.candidates), 100)
-    part *= math.sqrt(max(len(work.candidates), 100) / 100)
-    rounds = min(round(effort.rounds * part), _ROUNDS_PER_NODE * len(cell.tenants))
-    rounds = max(rounds, min(effort.rounds // 10, 8 * len(cell.tenants)))
-    chosen = select(cell, solves=max(rounds // 30, 2))
-    layout = Repacker(cell).search(chosen, rounds, refills=5 * rounds)
-    drafts = sequence(layout, pool)
-    doomed = [source.host for draft in drafts for source in draft.sources]
-    for host in doomed:
-        work.floor.close(host)
-    for draft in drafts:
-        take(work, draft)
-    for host in doomed:
-        if host not in work.removed:
-            work.floor.reopen(host)
-
-
-def _rehearsed(work: Workspace, effort: Effort, start: int) -> dict[Source, Failure]:
-    """Take the steps again, keeping those that survive the scheduler's own placements."""
-    drafts = _drafts(work)
-    work.journal.rewind(start)
-    rehearsal = Rehearsal(work, (source for draft in drafts for source in draft.sources))
-    for draft in drafts:
-        if take(work, draft, rehearsal):
-            for source in draft.sources:
-                rehearsal.reopen(source)
-    return _greedy(work, effort, rehearsal)
+def _needs_rehearsal(work: Workspace, drafts: Sequence[Draft]) -> bool:
+    """No headroom asks for the tightest plan, however the scheduler may treat it."""
+    return any(work.pool(source.nodepool).headroom for it in drafts for source in it.sources)
 
 
 def _drafts(work: Workspace) -> list[Draft]:
@@ -112,7 +124,6 @@ def _drafts(work: Workspace) -> list[Draft]:
 
 
 def _worth(work: Workspace) -> tuple[float, int, int]:
-    """The savings less the priced churn; then nodes without a price; then the fewest evictions."""
     deals = [step.deal for step in work.steps if step.deal]
     net = sum(deal.savings_per_hour - per_hour(deal.churn_usd, deal.policy) for deal in deals)
     evictions = sum(len(step.moves) for step in work.steps)
