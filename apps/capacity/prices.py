@@ -18,7 +18,7 @@ from karpweb.files.catalogs import MAX_BYTES, parse_price_facts, read_price_fact
 
 # The source that `--catalog` fills.
 CATALOG_SOURCE = "catalog"
-COMMAND_LINE = "command line"
+COMMAND_LINE = "command"
 MOST_SOURCES = 30
 MOST_NOTES = 20
 MOST_COMMITMENT_USD_PER_HOUR = 1_000_000

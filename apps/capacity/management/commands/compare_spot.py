@@ -44,7 +44,7 @@ class Command(KarpwebCommand):
         if result.on_demand_usd_per_30_days is not None:
             self.stdout.write(f"On-demand: {result.on_demand_usd_per_30_days:,.2f} USD.")
         self.stdout.write(
-            f"From {result.pools_considered} pools, leaving out {result.pools_backed_off} that just "
+            f"From {result.pools_considered} pools; {result.pools_backed_off} more have just "
             "failed. The picks are a model: EC2 makes the last choice."
         )
 
