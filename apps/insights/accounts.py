@@ -19,6 +19,9 @@ class Price(Struct, frozen=True):
     undiscounted: float | None
     is_spot: bool = False
 
+    def discount(self, unknown: float) -> float:
+        return unknown if self.undiscounted is None else self.undiscounted - (self.actual or 0.0)
+
 
 class Rates(NamedTuple):
     """USD an hour."""
@@ -41,7 +44,9 @@ class Account(Struct, kw_only=True, omit_defaults=True):
     removed_any_but_spot: bool = False
     # By name: new nodes that run beside those they are to replace.
     overlapping: dict[str, Price] = {}
-    replacements: list[Price] = []
+    replacements: dict[str, Price] = {}
+    # Of spot replacements that have since gone.
+    lost_discount_per_hour: float = 0.0
     taken_back_per_hour: float = 0.0
     has_unknown_price: bool = False
     is_expired: bool = False
@@ -57,15 +62,18 @@ class Account(Struct, kw_only=True, omit_defaults=True):
         overlap = sum(price.actual or 0.0 for price in self.overlapping.values())
         saved, discount = self._before_relaunches()
         left = saved - self.taken_back_per_hour
-        return Rates(left if abs(left) > _NEGLIGIBLE_USD else 0.0, overlap, discount)
+        discount = max(0.0, discount - self.lost_discount_per_hour)
+        return Rates(*(r if abs(r) > _NEGLIGIBLE_USD else 0.0 for r in (left, overlap, discount)))
 
     def settle(self, watched_seconds: float) -> None:
         """Bring the sums up to date. Call it before anything changes the rates."""
-        hours, rates = max(0.0, watched_seconds - self.settled_to) / HOUR, self.rates()
-        self.saved_usd += rates.saved * hours
-        self.overlap_usd += rates.overlap * hours
-        self.spot_discount_usd += rates.spot_discount * hours
+        self.add(self.rates(), max(0.0, watched_seconds - self.settled_to))
         self.settled_to = watched_seconds
+
+    def add(self, rates: Rates, seconds: float) -> None:
+        self.saved_usd += rates.saved * seconds / HOUR
+        self.overlap_usd += rates.overlap * seconds / HOUR
+        self.spot_discount_usd += rates.spot_discount * seconds / HOUR
 
     def launch(self, name: str, price: Price) -> None:
         self.overlapping[name] = price
@@ -76,8 +84,12 @@ class Account(Struct, kw_only=True, omit_defaults=True):
         self.removed_per_hour += price.actual or 0.0
         self.removed_any_but_spot |= not price.is_spot
         self.has_unknown_price |= price.actual is None
-        self.replacements += self.overlapping.values()
+        self.replacements |= self.overlapping
         self.overlapping = {}
+
+    def lose_replacement(self, name: str) -> None:
+        price = self.replacements[name]
+        self.lost_discount_per_hour += price.discount(unknown=self.removed_per_hour)
 
     def take_back(self, price: Price, share: float) -> float:
         """Set `share` of a later launch against the saving. Returns the share that is left over."""
@@ -94,12 +106,9 @@ class Account(Struct, kw_only=True, omit_defaults=True):
 
     def _before_relaunches(self) -> tuple[float, float]:
         """The fall in the bill, split into consolidation's part and the move to spot's."""
-        fall = self.removed_per_hour - sum(price.actual or 0.0 for price in self.replacements)
+        prices = self.replacements.values()
+        fall = self.removed_per_hour - sum(price.actual or 0.0 for price in prices)
         if not self.removed_any_but_spot or fall <= 0:
             return fall, 0.0
-        discount = sum(
-            fall if price.undiscounted is None else price.undiscounted - (price.actual or 0.0)
-            for price in self.replacements
-        )
-        discount = min(max(discount, 0.0), fall)
+        discount = min(max(sum(price.discount(unknown=fall) for price in prices), 0.0), fall)
         return fall - discount, discount

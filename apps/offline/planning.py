@@ -18,7 +18,7 @@ from karpweb.core.errors import InputError
 from karpweb.core.plan import Blocker, Plan
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
-from karpweb.files.catalogs import read_catalog
+from karpweb.files.catalogs import read_catalogs
 from karpweb.files.dumps import Dump, read_dump
 from karpweb.files.policies import read_policies
 from karpweb.files.reading import STDIN
@@ -50,14 +50,14 @@ class OfflinePlan:
 
 
 def plan_from_files(
-    paths: Sequence[str], *, policy: str | None, catalog: str | None, now: str | None
+    paths: Sequence[str], *, policy: str | None, catalogs: Sequence[str], now: str | None
 ) -> OfflinePlan:
-    if [*paths, policy, catalog].count(STDIN) > 1:
+    if [*paths, policy, *catalogs].count(STDIN) > 1:
         raise InputError("standard input can stand for only one of the files")
     # The small inputs come first, so that a typo in one does not wait for a large dump.
     moment = parse_now(now) if now is not None else None
     policies = read_policies(policy) if policy is not None else {}
-    prices = read_catalog(catalog) if catalog is not None else None
+    prices, price_notes = read_catalogs(catalogs) if catalogs else (None, [])
     dump = read_dump(paths)
     prices = prices or dump.catalog or Catalog()
     if moment is None:
@@ -66,7 +66,7 @@ def plan_from_files(
     plan = decide(snapshot, prices, policies, Circumstances(now=moment))
     if dump.missing_pods:
         plan = _explain_missing_pods(plan, dump.missing_pods)
-    notes = [*_notes(dump, prices, policies, moment), *plan.notes]
+    notes = [*_notes(dump, prices, policies, moment), *price_notes, *plan.notes, NO_HISTORY]
     return OfflinePlan(replace(plan, notes=tuple(dict.fromkeys(notes))), snapshot, prices, moment)
 
 
@@ -110,11 +110,11 @@ def _notes(dump: Dump, catalog: Catalog, policies: Policies, now: float) -> Iter
     hosts = {pod.node_name for pod in snapshot.pods.values() if not pod.is_finished}
     if absent := sorted(hosts - snapshot.nodes.keys() - {""}):
         yield f"Some pods run on nodes that are not in the dump: {_some(absent)}."
-    yield from _notes_on_prices(snapshot, catalog)
+    if not catalog.offerings and any(catalog.price_of(n) is None for n in snapshot.nodes.values()):
+        yield "No prices were given; see --catalog."
     newest = max((node.created_at for node in snapshot.nodes.values()), default=0.0)
     if newest > now + 60:
         yield f"Some nodes were created after {format_time(now)}, so they count as new; see --now."
-    yield NO_HISTORY
 
 
 def _notes_on_pools(snapshot: Snapshot, policies: Policies) -> Iterator[str]:
@@ -128,19 +128,6 @@ def _notes_on_pools(snapshot: Snapshot, policies: Policies) -> Iterator[str]:
         )
     if policies and (uncovered := sorted(snapshot.nodepools.keys() - policies.keys())):
         yield f"The NodePool {_some(uncovered)} has no policy in the file, so the defaults apply."
-
-
-def _notes_on_prices(snapshot: Snapshot, catalog: Catalog) -> Iterator[str]:
-    unpriced = [node for node in snapshot.nodes.values() if catalog.price_of(node) is None]
-    if unpriced and not catalog.offerings:
-        yield (
-            "There are no prices, so costs are unknown and nodes can only be deleted, not "
-            "replaced. Give prices with --catalog."
-        )
-    elif unpriced:
-        kinds = {f"{node.capacity_type} {node.instance_type}".strip() for node in unpriced}
-        names = _some(sorted(kind or "(no instance type)" for kind in kinds))
-        yield f"The catalog has no price for {len(unpriced):,} of the nodes: {names}."
 
 
 def _some(names: list[str]) -> str:

@@ -9,17 +9,23 @@ from karpweb.core.durations import format_time
 from karpweb.core.plan import Step
 
 HOURS_IN_30_DAYS = 720
+_SCREEN_LINES = 40
 Row = Sequence[str]
 
 
 def render(result: OfflinePlan, width: int) -> str:
-    sections = [
+    parts = (
         _summary(result),
+        _outcome(result),
         _steps(result, width),
         _kept(result, width),
         _notes(result, width),
-    ]
-    return "\n\n".join(text for lines in sections if (text := "\n".join(lines))) + "\n"
+    )
+    text = "\n\n".join(section for lines in parts if (section := "\n".join(lines)))
+    if text.count("\n") > _SCREEN_LINES:
+        # The summary has scrolled out of sight by now.
+        text += "\n\n" + "\n".join(_outcome(result))
+    return text + "\n"
 
 
 def _summary(result: OfflinePlan) -> Iterator[str]:
@@ -38,12 +44,16 @@ def _summary(result: OfflinePlan) -> Iterator[str]:
     if cost.lower_bound is not None:
         rows.append(["Lower bound", "", *_costs(cost.lower_bound)])
     yield from _table(["", "NODES", "USD/HOUR", "USD/30 DAYS"], rows, right={1, 2, 3})
-    yield ""
+
+
+def _outcome(result: OfflinePlan) -> Iterator[str]:
+    plan, cost = result.plan, result.plan.cost_per_hour
     if not plan.steps:
         yield "Nothing to do: every node stays."
         return
     yield (
-        f"Removes {_count(removed, 'node')}, launches {launched:,} and moves "
+        f"Removes {_count(len(plan.removed_nodes), 'node')}, launches "
+        f"{sum(len(step.launch) for step in plan.steps):,} and moves "
         f"{_count(plan.evictions, 'pod')}, in {_count(len(plan.steps), 'step')}."
     )
     if (saving := plan.savings_per_hour) is not None:

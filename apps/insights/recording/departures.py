@@ -61,7 +61,9 @@ def _run_that_removed(cluster: Cluster, node: Node, claim: NodeClaim | None) -> 
     # Node names come round again with their addresses; claims' names do not.
     mine = removals.filter(claim=claim.name) if claim else removals.filter(node=node.name)
     run = mine.values_list("step__run", flat=True).last()
-    return str(run) if run else simulated_run_on(cluster, node)
+    if run or not cluster.is_simulated:
+        return str(run or "")
+    return simulated_run_on(cluster, node) or node.annotations.get(keys.RUN, "")
 
 
 def _seems_interrupted(node: Node, pool: NodePool | None) -> bool:

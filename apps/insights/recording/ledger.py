@@ -1,12 +1,14 @@
 """The open accounts of a cluster's runs, and the rates that they add up to."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
 
 from apps.clusters.models import Cluster
-from apps.insights.accounts import LONGEST_CREDIT_SECONDS, Account, Price
+from apps.insights.accounts import LONGEST_CREDIT_SECONDS, Account, Price, Rates
 from apps.insights.measures import HOUR, Measure, key_of
 from apps.insights.models import RunAccount
 from apps.insights.packing import Sums
@@ -36,28 +38,31 @@ class Ledger:
         self._entries = {row.run: (row, _decoded(row)) for row in rows}
         self._unsaved: set[str] = set()
         self._levels: Sums | None = None
-        self._next_expiry = 0.0
+        self._levels_by_run: dict[str, Sums] = {}
+        self._now = self._next_expiry = 0.0
+        for run in self._entries:
+            self._note_levels(run)
 
     def levels(self) -> Sums:
         if self._levels is None:
-            sums: Counter[str] = Counter()
-            measures = (Measure.SAVED, Measure.OVERLAP, Measure.SPOT_DISCOUNT)
-            for row, account in self._entries.values():
-                if account.has_unknown_price and account.is_open:
-                    sums[key_of(Measure.UNPRICED_RUNS, row.nodepool)] += 1
-                for measure, rate in zip(measures, account.rates(), strict=True):
-                    sums[key_of(measure, row.nodepool)] += rate  # type: ignore[assignment]
-            self._levels = {key: float(rate) for key, rate in sums.items() if rate}
+            sums: defaultdict[str, float] = defaultdict(float)
+            for levels in self._levels_by_run.values():
+                for key, level in levels.items():
+                    sums[key] += level
+            self._levels = dict(sums)
         return self._levels
 
-    def expire(self, now: float) -> None:
+    def advance(self, now: float, watched_seconds: float) -> None:
+        self._now = now
+        self.watched_seconds += watched_seconds
         if now < self._next_expiry:
             return
         for run, (_, account) in self._entries.items():
             if not account.is_expired and account.expires_at <= now:
-                self._changing(run).is_expired = True
+                with self._changing(run, now):
+                    account.is_expired = True
         running = (account for _, account in self._entries.values() if not account.is_expired)
-        self._next_expiry = min((each.expires_at for each in running), default=now + HOUR)
+        self._next_expiry = min([now + HOUR, *(each.expires_at for each in running)])
 
     def open(self, run: str, nodepool: str, now: float) -> None:
         """Notes that the run has acted on the cluster."""
@@ -73,36 +78,41 @@ class Ledger:
         self._unsaved.add(run)
         self._tally.count(now, Measure.RUNS, nodepool)
 
-    def launched(self, run: str, node: Node, price: Price, age_seconds: float, now: float) -> None:
-        self.open(run, node.nodepool, now)
-        self._changing(run).launch(node.name, price)
-        self._charge_start_up(run, price, age_seconds, now)
+    def launched(self, run: str, node: Node, price: Price, at: float) -> None:
+        self.open(run, node.nodepool, at)
+        with self._changing(run, at) as account:
+            account.launch(node.name, price)
 
     def removed(
-        self, run: str, node: Node, price: Price, expires_at: float | None, now: float
+        self, run: str, node: Node, price: Price, expires_at: float | None, at: float
     ) -> None:
-        """Any node has gone; `run` is empty unless we removed it."""
-        for launcher, (_, account) in self._entries.items():
-            if node.name in account.overlapping:
-                # It never replaced anything, so removing it only ends a cost that we caused.
-                del self._changing(launcher).overlapping[node.name]
-                return
-        if run:
-            self.open(run, node.nodepool, now)
-            account = self._changing(run)
+        self.open(run, node.nodepool, at)
+        with self._changing(run, at) as account:
             account.remove(price)
             if expires_at is not None:
                 account.expires_at = min(account.expires_at, expires_at)
-                self._next_expiry = 0.0
+                self._next_expiry = min(self._next_expiry, expires_at)
 
-    def relaunched(self, node: Node, price: Price, age_seconds: float, now: float) -> None:
+    def forget(self, node_name: str, at: float) -> bool:
+        """Any node has gone. True if we had launched it in vain, so that this saves nothing."""
+        for run, (_, account) in reversed(self._entries.items()):
+            if node_name in account.overlapping:
+                with self._changing(run, at):
+                    del account.overlapping[node_name]
+                return True
+            if node_name in account.replacements:
+                with self._changing(run, at):
+                    account.lose_replacement(node_name)
+                break
+        return False
+
+    def relaunched(self, node: Node, price: Price, at: float) -> None:
         """Karpenter added a node, which the room that we removed would have made needless."""
-        share = 1.0
-        for run, (row, account) in reversed(self._entries.items()):
-            if share > 1e-9 and row.nodepool == node.nodepool and account.rates().saved > 0:
-                left = self._changing(run).take_back(price, share)
-                self._charge_start_up(run, price, age_seconds * (share - left), now)
-                share = left
+        share, saved = 1.0, key_of(Measure.SAVED, node.nodepool)
+        for run in reversed(self._entries):
+            if share > 1e-9 and self._levels_by_run.get(run, {}).get(saved, 0.0) > 0:
+                with self._changing(run, at) as account:
+                    share = account.take_back(price, share)
 
     def save(self, now: float) -> None:
         rows = []
@@ -125,19 +135,32 @@ class Ledger:
             if row.is_open or now - row.opened_at.timestamp() < _LINGER_SECONDS
         }
 
-    def _changing(self, run: str) -> Account:
-        account = self._entries[run][1]
-        account.settle(self.watched_seconds)
-        self._unsaved.add(run)
-        self._levels = None
-        return account
-
-    def _charge_start_up(self, run: str, price: Price, seconds: float, now: float) -> None:
-        """An instance is billed from its launch, a while before its Node appears."""
+    @contextmanager
+    def _changing(self, run: str, at: float) -> Iterator[Account]:
+        """The change counts from `at`: an instance is billed well before its Node appears."""
         row, account = self._entries[run]
-        amount = (price.actual or 0.0) * seconds
-        account.overlap_usd += amount / HOUR
-        self._tally.count(now, Measure.OVERLAP, row.nodepool, amount=amount)
+        account.settle(self.watched_seconds)
+        before = account.rates()
+        yield account
+        change = Rates(*(new - old for new, old in zip(account.rates(), before, strict=True)))
+        account.add(change, self._now - at)
+        self._tally.amend(at, self._now, _keyed(change, row.nodepool))
+        self._note_levels(run)
+        self._unsaved.add(run)
+
+    def _note_levels(self, run: str) -> None:
+        row, account = self._entries[run]
+        levels = _keyed(account.rates(), row.nodepool)
+        if account.has_unknown_price and account.is_open:
+            levels[key_of(Measure.UNPRICED_RUNS, row.nodepool)] = 1.0
+        self._levels_by_run[run], self._levels = levels, None
+        if not levels:
+            del self._levels_by_run[run]
+
+
+def _keyed(rates: Rates, nodepool: str) -> Sums:
+    pairs = zip((Measure.SAVED, Measure.OVERLAP, Measure.SPOT_DISCOUNT), rates, strict=True)
+    return {key_of(measure, nodepool): rate for measure, rate in pairs if rate}
 
 
 def _decoded(row: RunAccount) -> Account:

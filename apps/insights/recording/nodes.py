@@ -65,14 +65,13 @@ class Nodes:
             else:
                 self._track(node, now)
                 if last_seen is not None and not node.annotations.get(keys.RUN):
-                    self._ledger.relaunched(node, price_of(node, self.catalog), 0, now)
+                    self._ledger.relaunched(node, price_of(node, self.catalog), now)
             self._judge_if_deleted(self._present[node.name], now)
         for life in lives.values():
             life.removed_at, life.removed_in_gap = _time(last_seen or now), True
             life.cause = Cause.UNKNOWN
-            tracked = Tracked(Node(name=life.name), life)
-            self._ledger.removed("", tracked.node, price_of(tracked.node, self.catalog), None, now)
-            self._unsaved[tracked] = None
+            self._ledger.forget(life.name, now)
+            self._unsaved[Tracked(Node(name=life.name), life)] = None
         self.reprice(self.catalog)
 
     def advance(self, snapshot: Snapshot, now: float) -> None:
@@ -171,12 +170,12 @@ class Nodes:
         tracked = self._track(node, now)
         self._tally.count(_within(node.created_at, since, now), Measure.LAUNCHES, node.nodepool)
         ordered_at = (claim.created_at if claim else 0.0) or node.created_at or now
-        age_seconds = min(max(now - ordered_at, 0.0), _LONGEST_START_UP_SECONDS)
+        billed_from = _within(ordered_at, now - _LONGEST_START_UP_SECONDS, now)
         price = price_of(node, self.catalog)
         if run := node.annotations.get(keys.RUN) or (claim and claim.annotations.get(keys.RUN)):
-            self._ledger.launched(run[:64], node, price, age_seconds, now)
+            self._ledger.launched(run[:64], node, price, billed_from)
         elif node.nodepool and not self._is_replacement(node.nodepool, ordered_at):
-            self._ledger.relaunched(node, price, age_seconds, now)
+            self._ledger.relaunched(node, price, billed_from)
             self._note_need(node, ordered_at, now)
         return tracked
 
@@ -239,8 +238,9 @@ class Nodes:
         self._tally.count(at, Measure.LIFETIMES, pool, str(bisect_right(LIFETIME_BOUNDS, lifetime)))
         if cause == Cause.INTERRUPTION:
             self._tally.count(at, Measure.INTERRUPTIONS, pool, f"{node.instance_type} {node.zone}")
-        expires_at = expiry_of(claim) if claim else None
-        self._ledger.removed(run, node, price_of(node, self.catalog), expires_at, now)
+        if not self._ledger.forget(node.name, at) and run:
+            expires_at = expiry_of(claim) if claim else None
+            self._ledger.removed(run, node, price_of(node, self.catalog), expires_at, at)
         if claim is not None:
             self._forget_claim(claim)
 

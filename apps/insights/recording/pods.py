@@ -1,5 +1,6 @@
 """Pods that start, and pods that are taken off their nodes, each with its cause."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Pods:
         self._rolling_until: dict[str, float] = {}
 
     def change_workload(self, old: Workload | None, new: Workload | None, now: float) -> None:
-        if old is None or not is_followed(old):
+        if old is None or old.kind == "DaemonSet":
             return
         wanted = new.replicas if new and new.deleted_at is None else 0
         was_wanted = old.replicas if old.deleted_at is None else 0
@@ -62,9 +63,14 @@ class Pods:
             # Deleting it in mid-rollout also takes the surge.
             fall = was_wanted - wanted if wanted else max(was_wanted, old.current_replicas)
             self._scaled_down[old.key] = (owed if until > now else 0) + fall, now + _SCALING_SECONDS
+        if not is_followed(old):
+            return
         # For a moment after any edit a workload looks as if it were rolling out.
-        is_rolling = new and new.rolling_out and (old.rolling_out or wanted == was_wanted)
-        if new is not None and (is_rolling or _revision(new) != _revision(old)):
+        if new is not None and new.rolling_out and wanted == was_wanted:
+            self._rolling_until[old.key] = math.inf
+        elif self._rolling_until.get(old.key) == math.inf or (
+            new is not None and _revision(new) != _revision(old)
+        ):
             self._rolling_until[old.key] = now + _ROLLOUT_SECONDS
 
     def change_pod(
@@ -96,10 +102,11 @@ class Pods:
         if not self._undecided:
             return
         departures, self._undecided = self._undecided, []
-        ours = self._our_evictions(departures)
+        ours = self._our_evictions([each for each in departures if each.seen_at == now])
         for departure in departures:
-            verdict = self._judge(departure, ours, snapshot)
-            if verdict is None and not finally_ and now - departure.seen_at < _PATIENCE_SECONDS:
+            is_overdue = now - departure.seen_at > _PATIENCE_SECONDS
+            verdict = None if is_overdue else self._judge(departure, ours, snapshot)
+            if verdict is None and not (is_overdue or finally_):
                 self._undecided.append(departure)
             elif verdict or departure.pod.disruption_reason or self._is_followed(departure):
                 # Without any of these it is a task that its own controller has cleared away.
@@ -151,15 +158,25 @@ class Pods:
         return None
 
     def _own_doing(self, departure: _Departure, snapshot: Snapshot) -> Cause | None:
-        key, seen_at = departure.workload, departure.seen_at
-        owed, until = self._scaled_down.get(key, (0, 0.0))
-        if owed and until > seen_at:
-            self._scaled_down[key] = owed - 1, seen_at + _SCALING_SECONDS
+        key, pod, seen_at = departure.workload, departure.pod, departure.seen_at
+        parent = f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}" if pod.owner else key
+        # A Deployment shrinks a ReplicaSet without shrinking itself only to replace its pods.
+        is_replaced = parent != key and self._spend(parent, seen_at)
+        if self._spend(key, seen_at):
             return Cause.SCALING
         workload = snapshot.workloads.get(key)
-        if (workload and workload.rolling_out) or self._rolling_until.get(key, 0.0) > seen_at:
-            return Cause.ROLLOUT
-        return None
+        is_rolling = self._rolling_until.get(key, 0.0) > seen_at or (
+            workload and workload.rolling_out
+        )
+        return Cause.ROLLOUT if is_replaced or is_rolling else None
+
+    def _spend(self, key: str, at: float) -> bool:
+        """Whether a fall in this workload's replicas has a deletion left to explain."""
+        owed, until = self._scaled_down.get(key, (0, 0.0))
+        if not owed or until <= at:
+            return False
+        self._scaled_down[key] = owed - 1, at + _SCALING_SECONDS
+        return True
 
     def _record(self, departure: _Departure, verdict: Verdict) -> None:
         pod, at = departure.pod, departure.at

@@ -35,7 +35,7 @@ class Superseded(KarpwebError):
 
 
 class Session:
-    """Levels hold from one observation to the next. Call it and `save` inside a transaction."""
+    """Levels hold from one observation to the next. Make and save it inside a transaction."""
 
     def __init__(self, cluster: Cluster, snapshot: Snapshot, recording: Recording | None) -> None:
         self.cluster, self.snapshot = cluster, snapshot
@@ -46,7 +46,7 @@ class Session:
         self._catalog, self._catalog_read_at = load_catalog(cluster), now
         self._tally = Tally()
         self._ledger = Ledger(cluster, self._tally, recording.watched_seconds if recording else 0)
-        self._ledger.expire(now)
+        self._ledger.advance(now, 0)
         self._fleet = Fleet(snapshot)
         self._replicas = Replicas(snapshot, now)
         self._nodes = Nodes(cluster, self._tally, self._ledger, self._catalog)
@@ -60,8 +60,7 @@ class Session:
     def advance(self, snapshot: Snapshot, changes: Sequence[Change]) -> None:
         since, now = self.until, max(snapshot.taken_at, self.until)
         self._tally.hold(since, now, self._levels(), self._fleet.namespace_costs)
-        self._ledger.watched_seconds += now - since
-        self._ledger.expire(now)
+        self._ledger.advance(now, now - since)
         self._replicas.advance(now)
         self._nodes.advance(snapshot, now)
         if now - self._catalog_read_at >= _CATALOG_SECONDS:

@@ -1,7 +1,7 @@
 """Sums by the minute, until they are added to the stored buckets."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from apps.clusters.models import Cluster
@@ -34,20 +34,19 @@ class Tally:
         self, start: float, end: float, levels: packing.Sums, namespace_costs: packing.Sums
     ) -> None:
         """The levels held from `start` until `end`."""
-        while start < end:
-            minute = _minute_of(start)
-            seconds = min(end, minute + MINUTE) - start
-            sums = self._minutes[minute]
+        for sums, seconds in self._over(start, end):
             sums.watched_seconds += seconds
             _add(sums.totals, levels, seconds)
             _add(sums.namespace_costs, namespace_costs, seconds)
-            start = minute + MINUTE
 
-    def count(
-        self, at: float, measure: Measure, nodepool: str, detail: str = "", amount: float = 1.0
-    ) -> None:
+    def amend(self, start: float, end: float, changes: packing.Sums) -> None:
+        """We learnt late that the levels differed by this much."""
+        for sums, seconds in self._over(start, end):
+            _add(sums.totals, changes, seconds)
+
+    def count(self, at: float, measure: Measure, nodepool: str, detail: str = "") -> None:
         totals, key = self._minutes[_minute_of(at)].totals, key_of(measure, nodepool, detail)
-        totals[key] = totals.get(key, 0.0) + amount
+        totals[key] = totals.get(key, 0.0) + 1
 
     def count_eviction(self, at: float, workload: str, nodepool: str) -> None:
         self._evictions[_minute_of(at), workload, nodepool] += 1
@@ -64,6 +63,12 @@ class Tally:
             finer = buckets
         self._minutes.clear()
         self._evictions.clear()
+
+    def _over(self, start: float, end: float) -> Iterator[tuple[_Sums, float]]:
+        while start < end:
+            minute = _minute_of(start)
+            yield self._minutes[minute], min(end, minute + MINUTE) - start
+            start = minute + MINUTE
 
 
 def _add_to_stored(cluster: Cluster, seconds: int, new: Mapping[int, _Sums]) -> None:

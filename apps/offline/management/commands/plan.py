@@ -25,7 +25,13 @@ class Command(KarpwebCommand):
             help="a kubectl dump in JSON or YAML, a snapshot, a folder, or - for standard input",
         )
         parser.add_argument("--policy", metavar="FILE", help="policies; else the defaults apply")
-        parser.add_argument("--catalog", metavar="FILE", help="prices; else a snapshot's, or none")
+        parser.add_argument(
+            "--catalog",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="prices, from one file or several; else a snapshot's, or none",
+        )
         parser.add_argument(
             "--now",
             metavar="TIME",
@@ -39,7 +45,7 @@ class Command(KarpwebCommand):
         gc.set_threshold(200_000, 50, 100)
         try:
             result = plan_from_files(
-                paths, policy=options["policy"], catalog=options["catalog"], now=options["now"]
+                paths, policy=options["policy"], catalogs=options["catalog"], now=options["now"]
             )
         finally:
             gc.set_threshold(*thresholds)

@@ -3,14 +3,13 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from karpweb.files.catalogs import read_catalog
-
 from apps.clusters.models import STALE_AFTER
 from apps.offline.saving import live_cluster, stored_cluster, write_file
 from karpweb.commands import KarpwebCommand
 from karpweb.core.durations import format_time
 from karpweb.core.errors import InputError
 from karpweb.core.snapshot import Snapshot
+from karpweb.files.catalogs import read_catalogs
 from karpweb.files.snapshots import encode_snapshot
 
 
@@ -31,14 +30,16 @@ class Command(KarpwebCommand):
         parser.add_argument("--cluster", metavar="NAME", help="a cluster that karpweb observes")
         parser.add_argument("--kubeconfig", metavar="FILE", help="read the cluster directly")
         parser.add_argument("--context", metavar="NAME", help="read this context directly")
-        parser.add_argument("--catalog", metavar="FILE", help="the prices to include")
+        parser.add_argument(
+            "--catalog", action="append", metavar="FILE", help="the prices to include"
+        )
 
     def execute(self, *args: Any, **options: Any) -> Any:
         self.needs_database = not (options["kubeconfig"] or options["context"])
         return super().execute(*args, **options)
 
     def handle(self, *args: Any, file: str, cluster: str | None, **options: Any) -> None:
-        catalog = read_catalog(options["catalog"]) if options["catalog"] else None
+        catalog = read_catalogs(options["catalog"])[0] if options["catalog"] else None
         if self.needs_database:
             snapshot, stored_catalog = stored_cluster(cluster)
             catalog = catalog or stored_catalog
