@@ -133,7 +133,7 @@ class _Reader:
                 label = self._label_of(row, column if len(self._values) > 1 else "app")
                 if len(self._values) > 1 and self._workload:
                     label = f"{label}-{column}"
-                # A clock that goes back an hour repeats its times. The order of rows must not count.
+                # A clock that goes back repeats its times, and the order of rows must not count.
                 samples[label][at] = max(value, samples[label].get(at, 0.0))
         return samples
 

@@ -67,7 +67,7 @@ def notes_on(entries: Iterable[Contender]) -> Iterator[str]:
     for each in entries:
         policies = each.policies.values()
         if policies and all(policy.mode == Mode.OBSERVE for policy in policies):
-            yield f"{each.name} is in observe mode, so its figures are Karpenter's. Set mode: drive."
+            yield f"{each.name} is in observe mode, so its figures are Karpenter's own."
         if any(policy.approval for policy in policies):
             yield f"{each.name} asks for approval, which a replay takes as given at once."
 

@@ -49,6 +49,12 @@ class Guard:
     def allowed(self) -> int:
         return max(0, self.healthy - self.desired_healthy)
 
+    def is_exhausted(self) -> bool:
+        if len(self.groups) == 1 and self._min_available is None:
+            (group,) = self.groups
+            return group.desired - group.ready >= self._max_unavailable
+        return self.allowed == 0
+
     def lets_go(self, member: Member) -> bool:
         if member.pod.phase == "Pending":
             return True
@@ -92,7 +98,7 @@ class Guards:
 
     def exhausted(self) -> set[Group]:
         """The groups whose Ready pods cannot be evicted just now."""
-        closed = [guard for guard in self._guards.values() if guard.allowed == 0]
+        closed = [guard for guard in self._guards.values() if guard.is_exhausted()]
         doubled = {group for group, guards in self._of_group.items() if len(guards) > 1}
         return {group for guard in closed for group in guard.groups} | doubled
 

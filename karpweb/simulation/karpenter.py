@@ -11,7 +11,7 @@ from karpweb.core.durations import parse_go_duration
 from karpweb.core.objects import NodePool
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.meter import Cause
-from karpweb.simulation.packing import Purchase, Trial, batch_of
+from karpweb.simulation.packing import Purchase, Trial, batch_of, batch_on
 from karpweb.simulation.protection import is_protected
 from karpweb.simulation.world import Host
 
@@ -32,10 +32,6 @@ class Command(NamedTuple):
     @property
     def purchase(self) -> Purchase | None:
         return self.trial.purchases[0] if self.trial and self.trial.purchases else None
-
-
-def disruption_cost(host: Host) -> float:
-    return 1 + sum([member.kind.disruption_cost for member in host.movable])
 
 
 def consolidate_after(pool: NodePool) -> float:
@@ -64,9 +60,10 @@ class Survey:
         # When a node next becomes a candidate by the passing of time alone.
         self.changes_at = min((at for at in ripens_at.values() if at > now), default=math.inf)
         self._destinations = [host for host in staying if settles_at.get(host, now) <= now]
-        self._blocked = cluster.workloads.guards.exhausted()
+        exhausted = cluster.workloads.guards.exhausted()
+        self._blocked = {member.host for group in exhausted for member in group.members}
         self._costs = {
-            host: disruption_cost(host)
+            host: host.disruption_cost
             for host, at in ripens_at.items()
             if at <= now and not is_held(host) and self._may_disrupt(host)
         }
@@ -107,7 +104,7 @@ class Survey:
         stock = {market: s & market.cheaper_than(price) for market, s in self._stock.items()}
         trial = Trial(self._outlook, stock, without=sources, max_purchases=1)
         trial.follow(background)
-        for kind, count in batch_of(member for host in sources for member in host.movable):
+        for kind, count in batch_on(sources):
             if not trial.place(kind, count):
                 return None
         for _, _, place in trial.placed[len(background.placed) :]:
@@ -140,8 +137,7 @@ class Survey:
 
     def _totals(self, nodepool: str) -> tuple[float, float]:
         hosts = [host for host in self._world.hosts.values() if host.nodepool == nodepool]
-        costs = [self._costs.get(host) or disruption_cost(host) for host in hosts]
-        return sum(host.price or 0.0 for host in hosts), sum(costs)
+        return sum(host.price or 0.0 for host in hosts), sum(each.disruption_cost for each in hosts)
 
     def _place_background(self) -> Trial:
         """Pending pods and those of deleting nodes come first, and may go on any node."""
@@ -158,13 +154,9 @@ class Survey:
     def _may_disrupt(self, host: Host) -> bool:
         if host.claim is None or host.node.annotations.get(keys.DO_NOT_DISRUPT) == "true":
             return False
-        now, blocked = self._cluster.now, self._blocked
-        for member in host.movable:
-            if member.group in blocked or (
-                member.pod.annotations and is_protected(member.pod, now)
-            ):
-                return False
-        return True
+        now = self._cluster.now
+        is_protecting = host.protected and any(is_protected(m.pod, now) for m in host.protected)
+        return not is_protecting and host not in self._blocked
 
 
 def _drop_own_types(purchase: Purchase, sources: list[Host]) -> bool:

@@ -144,7 +144,7 @@ class Machines:
     def has_unlaunched_claim(self) -> bool:
         """Karpenter neither provisions nor disrupts while there is one."""
         claims = self._world.live.claims.values()
-        return not all([claim.provider_id or claim.node_name for claim in claims])
+        return any(not (claim.provider_id or claim.node_name) for claim in claims)
 
     def _drifts(self, claim: NodeClaim, market: Market) -> bool:
         pool = self._world.live.nodepools[claim.nodepool]

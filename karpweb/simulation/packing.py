@@ -21,6 +21,14 @@ def batch_of(members: Iterable[Member]) -> Batch:
     return sorted(counts.items(), key=lambda entry: entry[0].order)
 
 
+def batch_on(hosts: list[Host]) -> Batch:
+    if len(hosts) > 1:
+        return batch_of(member for host in hosts for member in host.movable)
+    if hosts[0].batch is None:
+        hosts[0].batch = batch_of(hosts[0].movable)
+    return hosts[0].batch
+
+
 class Purchase:
     """A node to buy. Each pod that it takes narrows its shapes."""
 
@@ -71,7 +79,7 @@ class Outlook:
         }
         self._accepted: dict[int, list[Host]] = {}
         self._roomy: dict[tuple[int, int, int], list[Host]] = {}
-        self._counted: dict[Rule, list[Host]] = {}
+        self._counted: dict[Rule, tuple[dict[Host, int], dict[str, int]]] = {}
         self._domains: dict[tuple[str, int], set[str]] = {}
 
     def hosts_for(self, kind: PodKind) -> list[Host]:
@@ -83,10 +91,17 @@ class Outlook:
             self._roomy[size] = hosts
         return hosts
 
-    def counted_by(self, rule: Rule) -> list[Host]:
+    def counted_by(self, rule: Rule) -> tuple[dict[Host, int], dict[str, int]]:
+        """The rule's pods on the nodes that stay, by host and by domain."""
         if rule not in self._counted:
-            hosts = self.rules.hosts_of(rule)
-            self._counted[rule] = [each for each in hosts if not (each.leaving or each.is_marked)]
+            by_host: dict[Host, int] = {}
+            by_domain: dict[str, int] = {}
+            for host in self.rules.hosts_of(rule):
+                domain = host.node.labels.get(rule.label)
+                if domain is not None and not (host.leaving or host.is_marked):
+                    by_host[host] = by_host.get(host, 0) + 1
+                    by_domain[domain] = by_domain.get(domain, 0) + 1
+            self._counted[rule] = by_host, by_domain
         return self._counted[rule]
 
     def domains(self, label: str, kind: PodKind) -> set[str]:
@@ -146,9 +161,12 @@ class Trial:
         for host in hosts:
             if host not in self._without and not (count := count - self._seat(kind, count, host)):
                 return True
-        if len(self.purchases) == 1 and (shapes := self.purchases[0].shapes_with(kind, count)):
-            self._book(kind, count, self.purchases[0], shapes)
-            return True
+        if len(self.purchases) == 1:
+            if shapes := self.purchases[0].shapes_with(kind, count):
+                self._book(kind, count, self.purchases[0], shapes)
+                return True
+            if self._max_purchases == 1:
+                return False
         return all(self._place_one(kind, [], []) for _ in range(count))
 
     def _seat(self, kind: PodKind, most: int, host: Host) -> int:
@@ -178,7 +196,7 @@ class Trial:
             return False
         for tally in tallies:
             if tally.rule.counts(kind) and tally.rule.label in labels:
-                tally.pods[labels[tally.rule.label]] += 1
+                tally.add(labels[tally.rule.label])
         return True
 
     def _seat_one(
@@ -186,12 +204,12 @@ class Trial:
     ) -> dict[str, str] | None:
         for host in hosts:
             labels = host.node.labels
-            if (
-                host not in self._without
-                and all(tally.allows(labels.get(tally.rule.label)) for tally in tallies)
-                and self._seat(kind, 1, host)
-            ):
-                return labels
+            for tally in tallies:
+                if not tally.allows(labels.get(tally.rule.label)):
+                    break
+            else:
+                if host not in self._without and self._seat(kind, 1, host):
+                    return labels
         return None
 
     def _buy_for_one(self, kind: PodKind, tallies: list[Tally]) -> dict[str, str] | None:
@@ -221,7 +239,7 @@ class Trial:
             choices = [name for name, has in domains.items() if has & shapes and tally.allows(name)]
             if not choices:
                 return False
-            pinned[label] = min(choices, key=tally.pods.__getitem__)
+            pinned[label] = min(choices, key=lambda name: tally.pods.get(name, 0))
             shapes &= domains[pinned[label]]
         purchase.labels |= pinned
         self._book(kind, 1, purchase, shapes)
@@ -233,12 +251,15 @@ class Trial:
 
     def _tally(self, rule: Rule, kind: PodKind) -> Tally:
         label, outlook = rule.label, self._outlook
-        staying = [h.node.labels for h in outlook.counted_by(rule) if h not in self._without]
-        pods = Counter([labels[label] for labels in staying if label in labels])
+        hosts, pods = outlook.counted_by(rule)
+        pods = pods.copy()
+        for host in self._without:
+            if host in hosts:
+                pods[host.node.labels[label]] -= hosts[host]
         for other, count, place in self.placed:
             if rule.counts(other):
                 labels = place.node.labels if isinstance(place, Host) else place.labels
                 if label in labels:
-                    pods[labels[label]] += count
+                    pods[labels[label]] = pods.get(labels[label], 0) + count
         is_bounded = rule.sense is Sense.SPREAD and label != keys.HOSTNAME
         return Tally(rule, pods, outlook.domains(label, kind) if is_bounded else ())

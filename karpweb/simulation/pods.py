@@ -19,6 +19,7 @@ class Pods:
         self._world = world
         self._retry = Alarm(world.agenda, self._schedule_unbound)
         world.room_freed.connect(self.retry_soon)
+        self.choose_node: Callable[[Pod], str | None] = world.fit.likely_node
         self.on_ready: Callable[[Group], None] = lambda group: None
         self.on_finished: Callable[[Group], None] = lambda group: None
 
@@ -50,7 +51,8 @@ class Pods:
         world = self._world
         prefix = like.owner.name if like.owner else like.name
         pod = self._newborn(like, name or f"{prefix}-{world.new_suffix()}")
-        member = world.members[pod.key] = Member(pod, world.kinds.of(pod), group)
+        kind = group.kind if like is group.template else world.kinds.of(pod)
+        member = world.members[pod.key] = Member(pod, kind, group)
         group.members[member] = None
         world.unsettled[group] = None
         if not self._bind(member):
@@ -80,7 +82,7 @@ class Pods:
         if member.host is None:
             self.remove(member)
             return
-        member.host.movable.pop(member, None)
+        member.host.drop_movable(member)
         member.host.last_pod_event_at = world.agenda.now
         world.agenda.after(world.timings.pod_stop_seconds, self.remove, member)
 
@@ -102,7 +104,7 @@ class Pods:
             world.meter.count_unbound(-1, world.agenda.now)
         if host is not None:
             del host.members[member]
-            host.movable.pop(member, None)
+            host.drop_movable(member)
             host.take_room(member.kind, -1)
             world.fit.remove_pod(member.pod)
             world.room_freed.send()
@@ -157,7 +159,7 @@ class Pods:
 
     def _bind(self, member: Member) -> bool:
         world = self._world
-        if (name := world.fit.likely_node(member.pod)) is None:
+        if (name := self.choose_node(member.pod)) is None:
             return False
         host, now = world.hosts[name], world.agenda.now
         self._update(member, node_name=name, started_at=now, unschedulable_since=None)
@@ -172,7 +174,7 @@ class Pods:
         host.members[member] = None
         host.take_room(member.kind, 1)
         if member.group is not None and member.pod.deleted_at is None:
-            host.movable[member] = None
+            host.add_movable(member)
 
     def _start(self, member: Member) -> None:
         world, group = self._world, member.group

@@ -21,6 +21,7 @@ from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Pod, Taint
 from karpweb.core.plan import Launch, Plan, Step
 from karpweb.core.policy import Policy
+from karpweb.core.snapshot import Snapshot
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.meter import Cause
 from karpweb.simulation.world import Host, Member
@@ -53,8 +54,9 @@ class Overseer(Protocol):
 class _LiveRehearsal(Rehearsal):
     """On the simulated scheduler's own model, which saves building another for every step."""
 
-    def __init__(self, fit: ClusterFit, leaving: set[str]) -> None:
-        self._fit, self._no_home = fit, leaving
+    def __init__(self, fit: ClusterFit, pods: list[Pod], leaving: set[str]) -> None:
+        super().__init__(Snapshot(pods={pod.key: pod for pod in pods}), leaving)
+        self._fit = fit
 
 
 class Run:
@@ -102,10 +104,8 @@ class Run:
         self._check(sources)
         order = self._rehearse(replace(step, launch=()), sources) if step.moves else []
         if order is None:
-            raise Ended(Outcome.FAILED)
+            raise Ended(Outcome.CANCELLED)
         yield from self._drain(sources, order)
-        while not all(host.is_gone for host in sources):
-            yield max(POLL_SECONDS, self._world.timings.terminate_seconds / 4)
 
     def _launch(self, step: Step, sources: list[Host]) -> Sleeps:
         cluster, live = self._cluster, self._world.live
@@ -150,7 +150,7 @@ class Run:
                 progressed_at = self._cluster.now
             patience = ROOM_PATIENCE_SECONDS if is_stuck else self._policy.drain_timeout_seconds
             if self._cluster.now - progressed_at > patience:
-                raise Ended(Outcome.FAILED)
+                raise Ended(Outcome.CANCELLED if is_stuck else Outcome.FAILED)
             yield POLL_SECONDS
 
     def _evict_next(self, order: list[Member], draining: list[Host], evicted: list[Member]) -> bool:
@@ -195,7 +195,9 @@ class Run:
             return []
         first = step.remove[: max(1, self._budget_left(sources[0]))]
         with self._on_paper(step, sources):
-            rehearsal = _LiveRehearsal(self._world.fit, {host.name for host in self._upcoming})
+            rehearsal = _LiveRehearsal(
+                self._world.fit, pods, {host.name for host in self._upcoming}
+            )
             # Pods of other workloads overtake those that must wait, as long as that strands none.
             brisk = sorted(_in_rounds(pods, members), key=lambda pod: pod.node_name not in first)
             if rehearsal.first_stranded(brisk) is not None:

@@ -1,9 +1,7 @@
 """Required pod affinity, anti-affinity and spread, as Karpenter's scheduler tracks them."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from enum import Enum, auto
-from typing import NamedTuple
 
 from karpweb.core import keys
 from karpweb.core.objects import Labels, LabelSelector, Pod, PodTerm, Requirement
@@ -22,10 +20,13 @@ class Rule:
     """One constraint of one kind of pod."""
 
     def __init__(
-        self, sense: Sense, label: str, counts: Callable[[Pod], bool], max_skew: int = 0
+        self, sense: Sense, label: str, counts: Callable[[Pod], bool], max_skew: int = 1
     ) -> None:
         self.sense, self.label, self.max_skew = sense, label, max_skew
         self._counts = counts
+        # The groups that it counts, as of that value of `World.groups_made`.
+        self.groups: list[Group] = []
+        self.groups_made = -1
         self._verdicts: dict[PodKind, bool] = {}
 
     def counts(self, kind: PodKind) -> bool:
@@ -34,24 +35,34 @@ class Rule:
         return verdict
 
 
-class Tally(NamedTuple):
-    """A rule's pods in each of its domains, in one trial."""
+class Tally:
+    """A rule's pods in each of its domains, in one trial.
 
-    rule: Rule
-    pods: Counter[str]
-    domains: Collection[str]
+    `domains` are those that a spread must even out. Hosts need none, since a new and empty one
+    is always to be had.
+    """
+
+    __slots__ = ("_domains", "_most", "pods", "rule")
+
+    def __init__(self, rule: Rule, pods: dict[str, int], domains: Collection[str]) -> None:
+        self.rule, self.pods, self._domains = rule, pods, domains
+        self._most = self._most_in_one_domain()
 
     def allows(self, domain: str | None) -> bool:
-        rule, pods = self.rule, self.pods
         if domain is None:
-            return rule.sense is Sense.APART
-        if rule.sense is Sense.APART:
-            return not pods.get(domain)
-        if rule.sense is Sense.TOGETHER:
-            return bool(pods.get(domain)) or not pods
-        # A new node is always to be had, so the emptiest host holds none.
-        fewest = min([pods.get(each, 0) for each in self.domains], default=0)
-        return pods.get(domain, 0) + 1 - fewest <= rule.max_skew
+            return self.rule.sense is Sense.APART
+        if self.rule.sense is Sense.TOGETHER:
+            return bool(self.pods.get(domain)) or not any(self.pods.values())
+        return self.pods.get(domain, 0) < self._most
+
+    def add(self, domain: str, count: int = 1) -> None:
+        self.pods[domain] = self.pods.get(domain, 0) + count
+        self._most = self._most_in_one_domain()
+
+    def _most_in_one_domain(self) -> int:
+        if not self._domains:
+            return self.rule.max_skew
+        return self.rule.max_skew + min([self.pods.get(each, 0) for each in self._domains])
 
 
 class Rules:
@@ -66,17 +77,11 @@ class Rules:
 
     def hosts_of(self, rule: Rule) -> list[Host]:
         """The host of each bound pod that the rule counts."""
-        return [
-            member.host
-            for group in self._world.groups.values()
-            if group.members and self._covers(rule, group)
-            for member in group.members
-            if member.host is not None
-        ]
-
-    @staticmethod
-    def _covers(rule: Rule, group: Group) -> bool:
-        return rule.counts(next(iter(group.members)).kind)
+        world = self._world
+        if rule.groups_made != world.groups_made:
+            rule.groups_made = world.groups_made
+            rule.groups = [each for each in world.groups.values() if rule.counts(each.kind)]
+        return [each.host for group in rule.groups for each in group.members if each.host]
 
     def _read(self, pod: Pod) -> Iterator[Rule]:
         spec = pod.spec

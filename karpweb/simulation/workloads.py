@@ -167,7 +167,10 @@ class Workloads:
     def _group_of(self, pod: Pod) -> Group:
         world, key = self._world, group_key(pod)
         if (group := world.groups.get(key)) is None:
-            group = world.groups[key] = Group(key, world.live.workload_key(pod), pod)
+            group = world.groups[key] = Group(
+                key, world.live.workload_key(pod), pod, world.kinds.of(pod)
+            )
+            world.groups_made += 1
             self._revisions.setdefault(group.workload_key, []).append(group)
             self.guards.add_group(group)
         return group

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from hashlib import blake2b
 
+from karpweb.core import keys
 from karpweb.core.catalog import Catalog
 from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Node, NodeClaim, Owner, Pod, Taint
@@ -19,8 +20,9 @@ _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 class Group:
     """The pods of one controller, or one bare pod."""
 
-    def __init__(self, key: str, workload_key: str, template: Pod) -> None:
+    def __init__(self, key: str, workload_key: str, template: Pod, kind: PodKind) -> None:
         self.key, self.workload_key, self.template = key, workload_key, template
+        self.kind = kind
         self.desired = 0
         self.ready = 0
         # Those that are not terminating.
@@ -63,7 +65,12 @@ class Host:
         # Every pod that takes up room, and those of them that a drain would have to move.
         self.members: dict[Member, None] = {}
         self.movable: dict[Member, None] = {}
+        # Those of them that carry do-not-disrupt, and all of them by kind, largest first.
+        self.protected: dict[Member, None] = {}
+        self.batch: list[tuple[PodKind, int]] | None = None
         self.is_registered = self.is_initialized = self.is_drained = self.is_gone = False
+        # What Karpenter reckons that removing it disturbs.
+        self.disruption_cost = 1.0
         # Why it is being deleted, if it is.
         self.leaving: Cause | None = None
         # Karpenter has chosen to disrupt it.
@@ -74,6 +81,19 @@ class Host:
         self.lasting_taints: tuple[Taint, ...] = node.taints
         # By `PodKind.needs_id`.
         self.meets: dict[int, bool] = {}
+
+    def add_movable(self, member: Member) -> None:
+        self.movable[member], self.batch = None, None
+        self.disruption_cost += member.kind.disruption_cost
+        if keys.DO_NOT_DISRUPT in member.pod.annotations:
+            self.protected[member] = None
+
+    def drop_movable(self, member: Member) -> None:
+        if member in self.movable:
+            del self.movable[member]
+            self.protected.pop(member, None)
+            self.batch = None
+            self.disruption_cost = round(self.disruption_cost - member.kind.disruption_cost, 9)
 
     def clear_room(self) -> None:
         self.extras = dict(self.node.allocatable)
@@ -114,6 +134,7 @@ class World:
         self.hosts: dict[str, Host] = {}
         self.members: dict[str, Member] = {}
         self.groups: dict[str, Group] = {}
+        self.groups_made = 0
         self.unbound: dict[Member, None] = {}
         # Groups whose workloads' and PDBs' statuses are out of date.
         self.unsettled: dict[Group, None] = {}

@@ -69,7 +69,7 @@ class NewReplaySerializer(Plain):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if unknown := sorted(self.initial_data.keys() - self.fields.keys()):
-            raise serializers.ValidationError({name: "There is no such field." for name in unknown})
+            raise serializers.ValidationError(dict.fromkeys(unknown, "There is no such field."))
         if "scenario" in attrs and "trace" in attrs:
             raise serializers.ValidationError({"trace": "Give a scenario or a trace, not both."})
         return attrs

@@ -1,0 +1,127 @@
+"""The model of Karpenter's consolidation."""
+
+import subprocess
+import sys
+
+import pytest
+
+from karpweb.core import keys
+from karpweb.core.objects import Budget
+from karpweb.files.catalogs import read_catalog
+from karpweb.files.dumps import read_cluster
+from karpweb.simulation import blueprints
+from karpweb.simulation.cluster import SimulatedCluster
+from karpweb.simulation.fixed_point import fixed_point
+from karpweb.simulation.karpenter import Karpenter
+from tests import builders as b
+
+
+def consolidated(*parts, seconds=900, **pool):
+    pool = b.nodepool(**{"consolidate_after": "0s"} | pool)
+    cluster = SimulatedCluster(b.cluster(pool, *parts), b.CATALOG)
+    Karpenter(cluster)
+    cluster.advance(cluster.now + seconds)
+    return cluster
+
+
+def types(cluster):
+    return sorted(node.instance_type for node in cluster.list_nodes())
+
+
+def test_thin_nodes_become_one_that_just_holds_their_pods():
+    cluster = consolidated(*map(b.node, "abc"), b.deployment("web", list("aabbcc")))
+    assert types(cluster) == ["m5.xlarge"]
+    assert cluster.get_workload("shop/Deployment/web").ready_replicas == 6
+    assert cluster.world.meter.pending_seconds(cluster.now) == 0
+
+
+def test_a_node_is_replaced_by_a_cheaper_one_only_once_that_is_up():
+    parts = b.node("a", "m5.4xlarge"), b.deployment("web", ["a"] * 3)
+    assert not consolidated(*parts, seconds=60).world.meter.evictions
+    assert types(consolidated(*parts)) == ["m5.large"]
+
+
+def test_it_never_replaces_one_node_by_two():
+    web = b.deployment("web", ["a"] * 5, pod_spec=b.spec(cpu=2000))
+    assert types(consolidated(b.node("a", "m5.4xlarge"), web)) == ["m5.4xlarge"]
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        [b.deployment("web", ["a"] * 2, annotations={keys.DO_NOT_DISRUPT: "true"})],
+        [b.deployment("web", ["a"] * 2), b.pdb("web", 0)],
+    ],
+    ids=["do-not-disrupt", "pdb"],
+)
+def test_protected_pods_keep_their_node(obstacle):
+    assert types(consolidated(b.node("a", "m5.4xlarge"), *obstacle)) == ["m5.4xlarge"]
+
+
+def test_anti_affinity_keeps_pods_on_nodes_of_their_own():
+    apart = b.spec(anti_affinity=blueprints.one_per_node("web"))
+    cluster = consolidated(*map(b.node, "abc"), b.deployment("web", list("abc"), pod_spec=apart))
+    assert types(cluster) == ["m5.large"] * 3
+
+
+def test_a_zone_spread_keeps_a_node_in_each_zone():
+    nodes = [b.node(name, zone=zone) for name, zone in zip("abc", b.ZONES, strict=True)]
+    spread = b.spec(spreads=blueprints.across_zones("web"))
+    cluster = consolidated(nodes, b.deployment("web", list("abc"), pod_spec=spread))
+    assert sorted(node.zone for node in cluster.list_nodes()) == list(b.ZONES)
+    assert types(cluster) == ["m5.large"] * 3
+
+
+def test_consolidate_after_counts_from_the_last_pod_event():
+    parts = b.node("a", "m5.4xlarge"), b.deployment("web", ["a"] * 2, created_at=b.NOW)
+    assert types(consolidated(*parts, consolidate_after="30m", seconds=1790)) == ["m5.4xlarge"]
+    assert types(consolidated(*parts, consolidate_after="30m", seconds=2000)) == ["m5.large"]
+
+
+def test_when_empty_takes_only_empty_nodes():
+    parts = b.node("a", "m5.4xlarge"), b.node("b"), b.deployment("web", ["a"])
+    assert types(consolidated(*parts, consolidation_policy="WhenEmpty")) == ["m5.4xlarge"]
+
+
+def test_balanced_refuses_many_evictions_for_a_small_share_of_the_cost():
+    parts = (
+        [b.node(f"big-{n}", "m5.4xlarge") for n in range(3)],
+        b.deployment("db", [f"big-{n}" for n in range(3)], pod_spec=b.spec(cpu=16000)),
+        b.node("a"),
+        b.deployment("web", ["a"] * 20, pod_spec=b.spec(cpu=50, memory_mib=64)),
+    )
+    assert "m5.large" in types(consolidated(*parts))
+    assert "m5.large" not in types(consolidated(*parts, consolidation_policy="Balanced"))
+
+
+def test_the_budget_bounds_how_many_nodes_go_at_once():
+    cluster = consolidated(*map(b.node, "abcde"), seconds=20, budgets=(Budget("2"),))
+    assert sum(node.is_leaving for node in cluster.list_nodes()) == 2
+
+
+@pytest.mark.parametrize(
+    ("nodes", "seed", "default_usd", "balanced_usd"),
+    [
+        (30, 1, 11.62, 11.62),
+        (100, 1, 43.566, 44.003),
+        pytest.param(100, 2, 40.734, 41.647, marks=pytest.mark.long),
+        pytest.param(100, 3, 54.073, 54.977, marks=pytest.mark.long),
+        pytest.param(300, 1, 123.612, 126.126, marks=pytest.mark.long),
+        pytest.param(1000, 1, 414.188, 420.233, marks=pytest.mark.long),
+    ],
+)
+def test_it_ends_near_an_independent_model(
+    shared, tmp_path, nodes, seed, default_usd, balanced_usd
+):
+    command = [sys.executable, shared / "tools/make-cluster", f"--nodes={nodes}", f"--seed={seed}"]
+    (tmp_path / "dump.json").write_bytes(subprocess.check_output(command))
+    snapshot, _ = read_cluster([tmp_path / "dump.json"])
+    snapshot.taken_at = b.NOW
+    catalog = read_catalog(shared / "data/ec2/catalog.csv")
+    ends = [
+        fixed_point(snapshot, catalog, name) for name in ("WhenEmptyOrUnderutilized", "Balanced")
+    ]
+    print(nodes, seed, ends)
+    assert [end.usd_per_hour for end in ends] == pytest.approx(
+        [default_usd, balanced_usd], rel=0.03
+    )
