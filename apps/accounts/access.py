@@ -37,6 +37,10 @@ class Access:
             clusters = f"cluster {cluster}" if cluster else "every cluster"
             raise PermissionDenied(f"This needs the {role} role on {pools} of {clusters}.")
 
+    def role_to_change_pause_of(self, owner: str) -> Role:
+        """One pipeline must not be able to end the pause that protects another."""
+        return Role.PAUSER if owner == self.actor else Role.OPERATOR
+
     def sees(self, cluster: str) -> bool:
         return self.allows(Role.VIEWER, cluster)
 

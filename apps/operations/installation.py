@@ -113,7 +113,7 @@ def _discard_demo(cluster: Cluster) -> None:
     cluster.delete()
 
 
-def set_up_demo() -> None:
+def set_up_demo(say: Callable[[str], None]) -> None:
     from apps.replays.demo import prepare_demo
 
     if Cluster.objects.exclude(connection=Cluster.Connection.SIMULATED).exists():
@@ -122,6 +122,8 @@ def set_up_demo() -> None:
             f"use another folder than {settings.DATA_DIR}",
             field="KARPWEB_DATA_DIR",
         )
+    if not Cluster.objects.exists():
+        say("Simulating a week of history for the demo...")
     prepare_demo()
 
 

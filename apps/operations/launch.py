@@ -26,7 +26,6 @@ class Login:
 
 def launch(host: str, port: int, prepare: Callable[[], Login], say: Callable[[str], None]) -> None:
     """Nothing is stored until the port and the folder are ours."""
-    stop = stop_on_signals()
     check_configuration()
     with listen(host, port) as listener, _sole_use_of_data_dir():
         prepare_database(migrate=True)
@@ -36,6 +35,8 @@ def launch(host: str, port: int, prepare: Callable[[], Login], say: Callable[[st
             from karpweb.broker import discard_messages
 
             discard_messages()
+        # Not before now: until here a signal ends us at once, and the set-up rolls back.
+        stop = stop_on_signals()
         say(_greeting(settings.PUBLIC_URL or address_of(listener), login))
         supervise(_children(listener), stop)
 

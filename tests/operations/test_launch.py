@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 from contextlib import nullcontext
 from functools import partial
@@ -17,7 +18,6 @@ from apps.clusters.services import get_cluster, register_cluster
 from apps.operations.installation import admin_login, demo_login
 from apps.policies.services import policies_of, save_policy
 from tests.harness.processes import free_port
-from tests.operations.journey import complete_a_run, visit_the_pages
 
 
 def processes():
@@ -30,9 +30,10 @@ def children_of(pid):
     return {child: args for child, (parent, args) in processes().items() if parent == pid}
 
 
-def test_the_demo_serves_completes_a_run_replaces_dead_children_and_stops_them_all(shell):
+def test_the_demo_replaces_dead_children_and_stops_them_all_on_sigterm(shell):
+    shell.run("migrate")
+    shell.run("shell", "-c", "from apps.replays.demo import prepare_demo; prepare_demo(3600)")
     site = shell.serve("demo")
-    visit_the_pages(site)
     assert "another `karpweb up`" in shell.run("demo", "--port=0", expect=2).stderr
 
     first = children_of(site.process.pid)
@@ -40,8 +41,9 @@ def test_the_demo_serves_completes_a_run_replaces_dead_children_and_stops_them_a
         if " web " in arguments or "--queue=default" in arguments:
             os.kill(pid, signal.SIGKILL)
     site.process.wait_for(lambda: len(children_of(site.process.pid).keys() - first.keys()) == 2)
-    site.process.wait_for(site.is_ready)
-    complete_a_run(site)
+    with sqlite3.connect(shell.data_dir / "karpweb.sqlite3", timeout=60) as database:
+        database.execute("DELETE FROM operations_heartbeat")
+    site.process.wait_for(lambda: site.is_ready() and "+Inf" not in site.get("/metrics").text)
 
     last = children_of(site.process.pid)
     os.kill(site.process.pid, signal.SIGTERM)

@@ -17,7 +17,7 @@ class Command(KarpwebCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         def prepare() -> Login:
-            installation.set_up_demo()
+            installation.set_up_demo(self.say)
             return installation.demo_login()
 
         launch(options["host"], options["port"], prepare, self.say)

@@ -37,5 +37,5 @@ class Command(KarpwebCommand):
             if setup:
                 installation.set_up_cluster(setup, self.say)
             else:
-                installation.set_up_demo()
+                installation.set_up_demo(self.say)
         self.say(f"Cluster {options['cluster']} is set up.")
