@@ -5,8 +5,9 @@ from karpweb.core.policy import MINUTE
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.timers.candidate import NO_QUOTE, Candidate, Way
 from karpweb.core.timers.mirror import Mirror
-from karpweb.core.timers.placement import Placement, Rooms
+from karpweb.core.timers.placement import Placement
 from karpweb.core.timers.replacement import Shop, is_within
+from karpweb.core.timers.rooms import Rooms, room_on
 
 # What a pool could launch changes slowly, and finding out takes milliseconds.
 SHOP_LIFE_SECONDS = 60 * MINUTE
@@ -18,7 +19,9 @@ class Judge:
         self.snapshot = snapshot
         self.catalog = catalog
         self._shops: dict[str, tuple[Shop, float]] = {}
-        self._by_pool: dict[str, list[Candidate]] | None = None
+        # Both hold until the next change.
+        self._by_pool: dict[str, list[Candidate]] = {}
+        self._rooms: dict[float, Rooms] = {}
 
     def begin(self, snapshot: Snapshot, catalog: Catalog) -> None:
         if catalog is not self.catalog or snapshot.nodepools != self.snapshot.nodepools:
@@ -29,7 +32,7 @@ class Judge:
 
     def recheck(self, *, distant: bool = True) -> None:
         """Stops the timers that the latest changes broke. It starts only those of empty nodes."""
-        self._by_pool = None
+        self._by_pool, self._rooms = {}, {}
         for candidate in self.mirror.take_touched(distant=distant):
             if self._is_eligible(candidate) and candidate.since:
                 self._judge(
@@ -38,17 +41,9 @@ class Judge:
 
     def search(self, candidates: list[Candidate]) -> None:
         """Looks for a better way for each to go."""
-        mirror = self.mirror
-        roomiest = sorted(mirror.receivers, key=lambda host: -host.free["cpu"])
-        mirror.receivers = dict.fromkeys(roomiest)
-        rooms: dict[float, Rooms] = {}
         for candidate in candidates:
             if candidate.way < Way.DELETED and self._is_eligible(candidate):
-                headroom = candidate.headroom
-                if headroom not in rooms:
-                    rooms[headroom] = Rooms(roomiest, headroom)
-                may_fit = rooms[headroom].may_hold(candidate.pods.values(), candidate.host)
-                is_deleted = may_fit and self.place(candidate)
+                is_deleted = self._may_fit(candidate) and self.place(candidate)
                 if not is_deleted and candidate.way < Way.REPLACED:
                     self._ask(candidate)
                 self._judge(candidate, is_deleted=is_deleted)
@@ -61,7 +56,7 @@ class Judge:
         for key, spot in earlier.spots.items() if earlier else ():
             host = self.mirror.fit.hosts.get(spot.name)
             if key in candidate.pods and host is not None and host in self.mirror.receivers:
-                placement.place(key, (host,))
+                placement.place(key, (room_on(host, candidate.headroom),))
         return self._complete(candidate, placement)
 
     def _is_eligible(self, candidate: Candidate) -> bool:
@@ -77,16 +72,27 @@ class Judge:
         candidate.since.clear()
         return False
 
+    def _rooms_for(self, candidate: Candidate) -> Rooms:
+        headroom = candidate.headroom
+        if headroom not in self._rooms:
+            self._rooms[headroom] = Rooms(self.mirror.receivers, headroom)
+        return self._rooms[headroom]
+
     def _mend(self, candidate: Candidate) -> bool:
         placement = candidate.placement
         if placement is None:
             return False
         if len(placement.spots) == len(candidate.pods) and not placement.is_doubted:
             return True
-        return self._complete(candidate, placement) or self.place(candidate)
+        if self._complete(candidate, placement):
+            return True
+        return self._may_fit(candidate) and self.place(candidate)
+
+    def _may_fit(self, candidate: Candidate) -> bool:
+        return self._rooms_for(candidate).may_hold(candidate.pods.values())
 
     def _complete(self, candidate: Candidate, placement: Placement) -> bool:
-        if not placement.complete(self.mirror.fit, self.mirror.receivers):
+        if not placement.complete(self.mirror.fit, self._rooms_for(candidate)):
             candidate.placement = None
             return False
         self.mirror.rely_on(candidate)
@@ -119,8 +125,6 @@ class Judge:
 
     def _extremes(self, nodepool: str) -> list[Candidate]:
         """The pool's nodes with the least and the most memory for each CPU: the best partners."""
-        if self._by_pool is None:
-            self._by_pool = {}
         if nodepool not in self._by_pool:
             members = self.mirror.candidates.values()
             busy = [each for each in members if each.pods and each.nodepool == nodepool]

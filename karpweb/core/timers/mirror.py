@@ -35,6 +35,16 @@ class Mirror:
         for name in sorted(snapshot.nodes):
             self.put_node(snapshot.nodes[name], snapshot)
 
+    def apply(self, old: object, new: object, snapshot: Snapshot) -> None:
+        if isinstance(new, Pod):
+            self.put_pod(new)
+        elif isinstance(old, Pod):
+            self.drop_pod(old.key)
+        elif isinstance(new, Node):
+            self.put_node(new, snapshot)
+        elif isinstance(old, Node):
+            self.drop_node(old.name)
+
     def put_node(self, node: Node, snapshot: Snapshot) -> None:
         # A run's own fences must not stop the timers that let it start.
         node = replace(node, taints=tuple(t for t in node.taints if t.key not in keys.OUR_TAINTS))
@@ -106,14 +116,13 @@ class Mirror:
         assert candidate.placement is not None
         for host in candidate.placement.needs:
             self._users[host][candidate] = None
-        if candidate.placement.has_rules:
-            for tally in candidate.placement.distant_tallies():
-                self._readers[tally][candidate] = None
+        for tally in candidate.placement.distant_tallies:
+            self._readers[tally][candidate] = None
 
     def take_touched(self, *, distant: bool) -> Iterable[Candidate]:
         """The candidates whose timers the changes since the last call may have broken.
 
-        Those that only a `distant` change touches, as in a zone's spread, may wait for a later call.
+        Without `distant`, those touched only through a spread or the like wait for a later call.
         """
         for host, bothers in self._burdened.items():
             if host in self._users:

@@ -79,31 +79,22 @@ class Timers:
         return History(observed_at=self._ledger.now, activity=self.activity(), removals=removals)
 
     def _follow(self, judge: Judge, changes: Sequence[Change]) -> None:
-        """Arrivals first, so that one check sees the worst moment that the batch could hold."""
-        mirror = judge.mirror
-        departures: dict[str, Pod | None] = {}
+        """In order, with a check at each moment when the cluster is fullest: before a departure."""
+        mirror, has_grown = judge.mirror, False
         for old, new in changes:
             if isinstance(new, Pod):
-                key = new.key
-                if new.deleted_at is not None or new.is_finished:
-                    departures[key] = new
-                elif new.node_name and not mirror.has_seated(key, new):
-                    departures.pop(key, None)
-                    mirror.put_pod(new)
-            elif isinstance(old, Pod):
-                departures[old.key] = None
-            elif isinstance(new, Node):
-                mirror.put_node(new, judge.snapshot)
-            elif isinstance(old, Node):
-                mirror.drop_node(old.name)
-        judge.recheck(distant=not departures)
-        for key, pod in departures.items():
-            if pod is None:
-                mirror.drop_pod(key)
-            elif not mirror.has_seated(key, pod):
-                mirror.put_pod(pod)
-        if departures:
-            judge.recheck()
+                if not new.node_name or mirror.has_seated(new.key, new):
+                    continue
+                is_departure = new.deleted_at is not None or new.is_finished
+            elif isinstance(new or old, Pod | Node):
+                is_departure = isinstance(old, Pod) or isinstance(new, Node)
+            else:
+                continue
+            if is_departure and has_grown:
+                judge.recheck(distant=False)
+            has_grown = not is_departure
+            mirror.apply(old, new, judge.snapshot)
+        judge.recheck()
         self._changes_seen += len(changes)
         self._unsearched.update(judge.snapshot.nodepools)
 
