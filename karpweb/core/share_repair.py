@@ -16,6 +16,7 @@ from karpweb.core.gates.pods import PodContext, blockers_in
 from karpweb.core.objects import Node, NodePool, Pod
 from karpweb.core.plan import Launch, Move, Option, Plan, Step
 from karpweb.core.planner.supply.blueprints import Blueprint
+from karpweb.core.planner.supply.labels import is_exotic
 from karpweb.core.planner.supply.market import market_of
 from karpweb.core.policy import DAY, DEFAULT_POLICY, Mode, Policies
 from karpweb.core.reservations import serves
@@ -201,6 +202,8 @@ class _Repair:
         scene, needed = self.scene, _requests_of(pods)
         policy, now = scene.policies[pool.name], scene.circumstances.now
         market = market_of(pool, self.snapshot, scene.catalog)
+        # Karpenter drops GPU and metal types from a list that has others.
+        needs_devices = any("/" in name for name in needed)
         ceiling, tried = math.inf, 0
         for each in market.blueprints:
             if each.usd_per_hour > ceiling or tried >= MOST_BLUEPRINTS_TRIED:
@@ -210,6 +213,7 @@ class _Repair:
                 and each.chosen_labels == market.pool.variants[0]
                 and all(each.room.get(name, 0) >= amount for name, amount in needed.items())
                 and each.suits(pods[0].spec, if_unknown=False)
+                and (needs_devices or not is_exotic(each.offering))
                 and serves(each.offering, pool)
                 and strategies.eligible(each.offering, policy, scene.catalog, (), now)
             ):

@@ -12,7 +12,7 @@ MOST_ROWS = 200_000
 # A header further down than this is not looked for.
 MOST_TITLE_ROWS = 20
 SEPARATORS = ",;\t|"
-BLANKS = {"", "-", "n/a", "na", "#n/a", "null", "none", "nan"}
+BLANKS = {"", "-", "n/a", "na", "#n/a", "null", "none"}
 
 _DRESSING = re.compile(r"^'|us\$|usd|\$|[\s'\u2019]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)

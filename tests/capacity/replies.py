@@ -89,7 +89,7 @@ FOLLOWER_METRICS = "# HELP go_goroutines Number of goroutines.\ngo_goroutines 90
 METRICS = (
     FOLLOWER_METRICS
     + 'karpenter_cloudprovider_instance_type_cpu_cores{instance_type="m5.large"} 2\n'
-    + 'karpenter_cloudprovider_instance_type_memory_bytes{instance_type="m5.large"} 8.589934592e+09\n'
+    + 'karpenter_cloudprovider_instance_type_memory_bytes{instance_type="m5.large"} 8589934592\n'
     + _offering_lines("on-demand", "a", 0.09, 1)
     + _offering_lines("spot", "a", 0.035, 0)
     + _offering_lines("spot", "b", 0, 0)

@@ -44,6 +44,7 @@ GERMAN = CLEAN.replace(",", ";").replace("0.096", "0,096").replace("1.232", "1,2
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN + "Total,36,147456,,,1.424,,2\n",
         gzip.compress(CLEAN.encode(), mtime=0),
         "sep=;\n" + GERMAN.replace("131072", "131.072"),
         ("Prices für März,,\n\n" + CLEAN + ",,,,,,,\n").encode("cp1252"),

@@ -44,8 +44,11 @@ def test_with_one_free_slot_two_are_never_launched():
 
 def test_pools_share_the_slots():
     parts = [
-        [pool("reserved", "on-demand", name=name), node(name, pool=name)]
-        + deployment(name, [name], pod_spec=BIG)
+        [
+            pool("reserved", "on-demand", name=name),
+            node(name, pool=name),
+            *deployment(name, [name], pod_spec=BIG),
+        ]
         for name in ("x", "y", "z")
     ]
     plan = plan_for(cluster(*parts), with_offerings(CATALOG, reservation(1)))
@@ -106,8 +109,11 @@ def test_a_family_discount_comes_before_the_accounts_and_spot_gets_none():
 
 def on_spot(*names):
     return [
-        [pool("spot", "on-demand", name=name), spot_node(name, pool=name)]
-        + deployment(name, [name], pod_spec=spec(cpu=3600))
+        [
+            pool("spot", "on-demand", name=name),
+            spot_node(name, pool=name),
+            *deployment(name, [name], pod_spec=spec(cpu=3600)),
+        ]
         for name in names
     ]
 

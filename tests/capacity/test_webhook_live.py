@@ -17,6 +17,7 @@ from tests.capacity.webhooks import (
 )
 from tests.harness import manifests
 from tests.harness.fields import annotations_of
+from tests.harness.offerings import CAPACITY_TYPE
 from tests.harness.waiting import stays_true, wait_until
 
 pytestmark = pytest.mark.live
@@ -169,3 +170,22 @@ def test_with_the_webhook_down_pods_start_and_the_share_is_repaired_later(kube, 
     wait_until(lambda: split(kube, "web") == (9, 1), 240, what=stack.logs, interval=0.5)
     assert len(kube.evictions()) == drift
     assert not kube.witness.pdb_breaches
+
+
+@pytest.mark.long
+def test_pods_that_fell_back_return_to_spot_only_once_a_spot_node_is_up(kube, webhook, stack):
+    kube.karpenter.provisions = False
+    kube.add_pool()
+    kube.add_pool("cheap", requirements=[manifests.one_of(CAPACITY_TYPE, "spot")])
+    kube.add_nodes(1)
+    annotations = {"karpweb.io/spot-percentage": "75", "karpweb.io/spot-fallback-after": "2s"}
+    kube.add_deployment("web", replicas=4, annotations=annotations, **SMALL)
+    assert settled_split(kube, "web", 4) == (0, 4)
+    stack.start()
+    for nodepool in ("default", "cheap"):
+        stack.apply_policy(nodepool, mode="drive", interval=None)
+    wait_until(lambda: split(kube, "web") == (3, 1), 240, what=stack.logs, interval=0.5)
+    [launch] = [each for each in kube.writes(resource="nodeclaims") if each.verb == "create"]
+    assert [launch.at < each.at for each in kube.evictions()] == [True] * 3
+    wait_until(lambda: not kube.leftovers(), what=kube.leftovers)
+    assert {run["status"] for run in stack.get("runs/")["results"]} <= {"succeeded", "running"}
