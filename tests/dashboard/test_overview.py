@@ -50,7 +50,7 @@ def test_pausing_shows_who_and_why_and_resuming_ends_it(browser_as):
 def test_resuming_says_when_another_pause_is_still_on(browser_as):
     cluster = staged()
     first, _ = (create_pause(cluster, None, duration_seconds=600, reason=r, owner=r) for r in "xy")
-    page = words(browser_as("pauser").post(f"/pauses/{first.pk}/end/", follow=True))
+    page = words(browser_as("operator").post(f"/pauses/{first.pk}/end/", follow=True))
     assert "another is still on" in page and "Consolidation is paused" in page
 
 

@@ -20,7 +20,7 @@ def controls():
     page = f"/runs/{run.pk}/"
     return [
         ("pauser", "/", 'data-open="pause"', "/pauses/"),
-        ("pauser", "/", f"/pauses/{pause.pk}/end/", f"/pauses/{pause.pk}/end/"),
+        ("operator", "/", f"/pauses/{pause.pk}/end/", f"/pauses/{pause.pk}/end/"),
         ("operator", "/", "/runs/start/", "/runs/start/"),
         ("operator", "/runs/", "/runs/start/", "/runs/start/"),
         ("operator", page, f"{page}approve/", f"{page}approve/"),

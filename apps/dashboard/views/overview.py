@@ -61,7 +61,7 @@ def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
 def _pause_context(cluster: Cluster, access: Access, pools: list[PoolStatus]) -> dict[str, Any]:
     return {
         "pauses": [
-            (pause, access.allows(Role.PAUSER, cluster.name, pause.nodepool or None))
+            (pause, access.allows(*_needed_to_end(pause, access)))
             for pause in pauses.active_pauses(cluster).order_by("-expires_at")
         ],
         "may_pause_cluster": access.allows(Role.PAUSER, cluster.name),
@@ -93,7 +93,7 @@ def pause(request: HttpRequest) -> HttpResponse:
 def resume(request: HttpRequest, pause_id: int) -> HttpResponse:
     access = access_of(request)
     ending = get_object_or_404(access.visible(Pause.objects.all()), pk=pause_id)
-    access.require(Role.PAUSER, ending.cluster.name, ending.nodepool or None)
+    access.require(*_needed_to_end(ending, access))
     pauses.end_pause(ending, access.actor)
     if pauses.active_pauses(ending.cluster, ending.nodepool or None).exists():
         messages.warning(request, "That pause has ended, but another is still on.")
@@ -110,6 +110,10 @@ def reset_breaker(request: HttpRequest, nodepool: str) -> HttpResponse:
     runs.reset_breaker(cluster, nodepool, access.actor)
     messages.success(request, f"The breaker of {nodepool} is reset.")
     return _to_overview(cluster)
+
+
+def _needed_to_end(pause: Pause, access: Access) -> tuple[Role, str, str | None]:
+    return access.role_to_change_pause_of(pause.owner), pause.cluster.name, pause.nodepool or None
 
 
 def _to_overview(cluster: Cluster) -> HttpResponse:

@@ -30,7 +30,7 @@ AFTERMATH_SECONDS = 300
 
 def listed_runs(cluster: Cluster) -> QuerySet[Run]:
     """A null saving is unknown only if the run has a plan, or steps; otherwise there is none."""
-    return cluster.runs.defer("plan", "planned_nodes", "upcoming_nodes", "fenced_at").annotate(
+    return cluster.runs.defer("plan", "planned_nodes", "upcoming_steps", "fenced_at").annotate(
         has_plan=Q(plan__isnull=False), has_steps=Exists(Step.objects.filter(run=OuterRef("pk")))
     )
 
