@@ -1,6 +1,7 @@
 """Gathers what the doctor needs, from a registered cluster or straight from a kubeconfig."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,9 +9,9 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import gateway_for, load_catalog, load_snapshot
-from apps.policies.services import policies_of
+from apps.policies.services import hold_fault, policies_of
 from karpweb.core.catalog import Catalog
-from karpweb.core.doctor import Finding, Severity, check_rights, diagnose
+from karpweb.core.doctor import Finding, Severity, check_rights, diagnose, gravest_first
 from karpweb.core.errors import ClusterError, ClusterForbidden, InputError
 from karpweb.core.gateway import ClusterGateway
 from karpweb.core.policy import Policies
@@ -49,10 +50,7 @@ def examine_cluster(
         # Not the whole message of an InputError, which would show a path on our host.
         findings = [_unreachable(error.cause if isinstance(error, InputError) else str(error))]
     else:
-        if cluster.is_stale:
-            cause = cluster.error or "Start `karpweb up`, or `karpweb observer`."
-            message = f"No observer is following this cluster, so nothing is held or run. {cause}"
-            findings.insert(0, Finding(Severity.PROBLEM, "not-observed", message))
+        findings = gravest_first([*_check_our_work(cluster), *findings])
     return Report(cluster.name, timezone.now(), findings)
 
 
@@ -76,6 +74,18 @@ def _examine(
     except ClusterForbidden:
         return list(check_rights(inspect(gateway.client, Snapshot()), policies))
     return diagnose(snapshot, catalog, policies, inspect(gateway.client, snapshot))
+
+
+def _check_our_work(cluster: Cluster) -> Iterator[Finding]:
+    if cluster.is_stale:
+        cause = cluster.error or "Start `karpweb up`, or `karpweb observer`."
+        message = f"No observer is following this cluster, so nothing is held or run. {cause}"
+        yield Finding(Severity.PROBLEM, "not-observed", message)
+    elif fault := hold_fault(cluster):
+        yield Finding(Severity.PROBLEM, "holds-failing", fault)
+    for name, error in cluster.price_sources.exclude(error="").values_list("name", "error"):
+        message = f"This source of prices could not be refreshed: {error}"
+        yield Finding(Severity.WARNING, "price-source-failing", message, name)
 
 
 def _unreachable(cause: str) -> Finding:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from karpweb.core import keys
 from karpweb.core.errors import ClusterConflict, ClusterError, ClusterForbidden, ClusterUnavailable
-from karpweb.core.gates.marks import is_true, release_patch
+from karpweb.core.gates.marks import is_kept, release_patch
 from karpweb.core.gateway import ClusterGateway
 from karpweb.core.objects import Machine, NodeClaim, Workload
 from karpweb.core.snapshot import Snapshot
@@ -104,14 +104,11 @@ def _is_unused_launch(claim: NodeClaim, snapshot: Snapshot) -> bool:
     node = next((n for n in snapshot.nodes.values() if snapshot.claim_of(n) is claim), None)
     if node is None:
         return True
-    if "Pod" in snapshot.unreadable or is_true(node.annotations.get(keys.KEEP)):
+    if "Pod" in snapshot.unreadable or is_kept(node):
         return False
     return not any(pod.needs_moving for pod in snapshot.pods_on(node.name))
 
 
 def _unmarking(machine: Machine, snapshot: Snapshot) -> dict[str, str | None]:
     patch = release_patch(machine, snapshot.nodepools.get(machine.nodepool))
-    if is_true(machine.annotations.get(keys.KEEP)):
-        # Karpenter does not know `keep`, so the protection stays and becomes the user's own.
-        patch.pop(keys.DO_NOT_DISRUPT, None)
     return patch | ({keys.RUN: None} if keys.RUN in machine.annotations else {})

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -119,7 +120,21 @@ def _load_kubeconfig(path: str, context: str | None, settings: Any) -> float | N
         status = _run_plugin(plugin, cluster, Path(entry.path).absolute().parent)
         renew_at = _adopt(status, user)
     loader.load_and_set(settings)
+    settings.proxy = settings.proxy or _proxy_from_environment(settings.host)
+    if settings.proxy and not settings.proxy.startswith(("http://", "https://")):
+        raise UnusableCredentials("only an HTTP proxy is supported", field="proxy-url", source=path)
     return renew_at
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """By HTTPS_PROXY and NO_PROXY, and never for loopback, as kubectl does."""
+    from requests.utils import get_environ_proxies, prepend_scheme_if_needed
+
+    address = urlsplit(server)
+    if address.hostname in ("localhost", "127.0.0.1", "::1"):
+        return None
+    proxy = get_environ_proxies(server).get(address.scheme)
+    return prepend_scheme_if_needed(proxy, "http") if proxy else None
 
 
 def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], folder: Path) -> dict[str, str]:

@@ -9,7 +9,9 @@ from tests.harness.processes import HOST
 
 
 class Relay:
-    def __init__(self, target_port):
+    def __init__(self, target_port, *, as_proxy=False):
+        """With `as_proxy` it answers CONNECT first, whose address it ignores."""
+        self._as_proxy = as_proxy
         self._target = (HOST, target_port)
         self._listener = socket.create_server((HOST, 0))
         self._open, self._silenced = set(), set()
@@ -46,6 +48,8 @@ class Relay:
             self._silenced.add(client)
         self._open.add(client)
         with suppress(OSError), client, socket.create_connection(self._target) as server:
+            if self._as_proxy and client.recv(2**16).startswith(b"CONNECT "):
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             while not self.refuses and client not in self._silenced:
                 source = select.select([client, server], [], [])[0][0]
                 if client in self._silenced or not (data := source.recv(2**16)):

@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,6 +11,8 @@ from karpweb.kube import credentials
 from karpweb.kube.client import KubeClient
 from karpweb.kube.credentials import load_credentials
 from tests.harness.certificates import write_certificate
+from tests.harness.processes import HOST, free_port
+from tests.harness.relay import Relay
 
 
 def plugin(script):
@@ -76,6 +79,33 @@ def test_a_server_with_another_certificate_is_not_trusted(control_plane, tmp_pat
 
     with pytest.raises(ClusterUnavailable, match="certificate verify failed"):
         whoami(KubeClient(str(path)))
+
+
+def test_it_goes_through_the_proxy_of_the_kubeconfig(control_plane, tmp_path):
+    config = json.loads(control_plane.kubeconfig_of("karpweb").read_text())
+    with closing(Relay(control_plane.port, as_proxy=True)) as proxy:
+        route = {
+            "server": f"https://{HOST}:{free_port()}",
+            "proxy-url": f"http://{HOST}:{proxy.port}",
+        }
+        config["clusters"][0]["cluster"] |= route
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+
+        assert whoami(KubeClient(str(tmp_path / "kubeconfig"))) == "karpweb"
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [("eks.invalid", "http://127.0.0.1:1"), ("inside.invalid", None), ("127.0.0.1", None)],
+)
+def test_it_picks_a_proxy_from_the_environment_as_kubectl_does(
+    tmp_path, monkeypatch, host, expected
+):
+    monkeypatch.setenv("https_proxy", "127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "inside.invalid")
+    (tmp_path / "kubeconfig").write_text(kubeconfig_text({}, server=f"https://{host}"))
+
+    assert load_credentials(str(tmp_path / "kubeconfig"), None).endpoint.proxy == expected
 
 
 def kubeconfig_text(user, server="https://127.0.0.1:1"):

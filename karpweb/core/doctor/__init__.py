@@ -7,7 +7,15 @@ from karpweb.core.doctor.pools import check_pools, check_prices, check_stalls
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
 
-__all__ = ["Ability", "Finding", "Installation", "Severity", "check_rights", "diagnose"]
+__all__ = [
+    "Ability",
+    "Finding",
+    "Installation",
+    "Severity",
+    "check_rights",
+    "diagnose",
+    "gravest_first",
+]
 
 
 def diagnose(
@@ -22,4 +30,8 @@ def diagnose(
     findings += check_pools(snapshot, policies)
     findings += check_prices(snapshot, catalog)
     findings += check_neighbours(snapshot)
+    return gravest_first(findings)
+
+
+def gravest_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

@@ -14,7 +14,7 @@ class Ability(StrEnum):
     SURGE = "surge"
 
 
-class Installation(Value, kw_only=True):
+class Installation(Value, frozen=True, kw_only=True):
     """What a snapshot does not say about a real cluster."""
 
     kubernetes_version: str = ""
@@ -33,7 +33,7 @@ class Severity(StrEnum):
     OK = "ok"
 
 
-class Finding(Value, omit_defaults=False):
+class Finding(Value, frozen=True):
     severity: Severity
     code: str
     message: str
