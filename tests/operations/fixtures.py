@@ -78,11 +78,11 @@ class Site:
     def post(self, path, **options):
         return self.session.post(self.url + path, timeout=90, **options)
 
-    def log_in(self):
+    def log_in(self, username=None, password=None):
         self.get("/accounts/login/")
         form = {
-            "login": self.printed(r"Username: (\S+)"),
-            "password": self.printed(r"Password: (\S+)"),
+            "login": username or self.printed(r"Username: (\S+)"),
+            "password": password or self.printed(r"Password: (\S+)"),
             "csrfmiddlewaretoken": self.session.cookies["csrftoken"],
         }
         return self.post("/accounts/login/", data=form)

@@ -1,4 +1,4 @@
-"""Every route, as every role and with no login. A new route fails here until it is accounted for."""
+"""Every route, as every role and with no login. A new one fails here until it is listed."""
 # ruff: noqa: F811
 
 import json

@@ -1,4 +1,5 @@
 import argparse
+import os
 from typing import Any
 
 from apps.operations import installation
@@ -16,6 +17,9 @@ class Command(KarpwebCommand):
         add_address_arguments(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
+        # A line for each eviction would soon scroll the login out of sight.
+        os.environ.setdefault("KARPWEB_LOG_LEVEL", "warning")
+
         def prepare() -> Login:
             installation.set_up_demo(self.say)
             return installation.demo_login()

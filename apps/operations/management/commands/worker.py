@@ -1,9 +1,11 @@
 import argparse
 import os
 import socket
+import warnings
 from typing import Any
 
 from celery import bootsteps, signals
+from celery.exceptions import SecurityWarning
 from django.db import connections
 
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE, app
@@ -40,6 +42,8 @@ class Command(KarpwebCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         connections.close_all()
         signals.setup_logging.connect(keep_our_logging)
+        # It advises an option that this command does not have. Messages are JSON, never pickles.
+        warnings.filterwarnings("ignore", "You're running the worker with super", SecurityWarning)
         app.steps["worker"].add(NoteAlive)
         worker = app.Worker(
             hostname=f"karpweb-{os.getpid()}@{socket.gethostname()}",
