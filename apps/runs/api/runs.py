@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from typing import Any
 
 from django.db.models import QuerySet
 from django_filters import rest_framework as filters
@@ -72,7 +73,8 @@ class RunViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     @action(detail=True)
     def events(self, request: Request, pk: str) -> Response:
         """All that the run did, oldest first."""
-        page = self.paginate_queryset(self.get_object().events.all())  # type: ignore[arg-type]
+        events: Any = self.get_object().events.all()
+        page: Any = self.paginate_queryset(events)
         return self.get_paginated_response(RunEventSerializer(page, many=True).data)
 
     def _act(self, service: Callable[[Run, str], Run]) -> Response:

@@ -7,7 +7,7 @@ acts and may be repeated from any point, so a lost worker costs only time.
 import logging
 from collections.abc import Callable
 
-from django.db import Error as DatabaseFailure
+from django.db import InterfaceError, OperationalError
 
 from apps.runs.executor import cleanup, draining, launching, planning, queueing
 from apps.runs.executor.turn import End, Superseded, Turn, failure
@@ -59,7 +59,7 @@ def _work(turn: Turn) -> float:
         ending = failure("cluster-unavailable", f"The cluster did not answer: {error}")
     except KarpwebError as error:
         ending = failure("cluster-refused", str(error))
-    except (Superseded, DatabaseFailure):
+    except (Superseded, InterfaceError, OperationalError):
         raise
     except Exception:
         logger.exception("A run met an unexpected fault", extra={"run": turn.run_id})
@@ -71,7 +71,7 @@ def _work(turn: Turn) -> float:
 def _clean_up(turn: Turn) -> float:
     try:
         return cleanup.clean_up(turn)
-    except (Superseded, DatabaseFailure):
+    except (Superseded, InterfaceError, OperationalError):
         raise
     except Exception as error:
         if not isinstance(error, ClusterError):
