@@ -17,5 +17,7 @@ class Cause(models.TextChoices):
 # A workload chose these itself, so they are no evictions.
 OWN_DOING = (Cause.ROLLOUT, Cause.SCALING)
 EVICTION_CAUSES = tuple(cause for cause in Cause if cause not in OWN_DOING)
+# The palette's blue for scaling is too close to ours to be stacked on it.
+COLORS = {cause.value: cause.value for cause in Cause} | {Cause.SCALING.value: "7"}
 # The node went because it seemed not to be needed.
 CONSOLIDATIONS = (Cause.KARPWEB, Cause.CONSOLIDATION)

@@ -141,6 +141,8 @@ class _Collector:
                     self._skipped_files.append(source)
         except InputError as error:
             raise error.within(source) from error
+        except MemoryError:
+            raise InputError(reading.NO_MEMORY, source=source) from None
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InputError(f"not a dump of a cluster: {error}", source=source) from error
 

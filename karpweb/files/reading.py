@@ -18,6 +18,7 @@ MAX_DEPTH = 100
 # Real files shrink up to about 100 times; a file made to exhaust memory, 1,000 times.
 MAX_GZIP_RATIO = 400
 STDIN = "-"
+NO_MEMORY = "is too large for the memory that karpweb may use"
 
 # UTF-32's little-endian mark begins with UTF-16's, so it must come first.
 _BYTE_ORDER_MARKS = (
@@ -46,6 +47,8 @@ def read_bytes(path: str | Path, max_bytes: int = MAX_BYTES) -> bytes:
                 raise _too_large(max_bytes, source)
             with open(path, "rb") as file:
                 data = _read_within(file, max_bytes, source)
+    except MemoryError:
+        raise InputError(NO_MEMORY, source=source) from None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         raise InputError(f"cannot be read: {cause}", source=source) from error
@@ -111,7 +114,7 @@ def decode_text(data: bytes, source: str, encoding: str = "utf-8") -> str:
         raise InputError(cause, source=source) from error
 
 
-def _read_within(file: IO[bytes] | gzip.GzipFile, max_bytes: int, source: str) -> bytes:
+def _read_within(file: IO[bytes], max_bytes: int, source: str) -> bytes:
     content = io.BytesIO()
     while chunk := file.read(MIB):
         if content.tell() + len(chunk) > max_bytes:
@@ -126,12 +129,19 @@ def _too_large(max_bytes: int, source: str) -> InputError:
 
 
 def _gunzip(data: bytes, source: str, max_bytes: int) -> bytes:
-    limit = min(max_bytes, max(16 * MIB, MAX_GZIP_RATIO * len(data)))
+    zipped, content = io.BytesIO(data), io.BytesIO()
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            return _read_within(file, limit, source)
-    except InputError as error:
-        raise InputError(f"unzipped, it {error.cause}", source=source) from error
+        with gzip.GzipFile(fileobj=zipped) as file:
+            while chunk := file.read(MIB):
+                size = content.tell() + len(chunk)
+                limit = min(max_bytes, max(16 * MIB, MAX_GZIP_RATIO * zipped.tell()))
+                if size > limit:
+                    cause = f"unzipped, it {_too_large(limit, source).cause}"
+                    raise InputError(cause, source=source)
+                content.write(chunk)
+        return content.getvalue()
+    except MemoryError:
+        raise InputError(NO_MEMORY, source=source) from None
     except (OSError, EOFError, zlib.error) as error:
         cause = f"the gzip data is cut short or damaged ({error})"
         raise InputError(cause, source=source) from error

@@ -57,7 +57,7 @@ CATALOG = Catalog(
 
 
 class Month:
-    def __init__(self, nodes, *, name="default", step_seconds=3600, busyness=1.0):
+    def __init__(self, nodes, *, name="default", step_seconds=3 * 3600, busyness=1.0):
         self.cluster = register_cluster(name, connection="in-cluster")
         self.size, self.step_seconds = nodes, step_seconds
         self.steps_share = busyness * step_seconds / DAY
@@ -74,7 +74,7 @@ class Month:
             revision.save()
 
     def record(self):
-        recorder, steps = Recorder(self.cluster), 30 * DAY // self.step_seconds
+        recorder, steps = Recorder(self.cluster, present=time.time()), 30 * DAY // self.step_seconds
         recorder.follow(Observation(self.snapshot, [], True))
         for step in range(steps):
             self.now += self.step_seconds

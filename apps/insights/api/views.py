@@ -34,7 +34,10 @@ class KnownWorkload(msgspec.Struct):
 
 def _documented(name: str, reply: Any, *parameters: OpenApiParameter) -> Callable[[Any], Any]:
     return extend_schema(
-        operation_id=f"history_{name}", tags=["history"], parameters=parameters, responses=reply
+        operation_id=f"history_{name}",
+        tags=["history"],
+        parameters=list(parameters),
+        responses=reply,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from html import escape
 
-from apps.insights.causes import EVICTION_CAUSES, Cause
+from apps.insights.causes import COLORS, EVICTION_CAUSES, Cause
 from apps.insights.charts.drawing import (
     NOT_WATCHED,
     Json,
@@ -36,7 +36,7 @@ def timeline(history: History) -> Json:
     ]
     below = {"yaxis": "y2", "showlegend": False}
     nodes = [
-        count_bars(report, "nodes launched", report.node_launches, "target", **below, opacity=0.7),
+        count_bars(report, "nodes launched", report.node_launches, "2", **below),
         count_bars(report, "nodes removed", removed, "unknown", **below)
         | {"customdata": [count and -count for count in removed], "hovertemplate": "%{customdata}"},
     ]
@@ -53,7 +53,7 @@ def timeline(history: History) -> Json:
             "domain": [0.19, 0.41],
             "range": [-most_nodes * 1.1, most_nodes * 1.1],
             "tickvals": [-most_nodes, 0, most_nodes],
-            "tickformat": "+d",
+            "ticktext": [f"\u2212{most_nodes:.0f}", "0", f"+{most_nodes:.0f}"],
             "fixedrange": True,
         },
         yaxis3={
@@ -84,7 +84,7 @@ def pod_turnover(history: History) -> Json:
     figure = _by_cause(frame, removals, "Pods", "No pod started or went in this range.")
     starts = history.counts(history.sum(Measure.POD_STARTS))
     if any(starts):
-        figure["data"].append(line(frame, "Started", starts, "target", line={"width": 1}))
+        figure["data"].append(line(frame, "Started", starts, "unknown", line={"width": 1}))
         most = max(tallest([starts]), tallest(list(removals.values())))
         figure["layout"]["yaxis"] = count_axis("Pods", most)
     return figure
@@ -92,12 +92,7 @@ def pod_turnover(history: History) -> Json:
 
 def lifetimes(history: History) -> Json:
     classes = churn.lifetimes(history)
-    labels = [
-        f"under {format_duration(each.until_seconds)}"
-        if each.until_seconds
-        else f"{format_duration(each.from_seconds)} or more"
-        for each in classes
-    ]
+    labels = [_lifetime_label(each.from_seconds, each.until_seconds) for each in classes]
     counts = [each.nodes for each in classes]
     trace = {"type": "bar", "name": "nodes", "x": labels, "y": counts, "meta": {"color": "1"}}
     empty = "No node went in this range." if history.watched.any() else NOT_WATCHED
@@ -126,9 +121,15 @@ def workload_removals(report: WorkloadReport) -> Json:
     return _by_cause(report, report.pod_removals, "Pods", "None of its pods went in this range.")
 
 
+def _lifetime_label(least: int, most: int | None) -> str:
+    if most is None:
+        return f"over {format_duration(least)}"
+    return f"{format_duration(least) if least else 0}\u2013{format_duration(most)}"
+
+
 def _by_cause(frame: Frame, removals: Mapping[str, Counts], unit: str, empty: str) -> Json:
     traces = [
-        count_bars(frame, str(Cause(cause).label), counts, cause)
+        count_bars(frame, str(Cause(cause).label), counts, COLORS[cause])
         for cause, counts in removals.items()
         if any(counts)
     ]

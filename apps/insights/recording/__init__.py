@@ -8,6 +8,7 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import bounded_transaction
 from apps.insights.models import Recording
 from apps.insights.recording.session import Session
+from apps.insights.recording.tally import Tally
 from karpweb.core.gateway import Observation
 
 SAVE_SECONDS = 10.0
@@ -23,8 +24,9 @@ class Recorder:
     It saves every few seconds of real time. What a crash loses becomes a gap.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, *, present: float | None = None) -> None:
+        """When it is fed the past, `present` spares it detail that would be pruned at once."""
+        self.cluster, self._present = cluster, present
         self._session: Session | None = None
         self._saved_at = 0.0
 
@@ -55,7 +57,9 @@ class Recorder:
             recording = Recording.objects.select_for_update().filter(cluster=self.cluster).first()
             # If this clock is behind the last recorder's, we wait rather than count time twice.
             if recording is None or recording.until <= observation.snapshot.taken_at:
-                self._session = Session(self.cluster, observation.snapshot, recording)
+                self._session = Session(
+                    self.cluster, observation.snapshot, recording, Tally(self._present)
+                )
                 self._save(self._session)
 
     def _save(self, session: Session, *, finally_: bool = False) -> None:

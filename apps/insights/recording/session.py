@@ -37,14 +37,16 @@ class Superseded(KarpwebError):
 class Session:
     """Levels hold from one observation to the next. Make and save it inside a transaction."""
 
-    def __init__(self, cluster: Cluster, snapshot: Snapshot, recording: Recording | None) -> None:
+    def __init__(
+        self, cluster: Cluster, snapshot: Snapshot, recording: Recording | None, tally: Tally
+    ) -> None:
         self.cluster, self.snapshot = cluster, snapshot
         self.until = now = snapshot.taken_at
         self.has_news = False
         self._writer = uuid.uuid4().hex
         self._take_over(recording)
         self._catalog, self._catalog_read_at = load_catalog(cluster), now
-        self._tally = Tally()
+        self._tally = tally
         self._ledger = Ledger(cluster, self._tally, recording.watched_seconds if recording else 0)
         self._ledger.advance(now, 0)
         self._fleet = Fleet(snapshot)

@@ -1,13 +1,17 @@
-"""Sums by the minute, until they are added to the stored buckets."""
+"""Sums over the finest buckets, until they are added to the stored buckets."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from apps.clusters.models import Cluster
 from apps.insights import packing
-from apps.insights.measures import MINUTE, TIERS, Measure, key_of, pool_number
+from apps.insights.measures import TIERS, Measure, key_of, pool_number
 from apps.insights.models import Bucket
+
+# A bucket's length and its start.
+Slot = tuple[int, int]
 
 
 @dataclass(slots=True)
@@ -26,9 +30,15 @@ class _Sums:
 
 
 class Tally:
-    def __init__(self) -> None:
-        self._minutes: defaultdict[int, _Sums] = defaultdict(_Sums)
-        self._evictions: Counter[tuple[int, str, str]] = Counter()
+    def __init__(self, present: float | None) -> None:
+        """Buckets that would be past their retention by `present` are not made."""
+        coarsest = max(TIERS)
+        self._first_kept = {
+            seconds: (present - kept_for) // coarsest * coarsest if present else 0.0
+            for seconds, kept_for in TIERS.items()
+        } | {coarsest: -math.inf}
+        self._slots: defaultdict[Slot, _Sums] = defaultdict(_Sums)
+        self._evictions: Counter[tuple[Slot, str, str]] = Counter()
 
     def hold(
         self, start: float, end: float, levels: packing.Sums, namespace_costs: packing.Sums
@@ -45,30 +55,35 @@ class Tally:
             _add(sums.totals, changes, seconds)
 
     def count(self, at: float, measure: Measure, nodepool: str, detail: str = "") -> None:
-        totals, key = self._minutes[_minute_of(at)].totals, key_of(measure, nodepool, detail)
+        totals, key = self._slots[self._slot_of(at)].totals, key_of(measure, nodepool, detail)
         totals[key] = totals.get(key, 0.0) + 1
 
     def count_eviction(self, at: float, workload: str, nodepool: str) -> None:
-        self._evictions[_minute_of(at), workload, nodepool] += 1
+        self._evictions[self._slot_of(at), workload, nodepool] += 1
 
     def save(self, cluster: Cluster, workload_ids: Mapping[str, int]) -> None:
-        for (minute, workload, nodepool), count in self._evictions.items():
-            self._minutes[minute].evictions[workload_ids[workload], pool_number(nodepool)] += count
-        finer = self._minutes
+        for (slot, workload, nodepool), count in self._evictions.items():
+            self._slots[slot].evictions[workload_ids[workload], pool_number(nodepool)] += count
+        finer: dict[int, _Sums] = {}
         for seconds in TIERS:
-            buckets: defaultdict[int, _Sums] = defaultdict(_Sums)
+            own = {start: sums for (size, start), sums in self._slots.items() if size == seconds}
+            buckets = defaultdict(_Sums, own)
             for start, sums in finer.items():
                 buckets[start // seconds * seconds].add(sums)
             _add_to_stored(cluster, seconds, buckets)
             finer = buckets
-        self._minutes.clear()
+        self._slots.clear()
         self._evictions.clear()
+
+    def _slot_of(self, moment: float) -> Slot:
+        seconds = next(size for size, first in self._first_kept.items() if moment >= first)
+        return seconds, int(moment // seconds) * seconds
 
     def _over(self, start: float, end: float) -> Iterator[tuple[_Sums, float]]:
         while start < end:
-            minute = _minute_of(start)
-            yield self._minutes[minute], min(end, minute + MINUTE) - start
-            start = minute + MINUTE
+            slot = self._slot_of(start)
+            yield self._slots[slot], min(end, sum(slot)) - start
+            start = sum(slot)
 
 
 def _add_to_stored(cluster: Cluster, seconds: int, new: Mapping[int, _Sums]) -> None:
@@ -115,7 +130,3 @@ def _packed(cluster: Cluster, seconds: int, start: int, sums: _Sums) -> Bucket:
 def _add(sums: packing.Sums, more: packing.Sums, times: float = 1.0) -> None:
     for key, value in more.items():
         sums[key] = sums.get(key, 0.0) + value * times
-
-
-def _minute_of(moment: float) -> int:
-    return int(moment // MINUTE) * MINUTE

@@ -6,7 +6,7 @@ from django import template
 from django.template.context import RequestContext
 from django.urls import reverse
 
-from apps.insights.causes import Cause
+from apps.insights.causes import COLORS, Cause
 
 register = template.Library()
 
@@ -30,6 +30,11 @@ def ranged_url(context: RequestContext, view: str, /, *args: str, **more: object
 @register.filter
 def cause_label(cause: str) -> str:
     return str(Cause(cause).label)
+
+
+@register.filter
+def cause_color(cause: str) -> str:
+    return COLORS[cause]
 
 
 @register.filter
