@@ -199,6 +199,22 @@ def test_nodes_full_of_different_resources_have_timers():
     assert (line.since("cpu"), line.since("memory")) == (0, 0)
 
 
+def test_a_full_node_whose_pods_can_be_split_has_a_timer_while_the_room_lasts():
+    pods = sized("x", "a", 2000, 8192), sized("y", "a", 2000, 8192), sized("z", "b", 2000, 8192)
+    line, burst = Timeline(node("a"), node("b"), *pods, policy=POLICY), sized("burst", "b", 2000)
+    assert line.since("a") == 0
+    assert line.at(25, put=[burst]).at(29, delete=[burst]).since("a") == 29
+
+
+def test_a_full_node_with_some_pods_that_may_use_spot_has_a_timer():
+    pool = nodepool(requirements=(Requirement(keys.CAPACITY_TYPE, "In", ("spot", "on-demand")),))
+    spot = offering("m5.large", capacity_type="spot", usd_per_hour=0.03)
+    steady = sized("x", "a", 2000, 8192, node_selector=((keys.CAPACITY_TYPE, "on-demand"),))
+    pods = [steady, sized("y", "a", 2000, 8192)]
+    catalog = Catalog(offerings=(*CATALOG.offerings, spot))
+    assert Timeline(pool, node("a"), pods, policy=POLICY, catalog=catalog).since("a") == 0
+
+
 def test_full_nodes_have_no_timer():
     full = [sized(name, name, 4000, 16384) for name in "ab"]
     assert Timeline(node("a"), node("b"), full, policy=POLICY).since("a") is None

@@ -82,7 +82,8 @@ class PauseViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Pause
 
     def _actor_for(self, pause: Pause) -> str:
         access = access_of(self.request)
-        access.require(Role.PAUSER, pause.cluster.name, pause.nodepool or None)
+        role = access.role_to_change_pause_of(pause.owner)
+        access.require(role, pause.cluster.name, pause.nodepool or None)
         return access.actor
 
 

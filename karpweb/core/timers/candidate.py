@@ -16,7 +16,7 @@ class Way(IntEnum):
     """How a node could go. Each has its own timer, which a higher way keeps running."""
 
     NONE = 0
-    # New nodes that hold the pods of several would cost less.
+    # It would cost less to split its pods, or to put them with those of other nodes.
     TOGETHER = 1
     # New nodes for its pods alone would cost less.
     REPLACED = 2
@@ -32,7 +32,9 @@ class Candidate:
         self.pods: dict[str, Shape] = {}
         self.demand = [0, 0, 0]
         self.pins: set[str] = set()
+        # For all of the pods or, while it `splits`, for those that need no new node.
         self.placement: Placement | None = None
+        self.splits = False
         self.quote = NO_QUOTE
         # The quote is for pods with these rules, and for none larger than this.
         self.quoted_rules: set[NodeRules] = set()

@@ -35,6 +35,7 @@ class Judge:
         self._by_pool, self._rooms = {}, {}
         for candidate in self.mirror.take_touched(distant=distant):
             if self._is_eligible(candidate) and candidate.since:
+                candidate.has_changed |= candidate.splits
                 self._judge(
                     candidate, is_deleted=candidate.way == Way.DELETED and self._mend(candidate)
                 )
@@ -51,7 +52,7 @@ class Judge:
     def place(self, candidate: Candidate, earlier: Placement | None = None) -> bool:
         """Make a placement afresh, from that of an earlier model if there is one."""
         placement = Placement(candidate.host, candidate.pods, candidate.headroom)
-        candidate.placement = placement
+        candidate.placement, candidate.splits = placement, False
         placement.is_doubted = True
         for key, spot in earlier.spots.items() if earlier else ():
             host = self.mirror.fit.hosts.get(spot.name)
@@ -68,7 +69,7 @@ class Judge:
             candidate.empty_since = self.mirror.now
         if is_watched and candidate.pods and not candidate.is_over_threshold:
             return True
-        candidate.placement = None
+        candidate.placement, candidate.splits = None, False
         candidate.since.clear()
         return False
 
@@ -100,7 +101,7 @@ class Judge:
 
     def _judge(self, candidate: Candidate, *, is_deleted: bool) -> None:
         way = Way.DELETED if is_deleted else self._quoted_way(candidate)
-        if way < candidate.way and candidate.has_changed:
+        if way < candidate.way and (candidate.has_changed or way == Way.NONE):
             self._ask(candidate)
             way = self._quoted_way(candidate)
         candidate.can_go(way, self.mirror.now)
@@ -108,20 +109,28 @@ class Judge:
     def _quoted_way(self, candidate: Candidate) -> Way:
         if is_within(candidate.demand, candidate.quote.alone):
             return Way.REPLACED
-        return Way.TOGETHER if is_within(candidate.demand, candidate.quote.together) else Way.NONE
+        splits = candidate.splits and not candidate.has_changed
+        is_cheaper = splits or is_within(candidate.demand, candidate.quote.together)
+        return Way.TOGETHER if is_cheaper else Way.NONE
 
     def _ask(self, candidate: Candidate) -> None:
+        candidate.placement, candidate.splits = None, False
         saving = self.catalog.saving_of(candidate.host.node)
         shop = self._shop(candidate) if saving else None
         if not saving or shop is None:
             candidate.accept(NO_QUOTE)
             return
-        partners = [
-            each.demand for each in self._extremes(candidate.nodepool) if each is not candidate
-        ]
+        extremes = self._extremes(candidate.nodepool)
+        partners = [each.demand for each in extremes if each is not candidate]
         limit_usd = saving * (1 - candidate.policy.min_savings_percent / 100)
         quote = shop.quote(candidate.pods.values(), limit_usd, partners)
         candidate.accept(quote if partners else quote._replace(together=None))
+        if candidate.quote == NO_QUOTE:
+            placement = Placement(candidate.host, candidate.pods, candidate.headroom)
+            left = placement.lodge_some(self._rooms_for(candidate))
+            if shop.least_usd(left, shared=bool(partners)) < limit_usd:
+                candidate.placement, candidate.splits = placement, True
+                self.mirror.rely_on(candidate)
 
     def _extremes(self, nodepool: str) -> list[Candidate]:
         """The pool's nodes with the least and the most memory for each CPU: the best partners."""

@@ -72,6 +72,15 @@ class Placement:
                 return False
         return True
 
+    def lodge_some(self, rooms: Rooms) -> list[Shape]:
+        """Place those that fit as things stand, and give the rest."""
+        left = []
+        for key in sorted(self._pods, key=self._by_size):
+            shape = self._pods[key]
+            if not self.place(key, rooms.holding(shape.cpu, shape.memory), among_neighbors=True):
+                left.append(shape)
+        return left
+
     def may_be_bothered_on(self, host: Host) -> bool:
         pods = self._pods
         return any(spot is host and minds_neighbors(pods[key]) for key, spot in self.spots.items())

@@ -58,11 +58,7 @@ class Shop:
         self, shapes: Collection[Shape], limit_usd: float, partners: Iterable[list[int]]
     ) -> Quote:
         """For a node's pods, which must cost less than `limit_usd` an hour in their new place."""
-        extras = tuple(sorted({name for shape in shapes for name, _ in shape.extras}))
-        rooms, prices = self._shelf(frozenset(shape.node_rules for shape in shapes), extras)
-        sizes = np.array([_size(shape, extras) for shape in shapes], dtype=np.float64)
-        holds_each = (rooms >= sizes.max(axis=0)).all(axis=1)
-        rooms, prices, demand = rooms[holds_each], prices[holds_each], sizes.sum(axis=0)
+        rooms, prices, demand = self._offers_for(shapes)
         if not len(prices):
             return Quote(None, None)
         counts = (limit_usd - _TOLERANCE) / prices
@@ -71,11 +67,30 @@ class Shop:
         for partner in partners:
             # Pods short of CPU and pods short of memory fill each other's gaps.
             if together is None:
-                theirs = np.array([*partner, *(0 for _ in extras)], dtype=np.float64)
+                theirs = np.array([*partner, *[0] * (len(demand) - len(partner))], dtype=np.float64)
                 their_usd = ((theirs / rooms).max(axis=1) * prices).min()
                 shared = rooms * (counts + their_usd / prices)[:, None] - theirs
                 together = _roomiest(shared, demand)
         return Quote(alone, together)
+
+    def least_usd(self, shapes: Iterable[Shape], *, shared: bool) -> float:
+        """With each kind of pod on the nodes that suit it best, whole or `shared` with others."""
+        kinds: dict[NodeRules, list[Shape]] = {}
+        for shape in shapes:
+            kinds.setdefault(shape.node_rules, []).append(shape)
+        total = _TOLERANCE
+        for rooms, prices, demand in map(self._offers_for, kinds.values()):
+            counts = (demand / rooms).max(axis=1)
+            total += ((counts if shared else np.ceil(counts)) * prices).min(initial=np.inf)
+        return total
+
+    def _offers_for(self, shapes: Collection[Shape]) -> tuple[Floats, Floats, Floats]:
+        """The rooms and prices of the launches that could take any of the pods, and their sum."""
+        extras = tuple(sorted({name for shape in shapes for name, _ in shape.extras}))
+        rooms, prices = self._shelf(frozenset(shape.node_rules for shape in shapes), extras)
+        sizes = np.array([_size(shape, extras) for shape in shapes], dtype=np.float64)
+        holds_each = (rooms >= sizes.max(axis=0)).all(axis=1)
+        return rooms[holds_each], prices[holds_each], sizes.sum(axis=0)
 
     def _shelf(self, rules: frozenset[NodeRules], extras: tuple[str, ...]) -> Shelf:
         if (rules, extras) not in self._shelves:

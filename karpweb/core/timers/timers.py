@@ -139,7 +139,7 @@ class Timers:
         for name, old in earlier.candidates.items() if earlier else ():
             if (new := mirror.candidates.get(name)) is not None:
                 new.empty_since, new.since = old.empty_since, old.since
-                if old.placement is not None:
+                if old.way == Way.DELETED:
                     judge.place(new, old.placement)
         judge.recheck()
         self._built_from, self._built_at, self._changes_seen = snapshot, now, 0
