@@ -6,8 +6,9 @@ from karpweb.core.fit.model import Host
 from karpweb.core.planner.options import Shortage, options_for, order_of
 from karpweb.core.planner.outcomes import Cause, Draft, Failure, Purchase
 from karpweb.core.planner.packing import Load
+from karpweb.core.planner.shop import demand_of
 from karpweb.core.planner.sources import Mover, Source, largest_first
-from karpweb.core.planner.workspace import Workspace
+from karpweb.core.planner.workspace import Pool, Workspace
 
 
 def draft_step(
@@ -30,11 +31,25 @@ def draft_step(
         parcels = [yard.parcel(mover, pool.rates) for mover in stranded]
         loads = buyer.buy(parcels)
         if loads is None:
-            hardest = sorted(parcels, key=buyer.can_hold)
-            return Failure(Cause.NO_ROOM, tuple(parcel.mover for parcel in hardest))
+            hardest = tuple(parcel.mover for parcel in sorted(parcels, key=buyer.can_hold))
+            limit = _limit_in_the_way(pool, hardest[0])
+            return Failure(Cause.POOL_LIMIT if limit else Cause.NO_ROOM, hardest, limit)
     for load in loads:
         targets |= purchase_of(load)
     return Draft(tuple(sources), targets), stranded
+
+
+def _limit_in_the_way(pool: Pool, mover: Mover) -> str:
+    """A limit of the NodePool that rules out every node which would hold the pod."""
+    shop = pool.shop
+    if shop is None or not pool.ledger.below_limits:
+        return ""
+    fits = shop.eligible(()) & shop.holding(demand_of((mover,)))
+    suitable = [n for n in fits.nonzero()[0] if shop.suits(mover, shop.market.blueprints[n])]
+    for name, left in pool.ledger.below_limits.items():
+        if suitable and not shop.within({name: left})[suitable].any():
+            return name
+    return ""
 
 
 def purchase_of(load: Load) -> dict[Mover, Purchase]:

@@ -167,10 +167,9 @@ class Floor:
     def tightest(self, shape: Shape) -> Iterator[Host]:
         """The hosts that admit the pod, starting with the one that it fills best."""
         slots = self.with_room(shape)
-        left = np.maximum(
-            (self.cpu[slots] - shape.cpu) / self.mean_cpu,
-            (self.memory[slots] - shape.memory) / self.mean_memory,
-        )
+        cpu = (self.cpu[slots] - shape.cpu) / self.mean_cpu
+        memory = (self.memory[slots] - shape.memory) / self.mean_memory
+        left = cpu + memory + np.maximum(cpu, memory)
         return self.passing(shape, slots[(left + self.reluctance[slots]).argsort(kind="stable")])
 
     def _mask(self, rules: NodeRules) -> Flags:

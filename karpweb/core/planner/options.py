@@ -62,8 +62,7 @@ def _candidates(order: Order, shop: Shop) -> list[Blueprint]:
     market, model = shop.market, order.model
     flags = shop.eligible(order.replacing) & ~shop.reservations & shop.within(order.capacity_cap)
     flags &= market.usd_per_hour <= order.price_cap + TINY
-    for name, amount in demand_of(order.movers).items():
-        flags &= market.room(name, shop.headroom) >= amount
+    flags &= shop.holding(demand_of(order.movers))
     distinct = {(mover.shape, mover.home): mover for mover in order.movers}.values()
     choosy = {
         (mover.shape.node_rules, mover.shape.spec.host_ports, _preference(mover)): mover

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from karpweb.core import shares
+from karpweb.core.budgets import is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
 from karpweb.core.durations import format_time
@@ -14,7 +15,7 @@ from karpweb.core.planner.bound import most_savings_per_hour
 from karpweb.core.planner.effort import Budget, Effort
 from karpweb.core.planner.explaining import Explainer
 from karpweb.core.planner.outcomes import Cause
-from karpweb.core.planner.screening import Screen, unmanaged
+from karpweb.core.planner.screening import Screen, out_of_reach
 from karpweb.core.planner.search.strategy import search
 from karpweb.core.planner.workspace import Workspace
 from karpweb.core.planner.writing import launch_names, write_step
@@ -67,9 +68,9 @@ def _blockers(
     screen = Screen(snapshot)
     blockers, immovable = {}, set()
     for name, node in snapshot.nodes.items():
-        given = clearance.blockers.get(name) or ([] if node.nodepool else [unmanaged(node)])
+        given = clearance.blockers.get(name) or out_of_reach(node, snapshot)
         found = screen.blockers(node) if explain or not given else []
-        if any(blocker.code != Cause.RESERVED for blocker in found):
+        if is_leaving(node, snapshot) or any(it.code != Cause.RESERVED for it in found):
             immovable.add(name)
         stated = {(blocker.code, blocker.object) for blocker in given} if found else ()
         if given or found:

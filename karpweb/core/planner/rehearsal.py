@@ -4,7 +4,7 @@ The scheduler spreads pods over the emptiest nodes, so a packing that exists may
 A step is kept only if it works from the state that the scheduler leaves after the steps before it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import numpy as np
@@ -15,6 +15,7 @@ from karpweb.core.planner.outcomes import Taken
 from karpweb.core.planner.sources import Source
 from karpweb.core.planner.workspace import Workspace
 
+Queue = list[tuple[str, Shape]]
 # The emptiest hosts, among which the scheduler's other scores decide.
 _FINALISTS = 8
 
@@ -35,24 +36,22 @@ class Rehearsal:
     def stuck_in(self, step: Taken) -> str | None:
         """The key of a pod that the step would strand. If there is none, the step is played."""
         floor = self._floor
+        launched = {node.host: floor.launch(node.blueprint) for node in step.launches}
+        self._twins |= launched
+        queue = self._fence(step)
         headroom = self._work.pool(step.sources[0].nodepool).headroom
-        for node in step.launches:
-            self._twins[node.host] = floor.launch(node.blueprint)
-        pods: dict[str, Shape] = {}
-        for source in step.sources:
-            host = self._twin(source.host)
-            floor.fence(host)
-            pods |= {key: shape for key, shape in host.pods.items() if shape.example.needs_moving}
-        planned = {mover.key: index for index, (mover, _) in enumerate(step.moves)}
-        queue = sorted(pods.items(), key=lambda pod: planned.get(pod[0], len(planned)))
-        # A run plans again before each step, and goes on only if the headroom is still there.
         floor.keep_headroom(headroom)
-        with floor.journal.trial():
-            stuck = headroom and self._place_all(queue, self._tightest)
-        floor.keep_headroom(0.0)
-        stuck = stuck or self._place_all(queue, self._likeliest if headroom else self._tightest)
-        if stuck and headroom:
-            return stuck
+        targets = {mover.key: launched[host] for mover, host in step.moves if host in launched}
+        if not headroom:
+            # A pool without headroom takes its chances, and its pods only use up room here.
+            self._pack(queue, targets)
+        else:
+            # A run plans again before each step, and goes on only if the headroom is still there.
+            with floor.journal.trial():
+                stuck = self._pack(queue, targets)
+            floor.keep_headroom(0.0)
+            if stuck := stuck or self._schedule(queue):
+                return stuck
         for source in step.sources:
             floor.retire(self._twin(source.host))
         return None
@@ -64,28 +63,44 @@ class Rehearsal:
     def _twin(self, host: Host) -> Host:
         return self._twins.get(host) or self._floor.fit.hosts[host.name]
 
-    def _place_all(
-        self, queue: list[tuple[str, Shape]], choose: Callable[[Shape], Host | None]
-    ) -> str | None:
+    def _fence(self, step: Taken) -> Queue:
+        """The pods to evict, in the plan's order and then any that have landed there since."""
+        pods: dict[str, Shape] = {}
+        for source in step.sources:
+            host = self._twin(source.host)
+            self._floor.fence(host)
+            pods |= {key: shape for key, shape in host.pods.items() if shape.example.needs_moving}
+        planned = {mover.key: index for index, (mover, _) in enumerate(step.moves)}
+        return sorted(pods.items(), key=lambda pod: planned.get(pod[0], len(planned)))
+
+    def _pack(self, queue: Queue, targets: Mapping[str, Host]) -> str | None:
+        """As a new plan would. Returns a pod that it leaves over."""
         floor = self._floor
         while queue:
             waiting = []
             for key, shape in queue:
                 mark = floor.journal.mark()
                 floor.lift(key)
-                if host := choose(shape):
+                host = targets.get(key)
+                if host is None or not floor.admits(shape, host):
+                    host = next(floor.tightest(shape), None)
+                if host is None:
+                    floor.journal.rewind(mark)
+                    waiting.append((key, shape))
+                else:
                     floor.seat(key, shape, host)
-                    continue
-                floor.journal.rewind(mark)
-                waiting.append((key, shape))
-            # The scheduler does not wait for a better order; a new plan may find one.
-            if waiting and (len(waiting) == len(queue) or choose == self._likeliest):
+            if len(waiting) == len(queue):
                 return waiting[0][0]
             queue = waiting
         return None
 
-    def _tightest(self, shape: Shape) -> Host | None:
-        return next(self._floor.tightest(shape), None)
+    def _schedule(self, queue: Queue) -> str | None:
+        for key, shape in queue:
+            self._floor.lift(key)
+            if (host := self._likeliest(shape)) is None:
+                return key
+            self._floor.seat(key, shape, host)
+        return None
 
     def _likeliest(self, shape: Shape) -> Host | None:
         floor = self._floor

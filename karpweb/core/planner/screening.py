@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from karpweb.core import keys
+from karpweb.core.budgets import is_leaving
 from karpweb.core.fit import unmodelled
 from karpweb.core.objects import Node, Pod
 from karpweb.core.plan import Blocker
@@ -43,8 +44,13 @@ class Screen:
         return unmodelled(pod, self._snapshot)
 
 
-def unmanaged(node: Node) -> Blocker:
-    return Blocker("unmanaged", "No Karpenter NodePool manages this node.", node.name)
+def out_of_reach(node: Node, snapshot: Snapshot) -> list[Blocker]:
+    """No clearance can make such a node a candidate."""
+    if not node.nodepool:
+        return [Blocker("unmanaged", "No Karpenter NodePool manages this node.", node.name)]
+    if is_leaving(node, snapshot):
+        return [Blocker("leaving", "It is being removed already.", node.name)]
+    return []
 
 
 def _bad_cost(subject: str, key: str) -> Blocker:

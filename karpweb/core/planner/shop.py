@@ -63,6 +63,12 @@ class Shop:
             )
         return flags
 
+    def holding(self, demand: Mapping[str, int]) -> Flags:
+        flags = np.ones(len(self.market.blueprints), dtype=bool)
+        for name, amount in demand.items():
+            flags &= self.market.room(name, self.headroom) >= amount
+        return flags
+
     def kinds_for(self, movers: Iterable[Mover], among: Flags) -> list[Blueprint]:
         """The few blueprints worth considering for these pods, cheapest first."""
         label_keys: set[str] = set()

@@ -17,8 +17,6 @@ from karpweb.core.planner.sources import Mover, Source, largest_first
 from karpweb.core.planner.supply.blueprints import Blueprint
 from karpweb.core.planner.workspace import Pool, Workspace
 
-_SHARES_TO_LAUNCH_FOR = (0.1, 0.25, 0.5, 1.0)
-
 
 def attempt(
     work: Workspace, sources: Sequence[Source], rehearsal: Rehearsal | None = None
@@ -31,15 +29,15 @@ def attempt(
         return drafted
     draft, stranded = drafted
     failure = take(work, draft, rehearsal)
-    if failure and failure.cause == Cause.SCHEDULER and _take_roomier(work, sources, rehearsal):
-        return None
     return failure and replace(failure, stranded=failure.stranded or stranded)
 
 
-def _take_roomier(work: Workspace, sources: Sequence[Source], rehearsal: Rehearsal | None) -> bool:
+def attempt_roomier(
+    work: Workspace, sources: Sequence[Source], rehearsal: Rehearsal | None, shares: Sequence[float]
+) -> bool:
     """Launch room for more and more of the largest pods, until the scheduler finds places too."""
     movers = largest_first(sources)
-    for count in sorted({math.ceil(len(movers) * share) for share in _SHARES_TO_LAUNCH_FOR}):
+    for count in sorted({math.ceil(len(movers) * share) for share in shares}):
         drafted = draft_step(work, sources, launch_for=movers[:count])
         failure = drafted if isinstance(drafted, Failure) else take(work, drafted[0], rehearsal)
         if failure is None or failure.cause != Cause.SCHEDULER:
@@ -86,9 +84,16 @@ def deal_of(pool: Pool, sources: Sequence[Source], launches: Sequence[Blueprint]
 
 
 def purchases_in(work: Workspace, draft: Draft) -> list[Purchase]:
-    """Those that no earlier step has launched."""
-    targets = dict.fromkeys(draft.targets.values())
-    return [each for each in targets if isinstance(each, Purchase) and each not in work.new_nodes]
+    """Those that no earlier step has launched, and that this one may: of its pool, for a price."""
+    if any(source.usd_per_hour is None for source in draft.sources):
+        return []
+    return [
+        each
+        for each in dict.fromkeys(draft.targets.values())
+        if isinstance(each, Purchase)
+        and each not in work.new_nodes
+        and each.blueprint.pool.name == draft.sources[0].nodepool
+    ]
 
 
 def _carry_out(work: Workspace, draft: Draft) -> Taken | Failure:
@@ -123,7 +128,7 @@ def _orders(
     """Each launch at its likeliest offering, with its share of what the step may spend."""
     models = [each.blueprint for each in purchases]
     deal = deal_of(pool, sources, models)
-    if failure := _refusal_to_pay(deal) or pool.ledger.refusal_to_swap(sources, models):
+    if failure := refusal_to_pay(deal) or pool.ledger.refusal_to_swap(sources, models):
         return failure
     if not purchases:
         return []
@@ -152,7 +157,7 @@ def _orders(
     return pool.ledger.refusal_to_swap(sources, [order.model for order in orders]) or orders
 
 
-def _refusal_to_pay(deal: Deal | None) -> Failure | None:
+def refusal_to_pay(deal: Deal | None) -> Failure | None:
     if deal is None or deal.pays:
         return None
     if deal.savings_per_hour <= 1000 * TINY:
@@ -185,7 +190,8 @@ def _move_all(work: Workspace, draft: Draft) -> list[tuple[Mover, Host]] | Failu
         waiting = []
         for mover in queue:
             target = draft.targets.get(mover)
-            target = work.new_nodes[target].host if isinstance(target, Purchase) else target
+            if isinstance(target, Purchase):
+                target = work.new_nodes[target].host if target in work.new_nodes else None
             host = target and place(work, mover, target)
             if host is None and (may_stray or not mover.depends_on_order):
                 host = place(work, mover)

@@ -7,6 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from karpweb.core import keys
+from karpweb.core.budgets import is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
 from karpweb.core.fit import ClusterFit, unmodelled
@@ -213,11 +214,6 @@ class Workspace:
             awaited.setdefault(host, pod)
             self.waiting.append((pod, host.name))
         return awaited
-
-
-def is_leaving(node: Node, snapshot: Snapshot) -> bool:
-    claim = snapshot.claim_of(node)
-    return node.is_leaving or (claim is not None and claim.deleted_at is not None)
 
 
 def _comes_back(pod: Pod) -> bool:

@@ -84,11 +84,15 @@ def build_cell(work: Workspace, pool: Pool, members: Members, share: float, slac
     yard.leave_free(slack)
     parcels = [tuple(yard.parcel(mover, pool.rates) for mover in it.movers) for it in sources]
     mean_value = sum(parcel.value for own in parcels for parcel in own) / max(len(movers), 1)
+    launch_per_hour = per_hour(pool.policy.launch_cost_usd, pool.policy)
     tenants = []
     for source, space, own in zip(sources, yard.holes, parcels, strict=False):
         price = source.usd_per_hour or 0.0
         churn = per_hour(source.drain_usd, pool.policy) + EVICTION_FRICTION * mean_value * len(own)
-        gain = price - max(churn, price * pool.policy.min_savings_percent / 100 + churn / 10)
+        # A step must beat the larger of its churn and its least saving, not their sum, and the
+        # search counts the churn of launches apart. The last term only breaks ties.
+        least = price * pool.policy.min_savings_percent / 100 - 2 * launch_per_hour
+        gain = price - max(churn, least) - churn / 100
         tenants.append(Tenant(source, space, own, gain))
     ledger = pool.ledger
     return Cell(

@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-import numpy as np
-
 from karpweb.core.planner.effort import Budget
 from karpweb.core.planner.outcomes import MOST_NODES_PER_STEP, Cause, Failure
 from karpweb.core.planner.rehearsal import Rehearsal
+from karpweb.core.planner.search.prospects import ruled_out
 from karpweb.core.planner.shop import demand_of
 from karpweb.core.planner.sources import Source
-from karpweb.core.planner.stepping import attempt, deal_of
+from karpweb.core.planner.stepping import attempt, attempt_roomier
 from karpweb.core.planner.workspace import Workspace
 
 # What a larger step might overcome.
 _TOO_SMALL = (Cause.NOT_CHEAPER, Cause.MIN_SAVINGS, Cause.PAYBACK, Cause.MIN_VALUES)
 _MOST_PASSES = 4
+_SHARES_TO_LAUNCH_FOR = (0.1, 0.25, 0.5, 1.0)
 # Groups start from each of this many nodes, so that one awkward node spoils only some.
 _GROUP_STARTS = 3
 
@@ -44,31 +44,17 @@ class Greedy:
                 return
 
     def _try(self, sources: Sequence[Source]) -> Failure | None:
-        if (self._hasty or len(sources) > 1) and self._is_hopeless(sources):
-            return Failure(Cause.NOT_CHEAPER)
+        if (self._hasty or len(sources) > 1) and (failure := ruled_out(self._work, sources)):
+            return failure
         pods = sum(len(source.movers) for source in sources)
         if pods and not self._budget.spend(pods):
             return Failure(Cause.NOT_EVALUATED)
-        return attempt(self._work, sources, self._rehearsal)
-
-    def _is_hopeless(self, sources: Sequence[Source]) -> bool:
-        """Whether it cannot pay even if the pods were liquid."""
-        floor, pool = self._work.floor, self._work.pool(sources[0].nodepool)
-        deal = deal_of(pool, sources, ())
-        if deal is None or not deal.pays:
-            return False
-        floor.keep_headroom(pool.headroom)
-        usable = floor.is_open & (floor.cpu >= 0) & (floor.memory >= 0) & (floor.pods > 0)
-        usable[[floor.slots[source.host] for source in sources]] = False
-        demand = demand_of(mover for source in sources for mover in source.movers)
-        lacking = {
-            name: max(demand[name] - float(np.sum(room, where=usable)), 0.0)
-            for name, room in (("cpu", floor.cpu), ("memory", floor.memory))
-        }
-        if not any(lacking.values()) or any(self._work.reservation_slots.values()):
-            return False
-        least = sum(pool.rates.get(name, 0.0) * amount for name, amount in lacking.items())
-        return not deal._replace(launches=1, launched_per_hour=least).pays
+        failure = attempt(self._work, sources, self._rehearsal)
+        if failure and failure.cause == Cause.SCHEDULER:
+            shares = _SHARES_TO_LAUNCH_FOR[1:2] if self._hasty else _SHARES_TO_LAUNCH_FOR
+            if attempt_roomier(self._work, sources, self._rehearsal, shares):
+                return None
+        return failure
 
     def _kindred(self) -> Iterator[list[Source]]:
         """Nodes of one pool and zone, then of one pool, the most wasteful first."""

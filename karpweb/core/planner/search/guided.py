@@ -27,7 +27,8 @@ def search_cells(work: Workspace, effort: Effort, slack: float) -> None:
                 rounds = _rounds(cell, len(work.candidates), effort)
                 chosen = select(cell, solves=max(rounds // 30, 2))
                 # The scheduler would undo a finer packing.
-                layout = Repacker(cell).search(chosen, rounds // 4 if pool.headroom else rounds)
+                rounds = max(rounds // 4, min(rounds, 60)) if pool.headroom else rounds
+                layout = Repacker(cell).search(chosen, rounds)
                 take_all(work, sequence(layout, pool))
 
 

@@ -68,7 +68,23 @@ class Repacker:
                     best, improved_in = trial, done
             if done - improved_in > max(rounds // 3, _LEAST_PATIENCE):
                 break
-        return best
+        return self._fold(best)
+
+    def _fold(self, layout: Layout) -> Layout:
+        """Remove now each node that the next plan would, or its guests would move twice."""
+        for tenant in self._ranked:
+            if tenant not in layout.removed and self._may_remove(layout, tenant):
+                trial = layout.copy()
+                self._remove(trial, tenant)
+                self._top_up(trial)
+                if self._may_beat(trial, layout) and self._buy(trial, None):
+                    is_better = trial.cost_per_hour < layout.cost_per_hour - 1e-9
+                    layout = trial if is_better and self._keeps_spare(trial) else layout
+        return layout
+
+    def _may_beat(self, trial: Layout, layout: Layout) -> bool:
+        least = 0.0 if self._cell.reservation_slots else sum(it.value for it in trial.loose)
+        return trial.cost_per_hour + 0.9 * least < layout.cost_per_hour
 
     def _score(self, layout: Layout) -> float:
         """Of equal costs, the layout with less on new nodes is nearer to dropping one."""

@@ -7,7 +7,7 @@ from karpweb.core.fit.model import Host
 from karpweb.core.plan import Step
 from karpweb.core.planner.economics import per_hour
 from karpweb.core.planner.effort import Budget, Effort
-from karpweb.core.planner.outcomes import Draft, Failure, Purchase
+from karpweb.core.planner.outcomes import MOST_NODES_PER_STEP, Draft, Failure, Purchase
 from karpweb.core.planner.rehearsal import Rehearsal
 from karpweb.core.planner.search.greedy import Greedy
 from karpweb.core.planner.search.guided import search_cells
@@ -41,6 +41,8 @@ class _Search:
     def __init__(self, work: Workspace, effort: Effort) -> None:
         self._work, self._effort = work, effort
         self._start = work.journal.mark()
+        # No headroom asks for the tightest plan, however the scheduler may treat it.
+        self._rehearses = any(work.pool(source.nodepool).headroom for source in work.candidates)
         self._results: list[Result] = []
         # Why nodes stay in the latest result, which the workspace still holds.
         self._failures: Failures = {}
@@ -59,13 +61,13 @@ class _Search:
                 search_cells(work, effort, slack)
                 if self._finish():
                     break
-        best = max(self._results, key=lambda result: result.worth)
+        best = max(reversed(self._results), key=lambda result: result.worth)
         if best is not self._results[-1]:
             self._replay(best.drafts)
         return self._failures
 
     def _resume(self, steps: Sequence[Step]) -> bool:
-        """Whether the steps still save what they did. A search from scratch might do worse by chance."""
+        """Whether the steps still save what they did. A new search might do worse by chance."""
         work = self._work
         self._replay(drafts_of(work, steps))
         self._record()
@@ -78,18 +80,23 @@ class _Search:
     def _finish(self) -> bool:
         """Add what the greedy search finds, and rehearse. Whether the rehearsal cost nothing."""
         self._greedy(None)
-        before = _worth(self._work)
-        if _needs_rehearsal(self._work, drafts := _drafts(self._work)):
-            self._replay(drafts)
-        return self._record().worth[0] >= _NEARLY_ALL * before[0]
+        enough, drafts = _NEARLY_ALL * _worth(self._work)[0], _drafts(self._work)
+        if drafts and self._rehearses:
+            self._replay(drafts, is_complete=True)
+        if self._record().worth[0] < enough and len(joined := _joined(drafts)) < len(drafts):
+            self._replay(joined, is_complete=True)
+            self._record()
+        return self._results[-1].worth[0] >= enough
 
-    def _replay(self, drafts: Sequence[Draft]) -> None:
+    def _replay(self, drafts: Sequence[Draft], *, is_complete: bool = False) -> None:
+        """`is_complete` says that the greedy search found nothing to add to these steps."""
         work = self._work
         work.journal.rewind(self._start)
         doomed = [source for draft in drafts for source in draft.sources]
-        rehearsal = Rehearsal(work, doomed) if _needs_rehearsal(work, drafts) else None
+        rehearsal = Rehearsal(work, doomed) if self._rehearses else None
         take_all(work, drafts, rehearsal)
-        self._greedy(rehearsal)
+        if not is_complete or len(work.steps) < len(drafts):
+            self._greedy(rehearsal)
 
     def _greedy(self, rehearsal: Rehearsal | None) -> None:
         budget = Budget(self._effort.placements)
@@ -100,11 +107,6 @@ class _Search:
     def _record(self) -> Result:
         self._results.append(Result(_worth(self._work), _drafts(self._work)))
         return self._results[-1]
-
-
-def _needs_rehearsal(work: Workspace, drafts: Sequence[Draft]) -> bool:
-    """No headroom asks for the tightest plan, however the scheduler may treat it."""
-    return any(work.pool(source.nodepool).headroom for it in drafts for source in it.sources)
 
 
 def _drafts(work: Workspace) -> list[Draft]:
@@ -121,6 +123,24 @@ def _drafts(work: Workspace) -> list[Draft]:
         }
         drafts.append(Draft(step.sources, targets))
     return drafts
+
+
+def _joined(drafts: Sequence[Draft]) -> list[Draft]:
+    """Steps that share a launch as one, so that all their large pods go before any small one."""
+    joined: list[Draft] = []
+    for draft in drafts:
+        last = joined[-1] if joined else None
+        launches = {each for each in draft.targets.values() if isinstance(each, Purchase)}
+        if (
+            last is not None
+            and not launches.isdisjoint(last.targets.values())
+            and last.sources[0].nodepool == draft.sources[0].nodepool
+            and len(last.sources) + len(draft.sources) <= MOST_NODES_PER_STEP
+        ):
+            joined[-1] = Draft(last.sources + draft.sources, last.targets | draft.targets)
+        else:
+            joined.append(draft)
+    return joined
 
 
 def _worth(work: Workspace) -> tuple[float, int, int]:

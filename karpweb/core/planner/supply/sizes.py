@@ -59,10 +59,12 @@ def _pod_limits(offering: Offering, name: Ec2Name | None) -> tuple[int, int]:
     """The least and the most that its network interfaces may allow. Each pod reserves memory."""
     if name is None:
         return KUBELET_MAX_PODS, KUBELET_MAX_PODS
-    tier = sum(offering.vcpu >= cores for cores in (2, 4, 16, 48))
+    tier = sum(offering.vcpu >= cores for cores in (2, 4, 12, 48))
     if name.category in ("c", "m", "r") and 5 <= name.generation <= 7:
         return (8, 29, 58, 234, 234)[tier], (8, 29, 58, 234, 898)[tier]
     if name.category == "t" and offering.memory_mib <= 4096:
         return (17 if offering.memory_mib == 4096 else 4), 17
-    fewest = (4, 17, 44, 44, 44) if name.is_mainstream else (4, 8, 8, 29, 29)
-    return fewest[tier], (40, 78, 254, 506, 1514)[tier]
+    fewest = (
+        (4, 17, 44, 44, 44) if name.is_mainstream and name.generation > 1 else (4, 8, 8, 29, 29)
+    )
+    return fewest[tier], (40, 78, 254, 762, 2562)[tier]

@@ -1,0 +1,1 @@
+"""What the planner's benchmark needs: clusters, a checker and a baseline. None uses the product."""
