@@ -10,28 +10,32 @@ from apps.clusters.models import DEFAULT_CLUSTER, Cluster, SimulatedState
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from apps.clusters.simulated import store_simulation
 from apps.insights.recording import Recorder
+from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
 from apps.policies.services import save_policy
+from apps.replays.demo_runs import save_runs
 from apps.replays.followers import DemandRecorder
 from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation import demo
 from karpweb.simulation.contenders import CURRENT, Contender
-from karpweb.simulation.demand import SetPolicy
+from karpweb.simulation.demand import Pause, SetPolicy
 from karpweb.simulation.replay import stage
+from karpweb.simulation.runs import Run
 
 ACTOR = "demo"
 HISTORY_SECONDS = 7 * DAY
-OBSERVE_SECONDS = 10 * MINUTE
+OBSERVE_SECONDS = 15 * MINUTE
+LOOK_SECONDS = 40 * MINUTE
 
-_LAST_WEEK = replace(DEFAULT_POLICY, mode=Mode.DRIVE, interval_seconds=20 * MINUTE)
+_LAST_WEEK = replace(DEFAULT_POLICY, mode=Mode.DRIVE, interval_seconds=LOOK_SECONDS)
 # Runs wait for a trigger, so that a visitor finds something to save, and are over in a minute.
 _TODAY = replace(
     _LAST_WEEK,
     interval_seconds=None,
     min_node_age_seconds=MINUTE,
     min_pod_age_seconds=0,
-    max_evictions_per_run=16,
+    max_evictions_per_run=10,
     max_evictions_per_workload_per_day=None,
     eviction_cost_usd=0.002,
     payback_time_seconds=4 * HOUR,
@@ -65,10 +69,13 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
     ]
     for change in changes:
         _save(cluster, change.nodepool, change.policy, change.at)
-    scenario = replace(demo.lead_up(opens_at, seconds), controls=changes)
+    pauses = _save_pauses(cluster, start, opens_at)
+    scenario = replace(demo.lead_up(opens_at, seconds), controls=[*changes, *pauses])
     simulated, steward = stage(scenario, Contender(CURRENT))
-    steward.look_seconds = OBSERVE_SECONDS
-    watch, recorders = simulated.watch(), (Recorder(cluster), DemandRecorder(cluster))
+    runs: list[Run] = []
+    steward.look_seconds, steward.on_run_ended = LOOK_SECONDS, runs.append
+    watch = simulated.watch()
+    recorders = Recorder(cluster, present=opens_at), DemandRecorder(cluster)
     recorders[1].stretch_seconds = recorders[1].save_every_seconds = DAY
     for index in range(round(seconds / OBSERVE_SECONDS), -1, -1):
         simulated.advance(opens_at - index * OBSERVE_SECONDS)
@@ -77,7 +84,24 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
             recorder.follow(observation)
     for recorder in recorders:
         recorder.flush()
+    save_runs(cluster, runs)
     return observation.snapshot
+
+
+def _save_pauses(cluster: Cluster, start: float, opens_at: float) -> list[Pause]:
+    """A release two days ago, if the history reaches back so far."""
+    pause = Pause(opens_at - 2 * DAY, opens_at - 2 * DAY + 4 * HOUR)
+    if pause.at < start:
+        return []
+    PauseRow.objects.create(
+        cluster=cluster,
+        owner=ACTOR,
+        reason="Releasing the new checkout",
+        duration="4h",
+        created_at=datetime.fromtimestamp(pause.at, UTC),
+        expires_at=datetime.fromtimestamp(pause.until, UTC),
+    )
+    return [pause]
 
 
 def _save(cluster: Cluster, nodepool: str, policy: Policy, at: float) -> None:

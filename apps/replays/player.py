@@ -18,8 +18,6 @@ from karpweb.simulation.contenders import Contender
 from karpweb.simulation.demand import Scenario
 from karpweb.simulation.results import Result
 
-NICENESS = 10
-
 
 class Abandoned(Exception):
     """Raised by a progress callback to end the trial."""
@@ -61,7 +59,6 @@ def _serve() -> None:
         sys.stdout.buffer.write(msgspec.json.encode(news) + b"\n")
         sys.stdout.buffer.flush()
 
-    os.nice(NICENESS)
     data, contender = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=tuple[bytes, Contender])
     tell(replay(msgspec.msgpack.decode(zlib.decompress(data), type=Scenario), contender, tell))
 

@@ -26,6 +26,7 @@ from karpweb.core.objects import (
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.conditions import Timings
+from karpweb.simulation.karpenter import Karpenter
 from karpweb.simulation.prices import ZONES
 from karpweb.simulation.workloads import TEMPLATE_HASH
 
@@ -138,7 +139,7 @@ def job_pod(namespace: str, app: str, spec: PodSpec, annotations: Labels | None 
 def bring_up(
     objects: Sequence[ClusterObject], catalog: Catalog, at: float, seed: int = 0
 ) -> Snapshot:
-    """The cluster that Karpenter provisions for these objects, settled by the time `at`."""
+    """The cluster that Karpenter provisions and consolidates for these objects, at rest by `at`."""
     everywhere = (Toleration(operator="Exists"),)
     daemons = [
         _workload("DaemonSet", name, "kube-system", sized(*size, tolerations=everywhere))
@@ -148,5 +149,6 @@ def bring_up(
     first = Snapshot.of([*objects, *daemons, *(Namespace(name=name) for name in names)])
     first.taken_at = at - WARM_UP_SECONDS
     cluster = SimulatedCluster(first, catalog, seed=seed, timings=Timings(interruption_factor=0))
+    Karpenter(cluster, is_held=lambda host: cluster.now > at - WARM_UP_SECONDS / 3)
     cluster.advance(at)
     return cluster.snapshot()

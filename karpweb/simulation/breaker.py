@@ -20,12 +20,12 @@ class Breaker:
     def note_launch(self, node_name: str, at: float) -> None:
         self._launched_at[node_name] = at
 
-    def note_removal(self, node_name: str, now: float) -> None:
+    def note_replacement(self, node_name: str, now: float) -> None:
         launched_at = self._launched_at.pop(node_name, None)
         if launched_at is not None and now - launched_at < SHORT_LIFE_SECONDS:
             self._repeats.append(now)
 
-    def count(self, outcome: Outcome, now: float) -> None:
+    def count(self, outcome: Outcome, now: float, pool_size: int) -> None:
         if outcome is Outcome.FAILED:
             self._failures_in_a_row += 1
             self.failed_at = now
@@ -35,5 +35,5 @@ class Breaker:
         elif outcome is Outcome.SUCCEEDED:
             self._failures_in_a_row = 0
             self._repeats = [at for at in self._repeats if at >= now - REPEAT_SECONDS]
-            if len(self._repeats) >= REPEATS_TO_TRIP:
+            if len(self._repeats) >= max(REPEATS_TO_TRIP, pool_size):
                 self.until = now + REPEAT_SECONDS

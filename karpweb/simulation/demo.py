@@ -104,7 +104,7 @@ def demo_catalog(free_slots: int = 0) -> Catalog:
 
 
 def _pools() -> Iterator[NodePool]:
-    sizes = Requirement("karpenter.k8s.aws/instance-cpu", "In", ("2", "4", "8"))
+    sizes = Requirement("karpenter.k8s.aws/instance-cpu", "In", ("4", "8"))
     common = (sizes, Requirement(keys.ZONE, "In", ZONES))
     kinds = Requirement(keys.CAPACITY_TYPE, "In", (keys.RESERVED, keys.SPOT, keys.ON_DEMAND))
     yield make.nodepool(
@@ -142,7 +142,7 @@ def replicas_at(when: float, opens_at: float) -> dict[str, int]:
     wave = math.cos(2 * math.pi * (when - 14 * HOUR) / DAY)
     level, since = 1 + 0.3 * wave, when - opens_at
     if -SALE_FROM_SECONDS <= since < -SALE_UNTIL_SECONDS:
-        level = 1.3 + 0.65 * min(1.0, (since + SALE_FROM_SECONDS) / HOUR)
+        level = 1.3 + 0.45 * min(1.0, (since + SALE_FROM_SECONDS) / HOUR)
     elif since >= -SALE_UNTIL_SECONDS:
         is_rush = since > RUSH_SECONDS and -since % RUSH_EVERY_SECONDS < RUSH_SECONDS
         level = 1.6 if is_rush else 1 + 0.1 * wave
@@ -163,7 +163,7 @@ def changes_between(earlier: float, later: float, opens_at: float) -> list[Scale
 
 def lead_up(opens_at: float, seconds: float) -> Scenario:
     """The time before the demo opens. Only its last hours need be free of consolidation."""
-    start, step = opens_at - seconds, 20 * MINUTE
+    start, step = opens_at - seconds, 30 * MINUTE
     objects = list(_objects(replicas_at(start, opens_at)))
     demand: list[Demand] = []
     for tick in range(1, round(seconds / step) + 1):

@@ -7,10 +7,11 @@ it no longer holds, which is far cheaper and never saves more.
 
 import math
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Protocol
+from typing import NamedTuple
+from uuid import UUID
 
 from msgspec.structs import replace
 
@@ -45,10 +46,12 @@ class Ended(Exception):
         self.outcome = outcome
 
 
-class Overseer(Protocol):
-    def may_continue(self, run: "Run") -> bool: ...
-
-    def note_removal(self, run: "Run", host: Host) -> None: ...
+class StepDone(NamedTuple):
+    planned: Step
+    started_at: float
+    ended_at: float
+    launched: list[Host]
+    removed: list[Host]
 
 
 class _LiveRehearsal(Rehearsal):
@@ -63,27 +66,33 @@ class Run:
     def __init__(
         self,
         cluster: SimulatedCluster,
-        overseer: Overseer,
+        may_continue: Callable[["Run"], bool],
         plan: Plan,
         policy: Policy,
         *,
         ignore_windows: bool = False,
     ) -> None:
-        self._cluster, self._world, self._overseer = cluster, cluster.world, overseer
-        self._plan, self._policy = plan, policy
+        self._cluster, self._world, self._may_continue = cluster, cluster.world, may_continue
+        self.plan, self._policy = plan, policy
         self.nodepool, self.ignore_windows = plan.steps[0].nodepool, ignore_windows
-        self.id = f"replay-{cluster.world.new_suffix()}"
+        self.id = str(
+            UUID(int=int(cluster.world.draw(self.nodepool, cluster.now) * 2**128), version=4)
+        )
+        self.started_at = self.ended_at = cluster.now
         self.outcome = Outcome.CANCELLED
         self.launched: list[Host] = []
+        self.steps_done: list[StepDone] = []
+        self.evictions: list[tuple[float, Member]] = []
         hosts = self._world.hosts
         # The nodes still to go, with the pods that they had when the plan was made.
         self._upcoming = {hosts[name]: set(hosts[name].movable) for name in plan.removed_nodes}
+        self.planned_hosts = list(self._upcoming)
         self._fenced_at: dict[str, float] = {}
         self._tainted: list[Host] = []
 
     def play(self) -> Sleeps:
         try:
-            for step in self._plan.steps:
+            for step in self.plan.steps:
                 sources = [host for host in self._upcoming if host.name in step.remove]
                 if self._is_intact(sources) and self._rehearse(step, sources) is not None:
                     yield from self._do(step, sources)
@@ -92,9 +101,11 @@ class Run:
                     del self._upcoming[host]
         except Ended as ended:
             self.outcome = ended.outcome
+        self.ended_at = self._cluster.now
         self._clean_up()
 
     def _do(self, step: Step, sources: list[Host]) -> Sleeps:
+        started_at = self._cluster.now
         if step.launch:
             if not self._tainted:
                 self._set_taints([])
@@ -106,6 +117,8 @@ class Run:
         if order is None:
             raise Ended(Outcome.CANCELLED)
         yield from self._drain(sources, order)
+        launched = self.launched[len(self.launched) - len(step.launch) :]
+        self.steps_done.append(StepDone(step, started_at, self._cluster.now, launched, sources))
 
     def _launch(self, step: Step, sources: list[Host]) -> Sleeps:
         cluster, live = self._cluster, self._world.live
@@ -127,8 +140,8 @@ class Run:
             if cluster.now > deadline or any(host.leaving for host in hosts):
                 raise Ended(Outcome.FAILED)
         limit = step.launch_limit_per_hour
-        most = min(_price_of(sources), math.inf if limit is None else limit)
-        if _price_of(hosts) > most + PRICE_TOLERANCE_USD:
+        most = min(price_of(sources), math.inf if limit is None else limit)
+        if price_of(hosts) > most + PRICE_TOLERANCE_USD:
             raise Ended(Outcome.FAILED)
 
     def _drain(self, sources: list[Host], order: list[Member]) -> Sleeps:
@@ -145,7 +158,6 @@ class Run:
             for host in [each for each in draining if _is_clear(each, evicted)]:
                 draining.remove(host)
                 self._cluster.machines.delete(host, Cause.CONSOLIDATION)
-                self._overseer.note_removal(self, host)
             if before != (len(waiting), len(draining), len(order), len(evicted)):
                 progressed_at = self._cluster.now
             patience = ROOM_PATIENCE_SECONDS if is_stuck else self._policy.drain_timeout_seconds
@@ -168,6 +180,7 @@ class Run:
                     return not evicted
                 workloads.evict(member, Cause.CONSOLIDATION)
                 evicted.append(member)
+                self.evictions.append((self._cluster.now, member))
                 busy.add(member.group.workload_key)
             order.pop(0)
         return False
@@ -178,7 +191,7 @@ class Run:
         return min(left, self._policy.max_concurrent_nodes or left)
 
     def _check(self, sources: list[Host]) -> None:
-        if not (self._is_intact(sources) and self._overseer.may_continue(self)):
+        if not (self._is_intact(sources) and self._may_continue(self)):
             raise Ended(Outcome.CANCELLED)
 
     def _is_intact(self, sources: list[Host]) -> bool:
@@ -270,7 +283,7 @@ class Run:
                 self._cluster.annotate_claim(host.claim, patch)
 
 
-def _price_of(hosts: Sequence[Host]) -> float:
+def price_of(hosts: Sequence[Host]) -> float:
     return sum(host.price or 0.0 for host in hosts)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -20,12 +21,15 @@ from karpweb.simulation.cluster import SimulatedCluster, SimulatedWatch
 from karpweb.simulation.contenders import Contender
 from karpweb.simulation.demand import Control, Pause, Scenario, SetPolicy, Trigger
 from karpweb.simulation.karpenter import Karpenter
+from karpweb.simulation.rests import Rests
 from karpweb.simulation.runs import Run, Sleeps
 from karpweb.simulation.world import Host
 
 # The real observer looks twice a second. Looking less often only makes timers start later.
 SOONEST_LOOK_SECONDS, LATEST_LOOK_SECONDS = 5.0, 5 * MINUTE
 LOOK_SECONDS_PER_POD = 0.5
+# So that the looks do not keep step with a CronJob.
+LOOK_DRIFT = 1.03
 
 
 class Steward:
@@ -35,9 +39,10 @@ class Steward:
         self.look_seconds = min(
             LATEST_LOOK_SECONDS, max(MINUTE, LOOK_SECONDS_PER_POD * len(scenario.snapshot.pods))
         )
+        self.on_run_ended: Callable[[Run], object] = bool
         self._in_force: dict[str, Policy] = {}
         self._pauses: list[PauseLease] = []
-        self._timers = Timers()
+        self._timers, self._rests = Timers(), Rests(cluster.world)
         self._watch: SimulatedWatch | None = None
         self._runs: dict[str, Run] = {}
         self._triggers: dict[str, deque[Trigger]] = defaultdict(deque)
@@ -56,15 +61,12 @@ class Steward:
     def policy_of(self, nodepool: str) -> Policy:
         return self._imposed_on(nodepool) or self._in_force.get(nodepool, DEFAULT_POLICY)
 
-    def may_continue(self, run: Run) -> bool:
+    def _may_continue(self, run: Run) -> bool:
         policy = self.policy_of(run.nodepool)
         if policy.mode != Mode.DRIVE or self._is_paused(run.nodepool):
             return False
         is_always_open = run.ignore_windows or not policy.windows
         return is_always_open or window_state(policy.windows, self._agenda.now).is_open
-
-    def note_removal(self, run: Run, host: Host) -> None:
-        self._breakers[run.nodepool].note_removal(host.name, self._agenda.now)
 
     def _imposed_on(self, nodepool: str) -> Policy | None:
         return self._contender.policy_for(nodepool) if self._scope in ("", nodepool) else None
@@ -111,7 +113,7 @@ class Steward:
         self._gated = {name for name, each in policies.items() if each.mode == Mode.GATE}
         acting = [each for each in policies.values() if each.mode != Mode.OBSERVE]
         wait = min([self.look_seconds, *(each.interval_seconds or math.inf for each in acting)])
-        self._agenda.after(max(SOONEST_LOOK_SECONDS, wait), self._look)
+        self._agenda.after(max(SOONEST_LOOK_SECONDS, wait) * LOOK_DRIFT, self._look)
         if not acting:
             return
         snapshot = self._observe(policies)
@@ -167,11 +169,13 @@ class Steward:
             self._policies(),
             circumstances,
             nodepool=nodepool,
+            keep=None if trigger else self._rests.resting(),
             effort=planner.Effort.QUICK,
         )
+        self._rests.note(plan)
         if not plan.steps:
             return False
-        run = Run(self._cluster, self, plan, policy, ignore_windows=ignore_windows)
+        run = Run(self._cluster, self._may_continue, plan, policy, ignore_windows=ignore_windows)
         self._runs[nodepool] = run
         self._resume(run, run.play())
         return True
@@ -184,5 +188,9 @@ class Steward:
         breaker = self._breakers[run.nodepool]
         for host in run.launched:
             breaker.note_launch(host.name, host.node.created_at)
-        breaker.count(run.outcome, self._agenda.now)
+        for step in run.steps_done:
+            for host in step.removed if step.launched else ():
+                breaker.note_replacement(host.name, step.ended_at)
+        self.on_run_ended(run)
+        breaker.count(run.outcome, self._agenda.now, len(self._cluster.list_nodes(run.nodepool)))
         self._agenda.after(0, self._start_triggered, run.nodepool)

@@ -49,9 +49,9 @@ def trace_scenario(
     start = min(series.replicas[0][0] for series in trace)
     seconds = max(series.replicas[-1][0] for series in trace) - start
     if not MINUTE <= seconds <= MOST_DAYS * DAY:
-        raise InputError(f"must span from one minute to {MOST_DAYS} days", source=name)
+        raise InputError(f"must span from one minute to {MOST_DAYS} days", field="trace")
     if sum(max(count for _, count in series.replicas) for series in trace) > MOST_PODS:
-        raise InputError(f"asks for more than the limit of {MOST_PODS:,} pods", source=name)
+        raise InputError(f"asks for more than the limit of {MOST_PODS:,} pods", field="trace")
     part = Part([], [])
     for series in trace:
         first_at, count = series.replicas[0]

@@ -17,6 +17,9 @@ from karpweb.simulation.scenarios import MOST_DAYS, SCENARIOS
 
 Plain = serializers.Serializer[Any]
 
+_SOURCE_OF = {"start": "history", "end": "history", "days": "scenario"} | dict.fromkeys(
+    ("measure", "rate_per_pod", "peak_pods"), "trace"
+)
 _NAMED_SPEC = {
     "type": "object",
     "properties": {"name": {"type": "string"}, "spec": {"type": "object"}},
@@ -72,6 +75,10 @@ class NewReplaySerializer(Plain):
             raise serializers.ValidationError(dict.fromkeys(unknown, "There is no such field."))
         if "scenario" in attrs and "trace" in attrs:
             raise serializers.ValidationError({"trace": "Give a scenario or a trace, not both."})
+        source = next((name for name in ("scenario", "trace") if name in attrs), "history")
+        if misplaced := [name for name in attrs if _SOURCE_OF.get(name, source) != source]:
+            cause = f"This applies only to a {_SOURCE_OF[misplaced[0]]}."
+            raise serializers.ValidationError({misplaced[0]: cause})
         return attrs
 
     def request(self) -> ReplayRequest:

@@ -181,9 +181,8 @@ def _scenario(options: dict[str, Any]) -> tuple[Scenario, list[str]]:
         trace = read_trace(options["trace"], TraceOptions(**{k: v for k, v in given.items() if v}))
         return trace_scenario(options["trace"], trace, seed, catalog), []
     except InputError as error:
-        raise (
-            error.within(options["catalog"] or "") if error.field == "catalog" else error
-        ) from None
+        is_of_file = error.field in ("catalog", "trace")
+        raise (error.within(options[error.field] or "") if is_of_file else error) from None
 
 
 def _recorded(options: dict[str, Any]) -> tuple[Scenario, list[str]]:
