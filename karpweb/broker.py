@@ -26,7 +26,7 @@ def _tune(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA synchronous=NORMAL")
 
 
-class Channel(transport.Channel):  # type: ignore[misc]
+class Channel(transport.Channel):
     def _engine_from_config(self) -> Engine:
         create_private_file(broker_file())
         address = URL.create("sqlite", database=str(broker_file()))
@@ -40,7 +40,7 @@ class Channel(transport.Channel):  # type: ignore[misc]
             super()._new_queue(queue, **kwargs)
             self.session.commit()
 
-    def _get(self, queue: str) -> Any:
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
         # An idle poll must be cheap and take no write lock.
         waiting = self.session.execute(
             text(
@@ -59,7 +59,7 @@ class Channel(transport.Channel):  # type: ignore[misc]
         return message
 
 
-class Transport(transport.Transport):  # type: ignore[misc]
+class Transport(transport.Transport):
     Channel = Channel
     # As a transport option this would be passed on to SQLAlchemy.
     polling_interval = 0.1

@@ -102,10 +102,11 @@ class _Sender:
         if time.monotonic() < self.resting_until:
             return
         sent = threading.Event()
+        delay: dict[str, Any] = {"countdown": countdown} if countdown else {}
 
         def publish() -> None:
             try:
-                task.apply_async(args, countdown=countdown or None, retry=False)
+                task.apply_async(args, retry=False, **delay)
                 sent.set()
                 self.resting_until = 0.0  # It was slow, not down.
             except Exception as error:

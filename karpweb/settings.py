@@ -210,6 +210,11 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "COMPONENT_SPLIT_REQUEST": True,
     "SERVE_INCLUDE_SCHEMA": False,
+    "ENUM_NAME_OVERRIDES": {
+        "RunStatusEnum": "apps.runs.models.Run.Status",
+        "ReplayStatusEnum": "apps.replays.models.Status",
+        "TokenStateEnum": "apps.accounts.models.TOKEN_STATES",
+    },
     "POSTPROCESSING_HOOKS": [
         "drf_spectacular.hooks.postprocess_schema_enums",
         "karpweb.api.schema.add_common_replies",

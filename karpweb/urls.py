@@ -1,13 +1,15 @@
 """Every app's `urls` is mounted at the root, and its `api.urls` under /api/v1/."""
 
 from django.conf import settings
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
-import karpweb.api.schema  # noqa: F401  (registers the bearer scheme)
+from karpweb.api.schema import RememberingGenerator
 
-api = [
-    path("schema/", SpectacularAPIView.as_view(), name="schema"),
+api: list[URLPattern | URLResolver] = [
+    path(
+        "schema/", SpectacularAPIView.as_view(generator_class=RememberingGenerator), name="schema"
+    ),
     path("docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
     *(path("", include(f"{app}.api.urls")) for app in settings.KARPWEB_APPS),
 ]

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db import transaction
@@ -10,6 +11,12 @@ from django.db import transaction
 from apps.accounts.models import AuditEntry
 
 logger = logging.getLogger("karpweb.audit")
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return str(value)
 
 
 def record(
@@ -28,7 +35,7 @@ def record(
         target=str(target),
         cluster=cluster,
         nodepool=nodepool or "",
-        details=json.loads(json.dumps(dict(details or {}), default=str)),
+        details=json.loads(json.dumps(dict(details or {}), default=_as_text)),
     )
     fields = {"actor": actor, "cluster": cluster, "nodepool": nodepool, "details": entry.details}
     transaction.on_commit(lambda: logger.info("%s %s", action, target, extra=fields))

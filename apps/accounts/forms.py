@@ -1,5 +1,3 @@
-from typing import Any
-
 from django import forms
 
 from apps.accounts.roles import Grant, Role, make_grant
@@ -9,9 +7,6 @@ LIFETIMES = [("7d", "7 days"), ("30d", "30 days"), ("90d", "90 days"), ("365d", 
 
 
 class AccountsForm(forms.Form):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, label_suffix="", **kwargs)
-
     def show(self, error: InputError | Refused) -> None:
         if isinstance(error, InputError) and error.field in self.fields:
             self.add_error(error.field, error.cause)

@@ -4,6 +4,8 @@ from django.utils import timezone
 
 from apps.accounts.roles import Grant, Role
 
+TOKEN_STATES = ["active", "expired", "revoked"]
+
 
 class User(AbstractUser):
     """A person. One from single sign-on has no password, and gets grants anew at each login."""

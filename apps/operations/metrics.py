@@ -39,7 +39,7 @@ DESCRIPTIONS = {
     "cost_usd_per_hour": "What the pool's nodes cost. Absent while any of them is unpriced.",
     "pauses_active": "Pauses in force.",
     "pause_not_holding_seconds": "Age of the oldest active pause that is not holding, or 0.",
-    "runs_total": "Runs that have ended, dry runs apart.",
+    "runs_total": "Runs that succeeded, were cancelled or failed, dry runs apart.",
     "runs_unfinished": "Runs that are pending, awaiting approval or running.",
     "run_stalled_seconds": "Since the running run last made progress.",
     "evictions_total": "Pods that runs have evicted.",
@@ -49,7 +49,8 @@ DESCRIPTIONS = {
     "price_source_age_seconds": "Since the price source was last refreshed.",
     "price_source_failing": "1 while the price source's refresh fails.",
 }
-ENDED_STATUSES = [status for status in Run.Status.values if status not in Run.UNFINISHED]
+# Not skipped runs: old ones are deleted, and a counter must never fall.
+COUNTED_STATUSES = (Run.Status.SUCCEEDED, Run.Status.CANCELLED, Run.Status.FAILED)
 VERSION = version("karpweb")
 
 Sample = tuple[str, dict[str, str], float]
@@ -126,9 +127,9 @@ def _of_runs(cluster: Cluster, nodepools: Iterable[str]) -> Iterator[Sample]:
     # Zeros too, since `increase` misses a counter's first step unless it has seen it at 0.
     for pool in sorted({*nodepools, *tripped, *(pool for pool, _ in counts)}):
         labels = {"nodepool": pool}
-        for status in Run.Status.values:
-            name = "runs_total" if status in ENDED_STATUSES else "runs_unfinished"
-            yield name, labels | {"status": status}, counts.get((pool, status), 0)
+        for status in (*COUNTED_STATUSES, *Run.UNFINISHED):
+            name = "runs_total" if status in COUNTED_STATUSES else "runs_unfinished"
+            yield name, labels | {"status": status.value}, counts.get((pool, status), 0)
         yield "evictions_total", labels, evictions.get(pool, 0)
         yield "breaker_tripped", labels, pool in tripped
     running = runs.filter(status=Run.Status.RUNNING, holds_pool=True)

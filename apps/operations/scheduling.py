@@ -13,7 +13,7 @@ from redis import RedisError
 from karpweb.celery import app
 from karpweb.liveness import note_alive
 
-LONGEST_SLEEP_SECONDS = 1.0
+LONGEST_SLEEP_SECONDS = 1
 LEADER_LOCK_SECONDS = 10
 
 logger = logging.getLogger(__name__)

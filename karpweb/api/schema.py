@@ -1,8 +1,10 @@
 """The OpenAPI schema's shared parts: how to authenticate, and what errors look like."""
 
-from typing import Any
+import threading
+from typing import Any, ClassVar
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from drf_spectacular.generators import SchemaGenerator
 from rest_framework import serializers
 
 
@@ -11,6 +13,19 @@ class ProblemSerializer(serializers.Serializer[Any]):
 
     code = serializers.CharField(help_text="Stable, for programs.")
     detail = serializers.CharField(help_text="For people.")
+
+
+class RememberingGenerator(SchemaGenerator):
+    """Anyone may ask for the schema, and making it takes a second."""
+
+    made: ClassVar[dict[str, Any]] = {}
+    _lock = threading.Lock()
+
+    def get_schema(self, request: Any = None, public: bool = False) -> dict[str, Any]:
+        with self._lock:
+            if not self.made:
+                self.made.update(super().get_schema(None, public=True))  # type: ignore[no-untyped-call]
+        return self.made
 
 
 class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]

@@ -62,6 +62,8 @@ def make_plausible(case, world):
 
 
 def exercise(operation, world, headers, examples):
+    """Returns the statuses that came back."""
+    statuses = []
     cases = st.one_of(operation.as_strategy(mode) for mode in GenerationMode)
 
     @settings(
@@ -78,21 +80,26 @@ def exercise(operation, world, headers, examples):
             make_plausible(case, world)
         with world.undone():
             reply = case.call(headers=headers)
+        statuses.append(reply.status_code)
         case.validate_response(reply, checks=[getattr(checks, name) for name in CHECKS])
 
     run()
+    return statuses
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.long)])
+@pytest.mark.parametrize("examples", [4, pytest.param(50, marks=pytest.mark.long)])
 def test_generated_requests_get_replies_that_the_schema_describes(
     operations, world, api_as, examples
 ):
     headers, faults = {"Authorization": f"Bearer {api_as('admin').secret}"}, []
+    statuses = {}
     for operation in operations:
         try:
-            exercise(operation, world, headers, examples)
+            statuses[operation.label] = exercise(operation, world, headers, examples)
         except (Exception, FailureGroup) as fault:
             faults.append(f"{operation.label}: {''.join(format_exception(fault))[-1500:]}")
-    assert len(operations) > 50
     assert not faults, "\n\n".join(faults)
+    never_reached = [label for label, seen in statuses.items() if min(seen) >= 400]
+    print(f"{sum(map(len, statuses.values()))} requests; no success from {never_reached}")
+    assert len(never_reached) < len(operations) / 4

@@ -3,7 +3,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from apps.accounts.models import AuditEntry, Token, User
+from apps.accounts.models import TOKEN_STATES, AuditEntry, Token, User
 from apps.accounts.roles import Grant, Role, make_grant
 from apps.accounts.tokens import DEFAULT_LIFETIME
 from karpweb.api.serializers import StrictSerializer
@@ -38,7 +38,7 @@ class NewTokenSerializer(GrantSerializer):
 class TokenSerializer(serializers.ModelSerializer[Token]):
     clusters = serializers.ListField(child=serializers.CharField())
     nodepools = serializers.ListField(child=serializers.CharField())
-    state = serializers.ChoiceField(["active", "expired", "revoked"])
+    state = serializers.ChoiceField(TOKEN_STATES)
 
     class Meta:
         model = Token

@@ -26,9 +26,19 @@ def audit_trail(request: HttpRequest) -> HttpResponse:
     return render(request, "accounts/audit.html", context)
 
 
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        if value.keys() == {"before", "after"}:
+            return f"{_in_words(value['before'])} → {_in_words(value['after'])}"
+        return ", ".join(f"{key} {_in_words(item)}" for key, item in value.items() if item != [])
+    if isinstance(value, list):
+        return "; ".join(map(_in_words, value)) or "none"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def _details_as_text(entry: AuditEntry) -> list[tuple[str, str]]:
     return [
-        (name.replace("_", " "), value if isinstance(value, str) else json.dumps(value))
+        (name.replace("_", " "), _in_words(value))
         for name, value in entry.details.items()
         if value not in (None, "", [], {})
     ]
