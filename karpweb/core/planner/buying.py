@@ -11,7 +11,7 @@ from karpweb.core.planner.packing import Load, Parcel, Space, fill, load_of
 
 by_value = attrgetter("value")
 # How many kinds of node are tried for each launch.
-_TRIES = 4
+_TRIES = 3
 # Parcels are packed this many at a time, so that each launch serves few old nodes.
 _WINDOW = 110
 
@@ -132,8 +132,23 @@ class Buyer:
             and first.places & kind.bit
             and (first.is_plain or first.gets_on_with((), kind))
         ]
-        # Without noise, the same size in each zone would take up all the tries.
-        return sorted(fitting, key=promise, reverse=True)[: _TRIES if rng else 3 * _TRIES]
+        # Of one size in several zones, the zone that the most parcels may use.
+        sizes: dict[tuple[float, float, float], Space] = {}
+        everywhere = sum(kind.bit for kind in fitting)
+        choosy = [it for it in offered if it.places & everywhere != everywhere]
+        ranked = sorted(fitting, key=promise, reverse=True)
+        for kind in ranked:
+            size = (kind.cpu, kind.memory, kind.usd_per_hour)
+            if size not in sizes and len(sizes) == (_TRIES if rng else 2 * _TRIES):
+                break
+            rival = sizes.setdefault(size, kind)
+            if rival is not kind and _appeal(kind, choosy) > _appeal(rival, choosy):
+                sizes[size] = kind
+        return list(sizes.values())
+
+
+def _appeal(kind: Space, parcels: Iterable[Parcel]) -> float:
+    return sum(parcel.value for parcel in parcels if parcel.places & kind.bit)
 
 
 def cost_of(loads: Iterable[Load]) -> float:

@@ -1,5 +1,6 @@
 """Works out a step for some nodes: their pods fill the free room, and the rest get new nodes."""
 
+import math
 from collections.abc import Collection, Sequence
 
 from karpweb.core.fit.model import Host
@@ -12,7 +13,10 @@ from karpweb.core.planner.workspace import Pool, Workspace
 
 
 def draft_step(
-    work: Workspace, sources: Sequence[Source], launch_for: Collection[Mover] = ()
+    work: Workspace,
+    sources: Sequence[Source],
+    launch_for: Collection[Mover] = (),
+    limit_per_hour: float = math.inf,
 ) -> tuple[Draft, tuple[Mover, ...]] | Failure:
     """The draft, and the pods for which it launches nodes. The workspace is left as it was."""
     pool = work.pool(sources[0].nodepool)
@@ -27,6 +31,8 @@ def draft_step(
             return Draft(tuple(sources), targets), ()
         if any(source.usd_per_hour is None for source in sources):
             return Failure(Cause.UNKNOWN_PRICE, stranded)
+        if limit_per_hour < math.inf and pool.worth_of(demand_of(stranded)) > limit_per_hour:
+            return Failure(Cause.NOT_CHEAPER, stranded)
         yard, buyer = work.yard(pool, sources, stranded, ())
         parcels = [yard.parcel(mover, pool.rates) for mover in stranded]
         loads = buyer.buy(parcels)

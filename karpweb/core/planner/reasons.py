@@ -110,6 +110,8 @@ def _no_place(work: Workspace, source: Source, failure: Failure, *, in_full: boo
         ending = f"the cheapest replacement costs ${new:.4f} an hour against its ${old:.4f}"
     elif work.pool(source.nodepool).shop is None:
         ending = f"NodePool {source.nodepool} has no priced offering that it can launch"
+    elif failure.cause == Cause.NOT_CHEAPER:
+        ending = "no replacement would save enough"
     else:
         ending = f"NodePool {source.nodepool} can launch no node that would hold it"
     return f"{pods} no place on the other nodes{why}, and {ending}."

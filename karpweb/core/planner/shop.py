@@ -109,7 +109,9 @@ class Shop:
         )
 
     def room_of(self, blueprint: Blueprint, resource: str) -> int:
-        """Of CPU or memory, less the headroom."""
+        """Less the headroom."""
+        if resource not in ("cpu", "memory"):
+            return blueprint.room.get(resource, 0)
         kept = math.ceil(self.headroom * blueprint.allocatable.get(resource, 0))
         return blueprint.room[resource] - kept
 
@@ -133,7 +135,7 @@ class Shop:
         program = Program()
         program.limits = {name: -in_units(name, demand[name]) for name in sold}
         for each in kinds:
-            room = {name: -in_units(name, each.room.get(name, 0)) for name in sold}
+            room = {name: -in_units(name, self.room_of(each, name)) for name in sold}
             program.add(each.usd_per_hour, room)
         cost = program.solve()
         if not cost:

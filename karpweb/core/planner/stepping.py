@@ -19,12 +19,15 @@ from karpweb.core.planner.workspace import Pool, Workspace
 
 
 def attempt(
-    work: Workspace, sources: Sequence[Source], rehearsal: Rehearsal | None = None
+    work: Workspace, sources: Sequence[Source], rehearsal: Rehearsal | None, *, hasty: bool
 ) -> Failure | None:
     """Find a way to remove the nodes in one step, and take it."""
-    if failure := work.pool(sources[0].nodepool).ledger.refusal_to_drain(sources):
+    pool = work.pool(sources[0].nodepool)
+    if failure := pool.ledger.refusal_to_drain(sources):
         return failure
-    drafted = draft_step(work, sources)
+    deal = deal_of(pool, sources, ()) if hasty and not work.reservation_slots else None
+    limit = deal._replace(launches=1).launch_limit_per_hour if deal else math.inf
+    drafted = draft_step(work, sources, limit_per_hour=limit)
     if isinstance(drafted, Failure):
         return drafted
     draft, stranded = drafted

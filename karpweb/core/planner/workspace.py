@@ -1,7 +1,7 @@
 """Everything that a search works on. All of its changes go through the journal."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -50,6 +50,10 @@ class Pool:
         market = market_of(pool, work.snapshot, work.catalog)
         return Shop(market, pool, self.policy, work.catalog, work.clearance.now)
 
+    def worth_of(self, demand: Mapping[str, int]) -> float:
+        """About the least that it costs an hour on new nodes, reservations aside."""
+        return sum(self.rates.get(name, 0.0) * amount for name, amount in demand.items())
+
     @cached_property
     def rates(self) -> dict[str, float]:
         """USD an hour for a unit of each resource."""
@@ -80,6 +84,7 @@ class Workspace:
         }
         self._pools: dict[str, Pool] = {}
         self._sources: dict[Host, Source] = {}
+        self._bare_yards: dict[Hashable, Yard] = {}
         self._planned_pools = {node.nodepool for node in candidates}
         self.floor = self.new_floor()
         sources = [self.source_of(self.floor.fit.hosts[node.name]) for node in candidates]
@@ -132,7 +137,12 @@ class Workspace:
                 # A claim for one reservation has no variety.
                 blueprints = [each for each in blueprints if not each.offering.reservation_id]
         launch_per_hour = per_hour(pool.policy.launch_cost_usd, pool.policy)
-        yard = Yard(self.floor, hosts, shop, blueprints, launch_per_hour)
+        key = (pool, *blueprints)
+        yard = None if hosts else self._bare_yards.get(key)
+        if yard is None:
+            yard = Yard(self.floor, hosts, shop, blueprints, launch_per_hour)
+            if not hosts:
+                self._bare_yards[key] = yard
         return yard, Buyer(yard.kinds, pool.rates, self.reservation_slots)
 
     def _new_source(self, host: Host) -> Source:

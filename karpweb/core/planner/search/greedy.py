@@ -44,12 +44,13 @@ class Greedy:
                 return
 
     def _try(self, sources: Sequence[Source]) -> Failure | None:
-        if (self._hasty or len(sources) > 1) and (failure := ruled_out(self._work, sources)):
+        is_hasty = self._hasty or len(sources) > 1
+        if is_hasty and (failure := ruled_out(self._work, sources)):
             return failure
         pods = sum(len(source.movers) for source in sources)
         if pods and not self._budget.spend(pods):
             return Failure(Cause.NOT_EVALUATED)
-        failure = attempt(self._work, sources, self._rehearsal)
+        failure = attempt(self._work, sources, self._rehearsal, hasty=is_hasty)
         if failure and failure.cause == Cause.SCHEDULER:
             shares = _SHARES_TO_LAUNCH_FOR[1:2] if self._hasty else _SHARES_TO_LAUNCH_FOR
             if attempt_roomier(self._work, sources, self._rehearsal, shares):
@@ -75,8 +76,7 @@ class Greedy:
         return (list(members) for members in distinct if len(members) > 1)
 
     def _fullness(self, source: Source) -> float:
-        rates = self._work.pool(source.nodepool).rates
-        value = sum(rates.get(name, 0.0) * n for name, n in demand_of(source.movers).items())
+        value = self._work.pool(source.nodepool).worth_of(demand_of(source.movers))
         return value / (source.usd_per_hour or 1.0)
 
     def _try_groups(self, members: list[Source]) -> None:

@@ -25,7 +25,7 @@ def ruled_out(work: Workspace, sources: Sequence[Source]) -> Failure | None:
     prices = pool.shop.market.usd_per_hour
     # The overflow takes one node that holds it, or else two nodes at least.
     one = float(np.min(prices, where=pool.shop.holding(lacking), initial=np.inf))
-    poured = sum(pool.rates.get(name, 0.0) * amount for name, amount in lacking.items())
+    poured = pool.worth_of(lacking)
     for launches, price in ((1, one), (2, max(poured, 2 * float(prices[0])))):
         if deal._replace(launches=launches, launched_per_hour=price).pays:
             return None
