@@ -40,6 +40,7 @@ class CatalogFollower(Follower):
         )
         # Another process may have built the catalog from an older snapshot than ours.
         is_suspect = catalog is not self._catalog and (catalog.reservations or catalog.discounts)
-        if (use != self._use or is_suspect) and self.cluster.price_sources.exists():
+        has_changed = use != self._use or is_suspect
+        if has_changed and (catalog.reservations or self.cluster.price_sources.exists()):
             rebuild_catalog(self.cluster, snapshot)
         self._catalog, self._use = load_catalog(self.cluster), use

@@ -24,6 +24,13 @@ class DiscountUse(NamedTuple):
     used_usd_per_hour: float
     is_overdrawn: bool
 
+    @property
+    def credit_usd_per_hour(self) -> float:
+        """What a used-up commitment takes off the list prices that we then show."""
+        if not (self.is_overdrawn and self.commitment_usd_per_hour):
+            return 0.0
+        return self.commitment_usd_per_hour * self.percent / (100 - self.percent)
+
 
 class Unpriced(NamedTuple):
     description: str

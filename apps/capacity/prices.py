@@ -9,6 +9,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.utils import timezone
 
 from apps.accounts import audit
+from apps.accounts.arguments import command_line_actor
 from apps.capacity.catalogs import changing_prices, contents_of, pack
 from apps.capacity.models import Discount, PriceSource
 from apps.clusters.models import Cluster
@@ -18,7 +19,6 @@ from karpweb.files.catalogs import MAX_BYTES, parse_price_facts, read_price_fact
 
 # The source that `--catalog` fills.
 CATALOG_SOURCE = "catalog"
-COMMAND_LINE = "command"
 MOST_SOURCES = 30
 MOST_NOTES = 20
 MOST_COMMITMENT_USD_PER_HOUR = 1_000_000
@@ -28,13 +28,13 @@ _FAMILY = re.compile(r"[a-z][a-z0-9-]{0,39}")
 
 
 def load_catalog_file(
-    cluster: Cluster, path: str | Path, *, name: str = CATALOG_SOURCE, actor: str = COMMAND_LINE
+    cluster: Cluster, path: str | Path, *, name: str = CATALOG_SOURCE, actor: str = ""
 ) -> PriceSource:
     """Read a price file, or a folder of them, in place of the source of that name."""
     facts = read_price_facts(path)
     is_stored = Path(path).is_file() or Path(path).is_dir()
     changed_at = datetime.fromtimestamp(Path(path).stat().st_mtime, UTC) if is_stored else None
-    return _save_file(cluster, name, str(path), facts, changed_at, actor)
+    return _save_file(cluster, name, str(path), facts, changed_at, actor or command_line_actor())
 
 
 def upload_price_file(

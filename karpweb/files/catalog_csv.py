@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from karpweb.core import keys
 from karpweb.core.catalog import CAPACITY_TYPES, WORST_BAND, Offering
 from karpweb.core.errors import InputError
-from karpweb.core.pricing.facts import MOST_USD_PER_HOUR, PriceFacts, arch_of
+from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, PriceFacts, arch_of
 from karpweb.files.tables import Row, Table
 
 REQUIRED = ("instance_type", "vcpu", "memory_mib", "usd_per_hour")
@@ -24,8 +24,6 @@ ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64"
 # Spot Advisor's own words for its bands.
 BANDS = {"<5%": 0, "5-10%": 1, "10-15%": 2, "15-20%": 3, ">20%": 4}
 MOST_OF_ANYTHING = 10**9
-
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 
 
 def parse_catalog_csv(text: str) -> PriceFacts:
@@ -145,7 +143,7 @@ def _name(row: Row, column: str, *, required: bool = False) -> str:
     value = row.text(column)
     if required and not value:
         raise row.error(column, "is required")
-    if value and not _LABEL_VALUE.fullmatch(value):
+    if value and not LABEL_VALUE.fullmatch(value):
         raise row.error(column, "is not a valid Kubernetes label value")
     return value
 

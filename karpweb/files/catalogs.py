@@ -100,5 +100,8 @@ def _read_document(document: object) -> PriceFacts:
     if isinstance(document, dict) and spot_advisor.is_advice(document):
         return spot_advisor.read_advice(document)
     if isinstance(document, dict) and ec2.is_reply(document):
-        return ec2.read_reply(document)
+        facts = ec2.read_reply(document)
+        if document.get("NextToken"):
+            facts.notes.append("The reply has a NextToken, so its later pages are missing.")
+        return facts
     raise InputError(f"is not a price file. Give {KINDS}")

@@ -9,7 +9,7 @@ import msgspec
 from karpweb.core import keys
 from karpweb.core.catalog import Offering
 from karpweb.core.errors import InputError
-from karpweb.core.pricing.facts import MOST_USD_PER_HOUR, PriceFacts
+from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, PriceFacts
 from karpweb.kube.decode.values import parse_resources
 
 MIB = 2**20
@@ -67,6 +67,8 @@ def _lowered(value: Any) -> Any:
 
 
 def _offerings(kind: _Type) -> Iterator[Offering]:
+    if not LABEL_VALUE.fullmatch(kind.name):
+        raise InputError(f"{kind.name[:40]!r} is not a valid Kubernetes label value")
     written = {name: str(quantity) for name, quantity in kind.resources.items()}
     resources = parse_resources(written)
     if not resources.get("cpu") or resources.get("memory", 0) < MIB:

@@ -21,8 +21,8 @@ from karpweb.webhook.tally import (
 )
 
 STALE_AFTER_SECONDS = 30.0
-# Promises lapse without any event, so a waiting request looks again this often.
-RECHECK_SECONDS = 0.1
+# A waiting request asks for news, and looks for lapsed promises, this often.
+RECHECK_SECONDS = 0.005
 # A group is ranked this long after it changes, when its replacements have come.
 RANK_DELAY_SECONDS = 1.0
 
@@ -46,6 +46,8 @@ class Ledger:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._news = threading.Condition()
+        # Set by a request that waits for news, so that the watch does not dawdle.
+        self.news_wanted = threading.Event()
         self._snapshot = Snapshot()
         self._observed_at: float | None = None
         self._tallies: dict[OwnerId, Tally] = defaultdict(Tally)
@@ -87,6 +89,7 @@ class Ledger:
                 may_wait = now < deadline and self.is_current and not tally.is_stalled
                 if placement := self._decide(applicant, tally, now, may_wait=may_wait):
                     return placement
+                self.news_wanted.set()
                 self._news.wait(min(RECHECK_SECONDS, deadline - now))
                 has_waited = True
 

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 KINDS = ("Node", "ReplicaSet", "StatefulSet", "Pod")
 POLL_SECONDS = 0.02
+GATHER_SECONDS = 0.001
 UPKEEP_SECONDS = 0.5
 THREADS = 64
 
@@ -66,7 +67,9 @@ def _follow(client: KubeClient, ledger: Ledger) -> None:
     watch, complaint, has_missed = KubeWatch(client, KINDS), "", False
     while True:
         try:
-            observation = watch.poll(POLL_SECONDS)
+            ledger.news_wanted.wait(POLL_SECONDS)
+            ledger.news_wanted.clear()
+            observation = watch.poll(GATHER_SECONDS)
             ledger.observe(observation._replace(gap=True) if has_missed else observation)
             has_missed, hidden = False, sorted(observation.snapshot.unreadable)
             trouble = f"no right to list and watch {', '.join(hidden)}" if hidden else ""

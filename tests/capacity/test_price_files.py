@@ -138,7 +138,7 @@ def test_saved_replies_join_into_one_catalog(tmp_path):
         "cr-open": False,
         "cr-block": True,
     }
-    assert notes == ["Reservation cr-windows was left out, because it is for Windows."]
+    assert notes == ["Reservation cr-windows was left out, because it is for 'Windows'."]
 
     call_command(
         "catalog", tmp_path, "--discount", "m5=25", stdout=(out := StringIO()), stderr=StringIO()

@@ -79,6 +79,7 @@ class DiscountSerializer(Shape):
     commitment_usd_per_hour = FloatField(allow_null=True)
     used_usd_per_hour = FloatField(help_text="By the nodes of all pools, at the plan's rates.")
     is_overdrawn = BooleanField(help_text="The commitment is used up, so list prices apply.")
+    credit_usd_per_hour = FloatField(help_text="How far the bill is then below those prices.")
 
 
 class ReservationSerializer(Shape):

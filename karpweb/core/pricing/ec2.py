@@ -11,6 +11,7 @@ import msgspec
 from karpweb.core import keys
 from karpweb.core.errors import InputError
 from karpweb.core.pricing.facts import (
+    LABEL_VALUE,
     MOST_USD_PER_HOUR,
     Price,
     PriceFacts,
@@ -182,7 +183,7 @@ def _product(item: Json | str) -> PriceFacts:
 def _reservation(item: Json) -> PriceFacts:
     name = _text(item["CapacityReservationId"])
     # A cancelled one is still listed, and may still show free instances.
-    if item["State"] != "active":
+    if item["State"] in ("cancelled", "expired", "failed"):
         return PriceFacts()
     if cause := _unusable(item):
         return PriceFacts(notes=[f"Reservation {name} was left out, because {cause}."])
@@ -200,15 +201,17 @@ def _reservation(item: Json) -> PriceFacts:
 
 
 def _unusable(item: Json) -> str:
+    if item["State"] != "active":
+        return f"its state is {item['State']!r:.40}"
     if item.get("InstancePlatform", LINUX[0]) not in LINUX:
-        return f"it is for {item['InstancePlatform']}"
+        return f"it is for {item['InstancePlatform']!r:.40}"
     if item.get("Tenancy", "default") != "default":
         return "its tenancy is dedicated"
     return "its owner may take it back at any time" if item.get("Interruptible") else ""
 
 
 def _text(value: object) -> str:
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str) or not LABEL_VALUE.fullmatch(value.strip()):
         raise ValueError(f"{value!r:.40} is not a name")
     return value.strip()
 

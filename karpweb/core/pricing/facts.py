@@ -12,6 +12,9 @@ from karpweb.core.objects import Pairs, Value
 # Far above any real price, and low enough to catch a monthly figure or a lost decimal mark.
 MOST_USD_PER_HOUR = 10_000.0
 
+# Types, zones and reservation ids all end up in a NodeClaim.
+LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
+
 _EC2_FAMILY = re.compile(r"([a-z]+)(\d+)([a-z0-9-]*)\.")
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 

@@ -1,11 +1,10 @@
 """The instance types and prices in the metrics of Karpenter's AWS controller."""
 
-import math
 from collections import defaultdict
 
 from karpweb.core import keys
 from karpweb.core.errors import InputError
-from karpweb.core.pricing.facts import MOST_USD_PER_HOUR, Price, PriceFacts, Shape
+from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, Price, PriceFacts, Shape
 
 PREFIX = "karpenter_cloudprovider_instance_type_"
 PRICE, AVAILABLE = "offering_price_estimate", "offering_available"
@@ -57,7 +56,8 @@ def _samples(text: str) -> dict[str, dict[Place, float]]:
             for sample in family.samples:
                 label = sample.labels.get
                 place = label("instance_type", ""), label("capacity_type", ""), label("zone", "")
-                if 0 <= sample.value < math.inf:
+                is_named = all(LABEL_VALUE.fullmatch(name) for name in place if name)
+                if is_named and 0 <= sample.value < 2**62:
                     values[sample.name.removeprefix(PREFIX)][place] = sample.value
     except (ValueError, IndexError) as error:
         raise InputError(f"these are not Prometheus metrics ({str(error)[:80]})") from None

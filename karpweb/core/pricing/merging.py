@@ -71,11 +71,11 @@ class _Merger:
         self.bands |= facts.bands.get(self.region, {})
 
     def learn_prices(self, facts: PriceFacts) -> None:
-        sold: dict[Kind, list[Offering]] = defaultdict(list)
+        sold: dict[Kind, dict[str, Offering]] = defaultdict(dict)
         for offering in (*facts.offerings, *self._priced(facts.prices)):
             if offering.capacity_type != keys.RESERVED:
-                sold[offering.instance_type, offering.capacity_type].append(offering)
-        self.sold |= sold
+                sold[offering.instance_type, offering.capacity_type][offering.zone] = offering
+        self.sold |= {kind: list(by_zone.values()) for kind, by_zone in sold.items()}
 
     def learn_reservations(self, facts: PriceFacts) -> None:
         if facts.reservations is not None:

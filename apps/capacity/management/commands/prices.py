@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from apps.accounts.arguments import command_line_actor
 from apps.capacity import prices, refreshing
 from apps.capacity.api import serializers
 from apps.capacity.models import PriceSource
@@ -52,7 +53,7 @@ class Command(KarpwebCommand):
 
 def _change(cluster: Cluster, action: str | None, options: dict[str, Any]) -> list[PriceSource]:
     """Returns the sources that it refreshed."""
-    actor, name = prices.COMMAND_LINE, options.get("name", "")
+    actor, name = command_line_actor(), options.get("name", "")
     if action == "add" and options["file"] is not None:
         prices.load_catalog_file(
             cluster, options["file"], name=name or prices.name_for(options["file"])
