@@ -7,14 +7,17 @@ from django.utils import timezone
 
 from apps.accounts import audit
 from apps.clusters.models import Cluster
+from apps.clusters.services import load_snapshot
 from apps.runs import signals
 from apps.runs.circumstances import REMOVED_STATES
 from apps.runs.models import PoolState, Run, StepNode
+from karpweb.core.snapshot import Snapshot
 
 FAILURES_TO_TRIP = 3
 FIRST_REST = timedelta(hours=1)
 LONGEST_REST = timedelta(hours=24)
-# Removing this many nodes soon after we launched them is a loop, whatever each step saved.
+# Replacing nodes soon after we launched them, this often and once for each node of the pool, is a
+# loop whatever each step saved.
 REPEATS_TO_TRIP = 5
 REPEAT_PERIOD = timedelta(hours=6)
 SHORT_LIFE = timedelta(hours=1)
@@ -32,8 +35,9 @@ def count_outcome(run: Run) -> None:
     elif run.status == Run.Status.SUCCEEDED:
         state.failures_in_a_row = 0
         since = max(now - REPEAT_PERIOD, state.breaker_reset_at or now - REPEAT_PERIOD)
-        if (repeats := _short_lived_launches(run, since)) >= REPEATS_TO_TRIP:
-            reason = f"{repeats} nodes were removed within an hour of our launching them."
+        pool_size = len((load_snapshot(run.cluster) or Snapshot()).nodes_in(run.nodepool))
+        if (repeats := _short_lived_launches(run, since)) >= max(REPEATS_TO_TRIP, pool_size):
+            reason = f"{repeats} nodes were replaced within an hour of our launching them."
             _trip(state, now + REPEAT_PERIOD, reason)
     state.save(update_fields=["failures_in_a_row", "failed_at", "breaker_until", "breaker_reason"])
 
@@ -59,7 +63,9 @@ def _short_lived_launches(run: Run, since: datetime) -> int:
     ).exclude(node="")
     launches = rows.filter(action=StepNode.Action.LAUNCH)
     launched_at = dict(launches.values_list("node", "step__started_at"))
-    removals = rows.filter(action=StepNode.Action.REMOVE, state__in=REMOVED_STATES)
+    removals = rows.filter(
+        action=StepNode.Action.REMOVE, state__in=REMOVED_STATES, step__in=launches.values("step")
+    )
     return sum(
         node in launched_at and at - launched_at[node] < SHORT_LIFE
         for node, at in removals.values_list("node", "changed_at")

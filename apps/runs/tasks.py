@@ -7,16 +7,26 @@ from apps.clusters.models import Cluster
 from apps.runs import assessment, executor, scheduling
 from apps.runs.executor.turn import due_runs
 from apps.runs.models import Assessment, Run
+from karpweb.bulkhead import Bulkhead
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
 # A run whose own message is this late has probably lost it.
 OVERDUE = timedelta(seconds=1)
 IDLE_RUNS_KEPT = timedelta(days=30)
+MOST_TURNS_A_CLUSTER = 4
+
+_turns = Bulkhead()
 
 
 @app.task
 def advance_run(run_id: str) -> None:
-    delay = executor.advance(run_id)
+    cluster = Cluster.objects.filter(runs=run_id).first()
+    if cluster is None:
+        return
+    # Each turn at a silent cluster waits out its timeouts. The sweep wakes a run that is refused.
+    most = 1 if cluster.error or cluster.is_stale else MOST_TURNS_A_CLUSTER
+    with _turns.admit(cluster.pk, most=most) as is_admitted:
+        delay = executor.advance(run_id) if is_admitted else None
     if delay is not None:
         wake(advance_run, run_id, countdown=delay)
 
@@ -24,7 +34,8 @@ def advance_run(run_id: str) -> None:
 @periodic(seconds=2)
 def sweep_runs() -> None:
     """Resumes runs whose message was lost or whose worker went quiet."""
-    for run_id in due_runs(timezone.now() - OVERDUE).values_list("id", flat=True):
+    overdue = due_runs(timezone.now() - OVERDUE).order_by("due_at")
+    for run_id in overdue.values_list("id", flat=True):
         wake(advance_run, str(run_id))
 
 

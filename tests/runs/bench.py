@@ -119,6 +119,10 @@ class Bench:
     def evicted(self):
         return [pod.name for pod in self.sim.evicted]
 
+    @property
+    def terminating(self):
+        return {name for name, node in self.nodes.items() if node.is_leaving}
+
     def tainted(self, key=keys.CONSOLIDATING_TAINT):
         return {name for name, node in self.nodes.items() if node.has_taint(key)}
 

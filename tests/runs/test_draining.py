@@ -31,7 +31,7 @@ def test_each_eviction_is_recorded_with_its_cause_and_where_the_pod_went(bench_o
 def test_no_evicted_pod_lands_on_a_node_that_goes_later(bench_of):
     bench = bench_of(thin_nodes(24), ONE_TYPE)
     most_fenced = []
-    bench.after_write = lambda *_: most_fenced.append(len(bench.tainted()))
+    bench.after_write = lambda *_: most_fenced.append(len(bench.tainted() - bench.terminating))
     run = bench.run()
     assert len(bench.nodes) == 6
     assert all(name.removeprefix("web-").isdigit() for name in bench.evicted)
@@ -133,7 +133,7 @@ def test_nothing_is_evicted_once_its_room_has_been_taken(bench_of):
     bench.sim.put(build.pod("hog", other, app="hog", owner=None, spec=build.spec(3000)))
     bench.observe()
     run = bench.finish(run)
-    assert (run.status, run.code, bench.evicted) == ("failed", "no-room", [])
+    assert (run.status, run.code, bench.evicted) == ("cancelled", "no-room", [])
 
 
 def test_a_replacement_that_never_turns_ready_costs_one_eviction_and_no_node(bench_of):

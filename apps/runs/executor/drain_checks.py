@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from apps.runs.executor import removal
 from apps.runs.executor.drain_state import Drain
 from apps.runs.executor.situation import received_pods
 from apps.runs.executor.turn import cancellation
@@ -61,10 +62,6 @@ def budget_left(drain: Drain, rows: Iterable[StepNode]) -> int:
         return -1
     is_empty = not any(drain.run.planned_nodes[row.node]["pod_uids"] for row in rows)
     reason = budgets.EMPTY if is_empty else budgets.UNDERUTILIZED
-    busy = drain.rows_in(State.DRAINING, State.CONDEMNED, State.DELETING)
-    ours = [view.nodes[row.node] for row in busy if row.node in view.nodes]
-    # The budget has already counted those that Karpenter is terminating.
-    uncounted = sum(node.ready and not budgets.is_leaving(node, view) for node in ours)
-    left = budgets.allowed_disruptions(pool, view, turn.now, reason) - uncounted
-    most = turn.policy.max_concurrent_nodes
-    return left if most is None else min(left, most - len(ours))
+    busy = (State.DRAINING, State.CONDEMNED, State.DELETING)
+    names = [row.node for row in (*drain.earlier_rows, *drain.rows) if row.state in busy]
+    return removal.budget_beside(names, pool, view, turn, reason)

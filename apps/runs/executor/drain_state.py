@@ -34,7 +34,9 @@ class Drain:
     def __init__(self, turn: Turn) -> None:
         self.turn, self.run, self.planned = turn, turn.run, turn.step.planned
         self.is_share_repair = self.run.cause == Run.Cause.SPOT_SHARE
-        self.rows = list(turn.step.nodes.filter(action=StepNode.Action.REMOVE))
+        removals = turn.nodes(StepNode.Action.REMOVE)
+        self.rows = [row for row in removals if row.step_id == turn.step.pk]
+        self.earlier_rows = [row for row in removals if row.step_id != turn.step.pk]
         self.open_evictions = list(evicting.open_evictions(turn))
         nodes = {*self.planned.remove, *(move.source for move in self.planned.moves)} - {""}
         launched = turn.step.nodes.filter(action=StepNode.Action.LAUNCH)

@@ -77,11 +77,10 @@ def _proceed(state: Drain) -> None:
 
 def _check_patience(state: Drain, waiting: Waiting) -> None:
     turn, timeout = state.turn, state.turn.policy.drain_timeout_seconds
-    if turn.idle_seconds > LAG_SECONDS:
-        if waiting.code == codes.ROLLOUT:
-            raise cancellation(waiting.code, str(waiting))
-        if waiting.code == NO_ROOM and not state.open_evictions:
-            raise failure(waiting.code, str(waiting))
+    # Neither is a failure: on a busy cluster other pods often take the room, and none is harmed.
+    is_overtaken = waiting.code == NO_ROOM and not state.open_evictions
+    if turn.idle_seconds > LAG_SECONDS and (is_overtaken or waiting.code == codes.ROLLOUT):
+        raise cancellation(waiting.code, str(waiting))
     pods = (pod for row in state.rows for pod in state.view.pods_on(row.node))
     grace_ends_at = max((pod.deleted_at or 0.0 for pod in pods), default=0.0)
     if turn.idle_seconds > timeout and turn.now > grace_ends_at + AFTER_GRACE_SECONDS:

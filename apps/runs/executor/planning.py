@@ -11,11 +11,17 @@ from msgspec.structs import replace
 from apps.runs import signals
 from apps.runs.assessment import as_dry_run
 from apps.runs.executor import removal, steps
-from apps.runs.executor.situation import Situation, fresh_situation, received_pods
+from apps.runs.executor.situation import (
+    Situation,
+    fresh_situation,
+    observed_snapshot,
+    received_pods,
+)
 from apps.runs.executor.steps import counted
 from apps.runs.executor.turn import End, Turn, cancellation
 from apps.runs.models import Run, StepNode
 from apps.runs.permission import STOPPED, refusal
+from karpweb.core import budgets
 from karpweb.core import plan as plans
 from karpweb.core.decide import decide
 from karpweb.core.durations import format_duration
@@ -32,9 +38,9 @@ def plan_next_step(turn: Turn) -> float:
         if run.approval_expires_at and run.approval_expires_at <= timezone.now():
             raise cancellation("approval-expired", "Nobody approved the plan in time.")
         return APPROVAL_POLL_SECONDS
-    # Nodes on their way out count against the NodePool's budgets.
     lingering = removal.note_deletions(turn)
-    if lingering and turn.idle_seconds < turn.policy.drain_timeout_seconds:
+    is_patient = turn.idle_seconds < turn.policy.drain_timeout_seconds
+    if lingering and is_patient and not _can_go_on_beside(turn, lingering):
         turn.report(f"Waiting for Karpenter to terminate {', '.join(lingering)}.")
         return WAIT_SECONDS
     if run.cause == Run.Cause.SPOT_SHARE:
@@ -51,6 +57,15 @@ def plan_next_step(turn: Turn) -> float:
             return WAIT_SECONDS
     steps.begin(turn, _choose_step(turn, situation, fresh_plan), situation)
     return 0
+
+
+def _can_go_on_beside(turn: Turn, lingering: list[str]) -> bool:
+    """Terminating nodes use up the budget, and the planner would take that for a closed pool."""
+    snapshot = observed_snapshot(turn)
+    pool = snapshot.nodepools.get(turn.run.nodepool)
+    if pool is None or not turn.run.upcoming_steps:
+        return False
+    return removal.budget_beside(lingering, pool, snapshot, turn, budgets.UNDERUTILIZED) > 0
 
 
 def _make_first_plan(turn: Turn, situation: Situation) -> plans.Plan:

@@ -1,9 +1,13 @@
 """Deleting a drained node's NodeClaim: the one act of a run that nothing can undo."""
 
+from collections.abc import Iterable
+
 from apps.runs.executor.turn import Turn
 from apps.runs.models import StepNode
+from karpweb.core import budgets
 from karpweb.core.drain import fences
-from karpweb.core.objects import Node, Pod
+from karpweb.core.objects import Node, NodePool, Pod
+from karpweb.core.snapshot import Snapshot
 
 State = StepNode.State
 
@@ -39,6 +43,18 @@ def note_deletions(turn: Turn) -> list[str]:
         else:
             turn.move(row, State.DELETED, f"{row.node} is gone." if row.node else "")
     return lingering
+
+
+def budget_beside(
+    busy: Iterable[str], pool: NodePool, view: Snapshot, turn: Turn, reason: str
+) -> int:
+    """How many more nodes may go while we drain or delete these. Below 0 if they are too many."""
+    ours = [view.nodes[name] for name in busy if name in view.nodes]
+    # The budget has already counted those that Karpenter is terminating.
+    uncounted = sum(node.ready and not budgets.is_leaving(node, view) for node in ours)
+    left = budgets.allowed_disruptions(pool, view, turn.now, reason) - uncounted
+    most = turn.policy.max_concurrent_nodes
+    return left if most is None else min(left, most - len(ours))
 
 
 def _is_fenced_and_empty(turn: Turn, node: Node) -> bool:

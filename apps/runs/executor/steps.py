@@ -28,7 +28,8 @@ def rehearse(
     changes = [
         Change(node, replace(node, taints=fences.taints_with(node, taints.get(node.name))))
         for node in snapshot.nodes_in(pool.name)
-        if node.name in taints or fences.is_tainted_by(node, turn.run_id)
+        if node.name in taints
+        or (fences.is_tainted_by(node, turn.run_id) and not budgets.is_leaving(node, snapshot))
     ]
     for launch in step.launch:
         offering = situation.catalog.find(launch.instance_type, launch.capacity_type, launch.zone)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from karpweb.core.budgets import is_leaving
 from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Pod
 from karpweb.core.shares import as_recreated
@@ -23,7 +24,7 @@ class Rehearsal:
     def __init__(self, snapshot: Snapshot, leaving: Collection[str]) -> None:
         snapshot = as_recreated(snapshot)
         self._fit, self._recreated = ClusterFit(snapshot), snapshot.pods
-        going = {name for name, node in snapshot.nodes.items() if node.is_leaving}
+        going = {name for name, node in snapshot.nodes.items() if is_leaving(node, snapshot)}
         self._no_home = {*leaving, *going}
         # Pods that are waiting for the scheduler get their room before ours do.
         for pod in snapshot.pods_on(""):
