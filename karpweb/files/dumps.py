@@ -1,6 +1,7 @@
 """A cluster from files: `kubectl get -o json|yaml` dumps, or a saved snapshot."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -169,6 +170,9 @@ class _Collector:
         elif kind == "Status":
             message = msgspec.json.decode(raw, type=_Reply).message
             raise InputError(f"holds an error from the API server, not objects: {message[:300]}")
+        elif kind not in KINDS and (meant := _meant_kind(kind)):
+            # Passing over it as a foreign kind could leave out a pod or its budget.
+            raise InputError(f"{kind[:80]!r} should be spelt {meant}", field="kind")
         elif kind:
             self._kinds[f"{kind} of {envelope.api_version}" if kind in KINDS else kind] += 1
         else:
@@ -269,6 +273,11 @@ def _not_an_object(parent: _Envelope | None) -> InputError:
     if parent is not None:
         return InputError("an item is not a Kubernetes object: it has no `kind`", field="items")
     return _NotKubernetes(f"is not a Kubernetes object, as it has no `kind`; {_GET_A_DUMP}")
+
+
+def _meant_kind(kind: str) -> str | None:
+    letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKC", kind[:80]))).lower()
+    return next((each for each in (*KINDS, snapshots.KIND) if each.lower() == letters), None)
 
 
 def _is_in_group(kind: str, api_version: str | None) -> bool:

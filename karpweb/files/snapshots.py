@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from karpweb.core.catalog import Catalog
 from karpweb.core.errors import InputError
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.snapshot import KINDS, Snapshot
 from karpweb.kube.decode.common import kept_annotations
 
 # Fields may be added within a version; anything else needs a new one.
@@ -44,6 +44,11 @@ def decode_snapshot(raw: bytes | msgspec.Raw, api_version: Any) -> SnapshotFile:
         file = msgspec.json.decode(raw, type=SnapshotFile, strict=False)
     except msgspec.DecodeError as error:
         raise InputError(f"not a valid snapshot: {error}") from error
-    if not 0 <= file.snapshot.taken_at < _YEAR_3000:
-        raise InputError("is not a time in Unix seconds", field="snapshot.taken_at")
+    times = {"taken_at": [file.snapshot.taken_at]} | {
+        name: [each.created_at for each in getattr(file.snapshot, name).values()]
+        for name in KINDS.values()
+    }
+    for name, moments in times.items():
+        if not all(0 <= moment < _YEAR_3000 for moment in moments):
+            raise InputError("holds a time that is not in Unix seconds", field=f"snapshot.{name}")
     return file

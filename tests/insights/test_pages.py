@@ -66,7 +66,7 @@ def test_history_is_for_those_who_see_the_cluster(browser_as, api_as, client):
         ("start=2026-02-01&end=2026-01-01", "end"),
         ("step=7m", "step"),
         ("by=colour", "by"),
-        ("nodepool=%00", "nodepool"),
+        ("nodepool=%07", "nodepool"),
     ],
 )
 def test_a_bad_query_names_its_field(browser_as, api_as, query, field):

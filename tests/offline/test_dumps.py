@@ -83,6 +83,7 @@ REFUSED = {
     "no nodes": (json.dumps(manifest("Service")), "holds no Node, only Service"),
     "an error": ('{"kind": "Status", "message": "Unauthorized"}', "Unauthorized"),
     "a bad item": (json.dumps(as_list([*ITEMS, 3])), "an item is not"),
+    "a misspelt kind": (json.dumps([*ITEMS, manifest("pod")]), "'pod' should be spelt Pod"),
     "no name": ('{"kind": "Node"}', "metadata.name"),
     "a later format": ('{"kind": "ClusterSnapshot", "apiVersion": "karpweb.io/v2"}', "v2"),
     "a bad snapshot": ('{"kind": "ClusterSnapshot", "apiVersion": "karpweb.io/v1"}', "not a valid"),

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from apps.offline.output import write_utf8
 from apps.offline.planning import DUMP_COMMAND, plan_from_files
 from apps.offline.table import render
 from karpweb.commands import KarpwebCommand
@@ -49,6 +50,7 @@ class Command(KarpwebCommand):
             )
         finally:
             gc.set_threshold(*thresholds)
+        write_utf8()
         if output == "json":
             self.stdout.write(msgspec.json.format(msgspec.json.encode(result.as_json())).decode())
         else:

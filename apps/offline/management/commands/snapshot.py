@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from apps.clusters.models import STALE_AFTER
+from apps.offline.output import write_utf8
 from apps.offline.saving import live_cluster, stored_cluster, write_file
 from karpweb.commands import KarpwebCommand
 from karpweb.core.durations import format_time
@@ -50,6 +51,7 @@ class Command(KarpwebCommand):
             snapshot = live_cluster(options["kubeconfig"], options["context"])
         data = encode_snapshot(snapshot, catalog)
         if file == "-":
+            write_utf8()
             self.stdout.write(data.decode())
             return
         write_file(Path(file), data)

@@ -1,0 +1,10 @@
+"""Standard output for files that other programs read."""
+
+import io
+import sys
+
+
+def write_utf8() -> None:
+    """JSON is UTF-8 whatever the locale, and a redirect on Windows would use a code page."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
