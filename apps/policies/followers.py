@@ -41,7 +41,8 @@ logger = logging.getLogger(__name__)
 class TimerKeeper(Follower):
     """Runs the timers, and stores them for the holds, the runs and the pages."""
 
-    order = 10
+    # Before the snapshot is stored, so that no reader pairs it with older timers.
+    order = -10
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)

@@ -43,8 +43,19 @@ def read(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("90s", 90), ("1h30m", 5400), ("2d", 172_800), ("1.5h", 5400), ("1h 30m", 5400), (0, 0)]
-    + [("10 minutes", 600), ("1w", 604_800), ("500ms", 0.5), (" 8H ", 28_800), ("1h0m0s", 3600)],
+    [
+        ("90s", 90),
+        ("1h30m", 5400),
+        ("2d", 172_800),
+        ("1.5h", 5400),
+        ("1h 30m", 5400),
+        (0, 0),
+        ("10 minutes", 600),
+        ("1w", 604_800),
+        ("500ms", 0.5),
+        (" 8H ", 28_800),
+        ("1h0m0s", 3600),
+    ],
 )
 def test_durations_are_read_as_people_type_them(text, seconds):
     assert parse_duration(text) == seconds

@@ -215,6 +215,22 @@ def test_a_full_node_with_some_pods_that_may_use_spot_has_a_timer():
     assert Timeline(pool, node("a"), pods, policy=POLICY, catalog=catalog).since("a") == 0
 
 
+def test_a_repack_waits_again_after_the_load_falls():
+    pods = [sized(name, name, 2100) for name in "abc"]
+    peak = sized("peak", "a", 1500)
+    line = Timeline([node(name) for name in "abc"], pods, peak, policy=POLICY)
+    assert line.since("a") == 0
+    assert line.at(100, delete=[peak]).since("a") == 100
+
+
+def test_a_node_that_has_only_just_become_deletable_waits_whatever_else_it_could_do():
+    long_wait = replace(POLICY, underutilized_after_seconds=1800)
+    burst = sized("burst", "b", 2000)
+    line = pair(policy=long_wait).at(1, put=[burst]).at(4000, put=[sized("small", "b", 10)])
+    assert line.codes("a") == []
+    assert line.at(4001, delete=[burst]).codes("a") == ["underutilized-after"]
+
+
 def test_full_nodes_have_no_timer():
     full = [sized(name, name, 4000, 16384) for name in "ab"]
     assert Timeline(node("a"), node("b"), full, policy=POLICY).since("a") is None

@@ -82,9 +82,13 @@ def _within_limits(
 ) -> Iterator[Node]:
     allowance = clearance.allowances[nodepool]
     nodes = snapshot.nodes_in(nodepool)
-    leaving = sum(budgets.is_leaving(node, snapshot) for node in nodes)
-    limits = (len(nodes), allowance.max_nodes, policy.max_concurrent_nodes)
-    places = min(limit for limit in limits if limit is not None) - leaving
+    leaving = [node for node in nodes if budgets.is_leaving(node, snapshot)]
+    places = len(nodes)
+    if policy.max_concurrent_nodes is not None:
+        places = policy.max_concurrent_nodes - len(leaving)
+    if allowance.max_nodes is not None:
+        # Those being deleted have been counted already.
+        places = min(places, allowance.max_nodes - sum(n.deleted_at is None for n in leaving))
     surplus = spare.surplus_of(staying_nodes(nodepool, snapshot), allowance.keep_allocatable)
     evictions_left = dict(clearance.evictions_left.get(nodepool, {}))
     loads = {

@@ -10,6 +10,8 @@ from karpweb.core.timers.placement import Placement
 from karpweb.core.timers.replacement import Quote
 
 NO_QUOTE = Quote(None, None)
+# Of a node's allocatable. A larger fall in its requests is a new situation for a repack.
+STEADY_SHARE = 0.1
 
 
 class Way(IntEnum):
@@ -31,6 +33,8 @@ class Candidate:
         # The pods that a drain would evict, their CPU, memory and count, and those that forbid one.
         self.pods: dict[str, Shape] = {}
         self.demand = [0, 0, 0]
+        # The most CPU and memory since the lowest way's timer started.
+        self._peak = (0, 0)
         self.pins: set[str] = set()
         # For all of the pods or, while it `splits`, for those that need no new node.
         self.placement: Placement | None = None
@@ -75,6 +79,7 @@ class Candidate:
     def add(self, key: str, shape: Shape) -> None:
         self.pods[key] = shape
         self._count(shape, 1)
+        self._peak = max(self._peak[0], self.demand[0]), max(self._peak[1], self.demand[1])
         self.empty_since = None
         is_larger = shape.cpu > self.quoted_size[0] or shape.memory > self.quoted_size[1]
         if is_larger or shape.extras or shape.node_rules not in self.quoted_rules:
@@ -93,10 +98,23 @@ class Candidate:
 
     def can_go(self, way: Way, now: float) -> None:
         del self.since[way:]
+        # Most nodes could be repacked in some way, so that alone would outlast any peak.
+        if not self.since or self._has_fallen():
+            self.since[:1] = [now] * min(way, 1)
+            self._peak = self.demand[0], self.demand[1]
         self.since += [now] * (way - len(self.since))
 
     def restart(self, now: float) -> None:
         self.since = [now] * len(self.since)
+
+    def carry_on(self, earlier: "Candidate") -> None:
+        self.empty_since, self.since, self._peak = earlier.empty_since, earlier.since, earlier._peak
+
+    def _has_fallen(self) -> bool:
+        size, (cpu, memory) = self.host.node.allocatable, self._peak
+        return cpu - self.demand[0] > STEADY_SHARE * size.get("cpu", 0) or (
+            memory - self.demand[1] > STEADY_SHARE * size.get("memory", 0)
+        )
 
     def _count(self, shape: Shape, sign: int) -> None:
         demand = self.demand

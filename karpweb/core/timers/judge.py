@@ -6,11 +6,13 @@ from karpweb.core.snapshot import Snapshot
 from karpweb.core.timers.candidate import NO_QUOTE, Candidate, Way
 from karpweb.core.timers.mirror import Mirror
 from karpweb.core.timers.placement import Placement
-from karpweb.core.timers.replacement import Shop, is_within
+from karpweb.core.timers.replacement import Box, Shop, is_within
 from karpweb.core.timers.rooms import Rooms, room_on
 
 # What a pool could launch changes slowly, and finding out takes milliseconds.
 SHOP_LIFE_SECONDS = 60 * MINUTE
+# A quote also rests on the pool's other nodes, whose changes do not renew it.
+QUOTE_LIFE_SECONDS = 15 * MINUTE
 
 
 class Judge:
@@ -19,6 +21,7 @@ class Judge:
         self.snapshot = snapshot
         self.catalog = catalog
         self._shops: dict[str, tuple[Shop, float]] = {}
+        self._quoted_at = mirror.now
         # Both hold until the next change.
         self._by_pool: dict[str, list[Candidate]] = {}
         self._rooms: dict[float, Rooms] = {}
@@ -26,8 +29,7 @@ class Judge:
     def begin(self, snapshot: Snapshot, catalog: Catalog) -> None:
         if catalog is not self.catalog or snapshot.nodepools != self.snapshot.nodepools:
             self._shops.clear()
-            for candidate in self.mirror.candidates.values():
-                candidate.has_changed = True
+            self._doubt_quotes()
         self.snapshot, self.catalog = snapshot, catalog
 
     def recheck(self, *, distant: bool = True) -> None:
@@ -35,17 +37,18 @@ class Judge:
         self._by_pool, self._rooms = {}, {}
         for candidate in self.mirror.take_touched(distant=distant):
             if self._is_eligible(candidate) and candidate.since:
-                candidate.has_changed |= candidate.splits
                 self._judge(
                     candidate, is_deleted=candidate.way == Way.DELETED and self._mend(candidate)
                 )
 
     def search(self, candidates: list[Candidate]) -> None:
         """Looks for a better way for each to go."""
+        if self.mirror.now >= self._quoted_at + QUOTE_LIFE_SECONDS:
+            self._doubt_quotes()
         for candidate in candidates:
             if candidate.way < Way.DELETED and self._is_eligible(candidate):
                 is_deleted = self._may_fit(candidate) and self.place(candidate)
-                if not is_deleted and candidate.way < Way.REPLACED:
+                if not is_deleted and candidate.way < Way.REPLACED and candidate.has_changed:
                     self._ask(candidate)
                 self._judge(candidate, is_deleted=is_deleted)
 
@@ -59,6 +62,11 @@ class Judge:
             if key in candidate.pods and host is not None and host in self.mirror.receivers:
                 placement.place(key, (room_on(host, candidate.headroom),))
         return self._complete(candidate, placement)
+
+    def _doubt_quotes(self) -> None:
+        self._quoted_at = self.mirror.now
+        for candidate in self.mirror.candidates.values():
+            candidate.has_changed = True
 
     def _is_eligible(self, candidate: Candidate) -> bool:
         """Keeps the empty timer, and stops the others where no placement could matter."""
@@ -101,7 +109,7 @@ class Judge:
 
     def _judge(self, candidate: Candidate, *, is_deleted: bool) -> None:
         way = Way.DELETED if is_deleted else self._quoted_way(candidate)
-        if way < candidate.way and (candidate.has_changed or way == Way.NONE):
+        if way < candidate.way and candidate.has_changed:
             self._ask(candidate)
             way = self._quoted_way(candidate)
         candidate.can_go(way, self.mirror.now)
@@ -109,12 +117,27 @@ class Judge:
     def _quoted_way(self, candidate: Candidate) -> Way:
         if is_within(candidate.demand, candidate.quote.alone):
             return Way.REPLACED
-        splits = candidate.splits and not candidate.has_changed
-        is_cheaper = splits or is_within(candidate.demand, candidate.quote.together)
-        return Way.TOGETHER if is_cheaper else Way.NONE
+        quote = candidate.quote
+        if is_within(candidate.demand, quote.together) or (
+            quote.by_kind and not candidate.has_changed
+        ):
+            return Way.TOGETHER
+        return (
+            Way.TOGETHER if quote.together and self._split(candidate, quote.together) else Way.NONE
+        )
+
+    def _split(self, candidate: Candidate, box: Box) -> bool:
+        """Whether the pods would cost less once some have moved to free room."""
+        placement = candidate.placement
+        if placement is None or not candidate.splits:
+            placement = Placement(candidate.host, candidate.pods, candidate.headroom)
+        candidate.splits = placement.lodge_until(candidate.demand, box, self._rooms_for(candidate))
+        candidate.placement = placement if candidate.splits else None
+        if candidate.splits:
+            self.mirror.rely_on(candidate)
+        return candidate.splits
 
     def _ask(self, candidate: Candidate) -> None:
-        candidate.placement, candidate.splits = None, False
         saving = self.catalog.saving_of(candidate.host.node)
         shop = self._shop(candidate) if saving else None
         if not saving or shop is None:
@@ -123,14 +146,7 @@ class Judge:
         extremes = self._extremes(candidate.nodepool)
         partners = [each.demand for each in extremes if each is not candidate]
         limit_usd = saving * (1 - candidate.policy.min_savings_percent / 100)
-        quote = shop.quote(candidate.pods.values(), limit_usd, partners)
-        candidate.accept(quote if partners else quote._replace(together=None))
-        if candidate.quote == NO_QUOTE:
-            placement = Placement(candidate.host, candidate.pods, candidate.headroom)
-            left = placement.lodge_some(self._rooms_for(candidate))
-            if shop.least_usd(left, shared=bool(partners)) < limit_usd:
-                candidate.placement, candidate.splits = placement, True
-                self.mirror.rely_on(candidate)
+        candidate.accept(shop.quote(candidate.pods.values(), limit_usd, partners))
 
     def _extremes(self, nodepool: str) -> list[Candidate]:
         """The pool's nodes with the least and the most memory for each CPU: the best partners."""

@@ -29,6 +29,11 @@ class PoolLedger:
             if total > self.peak.get(resource, 0):
                 self.peak[resource] = total
 
+    def note_removal(self, moment: float) -> None:
+        """From when the deletion begins, or a second run would start while it lasts."""
+        self.events.node_removed_at = moment
+        self.removals.append(moment)
+
     def decay(self, seconds: float, half_life_seconds: float) -> None:
         """What is kept above demand halves in each half-life."""
         kept = 0.5 ** (seconds / half_life_seconds) if half_life_seconds else 0.0
@@ -48,6 +53,7 @@ class Ledger:
         self.now = past.observed_at
         self._policies: Policies = {}
         self._pool_of_node: dict[str, str] = {}
+        self._leaving: set[str] = set()
         self._counted: dict[str, tuple[PoolLedger, Pod]] = {}
         self._forgot_at = 0.0
 
@@ -59,6 +65,9 @@ class Ledger:
         self._counted.clear()
         for pool in self.pools.values():
             pool.demand.clear()
+        if not self._pool_of_node:
+            # The process before us has counted these.
+            self._leaving = {n.name for n in snapshot.nodes.values() if n.deleted_at is not None}
         for node in snapshot.nodes.values():
             self._note_node(node, min(node.created_at, now))
         for pod in snapshot.pods.values():
@@ -126,11 +135,16 @@ class Ledger:
             self._pool_of_node[node.name] = node.nodepool
             events = self.pools[node.nodepool].events
             events.node_added_at = max(moment, events.node_added_at or 0.0)
+        if node.deleted_at is not None and node.name not in self._leaving:
+            self._leaving.add(node.name)
+            self.pools[node.nodepool].note_removal(self.now)
 
     def _note_departure(self, node_name: str, moment: float) -> None:
         pool = self.pools[self._pool_of_node.pop(node_name, "")]
-        pool.events.node_removed_at = moment
-        pool.removals.append(moment)
+        if node_name in self._leaving:
+            self._leaving.remove(node_name)
+        else:
+            pool.note_removal(moment)
 
     def _note_workload(self, key: str, old: object, new: object) -> None:
         if not (isinstance(new, Workload) and new.rolling_out):

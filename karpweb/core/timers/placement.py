@@ -6,6 +6,7 @@ from karpweb.core import keys
 from karpweb.core.fit import ClusterFit
 from karpweb.core.fit.filters import neighbor_refusal, node_refusal
 from karpweb.core.fit.model import Host, Shape, Tally
+from karpweb.core.timers.replacement import Box, is_within
 from karpweb.core.timers.rooms import Room, Rooms, room_on
 
 _NOTHING = (0, 0, 0)
@@ -72,14 +73,20 @@ class Placement:
                 return False
         return True
 
-    def lodge_some(self, rooms: Rooms) -> list[Shape]:
-        """Place those that fit as things stand, and give the rest."""
-        left = []
-        for key in sorted(self._pods, key=self._by_size):
+    def lodge_until(self, demand: list[int], box: Box, rooms: Rooms) -> bool:
+        """Place only as many pods as it takes for the rest of `demand` to be within the box."""
+        left = [
+            total - sum(need[i] for need in self.needs.values()) for i, total in enumerate(demand)
+        ]
+        if is_within(left, box):
+            return True
+        for key in sorted(self._pods.keys() - self.spots.keys(), key=self._by_size):
             shape = self._pods[key]
-            if not self.place(key, rooms.holding(shape.cpu, shape.memory), among_neighbors=True):
-                left.append(shape)
-        return left
+            if self.place(key, rooms.holding(shape.cpu, shape.memory), among_neighbors=True):
+                left = [left[0] - shape.cpu, left[1] - shape.memory, left[2] - 1]
+                if is_within(left, box):
+                    return True
+        return False
 
     def may_be_bothered_on(self, host: Host) -> bool:
         pods = self._pods

@@ -3,6 +3,7 @@
 This only starts timers. The planner still has to find a real step before anything moves.
 """
 
+import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -37,6 +38,14 @@ class Quote(NamedTuple):
     alone: Box | None
     # For its share of nodes that also hold the pods of others.
     together: Box | None
+    # Its pods, just as they are, cost less with each kind on the nodes that suit it best.
+    by_kind: bool = False
+
+
+class Choice(NamedTuple):
+    # How many times over the box holds the demand.
+    slack: float
+    box: Box
 
 
 class Shop:
@@ -55,7 +64,7 @@ class Shop:
         self._shelves: dict[tuple[frozenset[NodeRules], tuple[str, ...]], Shelf] = {}
 
     def quote(
-        self, shapes: Collection[Shape], limit_usd: float, partners: Iterable[list[int]]
+        self, shapes: Collection[Shape], limit_usd: float, partners: list[list[int]]
     ) -> Quote:
         """For a node's pods, which must cost less than `limit_usd` an hour in their new place."""
         rooms, prices, demand = self._offers_for(shapes)
@@ -63,25 +72,27 @@ class Shop:
             return Quote(None, None)
         counts = (limit_usd - _TOLERANCE) / prices
         alone = _roomiest(rooms * np.floor(counts)[:, None], demand)
-        together = _roomiest(rooms * counts[:, None], demand)
+        together = _roomiest(rooms * counts[:, None], demand) if partners else alone
         for partner in partners:
             # Pods short of CPU and pods short of memory fill each other's gaps.
-            if together is None:
-                theirs = np.array([*partner, *[0] * (len(demand) - len(partner))], dtype=np.float64)
+            if together.slack < 1:
+                theirs = np.array([*partner, *[0] * (len(demand) - 3)], dtype=np.float64)
                 their_usd = ((theirs / rooms).max(axis=1) * prices).min()
                 shared = rooms * (counts + their_usd / prices)[:, None] - theirs
-                together = _roomiest(shared, demand)
-        return Quote(alone, together)
+                together = max(together, _roomiest(shared, demand))
+        by_kind = together.slack < 1 and self._usd_by_kind(shapes, bool(partners)) < limit_usd
+        return Quote(alone.box, together.box, by_kind)
 
-    def least_usd(self, shapes: Iterable[Shape], *, shared: bool) -> float:
-        """With each kind of pod on the nodes that suit it best, whole or `shared` with others."""
+    def _usd_by_kind(self, shapes: Iterable[Shape], shares_nodes: bool) -> float:
         kinds: dict[NodeRules, list[Shape]] = {}
         for shape in shapes:
             kinds.setdefault(shape.node_rules, []).append(shape)
+        if len(kinds) == 1:
+            return math.inf
         total = _TOLERANCE
         for rooms, prices, demand in map(self._offers_for, kinds.values()):
             counts = (demand / rooms).max(axis=1)
-            total += ((counts if shared else np.ceil(counts)) * prices).min(initial=np.inf)
+            total += ((counts if shares_nodes else np.ceil(counts)) * prices).min()
         return total
 
     def _offers_for(self, shapes: Collection[Shape]) -> tuple[Floats, Floats, Floats]:
@@ -135,9 +146,12 @@ def _size(shape: Shape, extras: tuple[str, ...]) -> tuple[int, ...]:
     return shape.cpu, shape.memory, 1, *(dict(shape.extras).get(name, 0) for name in extras)
 
 
-def _roomiest(boxes: Floats, demand: Floats) -> Box | None:
+def _roomiest(boxes: Floats, demand: Floats) -> Choice:
     """The box that the demand could grow in for longest, so that we seldom have to ask again."""
-    slack = (boxes / np.maximum(demand, _TOLERANCE)).min(axis=1)
+    ratios = boxes / np.maximum(demand, _TOLERANCE)
+    slack = ratios.min(axis=1)
     best = int(slack.argmax())
     cpu, memory, slots = boxes[best, :3].tolist()
-    return (cpu, memory, slots) if slack[best] >= 1 else None
+    # A box leaves out GPUs and the like, so one that is short of those must hold nothing.
+    has_extras = ratios[best, 3:].min(initial=1) >= 1
+    return Choice(float(slack[best]), (cpu, memory, slots) if has_extras else (0, 0, 0))

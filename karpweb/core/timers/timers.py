@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Activity
 from karpweb.core.objects import Node, Pod
-from karpweb.core.policy import DEFAULT_POLICY, MINUTE, Policies
+from karpweb.core.policy import MINUTE, Policies
 from karpweb.core.snapshot import Change, Snapshot
 from karpweb.core.timers.candidate import Way
 from karpweb.core.timers.history import History
@@ -16,11 +16,7 @@ from karpweb.core.timers.judge import Judge
 from karpweb.core.timers.ledger import Ledger
 from karpweb.core.timers.mirror import Mirror
 
-# A timer stops at once, but may start late by this share of its length, or these many seconds.
-SEARCH_SHARE = 0.1
-LONGEST_SEARCH_PAUSE_SECONDS = 3 * MINUTE
-# Where no timer is waited for, the search serves only to show since when a node is removable.
-IDLE_SEARCH_PAUSE_SECONDS = MINUTE
+# A timer stops at once. In a larger cluster than this it may start a few observations late.
 MAX_SEARCHES_PER_OBSERVATION = 100
 # The model never forgets a kind of pod and never rereads a volume, so it is rebuilt at times.
 REBUILD_AFTER_CHANGES = 50_000
@@ -37,8 +33,7 @@ class Timers:
         self._built_at = 0.0
         self._changes_seen = 0
         self._search_queue: deque[str] = deque()
-        self._searched_at: dict[str, float] = {}
-        self._unsearched: set[str] = set()
+        self._is_search_due = False
 
     def observe(
         self,
@@ -63,7 +58,7 @@ class Timers:
                 self._follow(judge, changes)
             if policies != judge.mirror.policies or self._is_worn(snapshot, now):
                 judge = self._rebuild(snapshot, catalog, policies, now, judge.mirror)
-        self._search(judge, now)
+        self._search(judge)
 
     def activity(self) -> Activity:
         candidates = self._judge.mirror.candidates.items() if self._judge else ()
@@ -96,25 +91,16 @@ class Timers:
             mirror.apply(old, new, judge.snapshot)
         judge.recheck()
         self._changes_seen += len(changes)
-        self._unsearched.update(judge.snapshot.nodepools)
+        self._is_search_due = True
 
-    def _search(self, judge: Judge, now: float) -> None:
+    def _search(self, judge: Judge) -> None:
         candidates, queue = judge.mirror.candidates, self._search_queue
-        if not queue:
-            due = {name for name in self._unsearched if now >= self._search_due_at(name, judge)}
-            if not due:
-                return
-            self._unsearched -= due
-            self._searched_at.update(dict.fromkeys(due, now))
+        if not queue and self._is_search_due:
+            self._is_search_due = False
             wanting = (each for each in candidates.values() if each.way < Way.DELETED)
-            queue.extend(each.host.name for each in wanting if each.nodepool in due)
+            queue.extend(each.host.name for each in wanting if each.nodepool and each.pods)
         names = [queue.popleft() for _ in range(min(len(queue), MAX_SEARCHES_PER_OBSERVATION))]
         judge.search([candidates[name] for name in names if name in candidates])
-
-    def _search_due_at(self, nodepool: str, judge: Judge) -> float:
-        seconds = judge.mirror.policies.get(nodepool, DEFAULT_POLICY).underutilized_after_seconds
-        pause = min(SEARCH_SHARE * seconds, LONGEST_SEARCH_PAUSE_SECONDS)
-        return self._searched_at.get(nodepool, 0.0) + (pause or IDLE_SEARCH_PAUSE_SECONDS)
 
     def _is_worn(self, snapshot: Snapshot, now: float) -> bool:
         if self._changes_seen > REBUILD_AFTER_CHANGES:
@@ -138,12 +124,11 @@ class Timers:
         judge = self._judge = Judge(mirror, snapshot, catalog)
         for name, old in earlier.candidates.items() if earlier else ():
             if (new := mirror.candidates.get(name)) is not None:
-                new.empty_since, new.since = old.empty_since, old.since
+                new.carry_on(old)
                 if old.way == Way.DELETED:
                     judge.place(new, old.placement)
         judge.recheck()
         self._built_from, self._built_at, self._changes_seen = snapshot, now, 0
         self._search_queue.clear()
-        self._searched_at.clear()
-        self._unsearched = set(snapshot.nodepools)
+        self._is_search_due = True
         return judge

@@ -1,0 +1,167 @@
+"""The followers, on a simulated cluster whose clock the test moves."""
+
+from datetime import UTC, datetime
+
+import pytest
+from msgspec.structs import replace
+
+from apps.clusters.services import store_catalog
+from apps.policies import followers, pauses, services
+from karpweb.core import keys
+from karpweb.core.objects import Taint
+from karpweb.core.policy import Mode, SingleReplica
+from karpweb.simulation.cluster import SimulatedCluster
+from tests import builders as b
+
+PROTECTED = {keys.DO_NOT_DISRUPT: "true"}
+HELD = PROTECTED | {keys.HELD: "true"}
+DRIFTED = frozenset({"Launched", "Registered", "Initialized", "Drifted"})
+
+
+class Scene:
+    def __init__(self, cluster, monkeypatch, *parts):
+        self.cluster, self.sim = cluster, SimulatedCluster(b.cluster(*parts), b.CATALOG)
+        sim = self.sim
+
+        class Clock(datetime):
+            @classmethod
+            def now(cls, tz=None):
+                return datetime.fromtimestamp(sim.now, UTC)
+
+        monkeypatch.setattr("django.utils.timezone.datetime", Clock)
+        monkeypatch.setattr(followers, "gateway_for", lambda _: sim)
+        monkeypatch.setattr(followers, "MAX_GATES_REST_SECONDS", 0)
+        monkeypatch.setattr("apps.policies.holds.MAX_PASS_SECONDS", 600)
+        store_catalog(cluster, b.CATALOG)
+        self.restart()
+
+    def restart(self):
+        self.watch = self.sim.watch()
+        self.followers = [followers.TimerKeeper(self.cluster), followers.HoldKeeper(self.cluster)]
+
+    def look(self, after=0):
+        self.sim.advance(self.sim.now + after)
+        for _ in range(2):
+            observation = self.watch.poll(0)
+            for follower in self.followers:
+                follower.follow(observation)
+        return self
+
+    def policy(self, **fields):
+        services.save_policy(self.cluster, "default", b.policy(**fields), actor="test")
+        return self.look()
+
+    def pause(self, pool=None):
+        return pauses.create_pause(self.cluster, pool, duration_seconds=900, reason="r", owner="ci")
+
+    def state(self, pause):
+        self.look()
+        pause.refresh_from_db()
+        return pause.state
+
+    def marks(self, name):
+        return self.sim.get_node(name).annotations
+
+    @property
+    def held(self):
+        return {node.name for node in self.sim.list_nodes() if keys.HELD in node.annotations}
+
+
+@pytest.fixture
+def scene_of(cluster, monkeypatch):
+    return lambda *parts: Scene(cluster, monkeypatch, *parts)
+
+
+def test_an_install_that_only_observes_writes_nothing(scene_of):
+    scene = scene_of(b.node("a"), b.node("theirs", annotations=HELD))
+    before = scene.sim.list_nodes()
+    assert scene.policy(mode=Mode.OBSERVE).sim.list_nodes() == before
+
+
+def test_a_pause_holds_its_pool_and_gives_back_what_it_found(scene_of):
+    found = {"a": {}, "mine": PROTECTED, "open": {keys.DO_NOT_DISRUPT: "false"}}
+    nodes = [b.node(name, annotations=marks) for name, marks in found.items()]
+    scene = scene_of(nodes, b.claim_for(nodes[0], conditions=DRIFTED), b.node("g", pool="gpu"))
+    pause = scene.pause("default")
+    assert (scene.state(pause), pause.held_nodes, scene.held) == ("holding", 3, {"a", "open"})
+    scene.restart()
+    scene.look(after=900)
+    assert {name: scene.marks(name) for name in found} == found
+
+
+def test_a_cluster_pause_covers_later_pools_and_unregistered_claims(scene_of):
+    scene = scene_of(b.node("other", pool=""))
+    scene.pause()
+    scene.sim.put(b.nodepool("later"))
+    scene.sim.put(b.pod("big", "", spec=b.spec(6000), phase="Pending", ready=False))
+    [claim] = scene.look(after=15).sim.list_claims("later")
+    assert "Registered" not in claim.conditions and claim.annotations.items() >= HELD.items()
+    assert len(scene.look(after=60).held) == 1 and "other" not in scene.held
+
+
+def test_holds_last_until_the_last_pause_ends_and_a_kept_node_stays_protected(scene_of):
+    scene = scene_of(b.node("a"), b.node("kept", annotations={keys.KEEP: "true"}))
+    first, second = scene.pause(), scene.pause("default")
+    pauses.end_pause(first, "ci")
+    assert scene.look().held == {"a", "kept"}
+    pauses.end_pause(second, "ci")
+    assert scene.look().held == set() and scene.marks("kept").items() >= PROTECTED.items()
+
+
+def test_a_pause_is_not_holding_while_a_node_drains(scene_of):
+    scene = scene_of(b.node("a", taints=(Taint(keys.CONSOLIDATING_TAINT, "NoSchedule"),)))
+    pause = scene.pause()
+    assert (scene.state(pause), pause.draining) == ("pending", ["a"])
+    assert scene.look(after=601).state(pause) == "unenforced"
+    scene.sim.update_node(scene.sim.get_node("a"), taints=[])
+    assert scene.state(pause) == "holding"
+
+
+def test_a_read_only_install_leaves_a_pause_unenforced(scene_of, cluster):
+    scene = scene_of(b.node("a"))
+    scene.sim.faults.read_only = True
+    pause = scene.pause()
+    assert scene.state(pause) == "unenforced" and "read-only" in pause.cause
+    assert services.hold_fault(cluster) == pause.cause
+
+
+def test_the_emergency_stop_holds_karpenter_too(scene_of):
+    scene = scene_of(b.node("a"))
+    scene.sim.set_stopped(True)
+    assert scene.look().held == {"a"}
+    scene.sim.set_stopped(False)
+    assert scene.look().held == set()
+
+
+def test_drive_holds_while_karpenter_consolidates_but_lets_drift_through(scene_of):
+    pool, old = b.nodepool(consolidate_after="30s"), b.node("old")
+    ours = b.node("ours", annotations=HELD | {keys.RUN: "7"})
+    scene = scene_of(pool, b.node("a"), old, b.claim_for(old, conditions=DRIFTED), ours)
+    assert scene.policy(mode=Mode.DRIVE).held == {"a", "ours"}
+    scene.sim.put(replace(pool, consolidate_after="Never"))
+    assert scene.look().held == {"ours"}
+
+
+def test_gate_releases_a_node_only_while_nothing_blocks_it(scene_of):
+    scene = scene_of(b.node("empty"), b.node("lone"), b.deployment("one", ["lone"]))
+    scene.policy(mode=Mode.GATE, empty_after_seconds=30, single_replica=SingleReplica.SURGE)
+    assert scene.look(after=29).held == {"empty", "lone"}
+    assert scene.look(after=1).held == {"lone"}
+    scene.restart()
+    assert scene.look().held == {"empty", "lone"}
+
+
+def test_a_trigger_in_gate_mode_lifts_only_the_timers_for_a_while(scene_of, cluster):
+    scene = scene_of(b.node("a"), b.node("young", created_at=b.NOW))
+    scene.policy(mode=Mode.GATE, empty_after_seconds=9000, min_node_age_seconds=9000)
+    until = services.lift_timer_holds(cluster, "default", "ada")
+    assert scene.look().held == {"young"}
+    assert scene.look(after=until.timestamp() - b.NOW).held == {"a", "young"}
+
+
+def test_evictions_are_remembered_over_a_restart(scene_of, cluster):
+    scene = scene_of(b.node("a"), b.deployment("web", "aa")).look()
+    scene.sim.evict(scene.sim.list_pods()[0])
+    scene.look(after=30).restart()
+    activity = services.circumstances_of(cluster, scene.look(after=30).sim.now).activity
+    assert len(activity.evictions["shop/Deployment/web"]) == 1
