@@ -46,7 +46,7 @@ class Shell:
 
     @property
     def time_zone(self) -> str:
-        return timezone.get_current_timezone_name()
+        return str(timezone.get_current_timezone())
 
 
 def shell(request: HttpRequest) -> dict[str, Shell]:

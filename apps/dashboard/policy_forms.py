@@ -138,7 +138,7 @@ def _append_window(data: QueryDict, window: Spec) -> None:
 
 
 def _preset(name: str) -> dict[str, str]:
-    zone = {"timeZone": timezone.get_current_timezone_name()}
+    zone = {"timeZone": str(timezone.get_current_timezone())}
     if name == "freeze":
         days = (f"{timezone.localdate() + timedelta(days=ahead)}T00:00" for ahead in (1, 2))
         return {"action": "deny", **dict(zip(("from", "until"), days, strict=True)), **zone}

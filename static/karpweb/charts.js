@@ -10,6 +10,15 @@
     showSendToCloud: false,
     modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
   };
+  const DAY_MS = 86400000;
+  const TIME_AXIS = {
+    hoverformat: "%a %-d %b %H:%M",
+    tickangle: 0,
+    tickformatstops: [
+      { dtickrange: [null, DAY_MS - 1], value: "%H:%M\n%-d %b" },
+      { dtickrange: [DAY_MS, null], value: "%-d %b" },
+    ],
+  };
   const INSTANT = /^\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)$/;
   const VARIABLE = /^var\((--[\w-]+)\)$/;
   const figures = new WeakMap();
@@ -61,7 +70,7 @@
     return { ...trace, marker: { color, ...trace.marker }, line: { color, ...trace.line } };
   }
 
-  function template() {
+  function template(layout) {
     const axis = {
       automargin: true,
       gridcolor: colour("--line"),
@@ -78,7 +87,7 @@
         plot_bgcolor: clear,
         colorway: [1, 2, 3, 4, 5, 6, 7, 8].map((n) => colour(`--chart-${n}`)),
         margin: { l: 8, r: 12, t: 12, b: 8 },
-        xaxis: { ...axis, showgrid: false },
+        xaxis: { ...axis, showgrid: false, ...(layout.xaxis?.type === "date" && TIME_AXIS) },
         yaxis: { ...axis, ticklabelstandoff: 6 },
         legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
         hoverlabel: {
@@ -105,7 +114,7 @@
   async function draw(element) {
     const { data, layout = {} } = localised(figures.get(element));
     element.querySelector(".state")?.remove();
-    const themed = { uirevision: "kept", ...layout, template: template() };
+    const themed = { uirevision: "kept", ...layout, template: template(layout) };
     await Plotly.react(element, data.map(paint), themed, CONFIG);
     element.dataset.chartState = "drawn";
   }

@@ -37,7 +37,9 @@ def listed_runs(cluster: Cluster) -> QuerySet[Run]:
 
 def start_context(pools: list[PoolStatus]) -> dict[str, Any]:
     """For the Consolidate now button and its dialogs."""
-    return {"operable_pools": [pool for pool in pools if pool.may_operate], "lift_time": LIFT_TIME}
+    operable = [pool for pool in pools if pool.may_operate]
+    label = "Consolidate now" if any(pool.takes_a_trigger for pool in operable) else "Dry run"
+    return {"operable_pools": operable, "start_label": label, "lift_time": LIFT_TIME}
 
 
 @inventory_page
