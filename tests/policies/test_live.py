@@ -1,10 +1,14 @@
 """The commands of a pipeline, against karpweb's real processes and a real API server."""
 
 import os
+import re
 import signal
+import subprocess
 import sys
 
 import pytest
+
+from tests.gates.reference import DOCS
 
 pytestmark = pytest.mark.live
 
@@ -13,7 +17,8 @@ DEPLOY = """
 import os, sys, time, requests
 time.sleep(16)
 headers = {"Authorization": "Bearer " + os.environ["KARPWEB_TOKEN"]}
-[pause] = requests.get(os.environ["KARPWEB_URL"] + "/api/v1/pauses/", headers=headers).json()["results"]
+url = os.environ["KARPWEB_URL"] + "/api/v1/pauses/"
+[pause] = requests.get(url, headers=headers, timeout=60).json()["results"]
 sys.exit(7 if pause["state"] == "holding" else 1)
 """
 
@@ -56,3 +61,20 @@ def test_a_read_only_install_fails_the_pause_and_runs_nothing(kube, stack):
 
     assert (failed.returncode, failed.stdout) == (1, "") and "read-only" in failed.stderr
     assert stack.get("pauses/")["count"] == 0
+
+
+def test_the_documented_curl_script_deploys_under_a_pause(kube, stack, program):
+    script = re.search(r"(#!/bin/sh\n.*?)```", (DOCS / "pausing.md").read_text(), re.S)[1]
+    assert program("curl") and program("jq")
+    kube.add_pool("default")
+    kube.add_nodes(1, "m5.xlarge")
+    stack.start(roles=("web", "observer"))
+    (stack.folder / "deploy.sh").write_text("#!/bin/sh\necho deployed\n")
+    (stack.folder / "deploy.sh").chmod(0o700)
+
+    done = subprocess.run(
+        ["sh", "-c", script], env=stack.env, cwd=stack.folder, capture_output=True, timeout=120
+    )
+
+    assert (done.returncode, done.stdout) == (0, b"deployed\n"), done.stderr
+    assert [each["state"] for each in stack.get("pauses/?past=true")["results"]] == ["ended"]
