@@ -1,7 +1,10 @@
 """Karpenter's own controller, with its kwok provider, on the loopback control plane."""
 
 import os
-from contextlib import contextmanager
+import re
+from contextlib import closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 
 import yaml
@@ -9,7 +12,7 @@ import yaml
 from tests.harness.cluster import Kube
 from tests.harness.control_plane import ControlPlane
 from tests.harness.offerings import write_kwok_instance_types
-from tests.harness.processes import Process, free_port
+from tests.harness.processes import HOST, Process, free_port
 from tests.harness.tools import REPOSITORY, MissingTool
 
 NEEDED_KINDS = {"NodePool", "NodeClaim", "KWOKNodeClass"}
@@ -49,14 +52,14 @@ def real_control_plane(folder):
 
 @contextmanager
 def real_cluster(control_plane):
-    """An empty `Kube` whose `controller` is a freshly started Karpenter."""
-    folder = control_plane.folder
+    """An empty `Kube` with `controller`, a freshly started Karpenter, and `searches_made()`."""
+    folder, metrics_port = control_plane.folder, free_port()
     environment = {
         "KUBECONFIG": control_plane.kubeconfig_of("karpenter"),
         "INSTANCE_TYPES_FILE_PATH": write_kwok_instance_types(folder / "instance-types.json"),
         "DISABLE_LEADER_ELECTION": "true",
         "DISABLE_CLUSTER_STATE_OBSERVABILITY": "true",
-        "METRICS_PORT": free_port(),
+        "METRICS_PORT": metrics_port,
         "HEALTH_PROBE_PORT": free_port(),
         "SYSTEM_NAMESPACE": "kube-system",
         "HOME": folder,
@@ -67,7 +70,17 @@ def real_cluster(control_plane):
     with Kube(control_plane, stand_in=False) as kube:
         try:
             kube.controller = controller.start()
+            kube.searches_made = partial(_searches_made, metrics_port)
             controller.wait_for(lambda: "Starting workers" in controller.log())
             yield kube
         finally:
             controller.kill()
+
+
+def _searches_made(metrics_port):
+    """How often Karpenter has come to the last of its methods, the others having found nothing."""
+    with closing(HTTPConnection(HOST, metrics_port, timeout=60)) as connection:
+        connection.request("GET", "/metrics")
+        metrics = connection.getresponse().read().decode()
+    found = re.search(r'evaluation_duration_seconds_count\{.*"single".*\} (\d+)', metrics)
+    return int(found[1]) if found else 0
