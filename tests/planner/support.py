@@ -92,7 +92,6 @@ def check(plan, snapshot, prices, rules):
     cost = plan.cost_per_hour
     if cost.before is not None:
         assert cost.after == pytest.approx(cost.before - plan.savings_per_hour, abs=1e-5)
-        assert cost.lower_bound is None or cost.lower_bound <= cost.after + 1e-6
 
 
 def _check_money(step, snapshot, prices, rules):

@@ -229,6 +229,14 @@ def test_a_packing_that_the_scheduler_would_not_find_is_planned_only_without_hea
     assert launched(plan_for(snapshot, held=held, headroom_percent=5)) == ["m5.xlarge"]
 
 
+def test_a_pod_that_tolerates_the_fence_and_would_come_back_keeps_its_node():
+    stubborn = pod("operator", "a", spec=spec(tolerations=(Toleration(operator="Exists"),)))
+    snapshot = cluster(node("a"), node("b"), stubborn, pod("other", "b"))
+    (blocker,) = kept(plan_for(snapshot, ONE_TYPE, held=["b"], headroom_percent=5), "a").blockers
+    assert (blocker.object, blocker.code) == ("shop/operator", "scheduler-placement")
+    assert "tolerates every taint" in blocker.message
+
+
 def test_the_remaining_steps_of_a_plan_are_followed_while_they_hold():
     snapshot = cluster(thin(3))
     steps = plan_for(snapshot, held=["n0"]).steps[::-1]

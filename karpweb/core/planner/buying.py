@@ -40,7 +40,8 @@ class Buyer:
         self, parcels: Sequence[Parcel], bought: Iterable[Load] = (), rng: Random | None = None
     ) -> list[Load] | None:
         """Launches for all the parcels, beside those `bought` already. None if there are none."""
-        loads, held = list(bought), []
+        loads = list(bought)
+        held: list[Parcel] = []
         known = len(loads)
         queue = list(reversed(parcels))
         best: list[Load] | None = None

@@ -16,9 +16,10 @@ from karpweb.core.fit.model import Host, NodeRules, Shape
 from karpweb.core.objects import Taint
 from karpweb.core.planner.supply.blueprints import Blueprint
 from karpweb.core.planner.supply.market import Flags, Floats
+from karpweb.core.selectors import tolerates
 
 Slots = NDArray[np.intp]
-_FENCE = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
+FENCE = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
 _ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "reluctance")
 
 
@@ -120,7 +121,7 @@ class Floor:
         self.close(host)
         if self.fit.spreads_honor_taints:
             self.journal.on_undo(partial(self.fit.update_node, host.node))
-            self.fit.update_node(replace(host.node, taints=(*host.node.taints, _FENCE)))
+            self.fit.update_node(replace(host.node, taints=(*host.node.taints, FENCE)))
 
     def retire(self, host: Host) -> None:
         self.fit.remove_node(host.name)
@@ -214,6 +215,11 @@ class Floor:
         self.memory[slot] += shape.memory
         self.pods[slot] += 1
         return shape, host
+
+
+def ignores_fence(shape: Shape) -> bool:
+    """Such a pod can be scheduled back onto the node that it was evicted from."""
+    return tolerates(shape.spec.tolerations, FENCE)
 
 
 def host_for(blueprint: Blueprint, name: str) -> Host:

@@ -1,7 +1,7 @@
 """Linear programs, built a column at a time and solved by HiGHS."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import highspy
@@ -33,9 +33,9 @@ class Program:
         self._uppers.append(upper)
         return len(self._costs) - 1
 
-    def fix(self, column: int, lower: float, upper: float) -> None:
+    def fix(self, column: int, value: float) -> None:
         """After a solve, whose basis the next one starts from."""
-        self._solver.changeColBounds(column, lower, upper)
+        self._solver.changeColBounds(column, value, value)
 
     def solve(self) -> float | None:
         """The least cost, or None if there is no solution."""
@@ -47,6 +47,20 @@ class Program:
         if self._solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         return float(self._solver.getObjectiveValue())
+
+    def solve_whole(self, columns: Iterable[int]) -> bool:
+        """After a solve, with these columns as whole numbers. It stops at the first branching."""
+        solver = self._solver
+        for column in columns:
+            solver.changeColIntegrality(column, highspy.HighsVarType.kInteger)
+        for option, value in (("solver", "choose"), ("mip_max_nodes", 1), ("mip_rel_gap", 0.003)):
+            solver.setOptionValue(option, value)
+        solver.run()
+        return bool(solver.getSolution().value_valid)
+
+    @property
+    def size(self) -> int:
+        return len(self._costs)
 
     def values(self) -> Sequence[float]:
         return list(self._solver.getSolution().col_value)

@@ -9,6 +9,7 @@ from karpweb.core.fit.filters import refusal
 from karpweb.core.objects import Requirement
 from karpweb.core.plan import Blocker
 from karpweb.core.planner.economics import Deal
+from karpweb.core.planner.floor import ignores_fence
 from karpweb.core.planner.outcomes import Cause, Failure
 from karpweb.core.planner.shop import demand_of
 from karpweb.core.planner.sources import Mover, Source
@@ -82,6 +83,12 @@ def blocker_for(work: Workspace, source: Source, failure: Failure, *, in_full: b
             subject = detail
             message = f"It has more pods of {detail} than may still be evicted today."
             remedy = "Raise maxEvictionsPerWorkloadPerDay, or wait."
+        case Cause.SCHEDULER if any(
+            m.key == detail and ignores_fence(m.shape) for m in source.movers
+        ):
+            subject = detail
+            message = f"Pod {detail} tolerates every taint, so it would be scheduled back here."
+            remedy = "Replace its toleration of all taints by the ones that it needs."
         case Cause.SCHEDULER:
             subject = detail
             message = (

@@ -4,13 +4,15 @@ The scheduler spreads pods over the emptiest nodes, so a packing that exists may
 A step is kept only if it works from the state that the scheduler leaves after the steps before it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
 
+from karpweb.core.fit.filters import refusal
 from karpweb.core.fit.model import Host, Shape
 from karpweb.core.fit.scores import best_host
+from karpweb.core.planner.floor import ignores_fence
 from karpweb.core.planner.outcomes import Taken
 from karpweb.core.planner.sources import Source
 from karpweb.core.planner.workspace import Workspace
@@ -38,7 +40,8 @@ class Rehearsal:
         floor = self._floor
         launched = {node.host: floor.launch(node.blueprint) for node in step.launches}
         self._twins |= launched
-        queue = self._fence(step)
+        fenced = [self._twin(source.host) for source in step.sources]
+        queue = self._fence(step, fenced)
         headroom = self._work.pool(step.sources[0].nodepool).headroom
         floor.keep_headroom(headroom)
         targets = {mover.key: launched[host] for mover, host in step.moves if host in launched}
@@ -50,10 +53,10 @@ class Rehearsal:
             with floor.journal.trial():
                 stuck = self._pack(queue, targets)
             floor.keep_headroom(0.0)
-            if stuck := stuck or self._schedule(queue):
+            if stuck := stuck or self._schedule(queue, fenced):
                 return stuck
-        for source in step.sources:
-            floor.retire(self._twin(source.host))
+        for host in fenced:
+            floor.retire(host)
         return None
 
     def reopen(self, source: Source) -> None:
@@ -63,11 +66,10 @@ class Rehearsal:
     def _twin(self, host: Host) -> Host:
         return self._twins.get(host) or self._floor.fit.hosts[host.name]
 
-    def _fence(self, step: Taken) -> Queue:
+    def _fence(self, step: Taken, hosts: Sequence[Host]) -> Queue:
         """The pods to evict, in the plan's order and then any that have landed there since."""
         pods: dict[str, Shape] = {}
-        for source in step.sources:
-            host = self._twin(source.host)
+        for host in hosts:
             self._floor.fence(host)
             pods |= {key: shape for key, shape in host.pods.items() if shape.example.needs_moving}
         planned = {mover.key: index for index, (mover, _) in enumerate(step.moves)}
@@ -94,15 +96,16 @@ class Rehearsal:
             queue = waiting
         return None
 
-    def _schedule(self, queue: Queue) -> str | None:
+    def _schedule(self, queue: Queue, fenced: Sequence[Host]) -> str | None:
         for key, shape in queue:
             self._floor.lift(key)
-            if (host := self._likeliest(shape)) is None:
+            host = self._likeliest(shape, fenced if ignores_fence(shape) else ())
+            if host is None or host in fenced:
                 return key
             self._floor.seat(key, shape, host)
         return None
 
-    def _likeliest(self, shape: Shape) -> Host | None:
+    def _likeliest(self, shape: Shape, also: Sequence[Host]) -> Host | None:
         floor = self._floor
         slots = floor.with_room(shape)
         # LeastAllocated plus BalancedAllocation comes to the smaller of the two shares left.
@@ -111,5 +114,5 @@ class Rehearsal:
             (floor.memory[slots] - shape.memory) / np.maximum(floor.all_memory[slots], 1),
         )
         ranked = floor.passing(shape, slots[(-left).argsort(kind="stable")])
-        finalists = list(islice(ranked, _FINALISTS))
+        finalists = [*(it for it in also if not refusal(shape, it)), *islice(ranked, _FINALISTS)]
         return best_host(shape, finalists) if finalists else None

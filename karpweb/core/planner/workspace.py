@@ -92,6 +92,7 @@ class Workspace:
         self.candidates = sorted(sources, key=self._rank)
         for rank, source in enumerate(reversed(self.candidates), start=1):
             self.floor.reluctance[self.floor.slots[source.host]] = rank * _RELUCTANCE_PER_RANK
+        self.waiting: list[tuple[Pod, str]] = []
         # Hosts whose room a pod needs that is pending, or on a node that is leaving.
         self.awaited = self._seat_waiting_pods()
 
@@ -206,7 +207,6 @@ class Workspace:
         waiting.sort(key=lambda it: (not it.nominated_node, -floor.size_of(shapes[it.key]), it.key))
         awaited: dict[Host, Pod] = {}
         homeless: set[Shape] = set()
-        self.waiting: list[tuple[Pod, str]] = []
         for pod in waiting:
             shape, mark = shapes[pod.key], self.journal.mark()
             if pod.node_name:

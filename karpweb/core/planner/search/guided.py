@@ -10,7 +10,7 @@ from karpweb.core.planner.search.sequencing import sequence
 from karpweb.core.planner.stepping import take_all
 from karpweb.core.planner.workspace import Workspace
 
-_ROUNDS_PER_NODE = 20
+_ROUNDS_PER_NODE, _LEAST_ROUNDS = 20, 60
 # The number of candidates at which a plan spends just its effort's rounds.
 _STANDARD_NODES = 100
 
@@ -25,9 +25,10 @@ def search_cells(work: Workspace, effort: Effort, slack: float) -> None:
             cell = build_cell(work, pool, members, share, slack if pool.headroom else 0.0)
             if cell.tenants:
                 rounds = _rounds(cell, len(work.candidates), effort)
-                chosen = select(cell, solves=max(rounds // 30, 2))
-                # The scheduler would undo a finer packing.
-                rounds = max(rounds // 4, min(rounds, 60)) if pool.headroom else rounds
+                if pool.headroom:
+                    # The scheduler would undo a finer packing.
+                    rounds = max(rounds // 4, min(rounds, _LEAST_ROUNDS))
+                chosen = select(cell, solves=max(rounds // 30, 3))
                 layout = Repacker(cell).search(chosen, rounds)
                 take_all(work, sequence(layout, pool))
 

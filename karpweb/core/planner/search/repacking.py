@@ -46,7 +46,7 @@ class Repacker:
         self._cpu_rate, self._memory_rate = (cell.rates.get(it, 0.0) for it in ("cpu", "memory"))
         self._owners = {parcel: it for it in cell.tenants for parcel in it.parcels}
         self._turns = {tenant: turn for turn, tenant in enumerate(_by_zone(cell.tenants))}
-        self._burdens = {
+        self._burdens: dict[Parcel, float] = {
             parcel: (parcel.value + 1e-6) ** 1.03 * (1 if cell.buyer.can_hold(parcel) else 10)
             for parcel in self._owners
         }
@@ -54,10 +54,11 @@ class Repacker:
         self._ranked = sorted(cell.tenants, key=self._waste, reverse=True)
 
     def search(self, chosen: Sequence[Tenant], rounds: int) -> Layout:
-        """It ends early once a third of its rounds in a row have found nothing better."""
+        """It ends early when it stalls, unless a limit on evictions makes each round cheap."""
         current = best = self._first_layout(chosen, 3 * rounds)
         gains = [max(tenant.gain_per_hour, 0) for tenant in self._cell.tenants]
         warmth, improved_in = 0.01 * sum(gains) / len(gains), 0
+        patience = max(rounds // 3 if self._cell.evictions == math.inf else rounds, _LEAST_PATIENCE)
         for done in range(rounds):
             trial = current.copy()
             if self._shake(trial) and self._mend(trial):
@@ -66,7 +67,7 @@ class Repacker:
                     current = trial
                 if trial.cost_per_hour < best.cost_per_hour - 1e-9:
                     best, improved_in = trial, done
-            if done - improved_in > max(rounds // 3, _LEAST_PATIENCE):
+            if done - improved_in > patience:
                 break
         return self._fold(best)
 
@@ -232,7 +233,8 @@ class Repacker:
         return sum(map(self._burdens.__getitem__, parcels))
 
     def _buy(self, layout: Layout, rng: Random | None) -> bool:
-        buyer, launches = self._buyer, []
+        buyer = self._buyer
+        launches: list[Load] = []
         unsized = [load for load in layout.launches if load.parcels]
         while unsized:
             load = unsized.pop()

@@ -6,7 +6,7 @@ program sees that spare CPU on one node is of no use with spare memory on anothe
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from karpweb.core.planner.lp import Program, in_units
@@ -16,6 +16,8 @@ from karpweb.core.planner.search.cells import Cell, Tenant
 # The share of a space that real pods can be expected to fill.
 _HOLE_FILL, _LAUNCH_FILL = 0.99, 0.97
 _NEARLY = 0.02
+_MOST_CLASSES = 120
+_SOLVES_FOR_WHOLE, _MOST_COLUMNS_FOR_WHOLE = 12, 5000
 _RESOURCES = ("cpu", "memory", "pods")
 
 
@@ -42,29 +44,37 @@ class _Class:
 
 
 def select(cell: Cell, solves: int) -> list[Tenant]:
-    """Solve, settle the nodes that the program nearly decided, and solve again."""
+    """The surest first. `solves` bounds the work."""
     program, columns = _program(cell)
-    undecided = dict(columns)
-    chosen: list[Tenant] = []
-    values = program.values() if program.solve() is not None else None
-    while values is not None and solves > 0:
-        split = [it for it, n in undecided.items() if _NEARLY < values[n] < 1 - _NEARLY]
-        if not split:
+    if program.solve() is None:
+        return []
+    values = program.values()
+    # A limit on evictions makes it a knapsack, which rounding solves badly.
+    is_knapsack = sum(len(tenant.parcels) for tenant in cell.tenants) > cell.evictions
+    if is_knapsack and solves >= _SOLVES_FOR_WHOLE and program.size <= _MOST_COLUMNS_FOR_WHOLE:
+        values = program.values() if program.solve_whole(columns.values()) else values
+    else:
+        values = _dive(program, list(columns.values()), solves)
+    shares = {tenant: values[column] for tenant, column in columns.items()}
+    return sorted((it for it in shares if shares[it] > 0.5), key=lambda it: -shares[it])
+
+
+def _dive(program: Program, columns: list[int], solves: int) -> Sequence[float]:
+    """Round the columns that are nearest to decided, solve again, and repeat."""
+    values = program.values()
+    for left in range(solves, 0, -1):
+        doubts = sorted((min(values[it], 1 - values[it]), it) for it in columns)
+        split = [column for doubt, column in doubts if doubt > _NEARLY]
+        batch = split[: math.ceil(len(split) / left)]
+        for column in batch:
+            program.fix(column, round(values[column]))
+        if batch and program.solve() is None:
+            for column in batch:
+                program.fix(column, 0)
+        if not batch or program.solve() is None:
             break
-        split.sort(key=lambda it: -abs(values[undecided[it]] - 0.5))  # type: ignore[index]
-        batch = {it: undecided.pop(it) for it in split[: math.ceil(len(split) / solves)]}
-        for column in batch.values():
-            program.fix(column, round(values[column]), round(values[column]))
-        if program.solve() is None:
-            for column in batch.values():
-                program.fix(column, 0, 0)
-            if program.solve() is None:
-                break
-        values, solves = program.values(), solves - 1
-    if values is not None:
-        shares = {tenant: values[column] for tenant, column in columns.items()}
-        chosen = sorted((it for it in shares if shares[it] > 0.5), key=lambda it: -shares[it])
-    return chosen
+        values = program.values()
+    return values
 
 
 def _program(cell: Cell) -> tuple[Program, dict[Tenant, int]]:
@@ -122,15 +132,23 @@ def _room(owner: Hashable, space: Space, fill: float) -> dict[Hashable, float]:
 def _classify(cell: Cell) -> dict[Parcel, _Class]:
     parcels = [parcel for tenant in cell.tenants for parcel in tenant.parcels]
     mean_value = sum(parcel.value for parcel in parcels) / max(len(parcels), 1) + 1e-9
-    by_key: dict[Hashable, _Class] = defaultdict(_Class)
+    traits: list[tuple[int, ...]] = [
+        (
+            round(math.log2((parcel.memory / 2**20 + 16) / (parcel.cpu + 16))),
+            parcel.places,
+            max(int(math.log2(parcel.value / mean_value + 1e-9)), 0),
+        )
+        for parcel in parcels
+    ]
+    while len(set(traits)) > _MOST_CLASSES:
+        traits = [each[:-1] for each in traits]
+    by_traits: dict[Hashable, _Class] = defaultdict(_Class)
     classes = {}
-    for parcel in parcels:
-        ratio = round(math.log2((parcel.memory / 2**20 + 16) / (parcel.cpu + 16)))
-        bulk = max(int(math.log2(parcel.value / mean_value + 1e-9)), 0)
-        each = classes[parcel] = by_key[parcel.places, ratio, bulk]
+    for parcel, its_traits in zip(parcels, traits, strict=True):
+        each = classes[parcel] = by_traits[its_traits]
         each.count += 1
         each.cpu += parcel.cpu
         each.memory += parcel.memory
         each.value += parcel.value
-        each.places = parcel.places
+        each.places |= parcel.places
     return classes

@@ -8,7 +8,7 @@ from karpweb.core.objects import NodeTerm, Owner, Pairs, Pod, PodSpec, Value, Wo
 from karpweb.core.snapshot import Snapshot
 
 
-class Daemon(Value, cache_hash=True):
+class Daemon(Value, frozen=True, cache_hash=True):
     namespace: str
     name: str
     labels: Pairs

@@ -26,7 +26,7 @@ _ZONAL_LABELS = (keys.REGION, "topology.k8s.aws/zone-id")
 _PER_NODE_LABELS = frozenset({keys.HOSTNAME, keys.ZONE, keys.INSTANCE_TYPE, keys.CAPACITY_TYPE})
 
 
-class TypeFacts(Value, cache_hash=True):
+class TypeFacts(Value, frozen=True, cache_hash=True):
     """Seen on running nodes of one instance type."""
 
     capacity: Amounts
@@ -35,7 +35,7 @@ class TypeFacts(Value, cache_hash=True):
     attach_limits: AttachLimits | None
 
 
-class PoolFacts(Value, kw_only=True, cache_hash=True):
+class PoolFacts(Value, frozen=True, kw_only=True, cache_hash=True):
     name: str
     provider: str
     requirements: tuple[Requirement, ...]
