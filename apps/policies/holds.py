@@ -1,6 +1,7 @@
 """Writing and lifting holds."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from karpweb.core.errors import (
     ClusterConflict,
     ClusterError,
     ClusterForbidden,
-    ClusterUnavailable,
 )
 from karpweb.core.gates.marks import hold_patch, release_patch
 from karpweb.core.gateway import AnnotationPatch, ClusterGateway
@@ -23,6 +23,9 @@ MAX_PASS_SECONDS = 3.0
 # How long we give the watch to show a write, and a refusing cluster to change its mind.
 RETRY_SECONDS = 5.0
 
+# So many refusals in one pass mean that the rest would be refused too.
+MAX_REFUSALS = 3
+
 MachineId = tuple[type[Machine], str]
 
 
@@ -30,6 +33,8 @@ class Attempt(NamedTuple):
     machine: Machine
     at: float
     error: ClusterError | None
+    # Earlier than `at` when the error was met by other writes and this one was not sent.
+    sent_at: float
 
 
 def hold_fault(cluster: Cluster) -> str:
@@ -69,22 +74,24 @@ class HoldWriter:
         self._attempts: dict[MachineId, Attempt] = {}
 
     def write(self, patches: list[tuple[Machine, AnnotationPatch]]) -> None:
-        """In order, as many as fit in one pass. The rest come round again."""
+        """As many as fit in one pass, those tried longest ago first. The rest come round again."""
         started = time.monotonic()
         due = {id_of(machine) for machine, _ in patches}
         self._attempts = {key: each for key, each in self._attempts.items() if key in due}
-        # A refusal of this kind would meet every other write to that kind of object too.
-        general: dict[type[Machine], ClusterError] = {}
-        for machine, patch in patches:
+        refusals: dict[type[Machine], list[ClusterError]] = defaultdict(list)
+        for machine, patch in sorted(patches, key=lambda each: self._sent_at(each[0])):
             last, now = self._attempts.get(id_of(machine)), time.monotonic()
             if last and last.machine == machine and now < last.at + RETRY_SECONDS:
                 continue
             if now > started + MAX_PASS_SECONDS:
                 return
-            error = general.get(type(machine)) or self._send(machine, patch)
-            if isinstance(error, ClusterUnavailable):
-                general[type(machine)] = error
-            self._attempts[id_of(machine)] = Attempt(machine, now, error)
+            errors = refusals[type(machine)]
+            if len(errors) >= MAX_REFUSALS:
+                attempt = Attempt(machine, now, errors[-1], self._sent_at(machine))
+            else:
+                attempt = Attempt(machine, now, self._send(machine, patch), now)
+                errors += [attempt.error] if attempt.error else []
+            self._attempts[id_of(machine)] = attempt
 
     def error_of(self, machine: Machine) -> ClusterError | None:
         attempt = self._attempts.get(id_of(machine))
@@ -93,6 +100,10 @@ class HoldWriter:
     def fault(self) -> str:
         errors = (attempt.error for attempt in self._attempts.values() if attempt.error)
         return next(map(describe_error, errors), "")
+
+    def _sent_at(self, machine: Machine) -> float:
+        attempt = self._attempts.get(id_of(machine))
+        return attempt.sent_at if attempt else 0.0
 
     def _send(self, machine: Machine, patch: AnnotationPatch) -> ClusterError | None:
         try:

@@ -6,8 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from apps.clusters.services import store_catalog
-from apps.policies import followers, pauses, services
+from apps.policies import followers, holds, pauses, services
 from karpweb.core import keys
+from karpweb.core.errors import ClusterForbidden
 from karpweb.core.objects import Taint
 from karpweb.core.policy import Mode, SingleReplica
 from karpweb.simulation.cluster import SimulatedCluster
@@ -165,3 +166,19 @@ def test_evictions_are_remembered_over_a_restart(scene_of, cluster):
     scene.look(after=30).restart()
     activity = services.circumstances_of(cluster, scene.look(after=30).sim.now).activity
     assert len(activity.evictions["shop/Deployment/web"]) == 1
+
+
+def test_nodes_that_refuse_a_hold_neither_flood_the_cluster_nor_starve_the_others(monkeypatch):
+    monkeypatch.setattr(holds, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(holds, "MAX_PASS_SECONDS", 600)
+    sent = []
+
+    class Refusing:
+        def update_node(self, node, annotations):
+            sent.append(node.name)
+            raise ClusterForbidden("denied")
+
+    writer = holds.HoldWriter(Refusing())
+    for _ in range(2):
+        writer.write(holds.missing_holds(map(b.node, "abcdefgh")))
+    assert sent == list("abcdef") and writer.error_of(b.node("h"))
