@@ -12,6 +12,7 @@ from apps.insights.charts.drawing import (
     count_bars,
     line,
     tallest,
+    time_axis,
     time_figure,
 )
 from apps.insights.measures import Measure
@@ -47,7 +48,7 @@ def timeline(history: History) -> Json:
         [*replicas, *nodes, *(_lanes(report) if any(report.watched_seconds) else [])],
         count_axis("Replicas", most_replicas, domain=[0.46, 1]),
         hoversubplots="axis",
-        xaxis={"type": "date", "range": [report.start, report.end], "anchor": "y3"},
+        xaxis=time_axis(report) | {"anchor": "y3"},
         yaxis2={
             "title": {"text": "Nodes ±"},
             "domain": [0.19, 0.41],

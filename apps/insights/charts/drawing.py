@@ -53,6 +53,20 @@ def count_axis(title: str, largest: float, **more: Any) -> Json:
     return {"title": {"text": title}, "rangemode": "tozero", "fixedrange": True, **ticks, **more}
 
 
+def time_axis(frame: Frame) -> Json:
+    """Without the year, which on a phone runs into the next label."""
+    formats = [
+        {"dtickrange": [None, 86_399_999], "value": "%H:%M\n%a %-d %b"},
+        {"dtickrange": [86_400_000, None], "value": "%-d %b"},
+    ]
+    return {
+        "type": "date",
+        "range": [frame.start, frame.end],
+        "tickformatstops": formats,
+        "hoverformat": "%a %-d %b %Y, %H:%M",
+    }
+
+
 def tallest(stacked: Sequence[Values]) -> float:
     return max((sum(filter(None, column)) for column in zip(*stacked, strict=True)), default=0)
 
@@ -83,7 +97,7 @@ def time_figure(
         "barmode": "relative",
         "hovermode": "x unified",
         "showlegend": True,
-        "xaxis": {"type": "date", "range": [frame.start, frame.end]},
+        "xaxis": time_axis(frame),
         "yaxis": {"rangemode": "tozero", "fixedrange": True, **yaxis},
         "shapes": shapes,
         "meta": {"empty": empty if empty and any(frame.watched_seconds) else NOT_WATCHED},

@@ -16,6 +16,9 @@ from apps.insights.reports.workloads import stored_runs
 from apps.runs.models import Assessment
 from karpweb.core.plan import CostPerHour
 
+# An older plan means that no worker is assessing the cluster.
+PLAN_FRESH_SECONDS = HOUR / 2
+
 
 class Savings(Struct, kw_only=True):
     """`realised_usd` is `saved_usd` less `overlap_usd`. All are null if a price was unknown."""
@@ -88,7 +91,7 @@ def savings(history: History) -> Savings:
 def projection(history: History) -> Projection:
     stored = Assessment.objects.filter(cluster=history.cluster, made_at__isnull=False)
     text, made_at = stored.values_list("potential_json", "made_at").first() or ("", None)
-    if not text or not history.is_current:
+    if not made_at or history.period.now - made_at.timestamp() > PLAN_FRESH_SECONDS:
         return Projection()
     plan = msgspec.json.decode(text, type=_Plan)
     amounts = [s.savings_per_hour for s in plan.steps if history.nodepool in (None, s.nodepool)]

@@ -5,6 +5,8 @@ from urllib.parse import urlencode
 from django import template
 from django.template.context import RequestContext
 from django.urls import reverse
+from django.utils.html import escape
+from django.utils.safestring import mark_safe
 
 from apps.insights.causes import COLORS, Cause
 
@@ -25,6 +27,12 @@ def ranged_url(context: RequestContext, view: str, /, *args: str, **more: object
     query = {name: context.request.GET.get(name) for name in _KEPT} | more
     text = urlencode({name: value for name, value in query.items() if value})
     return reverse(view, args=args) + (f"?{text}" if text else "")
+
+
+@register.filter
+def breakable(key: str) -> str:
+    """Lets a narrow column wrap a workload's key at its slashes."""
+    return mark_safe(escape(key).replace("/", "/<wbr>"))
 
 
 @register.filter
