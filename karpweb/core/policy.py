@@ -51,17 +51,19 @@ class Window(Value, kw_only=True):
 
 
 class Policy(Value, kw_only=True):
+    """The defaults curb churn by its price, not by waiting; see docs/replay-model.md."""
+
     mode: Mode = Mode.OBSERVE
     approval: bool = False
     approval_timeout_seconds: float = HOUR
     # None: runs start only when triggered.
-    interval_seconds: float | None = 5 * MINUTE
+    interval_seconds: float | None = 2 * MINUTE
     windows: tuple[Window, ...] = ()
-    empty_after_seconds: float = 10 * MINUTE
-    underutilized_after_seconds: float = 30 * MINUTE
+    empty_after_seconds: float = 4 * MINUTE
+    underutilized_after_seconds: float = 0.0
     utilization_threshold_percent: float | None = None
-    min_node_age_seconds: float = 10 * MINUTE
-    min_pod_age_seconds: float = 5 * MINUTE
+    min_node_age_seconds: float = 5 * MINUTE
+    min_pod_age_seconds: float = 0.0
     delay_after_add_seconds: float = 0.0
     delay_after_pod_change_seconds: float = 0.0
     delay_after_delete_seconds: float = 0.0
@@ -76,10 +78,10 @@ class Policy(Value, kw_only=True):
     job_pods: PodHandling = PodHandling.BLOCK
     local_storage: PodHandling = PodHandling.BLOCK
     soft_rules: SoftRules = SoftRules.RESPECT
-    min_savings_percent: float = 5.0
-    eviction_cost_usd: float = 0.002
-    launch_cost_usd: float = 0.02
-    payback_time_seconds: float | None = 4 * HOUR
+    min_savings_percent: float = 10.0
+    eviction_cost_usd: float = 0.006
+    launch_cost_usd: float = 0.01
+    payback_time_seconds: float | None = 20 * MINUTE
     max_evictions_per_run: int | None = None
     max_evictions_per_workload_per_day: int | None = None
     max_concurrent_nodes: int | None = None
