@@ -1,7 +1,7 @@
 """Cuts a pool into cells: packing problems small enough to search well."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,25 +54,29 @@ class Cell:
 
 def divide(work: Workspace, pool: Pool) -> list[Members]:
     """Like cards are dealt, so that each cell is a fair sample of the pool."""
-    floor = work.floor
-    floor.keep_headroom(pool.headroom)
     sources = list(_worth_searching(work, pool))
     if not sources:
         return []
     # Other pools' candidates are left for their own turn.
     elsewhere = (it for it in work.candidates if it.nodepool != pool.name and work.is_free(it))
-    taken = {source.host for source in (*sources, *elsewhere)}
+    hosts = roomiest(work, pool, {source.host for source in (*sources, *elsewhere)})
+    count = math.ceil(len(sources) / MOST_SOURCES)
+    return [Members(sources[n::count], hosts[n::count][:MOST_OTHER_HOSTS]) for n in range(count)]
+
+
+def roomiest(work: Workspace, pool: Pool, excluded: Collection[Host]) -> list[Host]:
+    """Hosts that take pods. Tainted ones of other pools come last, as the pods may not go there."""
+    floor = work.floor
+    floor.keep_headroom(pool.headroom)
     room = {
         host: min(floor.cpu[slot] / floor.mean_cpu, floor.memory[slot] / floor.mean_memory)
         for host, slot in floor.slots.items()
-        if floor.is_open[slot] and floor.pods[slot] > 0 and host not in taken
+        if floor.is_open[slot] and floor.pods[slot] > 0 and host not in excluded
     }
-    hosts = [host for host in room if room[host] >= 0]
-    hosts.sort(
-        key=lambda host: (host.node.nodepool != pool.name and bool(host.taints), -room[host])
+    return sorted(
+        (host for host in room if room[host] >= 0),
+        key=lambda host: (host.node.nodepool != pool.name and bool(host.taints), -room[host]),
     )
-    count = math.ceil(len(sources) / MOST_SOURCES)
-    return [Members(sources[n::count], hosts[n::count][:MOST_OTHER_HOSTS]) for n in range(count)]
 
 
 def build_cell(work: Workspace, pool: Pool, members: Members, share: float, slack: float) -> Cell:

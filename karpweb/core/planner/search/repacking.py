@@ -71,6 +71,15 @@ class Repacker:
                 break
         return self._fold(best)
 
+    def pack(self, parcels: Sequence[Parcel], refills: int) -> Iterable[Load]:
+        """As many as it can, into the nodes that are not candidates, and with no launch."""
+        going = {tenant.space for tenant in self._cell.tenants}
+        holes = {hole: load_of(hole) for hole in self._cell.holes if hole not in going}
+        layout = Layout({}, holes, [], list(parcels))
+        self._top_up(layout)
+        self._refill(layout, refills)
+        return layout.holes.values()
+
     def _fold(self, layout: Layout) -> Layout:
         """Remove now each node that the next plan would, or its guests would move twice."""
         for tenant in self._ranked:

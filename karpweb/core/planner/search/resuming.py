@@ -5,8 +5,18 @@ from collections.abc import Mapping, Sequence
 from karpweb.core.fit.model import Host
 from karpweb.core.plan import Launch, Step
 from karpweb.core.planner.outcomes import Draft, Purchase
+from karpweb.core.planner.search.cells import (
+    MOST_OTHER_HOSTS,
+    MOST_SOURCES,
+    Members,
+    build_cell,
+    roomiest,
+)
+from karpweb.core.planner.search.repacking import Repacker
 from karpweb.core.planner.sources import Mover, Source
 from karpweb.core.planner.workspace import Workspace
+
+_REFILLS = 1500
 
 
 def drafts_of(work: Workspace, steps: Sequence[Step]) -> list[Draft]:
@@ -24,6 +34,27 @@ def drafts_of(work: Workspace, steps: Sequence[Step]) -> list[Draft]:
                 purchases[launch.name] = purchase
         drafts.append(Draft(sources, _targets(step, movers, purchases)))
     return drafts
+
+
+def repacked(work: Workspace, drafts: Sequence[Draft]) -> list[Draft]:
+    """With a place worked out for each other pod too, for when the best fit does not find one."""
+    sources = [it for draft in drafts for it in draft.sources if work.is_free(it)]
+    if len({source.nodepool for source in sources}) != 1 or len(sources) > MOST_SOURCES:
+        return list(drafts)
+    pool = work.pool(sources[0].nodepool)
+    hosts = roomiest(work, pool, {source.host for source in sources})[:MOST_OTHER_HOSTS]
+    cell = build_cell(work, pool, Members(sources, hosts), share=1.0, slack=0.0)
+    placed = {mover for draft in drafts for mover in draft.targets}
+    parcels = [it for tenant in cell.tenants for it in tenant.parcels if it.mover not in placed]
+    loads = Repacker(cell).pack(parcels, _REFILLS)
+    found = {parcel.mover: load.space.host for load in loads for parcel in load.parcels}
+    return [
+        Draft(
+            draft.sources,
+            draft.targets | {m: found[m] for it in draft.sources for m in it.movers if m in found},
+        )
+        for draft in drafts
+    ]
 
 
 def _purchase(work: Workspace, launch: Launch, sources: Sequence[Source]) -> Purchase | None:

@@ -11,7 +11,7 @@ from karpweb.core.planner.outcomes import MOST_NODES_PER_STEP, Draft, Failure, P
 from karpweb.core.planner.rehearsal import Rehearsal
 from karpweb.core.planner.search.greedy import Greedy
 from karpweb.core.planner.search.guided import search_cells
-from karpweb.core.planner.search.resuming import drafts_of
+from karpweb.core.planner.search.resuming import drafts_of, repacked
 from karpweb.core.planner.sources import Mover, Source
 from karpweb.core.planner.stepping import take_all
 from karpweb.core.planner.workspace import Workspace
@@ -24,6 +24,7 @@ _MOST_FOR_GREEDY = 40
 _MOST_FOR_RETRIES = 130
 _SLACKS = (0.0, 0.03, 0.07)
 _NEARLY_ALL = 0.99
+_HEADROOM_SHARES = (1.0, 0.5)
 
 
 class Result(NamedTuple):
@@ -49,15 +50,17 @@ class _Search:
 
     def run(self, following: Sequence[Step]) -> Failures:
         work, effort = self._work, self._effort
-        if following and self._resume(following):
+        if self._resume(following):
             return self._failures
         if effort == Effort.QUICK or len(work.candidates) <= _MOST_FOR_GREEDY:
-            work.journal.rewind(self._start)
+            self._restart()
             self._finish()
         if effort != Effort.QUICK:
-            may_retry = len(work.candidates) <= _MOST_FOR_RETRIES and not following
+            may_retry = len(work.candidates) <= (
+                _MOST_FOR_GREEDY if following else _MOST_FOR_RETRIES
+            )
             for slack in _SLACKS if may_retry else _SLACKS[1:2]:
-                work.journal.rewind(self._start)
+                self._restart()
                 search_cells(work, effort, slack)
                 if self._finish():
                     break
@@ -69,13 +72,24 @@ class _Search:
     def _resume(self, steps: Sequence[Step]) -> bool:
         """Whether the steps still save what they did. A new search might do worse by chance."""
         work = self._work
-        self._replay(drafts_of(work, steps))
-        self._record()
         names = {source.name for source in work.candidates}
         pending = [step for step in steps if names.issuperset(step.remove)]
-        savings = sum(step.deal.savings_per_hour for step in work.steps if step.deal)
-        promised = sum(step.savings_per_hour or 0.0 for step in pending)
-        return bool(pending and work.steps) and savings >= _NEARLY_ALL * promised
+        enough = _NEARLY_ALL * sum(step.savings_per_hour or 0.0 for step in pending)
+
+        def holds() -> bool:
+            savings = sum(step.deal.savings_per_hour for step in work.steps if step.deal)
+            return bool(work.steps) and savings >= enough
+
+        if not pending:
+            return False
+        self._replay(drafts_of(work, pending))
+        self._record()
+        # Headroom is there for this: the scheduler has not followed the plan exactly.
+        for share in _HEADROOM_SHARES[: 2 if self._rehearses else 1]:
+            if not holds():
+                self._restart(share)
+                self._take(repacked(work, drafts_of(work, pending)), is_complete=True)
+        return holds()
 
     def _finish(self) -> bool:
         """Add what the greedy search finds, and rehearse. Whether the rehearsal cost nothing."""
@@ -88,10 +102,19 @@ class _Search:
             self._record()
         return self._results[-1].worth[0] >= enough
 
-    def _replay(self, drafts: Sequence[Draft], *, is_complete: bool = False) -> None:
-        """`is_complete` says that the greedy search found nothing to add to these steps."""
+    def _restart(self, headroom_share: float = 1.0) -> None:
         work = self._work
         work.journal.rewind(self._start)
+        for pool in {work.pool(source.nodepool) for source in work.candidates}:
+            work.journal.assign(pool, "headroom", pool.headroom * headroom_share)
+
+    def _replay(self, drafts: Sequence[Draft], *, is_complete: bool = False) -> None:
+        self._restart()
+        self._take(drafts, is_complete=is_complete)
+
+    def _take(self, drafts: Sequence[Draft], *, is_complete: bool) -> None:
+        """`is_complete` says that the greedy search has nothing to add to these steps."""
+        work = self._work
         doomed = [source for draft in drafts for source in draft.sources]
         rehearsal = Rehearsal(work, doomed) if self._rehearses else None
         take_all(work, drafts, rehearsal)
