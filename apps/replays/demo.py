@@ -28,7 +28,14 @@ HISTORY_SECONDS = 7 * DAY
 OBSERVE_SECONDS = 15 * MINUTE
 LOOK_SECONDS = 40 * MINUTE
 
-_LAST_WEEK = replace(DEFAULT_POLICY, mode=Mode.DRIVE, interval_seconds=LOOK_SECONDS)
+# Small spot nodes cost little, so an eviction has to be cheap for any of them to be worth removing.
+_LAST_WEEK = replace(
+    DEFAULT_POLICY,
+    mode=Mode.DRIVE,
+    interval_seconds=LOOK_SECONDS,
+    eviction_cost_usd=0.002,
+    payback_time_seconds=30 * MINUTE,
+)
 # Runs wait for a trigger, so that a visitor finds something to save, and are over in a minute.
 _TODAY = replace(
     _LAST_WEEK,
@@ -37,7 +44,6 @@ _TODAY = replace(
     min_pod_age_seconds=0,
     max_evictions_per_run=10,
     max_evictions_per_workload_per_day=None,
-    eviction_cost_usd=0.002,
     payback_time_seconds=4 * HOUR,
 )
 _BATCH = replace(

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
 from karpweb.core.errors import InputError
@@ -146,8 +148,9 @@ def bring_up(
         for name, size in _DAEMONS.items()
     ]
     names = sorted({each.namespace for each in (*objects, *daemons) if each.namespace})
-    first = Snapshot.of([*objects, *daemons, *(Namespace(name=name) for name in names)])
-    first.taken_at = at - WARM_UP_SECONDS
+    born = at - WARM_UP_SECONDS
+    everything = (*objects, *daemons, *(Namespace(name=name) for name in names))
+    first = Snapshot.of((replace(each, created_at=born) for each in everything), born)
     cluster = SimulatedCluster(first, catalog, seed=seed, timings=Timings(interruption_factor=0))
     Karpenter(cluster, is_held=lambda host: cluster.now > at - WARM_UP_SECONDS / 3)
     cluster.advance(at)

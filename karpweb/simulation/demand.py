@@ -77,7 +77,7 @@ class Trigger(_Event, tag="trigger"):
 Control = SetPolicy | Pause | Trigger
 
 
-class Scenario(Struct, frozen=True, kw_only=True):
+class Scenario(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     # The cluster at the start.
     snapshot: Snapshot

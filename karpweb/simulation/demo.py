@@ -7,17 +7,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
+from karpweb.core import keys, shares
 from karpweb.core.catalog import Catalog
 from karpweb.core.objects import (
     Budget,
     ClusterObject,
     NodePool,
     NodeTerm,
+    Owner,
+    Pod,
     PodSpec,
     Requirement,
     Taint,
     Toleration,
+    Workload,
 )
 from karpweb.core.policy import DAY, HOUR, MINUTE
 from karpweb.core.snapshot import Snapshot
@@ -125,6 +128,7 @@ def _objects(replicas: dict[str, int]) -> Iterator[ClusterObject]:
         yield from make.deployment(each.namespace, each.app, each.spec, replicas[each.key])
         if each.namespace == "payments":
             yield make.budget(each.namespace, each.app, replicas[each.key])
+    yield from _split_across_spot("shop", "sessions", replicas=8, spot_percentage=75)
     # Each of these keeps its nodes for another reason.
     steady = make.sized(1000, 4096, node_terms=_STEADY)
     apart = replace(steady, anti_affinity=make.one_per_node("orders-db"))
@@ -135,6 +139,28 @@ def _objects(replicas: dict[str, int]) -> Iterator[ClusterObject]:
     yield from make.deployment("media", "transcoder", make.sized(2000, 4096), 2, protected)
     cache = make.sized(500, 4096, local_storage=("emptyDir",))
     yield from make.deployment("platform", "image-cache", cache, 2)
+
+
+def _split_across_spot(
+    namespace: str, app: str, *, replicas: int, spot_percentage: int
+) -> Iterator[ClusterObject]:
+    """A Deployment whose pods are as the spot split webhook would have admitted them."""
+    spec, asked = make.sized(250, 1024), {keys.SPOT_PERCENTAGE: str(spot_percentage)}
+    deployment, replica_set = make.deployment(namespace, app, spec, replicas, asked)
+    assert isinstance(replica_set, Workload)
+    yield from (deployment, replica_set)
+    for slot in range(replicas):
+        side = shares.Share(spot_percentage).side_of_slot(slot)
+        yield Pod(
+            name=f"{replica_set.name}-slot{slot}",
+            namespace=namespace,
+            uid=f"{app}-{slot}",
+            labels=replica_set.template_labels,
+            annotations=asked | {shares.STEERED: side, shares.SLOT: str(slot)},
+            owner=Owner("ReplicaSet", replica_set.name, replica_set.uid),
+            spec=shares.steered_spec(spec, side, was_steered=False),
+            phase="Pending",
+        )
 
 
 def replicas_at(when: float, opens_at: float) -> dict[str, int]:

@@ -83,6 +83,9 @@ class Pods:
             self.remove(member)
             return
         member.host.drop_movable(member)
+        if member.kind.has_topology:
+            # A spread no longer counts it.
+            world.fit.add_pod(member.pod, member.host.name)
         member.host.last_pod_event_at = world.agenda.now
         world.agenda.after(world.timings.pod_stop_seconds, self.remove, member)
 
@@ -164,7 +167,7 @@ class Pods:
         host, now = world.hosts[name], world.agenda.now
         self._update(member, node_name=name, started_at=now, unschedulable_since=None)
         self._seat(member, host)
-        host.last_pod_event_at = now
+        host.last_pod_event_at = world.last_bound_at = now
         world.fit.add_pod(member.pod, name)
         world.agenda.after(world.timings.pod_start_seconds, self._start, member)
         return True

@@ -23,9 +23,16 @@ SWEPT_FIELDS = (
     "eviction_cost_usd",
     "payback_time_seconds",
 )
-# From eager to patient. Minutes for the first three, then USD, then hours.
+# From eager to patient. The eviction cost is in USD, and the rest in minutes.
 _SWEEP = {
-    "eager": (0, 0, 0, 0.002, 4),
+    "eager": (2, 0, 0, 0.006, 60),
+    "brisk": (4, 0, 0, 0.006, 30),
+    "calm": (4, 0, 0, 0.006, 10),
+    "calmer": (4, 0, 0, 0.006, 5),
+    "calmest": (4, 0, 0, 0.006, 2),
+    "patient": (10, 30, 0, 0.002, 240),
+    "roomy": (10, 0, 60, 0.006, 20),
+    "roomier": (30, 0, 240, 0.006, 10),
 }
 
 
@@ -45,7 +52,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
 
 
 def _settings(values: Sequence[float]) -> dict[str, Any]:
-    units = (MINUTE, MINUTE, MINUTE, 1.0, HOUR)
+    units = (MINUTE, MINUTE, MINUTE, 1.0, MINUTE)
     return {
         name: value * unit for name, value, unit in zip(SWEPT_FIELDS, values, units, strict=True)
     }

@@ -94,8 +94,9 @@ class Run:
         try:
             for step in self.plan.steps:
                 sources = [host for host in self._upcoming if host.name in step.remove]
-                if self._is_intact(sources) and self._rehearse(step, sources) is not None:
-                    yield from self._do(step, sources)
+                order = self._rehearse(step, sources) if self._is_intact(sources) else None
+                if order is not None:
+                    yield from self._do(step, sources, order)
                     self.outcome = Outcome.SUCCEEDED
                 for host in sources:
                     del self._upcoming[host]
@@ -104,7 +105,7 @@ class Run:
         self.ended_at = self._cluster.now
         self._clean_up()
 
-    def _do(self, step: Step, sources: list[Host]) -> Sleeps:
+    def _do(self, step: Step, sources: list[Host], order: list[Member] | None) -> Sleeps:
         started_at = self._cluster.now
         if step.launch:
             if not self._tainted:
@@ -113,7 +114,8 @@ class Run:
         self._set_taints(sources)
         yield POLL_SECONDS
         self._check(sources)
-        order = self._rehearse(replace(step, launch=()), sources) if step.moves else []
+        if step.launch or self._world.last_bound_at >= started_at:
+            order = self._rehearse(replace(step, launch=()), sources)
         if order is None:
             raise Ended(Outcome.CANCELLED)
         yield from self._drain(sources, order)

@@ -32,6 +32,13 @@ LOOK_SECONDS_PER_POD = 0.5
 LOOK_DRIFT = 1.03
 
 
+def _as_timed(policy: Policy) -> Policy:
+    """Finding out which nodes are removable is slow, and of no use to a policy that never waits."""
+    if policy.mode == Mode.OBSERVE or not policy.underutilized_after_seconds:
+        return replace(policy, utilization_threshold_percent=0)
+    return policy
+
+
 class Steward:
     def __init__(self, cluster: SimulatedCluster, scenario: Scenario, contender: Contender) -> None:
         self._cluster, self._agenda = cluster, cluster.world.agenda
@@ -129,7 +136,8 @@ class Steward:
     def _observe(self, policies: dict[str, Policy]) -> Snapshot:
         self._watch = self._watch or self._cluster.watch()
         snapshot, changes, gap = self._watch.poll()
-        self._timers.observe(snapshot, changes, self._catalog(), policies, snapshot.taken_at, gap)
+        timed = {name: _as_timed(policy) for name, policy in policies.items()}
+        self._timers.observe(snapshot, changes, self._catalog(), timed, snapshot.taken_at, gap)
         return snapshot
 
     def _catalog(self) -> Catalog:

@@ -135,6 +135,7 @@ class World:
         self.members: dict[str, Member] = {}
         self.groups: dict[str, Group] = {}
         self.groups_made = 0
+        self.last_bound_at = 0.0
         self.unbound: dict[Member, None] = {}
         # Groups whose workloads' and PDBs' statuses are out of date.
         self.unsettled: dict[Group, None] = {}
