@@ -11,6 +11,7 @@ from karpweb.core.clearance import Clearance
 from karpweb.core.drain.fences import taints_with
 from karpweb.core.fit import ClusterFit
 from karpweb.core.plan import Blocker
+from karpweb.core.policy import HOUR
 from karpweb.core.snapshot import Change
 from tests.builders import CATALOG, NOW, claim_for, offering, policy
 
@@ -38,7 +39,7 @@ def families(*, c5=0.0425, m5=0.048, r5=0.063, **fields):
 
 
 def plan_for(snapshot, prices=CATALOG, *, held=(), clearance=None, options=None, **settings):
-    rules = policy(**settings)
+    rules = policy(**{"payback_time_seconds": 4 * HOUR} | settings)
     blockers = {name: [HELD] for name in held}
     cleared = replace(clearance or Clearance(now=NOW), blockers=blockers)
     policies = dict.fromkeys(snapshot.nodepools, rules)

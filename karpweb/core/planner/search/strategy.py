@@ -17,6 +17,8 @@ from karpweb.core.planner.stepping import take_all
 from karpweb.core.planner.workspace import Workspace
 
 Failures = dict[Source, Failure]
+# The savings less the priced churn, then removals without a price, few evictions and small steps.
+Worth = tuple[float, int, int, int]
 
 # Up to this many candidates, the greedy search alone is tried as well.
 _MOST_FOR_GREEDY = 40
@@ -24,13 +26,15 @@ _MOST_FOR_GREEDY = 40
 _MOST_FOR_RETRIES = 130
 _SLACKS = (0.0, 0.03, 0.07)
 _NEARLY_ALL = 0.99
+_MOST_REPLAYS = 6
 _HEADROOM_SHARES = (1.0, 0.5)
 
 
 class Result(NamedTuple):
-    # The savings less the priced churn; then the nodes without a price; then the fewest evictions.
-    worth: tuple[float, int, int]
+    worth: Worth
     drafts: list[Draft]
+    # Taking the drafts again gives the same steps.
+    is_settled: bool
 
 
 def search(work: Workspace, effort: Effort, following: Sequence[Step]) -> Failures:
@@ -44,6 +48,7 @@ class _Search:
         self._start = work.journal.mark()
         # No headroom asks for the tightest plan, however the scheduler may treat it.
         self._rehearses = any(work.pool(source.nodepool).headroom for source in work.candidates)
+        self._is_settled = True
         self._results: list[Result] = []
         # Why nodes stay in the latest result, which the workspace still holds.
         self._failures: Failures = {}
@@ -64,10 +69,25 @@ class _Search:
                 search_cells(work, effort, slack)
                 if self._finish():
                     break
-        best = max(reversed(self._results), key=lambda result: result.worth)
-        if best is not self._results[-1]:
-            self._replay(best.drafts)
+        self._settle()
         return self._failures
+
+    def _settle(self) -> None:
+        """Leave the best result in the workspace, once its steps have been rehearsed together.
+
+        Adding or dropping a step changes which nodes are fenced, and so where earlier pods land.
+        """
+        is_small = len(self._work.candidates) <= _MOST_FOR_RETRIES
+        for _ in range(_MOST_REPLAYS if is_small and self._effort != Effort.QUICK else 0):
+            best = max(reversed(self._results), key=lambda result: result.worth)
+            if best is self._results[-1] and best.is_settled:
+                return
+            self._results.remove(best)
+            self._replay(best.drafts)
+            self._record()
+        best = max(reversed(self._results), key=lambda result: (result.is_settled, result.worth))
+        if best is not self._results[-1] and (best.is_settled or not is_small):
+            self._replay(best.drafts)
 
     def _resume(self, steps: Sequence[Step]) -> bool:
         """Whether the steps still save what they did. A new search might do worse by chance."""
@@ -94,6 +114,7 @@ class _Search:
     def _finish(self) -> bool:
         """Add what the greedy search finds, and rehearse. Whether the rehearsal cost nothing."""
         self._greedy(None)
+        self._is_settled = True
         enough, drafts = _NEARLY_ALL * _worth(self._work)[0], _drafts(self._work)
         if drafts and self._rehearses:
             self._replay(drafts, is_complete=True)
@@ -120,6 +141,8 @@ class _Search:
         take_all(work, drafts, rehearsal)
         if not is_complete or len(work.steps) < len(drafts):
             self._greedy(rehearsal)
+        taken = [step.sources for step in work.steps]
+        self._is_settled = rehearsal is None or taken == [draft.sources for draft in drafts]
 
     def _greedy(self, rehearsal: Rehearsal | None) -> None:
         budget = Budget(self._effort.placements)
@@ -128,7 +151,7 @@ class _Search:
         self._failures = greedy.failures
 
     def _record(self) -> Result:
-        self._results.append(Result(_worth(self._work), _drafts(self._work)))
+        self._results.append(Result(_worth(self._work), _drafts(self._work), self._is_settled))
         return self._results[-1]
 
 
@@ -166,8 +189,8 @@ def _joined(drafts: Sequence[Draft]) -> list[Draft]:
     return joined
 
 
-def _worth(work: Workspace) -> tuple[float, int, int]:
+def _worth(work: Workspace) -> Worth:
     deals = [step.deal for step in work.steps if step.deal]
     net = sum(deal.savings_per_hour - per_hour(deal.churn_usd, deal.policy) for deal in deals)
     evictions = sum(len(step.moves) for step in work.steps)
-    return round(net, 6), len(work.steps) - len(deals), -evictions
+    return round(net, 6), len(work.steps) - len(deals), -evictions, len(work.steps)
