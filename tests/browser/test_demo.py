@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from apps.dashboard.navigation import SECTIONS
 from tests.browser.visitor import CHROMIUM_FLAGS, NARROW, WIDE, Visitor
 from tests.operations.fixtures import Shell
 
@@ -276,7 +277,9 @@ def export_costs(visitor):
 
 def see_the_other_pages(visitor):
     page = visitor.page
-    for label in page.locator("#sidebar li a").all_inner_texts()[1:]:
+    labels = page.locator("#sidebar li a").all_inner_texts()
+    assert labels == [entry.label for entries in SECTIONS.values() for entry in entries]
+    for label in labels[1:]:
         visitor.go(label)
         visitor.inspect(label.lower().replace(" ", "-"))
     for name, path in {
