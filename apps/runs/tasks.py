@@ -20,7 +20,7 @@ _turns = Bulkhead()
 
 @app.task
 def advance_run(run_id: str) -> None:
-    cluster = Cluster.objects.filter(runs=run_id).first()
+    cluster = Cluster.objects.filter(runs__id=run_id).first()
     if cluster is None:
         return
     # Each turn at a silent cluster waits out its timeouts. The sweep wakes a run that is refused.

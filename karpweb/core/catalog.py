@@ -20,7 +20,7 @@ _MANAGED_GROUP_LABEL = "eks.amazonaws.com/capacityType"
 _MANAGED_GROUP_TYPES = {"ON_DEMAND": keys.ON_DEMAND, "SPOT": keys.SPOT}
 
 
-class Offering(Value, kw_only=True):
+class Offering(Value, frozen=True, kw_only=True):
     instance_type: str
     vcpu: float
     memory_mib: int
@@ -67,7 +67,7 @@ class SetbackKind(StrEnum):
     FAILED_LAUNCH = "failed-launch"
 
 
-class Setback(Value, kw_only=True):
+class Setback(Value, frozen=True, kw_only=True):
     """Capacity that was taken back or could not be had."""
 
     kind: SetbackKind
@@ -78,7 +78,7 @@ class Setback(Value, kw_only=True):
     capacity_type: str = keys.SPOT
 
 
-class Discount(Value, kw_only=True):
+class Discount(Value, frozen=True, kw_only=True):
     """A Savings Plan or a negotiated rate, off on-demand and reserved list prices."""
 
     percent: float

@@ -43,7 +43,7 @@ class ClusterWatch(Protocol):
     def close(self) -> None: ...
 
 
-class ClaimRequest(Value, kw_only=True):
+class ClaimRequest(Value, frozen=True, kw_only=True):
     """A NodeClaim to create, owned by its NodePool."""
 
     name: str

@@ -18,7 +18,7 @@ class Value(Struct, frozen=True, omit_defaults=True, gc=False):
     """Immutable, and hashable while its fields are."""
 
 
-class Requirement(Value):
+class Requirement(Value, frozen=True):
     """`operator` is In, NotIn, Exists, DoesNotExist, Gt, Lt, Gte or Lte."""
 
     key: str
@@ -27,13 +27,13 @@ class Requirement(Value):
     min_values: int | None = None
 
 
-class LabelSelector(Value):
+class LabelSelector(Value, frozen=True):
     """`matchLabels` become In requirements. An empty selector selects all; None selects none."""
 
     requirements: tuple[Requirement, ...] = ()
 
 
-class NodeTerm(Value):
+class NodeTerm(Value, frozen=True):
     """One term of a node affinity. An empty term matches no node. `weight` is 0 when required."""
 
     labels: tuple[Requirement, ...] = ()
@@ -41,7 +41,7 @@ class NodeTerm(Value):
     weight: int = 0
 
 
-class PodTerm(Value):
+class PodTerm(Value, frozen=True):
     """One term of a pod affinity or anti-affinity. `weight` is 0 when required."""
 
     topology_key: str
@@ -53,7 +53,7 @@ class PodTerm(Value):
     weight: int = 0
 
 
-class Spread(Value):
+class Spread(Value, frozen=True):
     topology_key: str
     max_skew: int = 1
     required: bool = True
@@ -64,7 +64,7 @@ class Spread(Value):
     match_label_keys: tuple[str, ...] = ()
 
 
-class Taint(Value):
+class Taint(Value, frozen=True):
     key: str
     effect: str
     value: str = ""
@@ -72,7 +72,7 @@ class Taint(Value):
     time_added: str = ""
 
 
-class Toleration(Value):
+class Toleration(Value, frozen=True):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -80,13 +80,13 @@ class Toleration(Value):
     seconds: int | None = None
 
 
-class HostPort(Value):
+class HostPort(Value, frozen=True):
     port: int
     protocol: str = "TCP"
     ip: str = ""
 
 
-class PodSpec(Value, cache_hash=True):
+class PodSpec(Value, frozen=True, cache_hash=True):
     """What the scheduler reads. Equal for identical pods, so it can key a group of them."""
 
     # The effective requests, sorted by name, without the implied one `pods`.
@@ -110,7 +110,7 @@ class PodSpec(Value, cache_hash=True):
     unmodelled: tuple[str, ...] = ()
 
 
-class Owner(Value):
+class Owner(Value, frozen=True):
     """The controller of an object."""
 
     kind: str
@@ -118,7 +118,7 @@ class Owner(Value):
     uid: str = ""
 
 
-class ClusterObject(Value, kw_only=True):
+class ClusterObject(Value, frozen=True, kw_only=True):
     name: str
     namespace: str = ""
     uid: str = ""
@@ -135,7 +135,7 @@ class ClusterObject(Value, kw_only=True):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-class Pod(ClusterObject, kw_only=True):
+class Pod(ClusterObject, frozen=True, kw_only=True):
     spec: PodSpec = PodSpec()
     node_name: str = ""
     # Names of its PersistentVolumeClaims, generic ephemeral ones included.
@@ -164,7 +164,7 @@ class Pod(ClusterObject, kw_only=True):
         return not (self.is_node_bound or self.is_finished or self.deleted_at is not None)
 
 
-class Machine(ClusterObject, kw_only=True):
+class Machine(ClusterObject, frozen=True, kw_only=True):
     """What a Node and its NodeClaim have in common."""
 
     provider_id: str = ""
@@ -189,7 +189,7 @@ class Machine(ClusterObject, kw_only=True):
         return self.labels.get(keys.CAPACITY_TYPE, "")
 
 
-class Node(Machine, kw_only=True):
+class Node(Machine, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     ready: bool = False
     unschedulable: bool = False
@@ -207,7 +207,7 @@ class Node(Machine, kw_only=True):
         return any(taint.key == key for taint in self.taints)
 
 
-class NodeClaim(Machine, kw_only=True):
+class NodeClaim(Machine, frozen=True, kw_only=True):
     node_name: str = ""
     # The types of its true conditions: Launched, Registered, Initialized, Drifted and so on.
     conditions: frozenset[str] = frozenset()
@@ -219,7 +219,7 @@ class NodeClaim(Machine, kw_only=True):
     requirements: tuple[Requirement, ...] = ()
 
 
-class Budget(Value):
+class Budget(Value, frozen=True):
     """A NodePool's disruption budget, as written."""
 
     nodes: str = "10%"
@@ -228,13 +228,13 @@ class Budget(Value):
     reasons: tuple[str, ...] = ()
 
 
-class NodeClassRef(Value):
+class NodeClassRef(Value, frozen=True):
     group: str = ""
     kind: str = ""
     name: str = ""
 
 
-class NodePool(ClusterObject, kw_only=True):
+class NodePool(ClusterObject, frozen=True, kw_only=True):
     requirements: tuple[Requirement, ...] = ()
     template_labels: Labels = {}
     # All of them, since our NodeClaims must carry them.
@@ -256,7 +256,7 @@ class NodePool(ClusterObject, kw_only=True):
     ready: bool = True
 
 
-class DisruptionBudget(ClusterObject, kw_only=True):
+class DisruptionBudget(ClusterObject, frozen=True, kw_only=True):
     selector: LabelSelector | None = None
     disruptions_allowed: int = 0
     current_healthy: int = 0
@@ -270,7 +270,7 @@ class DisruptionBudget(ClusterObject, kw_only=True):
     is_current: bool = True
 
 
-class Workload(ClusterObject, kw_only=True):
+class Workload(ClusterObject, frozen=True, kw_only=True):
     """A Deployment, ReplicaSet, StatefulSet, DaemonSet or Argo Rollout."""
 
     kind: str
@@ -298,24 +298,24 @@ class Workload(ClusterObject, kw_only=True):
         return f"{self.namespace}/{self.kind}/{self.name}"
 
 
-class Autoscaler(ClusterObject, kw_only=True):
+class Autoscaler(ClusterObject, frozen=True, kw_only=True):
     """A HorizontalPodAutoscaler."""
 
     # The key of the Workload that it scales.
     target: str = ""
 
 
-class Namespace(ClusterObject, kw_only=True):
+class Namespace(ClusterObject, frozen=True, kw_only=True):
     pass
 
 
-class VolumeClaim(ClusterObject, kw_only=True):
+class VolumeClaim(ClusterObject, frozen=True, kw_only=True):
     volume_name: str = ""
     storage_class: str = ""
     access_modes: tuple[str, ...] = ()
 
 
-class Volume(ClusterObject, kw_only=True):
+class Volume(ClusterObject, frozen=True, kw_only=True):
     node_terms: tuple[NodeTerm, ...] | None = None
     # The CSI driver that attaches it, also for migrated in-tree volumes.
     driver: str = ""
@@ -323,6 +323,6 @@ class Volume(ClusterObject, kw_only=True):
     is_local: bool = False
 
 
-class CsiNode(ClusterObject, kw_only=True):
+class CsiNode(ClusterObject, frozen=True, kw_only=True):
     # Per driver on the node, how many volumes it can attach; None for no limit.
     attach_limits: dict[str, int | None] = {}

@@ -37,7 +37,7 @@ class SpotStrategy(StrEnum):
     LOWEST_PRICE = "lowest-price"
 
 
-class Window(Value, kw_only=True):
+class Window(Value, frozen=True, kw_only=True):
     """Either `schedule` with `duration_seconds` and `time_zone`, or `start` and `end`."""
 
     allow: bool
@@ -50,7 +50,7 @@ class Window(Value, kw_only=True):
     utc_offset_minutes: int = 0
 
 
-class Policy(Value, kw_only=True):
+class Policy(Value, frozen=True, kw_only=True):
     """The defaults curb churn by its price, not by waiting; see docs/replay-model.md."""
 
     mode: Mode = Mode.OBSERVE

@@ -34,7 +34,7 @@ MOST_REPLICAS = 1_000_000
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,7}")
 
 
-class Share(Value):
+class Share(Value, frozen=True):
     spot_percentage: int
     on_demand_base: int = 0
 

@@ -134,7 +134,8 @@ def _budget_notes(written: object, field: str) -> list[str]:
     budgets = [
         Budget(
             str(each.get("nodes", "10%")),
-            *(str(each.get(k) or "") for k in ("schedule", "duration")),
+            str(each.get("schedule") or ""),
+            str(each.get("duration") or ""),
         )
         for each in written
     ]

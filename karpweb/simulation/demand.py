@@ -21,17 +21,17 @@ class _Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
     at: float
 
 
-class Scale(_Event, tag="scale"):
+class Scale(_Event, frozen=True, tag="scale"):
     # `namespace/Kind/name`
     workload: str
     replicas: int
 
 
-class RollOut(_Event, tag="roll-out"):
+class RollOut(_Event, frozen=True, tag="roll-out"):
     deployment: str
 
 
-class StartTasks(_Event, tag="start-tasks"):
+class StartTasks(_Event, frozen=True, tag="start-tasks"):
     """Pods that end by themselves. An evicted one starts again from the beginning."""
 
     like: Pod
@@ -40,14 +40,14 @@ class StartTasks(_Event, tag="start-tasks"):
     count: int = 1
 
 
-class EndTask(_Event, tag="end-task"):
+class EndTask(_Event, frozen=True, tag="end-task"):
     # `namespace/Kind/name` of its controller.
     owner: str
     # Of the pod that it was started like, or that the first snapshot had.
     uid: str
 
 
-class Apply(_Event, tag="apply"):
+class Apply(_Event, frozen=True, tag="apply"):
     """New or changed workloads, PDBs, NodePools, namespaces and volumes, and deleted ones."""
 
     objects: Snapshot
@@ -57,18 +57,18 @@ class Apply(_Event, tag="apply"):
 Demand = Scale | RollOut | StartTasks | EndTask | Apply
 
 
-class SetPolicy(_Event, tag="set-policy"):
+class SetPolicy(_Event, frozen=True, tag="set-policy"):
     nodepool: str
     policy: Policy
 
 
-class Pause(_Event, tag="pause"):
+class Pause(_Event, frozen=True, tag="pause"):
     until: float
     # Empty for the whole cluster.
     nodepool: str = ""
 
 
-class Trigger(_Event, tag="trigger"):
+class Trigger(_Event, frozen=True, tag="trigger"):
     nodepool: str
     ignore_windows: bool = False
 

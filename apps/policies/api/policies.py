@@ -72,7 +72,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
     def partial_update(self, request: Request, nodepool: str) -> Response:
         """Changes the fields of the spec that are given, and keeps the others."""
         cluster = self._cluster_to_change(nodepool)
-        fields = shapes.validated(shapes.PolicyChangeSerializer, {"spec": {}, **request.data})
+        fields = shapes.validated(shapes.PolicyChangeSerializer, {"spec": {}} | dict(request.data))
         if not isinstance(fields["spec"], dict):
             raise InputError("must be a mapping of fields", field="spec")
         with transaction.atomic():
@@ -95,7 +95,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
         found = PolicyRevision.objects.filter(
             policy__cluster=requested_cluster(request), policy__nodepool=self._nodepool()
         )
-        page = self.paginate_queryset(found)
+        page: Any = self.paginate_queryset(found)
         return self.get_paginated_response(shapes.PolicyRevisionSerializer(page, many=True).data)
 
     def _nodepool(self) -> str:

@@ -13,7 +13,7 @@ from karpweb.core.policy_format import FIELDS
 from karpweb.core.policy_format.documents import NAME_PATTERN
 from karpweb.core.policy_format.values import fields_of
 
-_JSON_TYPES = {
+_JSON_TYPES: dict[str, dict[str, Any]] = {
     "duration": {"type": "string"},
     "percent": {"oneOf": [{"type": "number"}, {"type": "string"}]},
     "USD": {"type": "number"},

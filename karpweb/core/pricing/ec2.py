@@ -114,7 +114,7 @@ def _allocatable_mib(memory_mib: int, arch: str, max_pods: int) -> int:
 
 
 def _labels(item: Json) -> tuple[tuple[str, str], ...]:
-    gpu = next(iter(item.get("GpuInfo", {}).get("Gpus", ())), {})
+    gpu: Json = next(iter(item.get("GpuInfo", {}).get("Gpus", ())), {})
     storage = item.get("InstanceStorageInfo", {})
     has_nvme = storage.get("NvmeSupport", "unsupported") != "unsupported"
     values = {

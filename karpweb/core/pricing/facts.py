@@ -19,7 +19,7 @@ _EC2_FAMILY = re.compile(r"([a-z]+)(\d+)([a-z0-9-]*)\.")
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 
 
-class Shape(Value, kw_only=True):
+class Shape(Value, frozen=True, kw_only=True):
     """An instance type's size. These fields are also an Offering's."""
 
     vcpu: float
@@ -34,7 +34,7 @@ class Shape(Value, kw_only=True):
     labels: Pairs | None = None
 
 
-class Price(Value, kw_only=True):
+class Price(Value, frozen=True, kw_only=True):
     instance_type: str
     usd_per_hour: float
     capacity_type: str = keys.ON_DEMAND
@@ -45,7 +45,7 @@ class Price(Value, kw_only=True):
     at: float = 0.0
 
 
-class Reservation(Value, kw_only=True):
+class Reservation(Value, frozen=True, kw_only=True):
     reservation_id: str
     instance_type: str
     zone: str

@@ -147,7 +147,8 @@ class _Merger:
 
 def _shape_of(offering: Offering) -> Shape:
     fields = {name: getattr(offering, name) for name in Shape.__struct_fields__}
-    return Shape(**fields | {"labels": offering.labels or None})
+    fields["labels"] = offering.labels or None
+    return Shape(**fields)
 
 
 def _regions_named(sources: Sequence[PriceFacts]) -> set[str]:

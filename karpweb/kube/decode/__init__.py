@@ -21,12 +21,12 @@ class Page(NamedTuple):
     continue_token: str
 
 
-class _ListMetadata(common.Wire):
+class _ListMetadata(common.Wire, frozen=True):
     resource_version: str | None = None
     continue_token: str | None = msgspec.field(default=None, name="continue")
 
 
-class _List(common.Wire):
+class _List(common.Wire, frozen=True):
     metadata: _ListMetadata = _ListMetadata()
     items: list[msgspec.Raw] | None = None
 

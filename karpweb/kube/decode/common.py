@@ -25,14 +25,14 @@ class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
-class OwnerReference(Wire):
+class OwnerReference(Wire, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
 
 
-class Metadata(Wire):
+class Metadata(Wire, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -45,11 +45,11 @@ class Metadata(Wire):
     deletion_timestamp: str | None = None
 
 
-class Manifest(Wire):
+class Manifest(Wire, frozen=True):
     metadata: Metadata = Metadata()
 
 
-class Condition(Wire):
+class Condition(Wire, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -62,28 +62,28 @@ class Condition(Wire):
         return self.status in ("True", "true")
 
 
-class Expression(Wire):
+class Expression(Wire, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()
     min_values: int | None = None
 
 
-class Selector(Wire):
+class Selector(Wire, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Expression, ...] = ()
 
 
-class NodeSelectorTerm(Wire):
+class NodeSelectorTerm(Wire, frozen=True):
     match_expressions: tuple[Expression, ...] = ()
     match_fields: tuple[Expression, ...] = ()
 
 
-class NodeSelector(Wire):
+class NodeSelector(Wire, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
-class Taint(Wire):
+class Taint(Wire, frozen=True):
     key: str
     effect: str
     value: str = ""

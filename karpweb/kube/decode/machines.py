@@ -13,13 +13,13 @@ _DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)([hms])")
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
-class NodeSpec(Wire):
+class NodeSpec(Wire, frozen=True):
     provider_id: str = field(default="", name="providerID")
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
-class MachineStatus(Wire):
+class MachineStatus(Wire, frozen=True):
     capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}
     conditions: tuple[Condition, ...] = ()
@@ -27,18 +27,18 @@ class MachineStatus(Wire):
     node_name: str = ""
 
 
-class Node(Manifest):
+class Node(Manifest, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: MachineStatus = MachineStatus()
 
 
-class NodeClassRef(Wire):
+class NodeClassRef(Wire, frozen=True):
     group: str = ""
     kind: str = ""
     name: str = ""
 
 
-class ClaimSpec(Wire):
+class ClaimSpec(Wire, frozen=True):
     requirements: tuple[Expression, ...] = ()
     taints: tuple[Taint, ...] = ()
     startup_taints: tuple[Taint, ...] = ()
@@ -47,30 +47,30 @@ class ClaimSpec(Wire):
     termination_grace_period: str = ""
 
 
-class NodeClaim(Manifest):
+class NodeClaim(Manifest, frozen=True):
     spec: ClaimSpec = ClaimSpec()
     status: MachineStatus = MachineStatus()
 
 
-class ClaimTemplate(Wire):
+class ClaimTemplate(Wire, frozen=True):
     metadata: Metadata = Metadata()
     spec: ClaimSpec = ClaimSpec()
 
 
-class Budget(Wire):
+class Budget(Wire, frozen=True):
     nodes: str = "10%"
     schedule: str = ""
     duration: str = ""
     reasons: tuple[str, ...] = ()
 
 
-class Disruption(Wire):
+class Disruption(Wire, frozen=True):
     consolidate_after: str = "0s"
     consolidation_policy: str = "WhenEmptyOrUnderutilized"
     budgets: tuple[Budget, ...] = (Budget(),)
 
 
-class PoolSpec(Wire):
+class PoolSpec(Wire, frozen=True):
     template: ClaimTemplate = ClaimTemplate()
     disruption: Disruption = Disruption()
     limits: dict[str, str] = {}
@@ -78,7 +78,7 @@ class PoolSpec(Wire):
     replicas: int | None = None
 
 
-class NodePool(Manifest):
+class NodePool(Manifest, frozen=True):
     spec: PoolSpec = PoolSpec()
     status: MachineStatus = MachineStatus()
 

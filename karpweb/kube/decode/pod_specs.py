@@ -22,19 +22,19 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _KNOWN_OPERATORS = frozenset({"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"})
 
 
-class Present(Wire):
+class Present(Wire, frozen=True):
     """An object of which we only need to know that it is there."""
 
 
-class EmptyDir(Wire):
+class EmptyDir(Wire, frozen=True):
     medium: str = ""
 
 
-class ClaimSource(Wire):
+class ClaimSource(Wire, frozen=True):
     claim_name: str = ""
 
 
-class Volume(Wire):
+class Volume(Wire, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
@@ -64,17 +64,17 @@ class Volume(Wire):
         )
 
 
-class PreferredNodeTerm(Wire):
+class PreferredNodeTerm(Wire, frozen=True):
     weight: int = 1
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
-class NodeAffinity(Wire):
+class NodeAffinity(Wire, frozen=True):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredNodeTerm, ...] = field(default=(), name=_PREFERRED)
 
 
-class PodTerm(Wire):
+class PodTerm(Wire, frozen=True):
     topology_key: str = ""
     label_selector: Selector | None = None
     namespaces: tuple[str, ...] = ()
@@ -83,23 +83,23 @@ class PodTerm(Wire):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
-class PreferredPodTerm(Wire):
+class PreferredPodTerm(Wire, frozen=True):
     weight: int = 1
     pod_affinity_term: PodTerm = PodTerm()
 
 
-class PodAffinity(Wire):
+class PodAffinity(Wire, frozen=True):
     required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
     preferred: tuple[PreferredPodTerm, ...] = field(default=(), name=_PREFERRED)
 
 
-class Affinity(Wire):
+class Affinity(Wire, frozen=True):
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
 
 
-class Spread(Wire):
+class Spread(Wire, frozen=True):
     topology_key: str
     max_skew: int = 1
     when_unsatisfiable: str = "DoNotSchedule"
@@ -110,7 +110,7 @@ class Spread(Wire):
     match_label_keys: tuple[str, ...] = ()
 
 
-class Toleration(Wire):
+class Toleration(Wire, frozen=True):
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -118,7 +118,7 @@ class Toleration(Wire):
     toleration_seconds: int | None = None
 
 
-class PodSpec(Wire):
+class PodSpec(Wire, frozen=True):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()

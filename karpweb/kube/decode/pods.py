@@ -12,7 +12,7 @@ _MIRROR = "kubernetes.io/config.mirror"
 _ABSENT = Condition()
 
 
-class PodStatus(Wire):
+class PodStatus(Wire, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     start_time: str | None = None
@@ -25,7 +25,7 @@ class PodStatus(Wire):
     resize: str = ""
 
 
-class Pod(Manifest):
+class Pod(Manifest, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 

@@ -9,19 +9,19 @@ from karpweb.kube.decode.common import Wire
 from karpweb.kube.decode.values import from_milli, to_milli
 
 
-class ResourceRequirements(Wire):
+class ResourceRequirements(Wire, frozen=True):
     requests: dict[str, str] = {}
     limits: dict[str, str] = {}
 
 
-class Port(Wire):
+class Port(Wire, frozen=True):
     container_port: int = 0
     host_port: int = 0
     protocol: str = "TCP"
     host_ip: str = field(default="", name="hostIP")
 
 
-class Container(Wire):
+class Container(Wire, frozen=True):
     name: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     restart_policy: str = ""
@@ -33,7 +33,7 @@ class Container(Wire):
         return self.restart_policy == "Always"
 
 
-class Granted(Wire):
+class Granted(Wire, frozen=True):
     """What the kubelet has given a container or a pod, which lags the spec during a resize."""
 
     name: str = ""
@@ -41,7 +41,7 @@ class Granted(Wire):
     allocated_resources: dict[str, str] = {}
 
 
-class Resize(Wire):
+class Resize(Wire, frozen=True):
     containers: tuple[Granted, ...] = ()
     pod: Granted | None = None
     is_infeasible: bool = False

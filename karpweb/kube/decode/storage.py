@@ -16,25 +16,25 @@ _TOPOLOGY_LABELS = {
 }
 
 
-class ClaimSpec(Wire):
+class ClaimSpec(Wire, frozen=True):
     volume_name: str = ""
     storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
 
 
-class VolumeClaim(Manifest):
+class VolumeClaim(Manifest, frozen=True):
     spec: ClaimSpec = ClaimSpec()
 
 
-class VolumeAffinity(Wire):
+class VolumeAffinity(Wire, frozen=True):
     required: NodeSelector | None = None
 
 
-class CsiSource(Wire):
+class CsiSource(Wire, frozen=True):
     driver: str = ""
 
 
-class VolumeSpec(Wire):
+class VolumeSpec(Wire, frozen=True):
     node_affinity: VolumeAffinity = VolumeAffinity()
     csi: CsiSource | None = None
     local: Present | None = None
@@ -44,24 +44,24 @@ class VolumeSpec(Wire):
     gce_persistent_disk: Present | None = None
 
 
-class Volume(Manifest):
+class Volume(Manifest, frozen=True):
     spec: VolumeSpec = VolumeSpec()
 
 
-class AttachLimit(Wire):
+class AttachLimit(Wire, frozen=True):
     count: int | None = None
 
 
-class Driver(Wire):
+class Driver(Wire, frozen=True):
     name: str
     allocatable: AttachLimit = AttachLimit()
 
 
-class CsiNodeSpec(Wire):
+class CsiNodeSpec(Wire, frozen=True):
     drivers: tuple[Driver, ...] | None = None
 
 
-class CsiNode(Manifest):
+class CsiNode(Manifest, frozen=True):
     spec: CsiNodeSpec = CsiNodeSpec()
 
 

@@ -12,20 +12,20 @@ from karpweb.kube.decode.values import parse_time
 _UNDER_WAY = frozenset({"NewReplicaSetCreated", "FoundNewReplicaSet", "ReplicaSetUpdated"})
 
 
-class Template(Wire):
+class Template(Wire, frozen=True):
     metadata: Metadata = Metadata()
     spec: PodSpec | None = None
 
 
-class Strategy(Wire):
+class Strategy(Wire, frozen=True):
     type: str = ""
 
 
-class Ordinals(Wire):
+class Ordinals(Wire, frozen=True):
     start: int = 0
 
 
-class WorkloadSpec(Wire):
+class WorkloadSpec(Wire, frozen=True):
     replicas: int = 1
     strategy: Strategy = Strategy()
     ordinals: Ordinals = Ordinals()
@@ -33,7 +33,7 @@ class WorkloadSpec(Wire):
     template: Template = Template()
 
 
-class WorkloadStatus(Wire):
+class WorkloadStatus(Wire, frozen=True):
     # An Argo Rollout writes it as a string.
     observed_generation: int | str | None = None
     conditions: tuple[Condition, ...] = ()
@@ -54,19 +54,19 @@ class WorkloadStatus(Wire):
     abort: bool = False
 
 
-class Workload(Manifest):
+class Workload(Manifest, frozen=True):
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
 
 
-class BudgetSpec(Wire):
+class BudgetSpec(Wire, frozen=True):
     selector: Selector | None = None
     min_available: int | str = ""
     max_unavailable: int | str = ""
     unhealthy_pod_eviction_policy: str = ""
 
 
-class BudgetStatus(Wire):
+class BudgetStatus(Wire, frozen=True):
     observed_generation: int = 0
     disruptions_allowed: int = 0
     current_healthy: int = 0
@@ -74,21 +74,21 @@ class BudgetStatus(Wire):
     expected_pods: int = 0
 
 
-class DisruptionBudget(Manifest):
+class DisruptionBudget(Manifest, frozen=True):
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
 
 
-class ScaleTarget(Wire):
+class ScaleTarget(Wire, frozen=True):
     kind: str = ""
     name: str = ""
 
 
-class AutoscalerSpec(Wire):
+class AutoscalerSpec(Wire, frozen=True):
     scale_target_ref: ScaleTarget = ScaleTarget()
 
 
-class Autoscaler(Manifest):
+class Autoscaler(Manifest, frozen=True):
     spec: AutoscalerSpec = AutoscalerSpec()
 
 
