@@ -36,8 +36,7 @@ def measure(plane: Any, percent: float, seed: int, node_count: int) -> Outcome:
         disruption = {"budgets": [{"nodes": "100%"}]}
         kube.api.patch("nodepools", "default", {"spec": {"disruption": disruption}})
         kube.kubelet.start_seconds = kube.kubelet.stop_seconds = 0
-        with started_karpweb(kube) as stack:
-            stack.apply_policy(mode="drive", interval=None, headroomPercent=percent)
+        with started_karpweb(kube, {"headroomPercent": percent}) as stack:
             before = kube.cost_per_hour()
             kube.witness.reset()
             run = stack.wait_for_run(stack.trigger(), timeout=LONGEST_SECONDS)
