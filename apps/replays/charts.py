@@ -14,6 +14,10 @@ from karpweb.simulation.results import Figures, Point, Result
 Figure = dict[str, Any]
 
 MOST_LINES = 8
+_COLORS = {
+    "karpweb": {"color": "var(--chart-karpweb)"},
+    "In force": {"color": "var(--chart-unknown)", "symbol": "square"},
+}
 _WAITING = {"empty": "No policy has finished yet."}
 
 
@@ -64,7 +68,8 @@ def _scatter(name: str, points: list[tuple[Trial, Figures]], goal: str) -> Figur
         "y": [figures.compute_cost for _, figures in points],
         # Plotly reads some HTML in its text, and users name their policies.
         "text": [escape(trial.contender.name) for trial, _ in points],
-        "marker": {"size": 10, "symbol": "diamond" if is_karpenter else "circle"},
+        "marker": {"size": 10, "symbol": "diamond" if is_karpenter else "circle"}
+        | _COLORS.get(name, {}),
         "line": {"width": 1, "dash": "dot"},
         "hovertemplate": "%{text}<br>%{x:,} evictions<br>%{y:,.2f} USD<extra></extra>",
     }

@@ -25,8 +25,8 @@ from karpweb.simulation.runs import Run
 
 ACTOR = "demo"
 HISTORY_SECONDS = 7 * DAY
-OBSERVE_SECONDS = 15 * MINUTE
-LOOK_SECONDS = 40 * MINUTE
+OBSERVE_SECONDS = 30 * MINUTE
+LOOK_SECONDS = 90 * MINUTE
 
 # Small spot nodes cost little, so an eviction has to be cheap for any of them to be worth removing.
 _LAST_WEEK = replace(
@@ -80,18 +80,19 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
     simulated, steward = stage(scenario, Contender(CURRENT))
     runs: list[Run] = []
     steward.look_seconds, steward.on_run_ended = LOOK_SECONDS, runs.append
-    watch = simulated.watch()
-    recorders = Recorder(cluster, present=opens_at), DemandRecorder(cluster)
-    recorders[1].stretch_seconds = recorders[1].save_every_seconds = DAY
+    watch, observations = simulated.watch(), []
     for index in range(round(seconds / OBSERVE_SECONDS), -1, -1):
         simulated.advance(opens_at - index * OBSERVE_SECONDS)
-        observation = watch.poll()
-        for recorder in recorders:
+        observations.append(watch.poll())
+    demand = DemandRecorder(cluster)
+    demand.stretch_seconds = demand.save_every_seconds = DAY
+    # All at once, since the recorder also saves by the real clock.
+    for recorder in (Recorder(cluster, present=opens_at), demand):
+        for observation in observations:
             recorder.follow(observation)
-    for recorder in recorders:
         recorder.flush()
     save_runs(cluster, runs)
-    return observation.snapshot
+    return observations[-1].snapshot
 
 
 def _save_pauses(cluster: Cluster, start: float, opens_at: float) -> list[Pause]:

@@ -180,7 +180,7 @@ def _scenario_for(
     cluster: Cluster, nodepool: str, request: ReplayRequest
 ) -> tuple[Scenario, list[str]]:
     if request.source == Replay.Source.HISTORY:
-        start, end = (each and each.timestamp() for each in (request.start, request.end))
+        start, end = (each.timestamp() if each else None for each in (request.start, request.end))
         scenario, notes = history_scenario(cluster, start, end, request.seed)
         return replace(scenario, nodepool=nodepool), notes
     prices = load_catalog(cluster)

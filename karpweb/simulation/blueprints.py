@@ -1,12 +1,12 @@
 """The objects that made-up clusters are made of, and how such a cluster first comes up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.catalog import Catalog
+from karpweb.core.catalog import Catalog, Offering
 from karpweb.core.errors import InputError
 from karpweb.core.objects import (
     ClusterObject,
@@ -72,12 +72,13 @@ def general_pool(catalog: Catalog) -> NodePool:
     Each limit is kept only where the catalog has something within it.
     """
     offerings = [each for each in catalog.offerings if each.capacity_type != keys.RESERVED]
-    for test in (
+    tests: tuple[Callable[[Offering], bool], ...] = (
         lambda each: each.capacity_type == keys.ON_DEMAND,
         lambda each: each.arch == "amd64" and each.os == "linux" and not each.gpu_count,
         lambda each: 2 <= each.vcpu <= 16,
         lambda each: each.instance_type[:1] in "cmr" and each.instance_type[1:2] in "56789",
-    ):
+    )
+    for test in tests:
         offerings = [each for each in offerings if test(each)] or offerings
     if not offerings:
         raise InputError("has no offering to launch", field="catalog")
@@ -90,7 +91,11 @@ def general_pool(catalog: Catalog) -> NodePool:
 
 
 def _workload(kind: str, app: str, namespace: str, spec: PodSpec, **fields: Any) -> Workload:
-    defaults = {"name": app, "template_labels": {"app": app}, "uid": f"{kind}-{app}".lower()}
+    defaults: dict[str, Any] = {
+        "name": app,
+        "template_labels": {"app": app},
+        "uid": f"{kind}-{app}".lower(),
+    }
     return Workload(
         kind=kind, namespace=namespace, selector=selector(app), template=spec, **defaults | fields
     )

@@ -60,7 +60,7 @@ def _settings(values: Sequence[float]) -> dict[str, Any]:
 
 def sweep(base: Policy = DEFAULT_POLICY) -> list[Contender]:
     """Variations that keep `base`'s windows and safety rules, and Karpenter's settings."""
-    driven = replace(base, mode=Mode.DRIVE, interval_seconds=base.interval_seconds or 5 * MINUTE)
+    driven = replace(base, mode=Mode.DRIVE, interval_seconds=DEFAULT_POLICY.interval_seconds)
     usual = {name: getattr(DEFAULT_POLICY, name) for name in SWEPT_FIELDS}
     variations = {"standard": usual} | {name: _settings(each) for name, each in _SWEEP.items()}
     ours = [
