@@ -29,7 +29,12 @@ KARPENTER_POLICIES = {
     "karpenter-default": "WhenEmptyOrUnderutilized",
     "karpenter-balanced": "Balanced",
 }
-CONTENDERS = (*KARPENTER_POLICIES, "karpweb")
+# What each changes in the default policy.
+KARPWEB_POLICIES: dict[str, dict[str, object]] = {
+    "karpweb": {},
+    "karpweb-thrifty": {"paybackTime": "12h", "minSavingsPercent": 5},
+}
+CONTENDERS = (*KARPENTER_POLICIES, *KARPWEB_POLICIES)
 NODE_TYPES = ("m5.xlarge", "m5.2xlarge", "m5.4xlarge", "c5.2xlarge", "c5.4xlarge", "r5.2xlarge")
 FILL = 0.4
 POD_START_SECONDS, POD_STOP_SECONDS = 2, 1
@@ -125,7 +130,8 @@ def leave_to_karpenter(kube: Any, policy: str) -> dict[str, Any]:
     disruption = {"consolidateAfter": "0s", "consolidationPolicy": policy}
     kube.api.patch("nodepools", "default", {"spec": {"disruption": disruption}})
     deadline, weights = time.monotonic() + LONGEST_SECONDS, itertools.cycle(range(1, 101))
-    changed_at, searches_then, searches = kube.witness.last_change_at, 0, 0
+    changed_at = kube.witness.last_change_at
+    searches_then = searches = kube.searches_made()
     while searches < searches_then + FRUITLESS_SEARCHES:
         if time.monotonic() > deadline:
             raise TimeoutError(f"Karpenter did not settle in {LONGEST_SECONDS} seconds")
@@ -172,7 +178,7 @@ def leave_to_karpweb(kube: Any, stack: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def started_karpweb(kube: Any) -> Iterator[Any]:
+def started_karpweb(kube: Any, changes: dict[str, object]) -> Iterator[Any]:
     """The default policy in drive mode, but for the timers and ages, which a new cluster fails."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -182,7 +188,7 @@ def started_karpweb(kube: Any) -> Iterator[Any]:
         stack = Stack(folder, Template(folder, postgres.start(), redis.start()), kube)
         cleanup.callback(stack.stop)
         # Only triggers start runs, so that each one is measured.
-        stack.start().apply_policy(mode="drive", interval=None)
+        stack.start().apply_policy(mode="drive", interval=None, **changes)
         yield stack
 
 
@@ -190,7 +196,9 @@ def measure(control_plane: Any, contender: str, seed: int, node_count: int) -> d
     with ExitStack() as cleanup:
         kube = cleanup.enter_context(real_cluster(control_plane))
         set_up(kube, make_scene(seed, node_count))
-        stack = cleanup.enter_context(started_karpweb(kube)) if contender == "karpweb" else None
+        stack = None
+        if contender in KARPWEB_POLICIES:
+            stack = cleanup.enter_context(started_karpweb(kube, KARPWEB_POLICIES[contender]))
         before = {
             "cost_before": round(kube.cost_per_hour(), 4),
             "pods": len(kube.pods()) - node_count,
