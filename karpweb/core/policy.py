@@ -69,7 +69,7 @@ class Policy(Value, frozen=True, kw_only=True):
     delay_after_delete_seconds: float = 0.0
     delay_after_failure_seconds: float = 3 * MINUTE
     spare_capacity_half_life_seconds: float = 0.0
-    headroom_percent: float = 5.0
+    headroom_percent: float = 2.0
     wait_for_rollouts: bool = True
     # How long a rollout that makes no progress keeps its nodes.
     rollout_timeout_seconds: float | None = 30 * MINUTE
