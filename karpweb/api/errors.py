@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
@@ -20,7 +20,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
         return Response({"code": error.code, "detail": str(error)}, status=409)
     if isinstance(error, ClusterError):
         return Response({"code": "cluster_error", "detail": str(error)}, status=502)
-    if isinstance(error, OperationalError | InterfaceError):
+    if isinstance(error, OperationalError | InterfaceError | InternalError):
         logger.error("The database did not answer: %s", error)
         body = {"code": "database_unavailable", "detail": "The database did not answer."}
         return Response(body, status=503, headers={"Retry-After": "5"})

@@ -14,6 +14,8 @@ from tests.harness.mirror import tolerating_faults
 from tests.harness.processes import HOST, free_port, is_listening
 from tests.harness.waiting import stays_true, wait_until
 
+pytestmark = pytest.mark.timeout(900)
+
 ACCOUNT = "system:serviceaccount:karpweb:karpweb"
 HOLDS, DRIVE = "holds.enabled=true", "drive.enabled=true"
 # So that the only run is the one that a test triggers.

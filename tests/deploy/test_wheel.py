@@ -11,6 +11,8 @@ import pytest
 from tests.harness.tools import REPOSITORY
 from tests.operations.journey import complete_a_run, visit_the_pages
 
+pytestmark = pytest.mark.timeout(900)
+
 
 def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)

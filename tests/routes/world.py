@@ -4,6 +4,7 @@ import re
 import socket
 from contextlib import contextmanager
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from django.db import connection, transaction
@@ -90,7 +91,9 @@ class World:
 
 @pytest.fixture(scope="module")
 def seeded(django_db_setup, django_db_blocker):
-    with django_db_blocker.unblock(), transaction.atomic():
+    # On PostgreSQL the product's limit would apply to this transaction, which holds all others.
+    no_idle_limit = mock.patch("apps.clusters.services.IDLE_TRANSACTION_SECONDS", 0)
+    with no_idle_limit, django_db_blocker.unblock(), transaction.atomic():
         yield World()
         transaction.set_rollback(True)
 

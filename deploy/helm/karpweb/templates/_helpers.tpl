@@ -117,3 +117,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace }}}
 {{- end -}}
+
+{{/* Our emptyDir holds only scratch files, and would otherwise keep the node from being drained. */}}
+{{- define "karpweb.podAnnotations" -}}
+{{ mergeOverwrite (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "true") .Values.podAnnotations | toJson }}
+{{- end -}}

@@ -19,7 +19,7 @@ spec:
   template:
     metadata:
       labels: {{- include "karpweb.selector" (list $ $component) | nindent 8 }}
-      annotations: {{ toJson $.Values.podAnnotations }}
+      annotations: {{ include "karpweb.podAnnotations" $ }}
     spec:
       {{- include "karpweb.pod" $ | nindent 6 }}
       {{- include "karpweb.spread" (list $ $component) | nindent 6 }}

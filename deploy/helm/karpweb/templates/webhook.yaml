@@ -62,7 +62,7 @@ spec:
   template:
     metadata:
       labels: {{- include "karpweb.selector" (list . "webhook") | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      annotations: {{ include "karpweb.podAnnotations" . }}
     spec:
       {{- include "karpweb.pod" . | nindent 6 }}
       {{- include "karpweb.spread" (list . "webhook") | nindent 6 }}
