@@ -35,7 +35,7 @@ def installation(*, embedded: bool = False) -> Iterator[Any]:
             stack.callback(redis.stop)
             shell.env["KARPWEB_DATABASE_URL"] = postgres.url(postgres.start().create_database())
             shell.env["KARPWEB_REDIS_URL"] = redis.start().url
-        stack.callback(shell.close)
+        stack.callback(lambda: [process.kill() for process in shell.started])
         shell.run("migrate")
         os.environ.clear()
         os.environ.update(shell.env, DJANGO_SETTINGS_MODULE="karpweb.settings")

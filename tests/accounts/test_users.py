@@ -79,3 +79,9 @@ def test_the_trail_shows_each_caller_its_own_clusters_and_accounts_only_to_admin
     assert seen(api_as("admin"), "?action=token") == {""}
     page = browser_as("viewer", clusters=["prod"]).get("/audit/").text
     assert "&lt;prod&gt;" in page and "staging" not in page
+
+
+def test_the_trail_takes_a_time_with_any_offset_and_refuses_one_out_of_range(api_as):
+    admin = api_as("admin")
+    assert admin.get("/api/v1/audit/", {"since": "2020-01-01T00:00:00+20:14"}).json()["count"] == 1
+    assert admin.get("/api/v1/audit/", {"since": "0001-01-01T00:00:00+10:00"}).status_code == 400
