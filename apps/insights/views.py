@@ -74,8 +74,8 @@ def cost_export(request: HttpRequest) -> HttpResponse:
 def workload(request: HttpRequest) -> HttpResponse:
     history, name = requested_history(request), text_parameter(request, "name")
     cluster, number = history.cluster, request.GET.get("page")
-    removals = workloads.removals_in(cluster, history.period)
     found = workloads.find(cluster, name) if name else None
+    removals = workloads.removals_in(found or cluster, history.period)
     context: dict[str, Any] = {"name": name}
     if found is None:
         if name:
@@ -85,7 +85,6 @@ def workload(request: HttpRequest) -> HttpResponse:
             context["removals"] = workloads.describe_removals(cluster, removals[:PAGE_SIZE])
         return _page(request, "workloads", history, context)
     report, cause = workloads.workload_report(history, found), request.GET.get("cause")
-    removals = removals.filter(workload=found)
     if cause in Cause.values:
         removals = removals.filter(cause=cause)
     page = Paginator(removals, PAGE_SIZE).get_page(number)

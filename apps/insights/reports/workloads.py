@@ -6,7 +6,7 @@ from datetime import datetime
 from uuid import UUID
 
 import numpy as np
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from msgspec import Struct
 from numpy.typing import NDArray
 
@@ -75,7 +75,7 @@ def find(cluster: Cluster, text: str) -> TrackedWorkload | None:
 
 def workload_report(history: History, workload: TrackedWorkload) -> WorkloadReport:
     period = history.period
-    removals = removals_in(history.cluster, period).filter(workload=workload).order_by()
+    removals = removals_in(workload, period).order_by()
     by_cause: defaultdict[str, NDArray[np.int64]] = defaultdict(
         lambda: np.zeros(period.points, dtype=np.int64)
     )
@@ -92,9 +92,11 @@ def workload_report(history: History, workload: TrackedWorkload) -> WorkloadRepo
     )
 
 
-def removals_in(cluster: Cluster, period: Period) -> QuerySet[Disruption]:
+def removals_in(scope: Cluster | TrackedWorkload, period: Period) -> QuerySet[Disruption]:
+    # Given both, SQLite would walk the whole cluster's index to find one workload's rows.
+    owner = Q(cluster=scope) if isinstance(scope, Cluster) else Q(workload=scope)
     within = {"at__gte": time_of(period.start), "at__lt": time_of(period.end)}
-    return Disruption.objects.filter(cluster=cluster, **within).select_related("workload")
+    return Disruption.objects.filter(owner, **within).select_related("workload")
 
 
 def describe_removals(cluster: Cluster, rows: Iterable[Disruption]) -> list[PodRemoval]:
