@@ -71,7 +71,7 @@ class _JsonErrors(DefaultContentNegotiation):
 
 
 class CostExport(APIView):
-    content_negotiation_class = _JsonErrors  # type: ignore[assignment]
+    content_negotiation_class = _JsonErrors
 
     @_documented("cost_export", {(200, "text/csv"): OpenApiTypes.STR}, *POOL_PARAMETERS, BY)
     def get(self, request: Request) -> HttpResponse:

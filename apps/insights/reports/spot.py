@@ -9,6 +9,7 @@ from apps.insights.measures import UNLABELLED, Measure
 from apps.insights.present import SpotShare
 from apps.insights.reports.history import Array, Counts, Frame, History, Series, time_of, total
 from karpweb.core import keys
+from karpweb.core.reservations import ReservationUse
 
 CAPACITY_TYPES = (keys.SPOT, keys.ON_DEMAND, keys.RESERVED)
 
@@ -91,12 +92,15 @@ def spot_report(history: History) -> SpotReport:
         ],
         used_reserved_slots=slots(Measure.USED_SLOTS),
         idle_reserved_slots=slots(Measure.IDLE_SLOTS),
-        reservations=[
-            Reservation(**asdict(use) | {"ends_at": use.ends_at and time_of(use.ends_at)})
-            for use in history.last_seen.reservations
-        ],
+        reservations=[_reservation(use) for use in history.last_seen.reservations],
         workloads=history.last_seen.shares,
     )
+
+
+def _reservation(use: ReservationUse) -> Reservation:
+    fields = asdict(use)
+    fields["ends_at"] = None if use.ends_at is None else time_of(use.ends_at)
+    return Reservation(**fields)
 
 
 def _by_capacity_type(history: History, measure: Measure) -> dict[str, Array]:
