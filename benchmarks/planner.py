@@ -20,7 +20,7 @@ from benchmarks.planning.growth import fragmented
 from benchmarks.planning.offers import read_offers, write_small_catalog
 
 SHARED_CATALOG = Path(__file__).resolve().parents[2] / "shared/data/ec2/catalog.csv"
-CLUSTERS = ("30:1", "30:2", "100:1", "100:2", "100:3", "100:4", "100:5", "300:1")
+CLUSTERS = ("30:1", "30:2", "30:3", "100:1", "100:2", "100:3", "100:4")
 MOST_NODES_PER_STEP = 10
 # No gate and no price on churn.
 UNHINDERED = {
