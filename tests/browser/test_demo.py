@@ -286,6 +286,7 @@ def see_the_other_pages(visitor):
         "blockers": "/nodes/blockers/",
         "blockers-by-namespace": "/nodes/blockers/?by=namespace",
         "node": f"/nodes/named/{visitor.api('blockers/')['results'][0]['nodes'][0]}/",
+        "account": "/accounts/me/",
         "one-workload": "/workload/?name=shop/Deployment/cart&range=7d",
     }.items():
         page.goto(path)
