@@ -1,6 +1,6 @@
 """Every node with its price, how full it is, and what the latest assessment says of it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -171,9 +171,9 @@ class Inventory:
     @cached_property
     def rows_by_pool(self) -> dict[str, list[NodeRow]]:
         """Every NodePool, the largest first, and "" last for any nodes outside them."""
-        pools = defaultdict(list, {name: [] for name in self.snapshot.nodepools})
+        pools: dict[str, list[NodeRow]] = {name: [] for name in self.snapshot.nodepools}
         for row in self.rows.values():
-            pools[row.node.nodepool].append(row)
+            pools.setdefault(row.node.nodepool, []).append(row)
         return dict(sorted(pools.items(), key=lambda pool: (not pool[0], -len(pool[1]), pool[0])))
 
     @cached_property

@@ -17,7 +17,7 @@ STATUS_TONES = {
     Run.Status.SUCCEEDED: "ok",
     Run.Status.FAILED: "bad",
 }
-_REMOVAL_STATES = {
+_REMOVAL_STATES: dict[str, tuple[str, str]] = {
     State.PLANNED: ("Next", "info"),
     State.DRAINING: ("Draining", "warn"),
     State.CONDEMNED: ("Drained", "warn"),
@@ -26,7 +26,7 @@ _REMOVAL_STATES = {
     State.KEPT: ("Left in service", "plain"),
     State.LOST: ("Removed by others", "plain"),
 }
-_LAUNCH_STATES = {
+_LAUNCH_STATES: dict[str, tuple[str, str]] = {
     State.PLANNED: ("Launching", "info"),
     State.CREATED: ("Launching", "info"),
     State.READY: ("Ready", "ok"),

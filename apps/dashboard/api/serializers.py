@@ -13,7 +13,7 @@ class UsdField(serializers.FloatField):
     def __init__(self, help_text: str) -> None:
         super().__init__(allow_null=True, help_text=f"{help_text} USD an hour; null when unknown.")
 
-    def to_representation(self, value: float) -> float:
+    def to_representation(self, value: float) -> Any:
         return round(value, 6)
 
 

@@ -78,7 +78,7 @@ def prose(sentence: object) -> str:
         except ValueError:
             return found[0]
 
-    return mark_safe(_CODE_OR_TIME.sub(mark_up, conditional_escape(sentence)))
+    return mark_safe(_CODE_OR_TIME.sub(mark_up, conditional_escape(str(sentence))))
 
 
 @register.simple_tag
