@@ -32,7 +32,12 @@ KARPENTER_POLICIES = {
 # What each changes in the default policy.
 KARPWEB_POLICIES: dict[str, dict[str, object]] = {
     "karpweb": {},
-    "karpweb-thrifty": {"paybackTime": "12h", "minSavingsPercent": 5},
+    "karpweb-thrifty": {
+        "paybackTime": "4h",
+        "evictionCost": 0.002,
+        "launchCost": 0.02,
+        "minSavingsPercent": 5,
+    },
 }
 CONTENDERS = (*KARPENTER_POLICIES, *KARPWEB_POLICIES)
 NODE_TYPES = ("m5.xlarge", "m5.2xlarge", "m5.4xlarge", "c5.2xlarge", "c5.4xlarge", "r5.2xlarge")
@@ -148,7 +153,7 @@ def leave_to_karpenter(kube: Any, policy: str) -> dict[str, Any]:
 
 def leave_to_karpweb(kube: Any, stack: Any) -> dict[str, Any]:
     """Triggers runs until one finds nothing to do, or is refused."""
-    runs = []
+    runs: list[dict[str, Any]] = []
     for _ in range(MOST_RUNS):
         cost, departed = kube.cost_per_hour(), len(kube.witness.departures)
         known = {name_of(pod) for pod in kube.pods()}

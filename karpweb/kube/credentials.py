@@ -128,13 +128,13 @@ def _load_kubeconfig(path: str, context: str | None, settings: Any) -> float | N
 
 def _proxy_from_environment(server: str) -> str | None:
     """By HTTPS_PROXY and NO_PROXY, and never for loopback, as kubectl does."""
-    from requests.utils import get_environ_proxies, prepend_scheme_if_needed
+    from requests.utils import get_environ_proxies
 
     address = urlsplit(server)
     if address.hostname in ("localhost", "127.0.0.1", "::1"):
         return None
     proxy = get_environ_proxies(server).get(address.scheme)
-    return prepend_scheme_if_needed(proxy, "http") if proxy else None
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], folder: Path) -> dict[str, str]:
