@@ -41,7 +41,7 @@ KINDS = {
     **dict.fromkeys(WORKLOAD_KINDS, "workloads"),
 }
 
-_FIELD_OF_TYPE: dict[type[ClusterObject], str] = {
+FIELD_OF_TYPE: dict[type[ClusterObject], str] = {
     Node: "nodes",
     Pod: "pods",
     NodePool: "nodepools",
@@ -91,7 +91,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         for old, new in changes:
             subject = new or old
             assert subject is not None
-            field = _FIELD_OF_TYPE[type(subject)]
+            field = FIELD_OF_TYPE[type(subject)]
             if field not in copies:
                 copies[field] = dict(getattr(self, field))
             if new is None:
@@ -103,7 +103,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
 
     def changes_since(self, earlier: "Snapshot") -> list[Change]:
         changes: list[Change] = []
-        for field in _FIELD_OF_TYPE.values():
+        for field in FIELD_OF_TYPE.values():
             before, after = getattr(earlier, field), getattr(self, field)
             if before is not after:
                 changes += (

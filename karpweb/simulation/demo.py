@@ -171,7 +171,7 @@ def replicas_at(when: float, opens_at: float) -> dict[str, int]:
         level = 1.3 + 0.45 * min(1.0, (since + SALE_FROM_SECONDS) / HOUR)
     elif since >= -SALE_UNTIL_SECONDS:
         is_rush = since > RUSH_SECONDS and -since % RUSH_EVERY_SECONDS < RUSH_SECONDS
-        level = 1.6 if is_rush else 1 + 0.1 * wave
+        level = 1.4 if is_rush else 1 + 0.1 * wave
     replicas = {}
     for index, service in enumerate(_SERVICES):
         # Each service's load drifts at a moment of its own, every few minutes.

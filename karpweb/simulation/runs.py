@@ -18,7 +18,6 @@ from msgspec.structs import replace
 from karpweb.core import budgets, claims, keys
 from karpweb.core.drain import fences
 from karpweb.core.drain.rehearsal import Rehearsal
-from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Pod, Taint
 from karpweb.core.plan import Launch, Plan, Step
 from karpweb.core.policy import Policy
@@ -52,14 +51,6 @@ class StepDone(NamedTuple):
     ended_at: float
     launched: list[Host]
     removed: list[Host]
-
-
-class _LiveRehearsal(Rehearsal):
-    """On the simulated scheduler's own model, which saves building another for every step."""
-
-    def __init__(self, fit: ClusterFit, pods: list[Pod], leaving: set[str]) -> None:
-        super().__init__(Snapshot(pods={pod.key: pod for pod in pods}), leaving)
-        self._fit = fit
 
 
 class Run:
@@ -210,9 +201,8 @@ class Run:
             return []
         first = step.remove[: max(1, self._budget_left(sources[0]))]
         with self._on_paper(step, sources):
-            rehearsal = _LiveRehearsal(
-                self._world.fit, pods, {host.name for host in self._upcoming}
-            )
+            moving = Snapshot(pods={pod.key: pod for pod in pods})
+            rehearsal = Rehearsal(moving, {host.name for host in self._upcoming}, self._world.fit)
             # Pods of other workloads overtake those that must wait, as long as that strands none.
             brisk = sorted(_in_rounds(pods, members), key=lambda pod: pod.node_name not in first)
             if rehearsal.first_stranded(brisk) is not None:

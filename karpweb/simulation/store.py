@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from karpweb.core.objects import ClusterObject
-from karpweb.core.snapshot import _FIELD_OF_TYPE, Change, Snapshot
+from karpweb.core.snapshot import FIELD_OF_TYPE, Change, Snapshot
 
 Stored = TypeVar("Stored", bound=ClusterObject)
 
@@ -13,7 +13,7 @@ Stored = TypeVar("Stored", bound=ClusterObject)
 class Store:
     def __init__(self, snapshot: Snapshot) -> None:
         self._tables: dict[str, dict[str, Any]] = {
-            field: dict(getattr(snapshot, field)) for field in _FIELD_OF_TYPE.values()
+            field: dict(getattr(snapshot, field)) for field in FIELD_OF_TYPE.values()
         }
         # Its tables change under it, so read them and never its indexes.
         self.live: Snapshot = replace(snapshot, **self._tables)
@@ -25,7 +25,7 @@ class Store:
         """Stores the object with these fields changed, under a new resource version."""
         self.version += 1
         new = replace(subject, resource_version=str(self.version), **fields)
-        table, key = self._tables[_FIELD_OF_TYPE[type(new)]], new.key
+        table, key = self._tables[FIELD_OF_TYPE[type(new)]], new.key
         for log in self._logs:
             log.append(Change(table.get(key), new))
         table[key] = new
@@ -33,7 +33,7 @@ class Store:
 
     def delete(self, subject: ClusterObject) -> None:
         self.version += 1
-        if (old := self._tables[_FIELD_OF_TYPE[type(subject)]].pop(subject.key, None)) is not None:
+        if (old := self._tables[FIELD_OF_TYPE[type(subject)]].pop(subject.key, None)) is not None:
             for log in self._logs:
                 log.append(Change(old, None))
 

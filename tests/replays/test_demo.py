@@ -12,7 +12,6 @@ from apps.replays.history import recorded_range
 from karpweb.core.clearance import Circumstances
 from karpweb.core.decide import decide
 from karpweb.core.errors import ClusterUnavailable
-from karpweb.core.planner import Effort
 from karpweb.core.policy import HOUR
 from karpweb.simulation import demo
 from tests import builders as b
@@ -39,7 +38,7 @@ def triggered_plan(cluster, now):
         Circumstances(now=now, triggered=True),
     )
     arguments = snapshot, load_catalog(cluster), policies_of(cluster), circumstances
-    return decide(*arguments, nodepool="default", effort=Effort.QUICK)
+    return decide(*arguments, nodepool="default")
 
 
 @pytest.mark.parametrize("hour", [2, 9, 15, 21])

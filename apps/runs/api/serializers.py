@@ -1,25 +1,15 @@
-from collections.abc import Mapping
-from typing import Any
-
 from rest_framework import serializers
 
 from apps.runs.api.plan_schema import PlanField, StepField
 from apps.runs.models import Eviction, Run, RunEvent, Step, StepNode
+from karpweb.api.serializers import StrictSerializer
 
 
-class RunRequestSerializer(serializers.Serializer[Any]):
+class RunRequestSerializer(StrictSerializer):
     cluster = serializers.CharField(required=False, help_text="Omitted, it is `default`.")
     nodepool = serializers.CharField(max_length=253)
     dry_run = serializers.BooleanField(default=False)
     ignore_windows = serializers.BooleanField(default=False)
-
-    def to_internal_value(self, data: Any) -> Any:
-        # A misspelt `dry_run` must not start a real run.
-        unknown = sorted(set(data) - set(self.fields)) if isinstance(data, Mapping) else []
-        if unknown:
-            cause = f"No such field; there are {', '.join(self.fields)}."
-            raise serializers.ValidationError({name: [cause] for name in unknown})
-        return super().to_internal_value(data)
 
 
 class StepNodeSerializer(serializers.ModelSerializer[StepNode]):

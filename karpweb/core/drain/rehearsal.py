@@ -19,11 +19,16 @@ class Ordering(NamedTuple):
 
 
 class Rehearsal:
-    """`snapshot` must show the taints and new nodes that the scheduler will see."""
+    """`snapshot` must show the taints and new nodes that the scheduler will see.
 
-    def __init__(self, snapshot: Snapshot, leaving: Collection[str]) -> None:
+    With a `fit` that shows them already, `snapshot` need hold only the pods to move.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, leaving: Collection[str], fit: ClusterFit | None = None
+    ) -> None:
         snapshot = as_recreated(snapshot)
-        self._fit, self._recreated = ClusterFit(snapshot), snapshot.pods
+        self._fit, self._recreated = fit or ClusterFit(snapshot), snapshot.pods
         going = {name for name, node in snapshot.nodes.items() if is_leaving(node, snapshot)}
         self._no_home = {*leaving, *going}
         # Pods that are waiting for the scheduler get their room before ours do.
