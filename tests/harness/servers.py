@@ -60,6 +60,8 @@ class Postgres:
         name = f"karpweb_{next(self._numbers)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+            # Otherwise a crash takes the copied sequences back to values already handed out.
+            connection.execute("CHECKPOINT")
         return name
 
     def _answers(self):
