@@ -105,6 +105,9 @@ class SimulatedGateway:
     def list_nodes(self, nodepool: str | None = None) -> list[Node]:
         return self.read(lambda cluster: cluster.list_nodes(nodepool))
 
+    def get_claim(self, name: str) -> NodeClaim | None:
+        return self.read(lambda cluster: cluster.get_claim(name))
+
     def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
         return self.read(lambda cluster: cluster.list_claims(nodepool))
 

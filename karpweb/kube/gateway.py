@@ -75,6 +75,15 @@ class KubeGateway:
     def list_nodes(self, nodepool: str | None = None) -> list[Node]:
         return self._list_in_pool("Node", nodepool)
 
+    def get_claim(self, name: str) -> NodeClaim | None:
+        # As a list, which the read role allows.
+        query = {"fieldSelector": f"metadata.name={name}"}
+        try:
+            found = list_objects(self.client, "NodeClaim", query=query).items
+        except NotFound:  # Karpenter is not installed
+            return None
+        return cast(NodeClaim, found[0]) if found else None
+
     def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
         try:
             return self._list_in_pool("NodeClaim", nodepool)

@@ -120,6 +120,9 @@ class SimulatedCluster:
     def list_nodes(self, nodepool: str | None = None) -> list[Node]:
         return [each for each in self._read().nodes.values() if nodepool in (None, each.nodepool)]
 
+    def get_claim(self, name: str) -> NodeClaim | None:
+        return self._read().claims.get(name)
+
     def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
         return [each for each in self._read().claims.values() if nodepool in (None, each.nodepool)]
 

@@ -51,7 +51,7 @@ def create(world, name="ours", *, types=("m5.large",), capacity_type="on-demand"
 
 
 def claim_named(world, name="ours"):
-    return next((claim for claim in world.gateway.list_claims() if claim.name == name), None)
+    return world.gateway.get_claim(name)
 
 
 def has_condition(world, condition, name="ours"):
