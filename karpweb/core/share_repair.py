@@ -11,13 +11,14 @@ from karpweb.core import claims, gates, keys, shares, strategies
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Circumstances
 from karpweb.core.fit import ClusterFit, unmodelled
-from karpweb.core.gates.marks import is_true, user_protects
+from karpweb.core.gates.nodes import NodeView, protected
 from karpweb.core.gates.pods import PodContext, blockers_in
+from karpweb.core.gates.pools import PoolView
 from karpweb.core.objects import Node, NodePool, Pod
-from karpweb.core.plan import Launch, Move, Option, Plan, Step
+from karpweb.core.plan import Blocker, Launch, Move, Option, Plan, Step
 from karpweb.core.planner.supply.blueprints import Blueprint
-from karpweb.core.planner.supply.labels import is_exotic
-from karpweb.core.planner.supply.market import market_of
+from karpweb.core.planner.supply.labels import is_custom, is_exotic
+from karpweb.core.planner.supply.market import Market, market_of
 from karpweb.core.policy import DAY, DEFAULT_POLICY, Mode, Policies
 from karpweb.core.reservations import serves
 from karpweb.core.shares import Group
@@ -68,13 +69,37 @@ def is_repairable(group: Group) -> bool:
     return group.is_whole and group.is_ranked and all(pod.node_name for pod in group.pods)
 
 
+def protections(pod: Pod, snapshot: Snapshot) -> list[Blocker]:
+    """The marks by which someone has protected the pod's node."""
+    node = snapshot.nodes.get(pod.node_name)
+    if node is None:
+        return []
+    pool = PoolView(node.nodepool, snapshot, DEFAULT_POLICY, Circumstances(now=snapshot.taken_at))
+    return list(protected(NodeView(node, pool, [pod])))
+
+
+def side_wanted(pod: Pod, snapshot: Snapshot) -> str | None:
+    """Where the pod's replacement would start, if that would bring its share closer."""
+    for group in shares.groups_of(snapshot):
+        for side, other in OTHER_SIDE.items():
+            if any(each.key == pod.key for each in group.sides[side]):
+                return other if group.surplus(side)[0] > 0 else None
+    return None
+
+
+def has_room(pod: Pod, side: str, snapshot: Snapshot) -> bool:
+    fit = ClusterFit(snapshot)
+    fit.remove_pod(pod)
+    return fit.likely_node(_successor(pod, side), _unwelcoming(snapshot)) is not None
+
+
 class _Repair:
     def __init__(self, scene: Scene, nodepool: str) -> None:
         self.scene, self.nodepool, self.snapshot = scene, nodepool, scene.snapshot
         self.policy = scene.policies[nodepool]
         self.context = PodContext(self.snapshot, self.policy, scene.circumstances.now)
         self.fit = ClusterFit(self.snapshot)
-        self.unwelcoming = {name for name, node in self.snapshot.nodes.items() if _is_going(node)}
+        self.unwelcoming = _unwelcoming(self.snapshot)
         self.moves: list[Move] = []
         # Replacements that no node has room for, by their workload and side.
         self.homeless: dict[tuple[str, str], list[Pod]] = {}
@@ -141,15 +166,13 @@ class _Repair:
             node is not None
             and node.nodepool == self.nodepool
             and not _is_going(node)
-            and not is_true(node.annotations.get(keys.KEEP))
-            and not user_protects(node, self.snapshot.nodepools.get(self.nodepool))
+            and not protections(pod, self.snapshot)
             and not blockers_in(self.context, pod)
             and unmodelled(pod, self.snapshot) is None
         )
 
     def _seat(self, pod: Pod, workload: str, side: str) -> None:
-        spec = shares.steered_spec(pod.spec, side, was_steered=shares.STEERED in pod.annotations)
-        successor = replace(pod, spec=spec)
+        successor = _successor(pod, side)
         self.fit.remove_pod(pod)
         if target := self.fit.likely_node(successor, self.unwelcoming):
             self.fit.add_pod(successor, target)
@@ -176,6 +199,16 @@ class _Repair:
         likeliest, blueprint = shaped[0], fitting[shaped[0]]
         # One zone, so that the NodeClaim allows no pair of type and zone that we have not tried.
         listed = [each for each in shaped if each.zone == likeliest.zone]
+        market = market_of(pool, self.snapshot, catalog)
+        for each in fitting:
+            # The pool's demand for variety outranks the strategy's taste.
+            if _is_varied([fitting[offering] for offering in listed], market):
+                break
+            is_alike = (each.zone, each.capacity_type) == (likeliest.zone, likeliest.capacity_type)
+            if is_alike and each not in listed:
+                listed.append(each)
+        if not _is_varied([fitting[offering] for offering in listed], market):
+            return None
         requests = _requests_of(pods)
         for daemon in blueprint.daemons:
             requests.update(dict(daemon.spec.requests) | {"pods": 1})
@@ -236,6 +269,24 @@ class _Repair:
             self.fit.add_pod(self.snapshot.pods[pod.key], pod.node_name)
         self.fit.remove_node(LAUNCH_NAME)
         return len(seated) == len(pods)
+
+
+def _successor(pod: Pod, side: str) -> Pod:
+    spec = shares.steered_spec(pod.spec, side, was_steered=shares.STEERED in pod.annotations)
+    return replace(pod, spec=spec)
+
+
+def _is_varied(blueprints: Collection[Blueprint], market: Market) -> bool:
+    """Whether they leave the choice that the pool's minValues ask for."""
+    return all(
+        len({each.labels.get(rule.key) for each in blueprints} - {None}) >= (rule.min_values or 0)
+        for rule in market.min_values
+        if not is_custom(rule.key)
+    )
+
+
+def _unwelcoming(snapshot: Snapshot) -> set[str]:
+    return {name for name, node in snapshot.nodes.items() if _is_going(node)}
 
 
 def _is_going(node: Node) -> bool:

@@ -10,10 +10,12 @@ from karpweb.core import keys, shares
 from karpweb.core.catalog import Setback, SetbackKind
 from karpweb.core.clearance import Activity, Circumstances, PauseLease
 from karpweb.core.errors import InputError
+from karpweb.core.gates.marks import SCALE_DOWN_DISABLED
+from karpweb.core.objects import Requirement
 from karpweb.core.policy import Mode, Window
 from karpweb.core.share_repair import Scene, plan_repair
 from karpweb.core.shares import FALLBACK, Share
-from tests.builders import CATALOG, NOW, cluster, node, pdb, policy, spec
+from tests.builders import CATALOG, NOW, cluster, node, offering, pdb, policy, spec
 from tests.capacity.scenes import (
     MIXED_CATALOG,
     SPOT_OFFERINGS,
@@ -22,6 +24,7 @@ from tests.capacity.scenes import (
     pool,
     shared_deployment,
     spot_node,
+    with_offerings,
 )
 
 SHARES = st.builds(Share, st.integers(0, 100), st.integers(0, 12))
@@ -131,6 +134,16 @@ def test_without_room_a_spot_node_is_launched_first():
     assert launch.requests["cpu"] == 1000 and step.launch_limit_per_hour == 0.032
 
 
+@pytest.mark.parametrize(("least", "types"), [(3, 3), (5, 0)])
+def test_a_launch_leaves_the_choice_that_min_values_asks_for(least, types):
+    variety = Requirement(keys.INSTANCE_TYPE, "Exists", (), least)
+    snapshot = fallen_back(pool("spot", "on-demand", more=[variety]))
+    spot = {"capacity_type": "spot", "usd_per_hour": 0.04, "interruption_band": 4}
+    shaky = [offering(f"{family}.large", **spot) for family in ("m6i", "m7i")]
+    launches = launches_of(repair(snapshot, with_offerings(MIXED_CATALOG, *shaky)))
+    assert len({option.instance_type for each in launches for option in each.options}) == types
+
+
 def test_the_launch_may_be_in_another_pool():
     snapshot = fallen_back(pool("on-demand"), pool("spot", name="cheap"))
     assert [launch.nodepool for launch in launches_of(repair(snapshot))] == ["cheap"]
@@ -163,6 +176,8 @@ BUSY_DAY = Circumstances(now=NOW, activity=Activity(evictions={"shop/Deployment/
         ([], {"annotations": {keys.DO_NOT_DISRUPT: "true"}}, {}),
         ([pdb("web", 0)], {}, {}),
         ([node("a", "m5.2xlarge", annotations={keys.KEEP: "true"})], {}, {}),
+        ([node("a", "m5.2xlarge", labels={keys.KEEP: "true"})], {}, {}),
+        ([node("a", "m5.2xlarge", annotations={SCALE_DOWN_DISABLED: "true"})], {}, {}),
     ],
 )
 def test_a_repair_obeys_every_gate(more, scene, settings):

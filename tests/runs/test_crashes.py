@@ -4,12 +4,14 @@ import itertools
 
 import pytest
 from django.db import transaction
+from msgspec.structs import replace
 
 from apps.runs import executor
+from apps.runs.executor import cleanup, planning
 from apps.runs.models import Eviction, Run
 from karpweb.core import keys
 from karpweb.core.errors import ClusterUnavailable
-from karpweb.core.policy import SingleReplica
+from karpweb.core.policy import Mode, SingleReplica
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, Death, thin_nodes
 
@@ -121,3 +123,52 @@ def test_a_run_without_the_right_to_write_fails_with_the_cause(bench_of):
     bench.sim.faults.read_only = True
     run = bench.run()
     assert (run.status, run.code) == ("failed", "cluster-refused") and "read-only" in run.message
+
+
+def die_once_in(monkeypatch, module, name):
+    real, deaths = getattr(module, name), [Death()]
+
+    def dying(*arguments):
+        if deaths:
+            raise deaths.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(module, name, dying)
+
+
+def test_a_dry_run_whose_worker_dies_after_planning_stays_dry(bench_of, monkeypatch):
+    bench = bench_of(thin_nodes(), ONE_TYPE, mode=Mode.OBSERVE)
+    die_once_in(monkeypatch, cleanup, "begin")
+    run = bench.run(dry_run=True, seconds=2)
+    assert (run.status, run.code, bench.writes) == ("succeeded", "dry-run", [])
+
+
+def test_a_dry_run_that_is_found_in_mid_step_is_ended(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    run = bench.trigger()
+    bench.until(bench.tainted)
+    Run.objects.update(dry_run=True)
+    assert (bench.finish(run).status, bench.evicted) == ("failed", [])
+    assert not bench.leftovers()
+
+
+def test_approval_is_asked_for_though_the_worker_died_after_planning(bench_of, monkeypatch):
+    bench = bench_of(thin_nodes(), ONE_TYPE, approval=True)
+    die_once_in(monkeypatch, planning, "_asks_for_approval")
+    run = bench.trigger()
+    bench.until(lambda: Run.objects.get(pk=run.pk).status != "pending", seconds=2)
+    assert (Run.objects.get().status, bench.writes) == ("awaiting_approval", [])
+
+
+def test_a_drained_node_that_is_marked_to_keep_while_the_worker_is_dead_stays(bench_of):
+    bench = bench_of(thin_nodes(2), ONE_TYPE)
+
+    def mark_and_die(name, claim):
+        if name == "delete_claim":
+            bench.before_write = lambda *_: None
+            bench.sim.put(replace(bench.nodes[claim.node_name], annotations={keys.KEEP: "true"}))
+            raise Death
+
+    bench.before_write = mark_and_die
+    assert bench.run(seconds=2).status == "cancelled"
+    assert not bench.leftovers() and len(bench.nodes) == 2

@@ -224,3 +224,64 @@ def test_a_surge_keeps_a_replica_count_that_someone_set_meanwhile(bench_of):
     run = bench.finish(run)
     assert (run.code, replicas_of_solo(bench)) == ("surge-undone", 3)
     assert not bench.leftovers() and not Eviction.objects.exists()
+
+
+def test_a_surge_that_a_deploy_tool_keeps_reverting_ends_the_run(bench_of):
+    bench = lone_replica(bench_of)
+
+    def revert(name, workload):
+        if name == "scale":
+            bench.sim.scale(bench.sim.get_workload(workload.key), 1, {keys.SURGED: None})
+
+    bench.after_write = revert
+    run = bench.run()
+    assert (run.code, bench.evicted, replicas_of_solo(bench)) == ("surge-undone", [], 1)
+
+
+def test_a_replacement_that_is_started_again_and_again_is_no_progress(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE, drain_timeout_seconds=60)
+    bench.sim.faults.pods_never_ready = True
+    run = bench.trigger()
+    bench.until(run.evictions.exclude(landed_on="").exists)
+    row = run.evictions.get()
+    for home in sorted(bench.nodes.keys() - bench.tainted()) * 10:
+        bench.sim.put(replace(bench.sim.world.live.pods[row.replacement], node_name=home))
+        bench.tick(10)
+    run.refresh_from_db()
+    assert (run.status, run.code) == ("failed", "timeout")
+
+
+def test_the_next_run_takes_no_pod_until_the_last_runs_replacement_is_ready(bench_of):
+    bench = bench_of(without_a_pdb(), ONE_TYPE, drain_timeout_seconds=60)
+    bench.sim.faults.pods_never_ready = True
+    assert bench.run(seconds=5).code == "timeout"
+    emptied, idle = bench.run(seconds=5), bench.run(seconds=5)
+    assert (len(bench.evicted), bench.ready("web")) == (1, 5)
+    assert (emptied.status, idle.status) == ("succeeded", "skipped")
+    assert "has not recovered" in idle.message
+
+    bench.sim.faults.pods_never_ready = False
+    bench.sim.evict(bench.sim.world.live.pods[Eviction.objects.get().replacement])
+    bench.until(lambda: bench.ready("web") == 6)
+    assert (bench.run().status, len(bench.nodes)) == ("succeeded", 2)
+
+
+def test_a_run_under_way_takes_no_pod_of_a_workload_that_another_run_left_short(bench_of):
+    home = build.node("home", "m5.4xlarge", pool="")
+    nodes = [build.node("a", pool="one"), build.node("b", pool="two"), home]
+    scene = build.cluster(nodes, build.deployment("web", ["a", "b", "home", "home"]))
+    bench = bench_of(scene, ONE_TYPE, drain_timeout_seconds=60)
+    bench.set_policy("two", drain_timeout_seconds=300)
+    bench.sim.faults.pods_never_ready = True
+    first = bench.trigger("one")
+    bench.until(lambda: bench.evicted)
+    second = bench.trigger("two")
+    assert bench.finish(first, seconds=5).code == "timeout"
+    assert bench.finish(second, seconds=5).status == "failed"
+    assert (len(bench.evicted), bench.ready("web")) == (1, 3)
+
+
+def without_a_pdb():
+    names = [f"node-{number}" for number in range(6)]
+    web = build.deployment("web", names, pod_spec=build.spec(1000))
+    return build.cluster([build.node(name) for name in names], web)

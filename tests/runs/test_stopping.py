@@ -12,6 +12,7 @@ from karpweb.core.errors import Refused
 from karpweb.core.plan import Move, Plan, Step
 from karpweb.core.policy import Mode, Window
 from tests import builders as build
+from tests.capacity.scenes import MIXED_CATALOG, pool, shared_deployment, spot_node
 from tests.runs.bench import ONE_TYPE, oversized_node, thin_nodes
 
 
@@ -168,8 +169,10 @@ def test_no_run_starts_by_itself_unless_the_policy_says_so(bench_of, fields):
 
 
 def test_a_share_repair_evicts_its_pods_one_at_a_time_and_obeys_pauses(bench_of):
-    bench = bench_of(thin_nodes(), ONE_TYPE)
-    moves = tuple(Move(f"shop/web-{number}", "", f"node-{number}") for number in range(2))
+    web = shared_deployment("web", ["a"] * 6, 100)
+    scene = build.cluster(pool("spot", "on-demand"), build.node("a"), spot_node("spot-a"), web)
+    bench = bench_of(scene, MIXED_CATALOG)
+    moves = tuple(Move(f"shop/web-{number}", "", "a") for number in range(2))
     plan = Plan(steps=(Step(nodepool="default", moves=moves),))
     pause = bench.pause()
     assert services.request_share_repair(bench.cluster, "default", plan) is None

@@ -70,12 +70,13 @@ def _work(turn: Turn) -> float:
 
 def _clean_up(turn: Turn) -> float:
     try:
-        return cleanup.clean_up(turn)
+        delay = cleanup.clean_up(turn)
     except (Superseded, InterfaceError, OperationalError):
         raise
     except Exception as error:
         if not isinstance(error, ClusterError):
             logger.exception("Cleaning up met an unexpected fault", extra={"run": turn.run_id})
-        if turn.idle_seconds > UNREACHABLE_SECONDS:
-            cleanup.finish(turn, is_clean=False)
-        return RETRY_SECONDS
+        delay = RETRY_SECONDS
+    if turn.idle_seconds > UNREACHABLE_SECONDS:
+        cleanup.finish(turn, is_clean=False)
+    return delay

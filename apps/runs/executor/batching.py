@@ -1,10 +1,11 @@
 """Which pods a turn evicts: largest first, one a workload, and only while all will find room."""
 
-from apps.runs.executor import evicting, surge
+from apps.runs.executor import aftermath, evicting, surge
 from apps.runs.executor.drain_state import NO_ROOM, Drain, Waiting
 from apps.runs.executor.situation import with_fresh_workloads
+from apps.runs.executor.turn import cancellation
 from apps.runs.models import StepNode
-from karpweb.core import gates
+from karpweb.core import gates, share_repair
 from karpweb.core.drain.rehearsal import Rehearsal
 from karpweb.core.gates.pods import PodContext, blockers_in
 from karpweb.core.objects import Pod
@@ -33,7 +34,7 @@ def evict_some(drain: Drain) -> None:
 
 def _next_batch(drain: Drain, free: list[Pod]) -> list[Pod]:
     if drain.is_share_repair:
-        return free[:1]
+        return [_checked_for_repair(drain, free[0])]
     draining = {row.node for row in drain.rows_in(StepNode.State.DRAINING)}
     rehearsal = Rehearsal(drain.view, drain.run.upcoming_nodes)
     order, stranded = rehearsal.find_order(drain.pods, draining)
@@ -44,10 +45,21 @@ def _next_batch(drain: Drain, free: list[Pod]) -> list[Pod]:
     return rehearsal.next_batch(order, set(firsts.values()))
 
 
+def _checked_for_repair(drain: Drain, pod: Pod) -> Pod:
+    side = share_repair.side_wanted(pod, drain.view)
+    if side is None:
+        raise cancellation("share-met", f"{pod.key} no longer needs to move for its spot share.")
+    if not share_repair.has_room(pod, side, drain.view):
+        raise Waiting(f"The scheduler would probably find no room for {pod.key}.", NO_ROOM)
+    return pod
+
+
 def _evict(drain: Drain, pod: Pod) -> bool:
     turn, key = drain.turn, drain.view.workload_key(pod)
     view = with_fresh_workloads(turn, drain.view, [key])
     _wait_if_blocked(drain.pod_context(view), pod)
+    if blocker := aftermath.short_workloads(turn, view, only=key).get(key):
+        raise Waiting(f"Waiting to evict {pod.key}: {blocker.message}", blocker.code)
     if turn.policy.single_replica == SingleReplica.SURGE and gates.lone_replica(pod, view):
         surge.start(turn, key)
         return False

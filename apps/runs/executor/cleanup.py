@@ -3,6 +3,8 @@
 It goes by what is on the cluster, so it also serves to clear what a stale worker left later.
 """
 
+from contextlib import suppress
+
 from django.db import transaction
 from django.utils import timezone
 
@@ -17,6 +19,7 @@ from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core import keys
 from karpweb.core.drain import fences
 from karpweb.core.drain.recovery import Stage
+from karpweb.core.errors import ClusterForbidden, ClusterRejected
 from karpweb.core.objects import Node, NodeClaim
 from karpweb.core.snapshot import Snapshot
 
@@ -30,8 +33,8 @@ ORPHAN_NODE_SECONDS = 120.0
 
 
 def begin(turn: Turn, end: End) -> None:
-    fields = {"outcome": end.status, "code": end.code, "message": str(end)}
-    with turn.recording(phase=Run.Phase.CLEANING_UP, **fields):
+    with turn.recording(phase=Run.Phase.CLEANING_UP):
+        turn.save(outcome=end.status, code=end.code, message=str(end))
         if end.status in (Run.Status.FAILED, Run.Status.CANCELLED):
             turn.log("stopping", str(end))
 
@@ -71,7 +74,9 @@ def _give_back_nodes(turn: Turn) -> None:
     for row in rows:
         if row.state == State.CONDEMNED:
             # The worker that condemned it may yet wake and delete it, so it must not take pods.
-            removal.delete_if_empty(turn, row, turn.gateway.get_node(row.node))
+            # If the cluster refuses us, it refuses that worker too.
+            with suppress(ClusterForbidden, ClusterRejected):
+                removal.delete_if_empty(turn, row, turn.gateway.get_node(row.node))
     claims = turn.claims_beside(rows)
     going = [
         row.node
@@ -81,9 +86,19 @@ def _give_back_nodes(turn: Turn) -> None:
     ]
     launched = [row.node for row in turn.nodes(StepNode.Action.LAUNCH) if row.state != State.KEPT]
     tainting.apply_taints(turn, {}, leave=[*going, *launched])
+    for name in _taken_out_of_pool(turn) - {*going, *launched}:
+        if node := turn.gateway.get_node(name):
+            tainting.set_taint(turn, node, None)
     for row in rows:
         if row.state in (State.PLANNED, State.DRAINING, State.CONDEMNED):
             turn.move(row, State.KEPT, f"Left {row.node} in service.")
+
+
+def _taken_out_of_pool(turn: Turn) -> set[str]:
+    """Nodes that lost the pool's label while they bore our taint."""
+    nodes = (load_snapshot(turn.cluster) or Snapshot()).nodes.values()
+    tainted = (node for node in nodes if fences.is_tainted_by(node, turn.run_id))
+    return {node.name for node in tainted if node.nodepool != turn.run.nodepool}
 
 
 def _undo_surges(turn: Turn) -> None:
@@ -128,20 +143,21 @@ def _settle_launch(turn: Turn, row: StepNode, claim: NodeClaim | None, node: Nod
         return True
     if node is not None:
         note_machine(turn, row, node)
-        if row.state == State.KEPT or _is_in_use(turn, node):
+        if row.state == State.KEPT or removal.is_in_use(turn, node):
             _hand_over(turn, row, claim, node)
             return True
         if fences.fence(turn.run_id) not in node.taints:
-            turn.move(row, State.CONDEMNED)
+            _condemn(turn, row)
             tainting.set_taint(turn, node, fences.fence(turn.run_id))
             return False
-    turn.move(row, State.CONDEMNED)
+    _condemn(turn, row)
     return removal.delete_if_empty(turn, row, node)
 
 
-def _is_in_use(turn: Turn, node: Node) -> bool:
-    is_kept = keys.KEEP in node.annotations or keys.KEEP in node.labels
-    return is_kept or bool(removal.occupants(turn.gateway.list_pods(node_name=node.name)))
+def _condemn(turn: Turn, row: StepNode) -> None:
+    """Only the first time is progress, or a deletion that keeps failing would never time out."""
+    if row.state != State.CONDEMNED:
+        turn.move(row, State.CONDEMNED)
 
 
 def _hand_over(turn: Turn, row: StepNode, claim: NodeClaim, node: Node) -> None:

@@ -9,7 +9,7 @@ from apps.runs.executor.drain_state import Drain
 from apps.runs.executor.situation import received_pods
 from apps.runs.executor.turn import cancellation
 from apps.runs.models import StepNode
-from karpweb.core import budgets, gates
+from karpweb.core import budgets, gates, share_repair
 from karpweb.core.drain import fences
 from karpweb.core.gates import codes
 from karpweb.core.gates.pods import blockers_in
@@ -29,6 +29,8 @@ def check_nodes(drain: Drain) -> None:
         if node is None or budgets.is_leaving(node, drain.view):
             drain.turn.move(row, State.LOST)
             raise cancellation("node-disrupted", f"Something else is removing {row.node}.")
+        if node.nodepool != drain.run.nodepool:
+            raise cancellation("node-disrupted", f"{row.node} was taken out of its NodePool.")
         if fences.fence(drain.turn.run_id) not in node.taints:
             raise cancellation("taint-removed", f"Our taint was taken off {row.node}.")
         if arrivals := received_pods(drain.run, drain.view, row.node):
@@ -41,10 +43,14 @@ def check_gates(drain: Drain) -> None:
     # The timers were met when the run began, and its own work restarts them.
     circumstances = replace(situation.circumstances, triggered=True)
     if drain.is_share_repair:
+        if closing := gates.pool_blockers(pool, view, situation.policies, circumstances):
+            raise cancellation(closing[0].code, closing[0].message)
         context = drain.pod_context(view)
-        closing = gates.pool_blockers(pool, view, situation.policies, circumstances)
-        found = [(pool, blocker) for blocker in closing]
-        found += [(pod.key, each) for pod in drain.pods for each in blockers_in(context, pod)]
+        found = [
+            (pod.key, each)
+            for pod in drain.pods
+            for each in (*share_repair.protections(pod, view), *blockers_in(context, pod))
+        ]
     else:
         policies, catalog = situation.policies, situation.catalog
         blockers = gates.clear(view, catalog, policies, circumstances, nodepools=[pool]).blockers

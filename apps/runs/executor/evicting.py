@@ -88,9 +88,11 @@ def follow(turn: Turn, row: Eviction, view: Snapshot) -> Recovery:
     new = recovery.replacement
     placed = new is not None and new.node_name not in ("", row.landed_on)
     if placed or recovery.stage == Stage.WHOLE:
+        # A replacement that dies and starts again elsewhere must not put off the timeout.
+        is_progress = recovery.stage == Stage.WHOLE or not row.landed_on
         if new is not None:
             row.replacement, row.landed_on = new.key, new.node_name
-        with turn.recording():
+        with turn.recording(is_progress=is_progress):
             if recovery.stage == Stage.WHOLE:
                 row.state, row.settled_at = Eviction.State.SETTLED, timezone.now()
                 row.departure = None

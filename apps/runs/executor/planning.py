@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from apps.runs import signals
 from apps.runs.assessment import as_dry_run
-from apps.runs.executor import removal, steps
+from apps.runs.executor import aftermath, removal, steps
 from apps.runs.executor.situation import (
     Situation,
     fresh_situation,
@@ -45,16 +45,14 @@ def plan_next_step(turn: Turn) -> float:
         return WAIT_SECONDS
     if run.cause == Run.Cause.SPOT_SHARE:
         return _next_share_step(turn)
-    if run.plan is not None and not _remaining_nodes(turn):
+    if run.plan is not None and (run.dry_run or not _remaining_nodes(turn)):
         raise _completion(turn, "")
     situation = fresh_situation(turn)
     if situation.snapshot.is_stopped and not run.dry_run:
         raise cancellation("stopped", STOPPED)
-    fresh_plan = None
-    if run.plan is None:
-        fresh_plan = _make_first_plan(turn, situation)
-        if _asks_for_approval(turn):
-            return WAIT_SECONDS
+    fresh_plan = _make_first_plan(turn, situation) if run.plan is None else None
+    if not run.steps.exists() and _asks_for_approval(turn):
+        return WAIT_SECONDS
     steps.begin(turn, _choose_step(turn, situation, fresh_plan), situation)
     return 0
 
@@ -77,7 +75,8 @@ def _make_first_plan(turn: Turn, situation: Situation) -> plans.Plan:
         if refused := refusal(turn.cluster, run.nodepool, turn.policy, ignore_windows=False):
             notes = (f"A real run would be refused now. {refused}",)
     policies, catalog = situation.policies, situation.catalog
-    plan = decide(snapshot, catalog, policies, circumstances, nodepool=run.nodepool)
+    keep = aftermath.hosts_of_short_workloads(turn, snapshot)
+    plan = decide(snapshot, catalog, policies, circumstances, nodepool=run.nodepool, keep=keep)
     in_pool = {node.name for node in snapshot.nodes_in(run.nodepool)}
     kept = tuple(node for node in plan.nodes if node.name in in_pool)
     plan = replace(plan, nodes=kept, notes=(*notes, *plan.notes))
@@ -134,6 +133,7 @@ def _plan_again(turn: Turn, situation: Situation, extra_headroom: float) -> plan
     unplanned = plans.Blocker("not-in-run", "It is not part of this run.")
     remaining = _remaining_nodes(turn)
     keep = dict.fromkeys(snapshot.nodes.keys() - remaining, unplanned)
+    keep |= aftermath.hosts_of_short_workloads(turn, snapshot)
     for name in remaining:
         if arrivals := received_pods(run, snapshot, name):
             message = f"It received {arrivals[0].key} after the plan was made."

@@ -6,6 +6,7 @@ from apps.runs.executor.turn import Turn
 from apps.runs.models import StepNode
 from karpweb.core import budgets
 from karpweb.core.drain import fences
+from karpweb.core.gates import marks
 from karpweb.core.objects import Node, NodePool, Pod
 from karpweb.core.snapshot import Snapshot
 
@@ -17,12 +18,15 @@ def occupants(pods: list[Pod]) -> list[Pod]:
     return [pod for pod in pods if not pod.is_node_bound and not pod.is_finished]
 
 
+def is_in_use(turn: Turn, node: Node) -> bool:
+    return marks.is_kept(node) or bool(occupants(turn.gateway.list_pods(node_name=node.name)))
+
+
 def delete_if_empty(turn: Turn, row: StepNode, node: Node | None) -> bool:
     """The node must be fenced and `row` CONDEMNED, which tells a successor to keep the fence up."""
-    claims = turn.gateway.list_claims(row.nodepool)
-    claim = next((each for each in claims if each.name == row.claim), None)
+    claim = turn.gateway.get_claim(row.claim)
     if claim is not None and claim.deleted_at is None:
-        if node is not None and not _is_fenced_and_empty(turn, node):
+        if node and (fences.fence(turn.run_id) not in node.taints or is_in_use(turn, node)):
             return False
         turn.save()
         turn.gateway.delete_claim(claim)
@@ -55,8 +59,3 @@ def budget_beside(
     left = budgets.allowed_disruptions(pool, view, turn.now, reason) - uncounted
     most = turn.policy.max_concurrent_nodes
     return left if most is None else min(left, most - len(ours))
-
-
-def _is_fenced_and_empty(turn: Turn, node: Node) -> bool:
-    is_fenced = fences.fence(turn.run_id) in node.taints
-    return is_fenced and not occupants(turn.gateway.list_pods(node_name=node.name))

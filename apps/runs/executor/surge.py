@@ -23,7 +23,9 @@ def has_second_pod(turn: Turn, view: Snapshot, key: str) -> bool:
     """Whether the second pod is Ready. `view` must hold the workload afresh."""
     workload = view.workloads.get(key)
     if workload is None or not _is_ours(turn, workload):
-        # The scaling never happened, or a deploy wrote over it; the next turn decides anew.
+        if turn.run.events.filter(kind="surged", object=key).exists():
+            raise cancellation("surge-undone", f"Something else wrote over the surge of {key}.")
+        # The scaling never happened, so the next turn decides anew.
         _forget(turn, key)
         return False
     if workload.replicas != 2:

@@ -134,10 +134,10 @@ class Turn:
             setattr(self.run, name, value)
 
     @contextmanager
-    def recording(self, **fields: Any) -> Iterator[None]:
-        """A transaction that commits only while the run is ours, and counts as progress."""
+    def recording(self, *, is_progress: bool = True, **fields: Any) -> Iterator[None]:
+        """A transaction that commits only while the run is ours. Timeouts count from progress."""
         with bounded_transaction():
-            self.save(progressed_at=timezone.now(), **fields)
+            self.save(**fields, **({"progressed_at": timezone.now()} if is_progress else {}))
             yield
 
     def log(self, kind: str, message: str, subject: str = "") -> None:
@@ -175,6 +175,8 @@ class Turn:
         if self.run.cancelled_by:
             raise cancellation("cancelled", f"Cancelled by {self.run.cancelled_by}.")
         if self.run.dry_run:
+            if self.run.phase not in (Run.Phase.QUEUED, Run.Phase.PLANNING):
+                raise failure("internal-error", "A dry run was about to act.")
             return
         pool, ignore_windows = self.run.nodepool, self.run.ignore_windows
         self.policy, self.policy_revision = policy_in_force(self.cluster, pool)

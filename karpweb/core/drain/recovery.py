@@ -76,6 +76,12 @@ def recovery_from(departure: Departure, pods: Sequence[Pod], replicas: int | Non
     return Recovery(Stage.WHOLE, replacement)
 
 
+def is_still_short(departure: Departure, pods: Sequence[Pod], replicas: int | None) -> bool:
+    """Long after an eviction: whether fewer pods are Ready than before it, and than are wanted."""
+    wanted = len(live_pods(pods)) if replicas is None else replicas
+    return departure.expects_replacement and ready_count(pods) < min(departure.ready, wanted)
+
+
 def _may_be_in_the_way(terminating: Pod) -> bool:
     """A terminating pod still holds its volumes and repels others from its zone."""
     repels = any(not term.weight for term in terminating.spec.anti_affinity)
