@@ -11,6 +11,7 @@ from karpweb.core.errors import ClusterConflict, ClusterError
 from karpweb.core.objects import Pod
 from karpweb.core.shares import Group
 from karpweb.kube.client import KubeClient
+from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.resources import path_of
 from karpweb.webhook.ledger import Ledger
 from karpweb.webhook.tally import FALLING_BACK
@@ -42,6 +43,8 @@ class Upkeep:
 
     def _fall_back(self, pod: Pod, now: float) -> None:
         try:
+            if KubeGateway(self._client).is_stopped():
+                return
             # The mark tells every replica that this pod's replacement is to start on-demand.
             version = self._annotate(pod, {FALLING_BACK: "true"})
             # By version, so that a pod that has just been given a node is never taken.

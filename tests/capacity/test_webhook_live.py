@@ -137,6 +137,21 @@ def test_pending_spot_pods_fall_back_unless_they_forbid_it(kube, webhook):
     assert settled_split(kube, "web", 6) == (1, 5)
 
 
+def test_no_pod_falls_back_while_the_stop_is_set(kube, webhook):
+    def set_stop(value):
+        marks = {"annotations": {"karpweb.io/paused": value}}
+        kube.api.patch("namespaces", "kube-system", {"metadata": marks})
+
+    add_mixed_pool(kube, spot=0)
+    set_stop("true")
+    annotations = {"karpweb.io/spot-percentage": "50", "karpweb.io/spot-fallback-after": "1s"}
+    kube.add_deployment("web", replicas=2, annotations=annotations, wait=False, **SMALL)
+    wait_until(lambda: kube.witness.unschedulable_pods, what="a Pending spot pod")
+    stays_true(lambda: not kube.writes(None, "pods/eviction"), 4)
+    set_stop(None)
+    assert settled_split(kube, "web", 2) == (0, 2)
+
+
 def test_a_stateful_set_is_split_by_ordinal_and_falls_back_too(kube, webhook):
     add_mixed_pool(kube, spot=0)
     annotations = {"karpweb.io/spot-percentage": "50", "karpweb.io/spot-fallback-after": "1s"}

@@ -11,23 +11,15 @@ from contextlib import suppress
 from http.client import HTTPSConnection
 from itertools import cycle
 
+import yaml
+
 from tests.harness.manifests import manifest, one_of
 from tests.harness.offerings import CAPACITY_TYPE
 from tests.harness.processes import HOST, Process, free_port
 from tests.harness.tools import REPOSITORY
 from tests.harness.waiting import wait_until
 
-# All that the docs say the webhook needs.
-RULES = [
-    {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]},
-    {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]},
-    {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
-    {
-        "apiGroups": ["apps"],
-        "resources": ["replicasets", "statefulsets"],
-        "verbs": ["list", "watch"],
-    },
-]
+RULES = yaml.safe_load((REPOSITORY / "deploy/helm/karpweb/files/rbac/webhook.yaml").read_text())
 NINETY = {"karpweb.io/spot-percentage": "90"}
 SMALL = {"cpu": "10m", "memory": "16Mi"}
 

@@ -4,6 +4,11 @@
 - apiGroups: [apps]
   resources: [replicasets, statefulsets]
   verbs: [list, watch]
+# To read the stop before an eviction.
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [kube-system]
+  verbs: [get]
 # To order scale-downs, and to replace a spot pod that stays Pending.
 - apiGroups: [""]
   resources: [pods]
