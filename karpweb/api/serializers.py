@@ -3,11 +3,17 @@ from typing import Any
 
 from rest_framework import serializers
 
+from karpweb.core.errors import InputError
+from karpweb.core.policy_format.values import fields_of
+
 
 class StrictSerializer(serializers.Serializer[Any]):
     """Refuses unknown fields, since a misspelt limit would otherwise mean no limit."""
 
     def to_internal_value(self, data: Any) -> Any:
-        if isinstance(data, Mapping) and (unknown := sorted(data.keys() - self.fields.keys())):
-            raise serializers.ValidationError({name: ["Unknown field."] for name in unknown})
+        if isinstance(data, Mapping):
+            try:
+                fields_of(data, self.fields, "")
+            except InputError as error:
+                raise serializers.ValidationError({error.field: [error.cause]}) from None
         return super().to_internal_value(data)

@@ -73,7 +73,8 @@ def test_an_admin_creates_and_revokes_over_rest(api_as, client):
 
 def test_a_misspelt_limit_is_refused_rather_than_dropped(api_as):
     reply = api_as("admin").post("/api/v1/tokens/", {"name": "a", "role": "admin", "cluster": "x"})
-    assert (reply.status_code, reply.json()) == (400, {"cluster": ["Unknown field."]})
+    assert reply.status_code == 400
+    assert reply.json() == {"cluster": ["unknown field; did you mean clusters?"]}
 
 
 @pytest.mark.parametrize("limit", ["clusters", "nodepools"])

@@ -1,5 +1,4 @@
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -9,9 +8,9 @@ from apps.policies.models import Pause, PolicyRevision
 from apps.policies.pauses import CANNOT_STOP, MAX_REASON_LENGTH
 from apps.policies.previews import preview_windows
 from apps.policies.schedule import KINDS
+from karpweb.api.serializers import StrictSerializer
 from karpweb.core.policy_format import FIELDS
 from karpweb.core.policy_format.documents import NAME_PATTERN
-from karpweb.core.policy_format.values import fields_of
 
 _JSON_TYPES: dict[str, dict[str, Any]] = {
     "duration": {"type": "string"},
@@ -44,13 +43,6 @@ class SpecField(serializers.JSONField):
 @extend_schema_field({"type": "string", "enum": Pause.State.values}, component_name="PauseState")
 class PauseStateField(serializers.ChoiceField):
     pass
-
-
-class StrictSerializer(serializers.Serializer[Any]):
-    """A misspelt field is refused, where ignoring it could pause or open the wrong pools."""
-
-    def to_internal_value(self, data: Mapping[str, Any]) -> Any:
-        return super().to_internal_value(fields_of(data, self.fields, ""))
 
 
 def _cluster_field() -> serializers.CharField:
