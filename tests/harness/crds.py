@@ -83,3 +83,7 @@ def karpenter_definitions():
         _definition("karpenter.sh", "v1", "NodeClaim", "nodeclaims", claim),
         _definition("karpenter.kwok.sh", "v1alpha1", "KWOKNodeClass", "kwoknodeclasses", _object()),
     ]
+
+
+def ec2_node_class_definition():
+    return _definition("karpenter.k8s.aws", "v1", "EC2NodeClass", "ec2nodeclasses", _object())
