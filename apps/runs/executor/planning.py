@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from apps.runs import signals
 from apps.runs.assessment import as_dry_run
 from apps.runs.executor import aftermath, removal, steps
+from apps.runs.executor.replanning import plan_again, remaining_nodes
 from apps.runs.executor.situation import (
     Situation,
     fresh_situation,
     observed_snapshot,
-    received_pods,
 )
 from apps.runs.executor.steps import counted
 from apps.runs.executor.turn import End, Turn, cancellation
@@ -45,7 +45,7 @@ def plan_next_step(turn: Turn) -> float:
         return WAIT_SECONDS
     if run.cause == Run.Cause.SPOT_SHARE:
         return _next_share_step(turn)
-    if run.plan is not None and (run.dry_run or not _remaining_nodes(turn)):
+    if run.plan is not None and (run.dry_run or not remaining_nodes(turn)):
         raise _completion(turn, "")
     situation = fresh_situation(turn)
     if situation.snapshot.is_stopped and not run.dry_run:
@@ -114,9 +114,9 @@ def _choose_step(turn: Turn, situation: Situation, fresh_plan: plans.Plan | None
         raise cancellation("approval-needed", "The policy now asks for approval.")
     why = ""
     for extra in EXTRA_HEADROOM_PERCENT:
-        plan = fresh_plan if fresh_plan and not extra else _plan_again(turn, situation, extra)
+        plan = fresh_plan if fresh_plan and not extra else plan_again(turn, situation, extra)
         if not plan.steps:
-            why = why or _commonest_blocker(plan, _remaining_nodes(turn))
+            why = why or _commonest_blocker(plan, remaining_nodes(turn))
             break
         for step in plan.steps:
             others = [each for each in plan.steps if each is not step]
@@ -126,44 +126,6 @@ def _choose_step(turn: Turn, situation: Situation, fresh_plan: plans.Plan | None
                 return step
             why = why or f"The scheduler would probably find no room for {stranded.key}."
     raise _completion(turn, why)
-
-
-def _plan_again(turn: Turn, situation: Situation, extra_headroom: float) -> plans.Plan:
-    run, snapshot = turn.run, situation.snapshot
-    unplanned = plans.Blocker("not-in-run", "It is not part of this run.")
-    remaining = _remaining_nodes(turn)
-    keep = dict.fromkeys(snapshot.nodes.keys() - remaining, unplanned)
-    keep |= aftermath.hosts_of_short_workloads(turn, snapshot)
-    for name in remaining:
-        if arrivals := received_pods(run, snapshot, name):
-            message = f"It received {arrivals[0].key} after the plan was made."
-            keep[name] = plans.Blocker("received-pod", message, arrivals[0].key)
-    most = turn.policy.max_evictions_per_run
-    policy = replace(
-        turn.policy,
-        headroom_percent=min(turn.policy.headroom_percent + extra_headroom, 100),
-        max_evictions_per_run=None if most is None else max(0, most - run.evictions.count()),
-    )
-    policies = {**situation.policies, run.nodepool: policy}
-    circumstances = situation.circumstances
-    # Once a step is done, the run's own launches and evictions would restart the timers.
-    triggered = run.cause == Run.Cause.TRIGGER or run.steps.exists()
-    circumstances = replace(circumstances, triggered=triggered)
-    steps_left = msgspec.convert(run.upcoming_steps, list[plans.Step])
-    return decide(
-        snapshot,
-        situation.catalog,
-        policies,
-        circumstances,
-        keep=keep,
-        explain=False,
-        following=() if extra_headroom else steps_left,
-    )
-
-
-def _remaining_nodes(turn: Turn) -> set[str]:
-    removed = {row.node for row in turn.nodes(StepNode.Action.REMOVE)}
-    return set(turn.run.planned_nodes) - removed
 
 
 def _next_share_step(turn: Turn) -> float:
