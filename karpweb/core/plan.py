@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from karpweb.core import money
 from karpweb.core.objects import Requirement
 
 
@@ -107,5 +108,4 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def savings_per_hour(self) -> float | None:
-        savings = [step.savings_per_hour for step in self.steps]
-        return None if None in savings else sum(saving or 0.0 for saving in savings)
+        return money.total(step.savings_per_hour for step in self.steps)
