@@ -2,7 +2,7 @@
 
 Each size has a process and an SQLite database of its own, and the two take turns. A page's time
 is the least CPU time of several visits, and includes the charts that it loads. `warm` is a repeat
-visit; `changed` is the first visit after the observer has stored a new snapshot.
+visit; `changed` is the first visit after a new snapshot and a new assessment have been stored.
 """
 
 import html
@@ -42,7 +42,7 @@ def prepare(nodes: int, folder: str) -> list[str]:
     from tests.insights.month import Month
 
     prepare_database()
-    month = Month(nodes).record().assess()
+    month = Month(nodes).record().assess().replay()
     prune(month.cluster, time.time())
     browser = Client(headers={"host": "127.0.0.1"})
     grants = [Grant(Role.ADMIN, (), ()).to_json()]

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
-from apps.clusters.models import Cluster
+from apps.clusters.models import Cluster, StoredBlob
 from apps.runs.models import Run
 
 # Karpenter itself asks AWS for prices every 12 hours.
@@ -124,3 +124,7 @@ class ShareRepair(models.Model):
 
     def __str__(self) -> str:
         return f"repair of {self.workload}"
+
+
+class StoredSurvey(StoredBlob):
+    """The latest `survey.Survey`."""

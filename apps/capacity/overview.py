@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from apps.capacity.models import CatalogState, PriceSource
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_catalog, load_snapshot
+from apps.clusters.services import load_catalog, load_machines
 from karpweb.core import reservations, strategies
 from karpweb.core.catalog import Catalog, SetbackKind, capacity_type_of
 from karpweb.core.pricing.discounts import ledger
@@ -60,7 +60,7 @@ class TroubledPool(NamedTuple):
 
 
 def describe_prices(cluster: Cluster) -> Prices:
-    catalog, snapshot = load_catalog(cluster), load_snapshot(cluster) or Snapshot()
+    catalog, snapshot = load_catalog(cluster), load_machines(cluster) or Snapshot()
     sources = list(cluster.price_sources.defer("facts"))
     joining = CatalogState.objects.filter(cluster=cluster).values_list("notes", flat=True).first()
     reserved = reservations.report(catalog, snapshot, time.time())

@@ -1,4 +1,4 @@
-from apps.capacity import refreshing, repairs
+from apps.capacity import refreshing, repairs, survey
 from apps.clusters.models import Cluster
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
@@ -39,3 +39,16 @@ def repair_cluster_shares(cluster_id: int) -> None:
 def repair_shares() -> None:
     for cluster_id in Cluster.objects.values_list("pk", flat=True):
         wake(repair_cluster_shares, cluster_id)
+
+
+@app.task(queue=HEAVY_QUEUE, expires=survey.SURVEY_SECONDS)
+def survey_cluster(cluster_id: int) -> None:
+    cluster = Cluster.objects.filter(pk=cluster_id).first()
+    if cluster and not cluster.is_stale:
+        survey.store_survey(cluster)
+
+
+@periodic(seconds=survey.SURVEY_SECONDS)
+def survey_clusters() -> None:
+    for cluster_id in Cluster.objects.values_list("pk", flat=True):
+        wake(survey_cluster, cluster_id)

@@ -12,7 +12,7 @@ from apps.accounts.access import Role, access_of
 from apps.capacity import prices, refreshing, spot
 from apps.capacity.forms import DemandForm, DiscountForm, RemoteSourceForm, UploadForm
 from apps.capacity.overview import describe_prices, troubled_pools
-from apps.capacity.repairs import report_shares
+from apps.capacity.survey import MOST_ROWS, recent_survey
 from apps.capacity.tasks import refresh_source
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
@@ -20,8 +20,6 @@ from apps.clusters.services import load_catalog
 from karpweb.celery import wake
 from karpweb.core import keys
 from karpweb.core.errors import InputError
-
-MOST_ROWS = 50
 
 
 @require_safe
@@ -36,16 +34,13 @@ def strategies(request: HttpRequest) -> HttpResponse:
             comparison = spot.compare_for(catalog, form.cleaned_data)
         except InputError as error:
             _blame(form, error)
-    shares = sorted(report_shares(cluster), key=lambda each: -each.status.drift)
     context = {
         "form": form,
         "has_spot": has_spot,
         "comparison": comparison,
         "sources": cluster.price_sources.defer("facts"),
-        "shares": shares[:MOST_ROWS],
-        "share_count": len(shares),
+        "survey": recent_survey(cluster),
         "troubled": troubled_pools(cluster)[:MOST_ROWS],
-        "narrow": spot.narrow_choices_of(cluster)[:MOST_ROWS],
     }
     return render(request, "capacity/strategies.html", context)
 

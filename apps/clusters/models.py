@@ -66,6 +66,14 @@ class StoredSnapshot(StoredBlob):
     pass
 
 
+class StoredOutline(StoredBlob):
+    """Of the snapshot with the same version."""
+
+
+class StoredPodLists(StoredBlob):
+    """Of the snapshot with the same version."""
+
+
 class StoredCatalog(StoredBlob):
     pass
 

@@ -14,7 +14,16 @@ from apps.clusters.models import (
     EvictionGate,
     StoredSnapshot,
 )
-from apps.clusters.storage import load_catalog, load_snapshot, store_catalog, store_snapshot
+from apps.clusters.storage import (
+    load_catalog,
+    load_machines,
+    load_outline,
+    load_snapshot,
+    nodes_with_pod,
+    pods_on,
+    store_catalog,
+    store_snapshot,
+)
 from karpweb.core import keys
 from karpweb.core.errors import ClusterRejected, InputError, Refused
 from karpweb.core.gateway import ClusterGateway
@@ -26,7 +35,11 @@ __all__ = [
     "gateway_for",
     "get_cluster",
     "load_catalog",
+    "load_machines",
+    "load_outline",
     "load_snapshot",
+    "nodes_with_pod",
+    "pods_on",
     "register_cluster",
     "store_catalog",
     "store_snapshot",

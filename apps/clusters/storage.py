@@ -1,28 +1,42 @@
-"""Snapshots and catalogs in the database, decoded once per process and version."""
+"""Snapshots, their outlines and catalogs in the database."""
 
 import uuid
-import zlib
+from collections import defaultdict
 from datetime import UTC, datetime
-from typing import Any, TypeVar
 
 import msgspec
 from django.db import transaction
+from msgspec import Raw
 
-from apps.clusters.models import Cluster, StoredCatalog, StoredSnapshot
+from apps.clusters.blobs import Blobs, packed
+from apps.clusters.models import (
+    Cluster,
+    StoredCatalog,
+    StoredOutline,
+    StoredPodLists,
+    StoredSnapshot,
+)
+from apps.clusters.outline import ListedPod, Outline, Outliner
 from karpweb.core.catalog import Catalog
 from karpweb.core.snapshot import Snapshot
 
-Stored = TypeVar("Stored", Snapshot, Catalog)
-Table = type[StoredSnapshot] | type[StoredCatalog]
-
 _NO_PRICES = Catalog()
-_decoded: dict[tuple[Table, int], tuple[str, Any]] = {}
+_POD_LIST = msgspec.msgpack.Decoder(list[ListedPod])
+
+_snapshots = Blobs(StoredSnapshot, Snapshot)
+_outlines = Blobs(StoredOutline, Outline)
+_pod_lists = Blobs(StoredPodLists, dict[str, Raw])
+_catalogs = Blobs(StoredCatalog, Catalog)
+_outliners: defaultdict[int, Outliner] = defaultdict(Outliner)
 
 
 def store_snapshot(cluster: Cluster, snapshot: Snapshot) -> None:
-    data = _encode(snapshot)
+    version = uuid.uuid4().hex
+    whole, outline, pods = map(packed, (snapshot, *_outliners[cluster.pk].outline(snapshot)))
     with transaction.atomic():
-        _store(StoredSnapshot, cluster, data)
+        _snapshots.store(cluster, version, whole)
+        _outlines.store(cluster, version, outline)
+        _pod_lists.store(cluster, version, pods)
         confirm_snapshot(cluster, snapshot.taken_at)
 
 
@@ -37,47 +51,59 @@ def load_snapshot(cluster: Cluster) -> Snapshot | None:
     # Read first, so that the time can only understate how fresh the snapshot is.
     times = Cluster.objects.filter(pk=cluster.pk).values_list("observed_at", flat=True)
     observed_at = times.first()
-    snapshot = _load(StoredSnapshot, cluster, Snapshot)
+    snapshot = _snapshots.latest(cluster)
     if snapshot is not None and observed_at is not None:
         snapshot.taken_at = max(snapshot.taken_at, observed_at.timestamp())
     return snapshot
 
 
+def load_outline(cluster: Cluster) -> Outline | None:
+    """Of the last snapshot, even if an observer of an earlier release stored that alone."""
+    version = _snapshots.version(cluster)
+    if version is None:
+        return None
+    return _outlines.at(cluster, version) or _outlined_afresh(cluster)[0]
+
+
+def load_machines(cluster: Cluster) -> Snapshot | None:
+    """The last snapshot's nodes, NodeClaims and NodePools, without the cost of its pods."""
+    outline = load_outline(cluster)
+    return outline.machines if outline else None
+
+
+def pods_on(cluster: Cluster, node_name: str) -> list[ListedPod]:
+    encoded = _encoded_pods(cluster).get(node_name)
+    return [] if encoded is None else _POD_LIST.decode(encoded)
+
+
+def nodes_with_pod(cluster: Cluster, words: str) -> set[str]:
+    """Those that run a pod whose `namespace/name` contains the words."""
+    needle = words.encode()
+    return {
+        name
+        for name, encoded in _encoded_pods(cluster).items()
+        if needle in bytes(encoded) and any(words in pod.key for pod in _POD_LIST.decode(encoded))
+    }
+
+
 def store_catalog(cluster: Cluster, catalog: Catalog) -> None:
-    _store(StoredCatalog, cluster, _encode(catalog))
+    _catalogs.store(cluster, uuid.uuid4().hex, packed(catalog))
 
 
 def load_catalog(cluster: Cluster) -> Catalog:
     """The same object for as long as the prices are unchanged; empty without any."""
-    return _load(StoredCatalog, cluster, Catalog) or _NO_PRICES
+    return _catalogs.latest(cluster) or _NO_PRICES
 
 
 def stored_versions(cluster: Cluster) -> tuple[str | None, str | None]:
     """Changes whenever the snapshot or the catalog does."""
-    return _version(StoredSnapshot, cluster), _version(StoredCatalog, cluster)
+    return _snapshots.version(cluster), _catalogs.version(cluster)
 
 
-def _encode(value: Snapshot | Catalog) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(value), 1)
+def _encoded_pods(cluster: Cluster) -> dict[str, Raw]:
+    stored = _pod_lists.at(cluster, _snapshots.version(cluster) or "")
+    return _outlined_afresh(cluster)[1] if stored is None else stored
 
 
-def _store(table: Table, cluster: Cluster, data: bytes) -> None:
-    fields = {"version": uuid.uuid4().hex, "data": data}
-    if not table.objects.filter(cluster=cluster).update(**fields):
-        table.objects.update_or_create(cluster=cluster, defaults=fields)
-
-
-def _version(table: Table, cluster: Cluster) -> str | None:
-    return table.objects.filter(cluster=cluster).values_list("version", flat=True).first()
-
-
-def _load(table: Table, cluster: Cluster, kind: type[Stored]) -> Stored | None:
-    cached = _decoded.get((table, cluster.pk))
-    if cached is None or cached[0] != _version(table, cluster):
-        row = table.objects.filter(cluster=cluster).first()
-        if row is None:
-            return None
-        cached = row.version, msgspec.msgpack.decode(zlib.decompress(row.data), type=kind)
-        _decoded[table, cluster.pk] = cached
-    value: Stored = cached[1]
-    return value
+def _outlined_afresh(cluster: Cluster) -> tuple[Outline, dict[str, Raw]]:
+    return Outliner().outline(load_snapshot(cluster) or Snapshot())

@@ -2,23 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
-from apps.dashboard.inventory import EARNS_ITS_KEEP, Cost, Inventory, NodeRow, Standing
-from karpweb.core.gates import codes
+from apps.runs.findings import Obstacle
+from apps.runs.inventory import Cost, Inventory, NodeRow
+from karpweb.core import money
 from karpweb.core.plan import Blocker
-
-# Their `object` is a PDB, whose name a pod may share.
-_ABOUT_PDBS = (codes.PDB, codes.MULTIPLE_PDBS)
-
-
-class Cause(NamedTuple):
-    """What one change would clear: the pods of one workload count as one."""
-
-    code: str
-    namespace: str
-    object: str
 
 
 @dataclass(kw_only=True)
@@ -44,11 +34,11 @@ class Holding:
     @cached_property
     def savings_per_hour(self) -> float | None:
         """An estimate: each node is judged alone, and they may compete for the same room."""
-        return _savings(self.rows.values())
+        return money.total(_savings(self.rows.values()))
 
     @cached_property
     def sole_savings_per_hour(self) -> float | None:
-        return _savings(self.sole.values())
+        return money.total(_savings(self.sole.values()))
 
     def add(self, row: NodeRow, *, is_sole: bool) -> None:
         self.rows[row.node.name] = row
@@ -57,14 +47,14 @@ class Holding:
 
     def rank(self) -> tuple[float, ...]:
         """One node without a price must not sink what is known of the others."""
-        saved = sum(_savings([row]) or 0.0 for row in self.rows.values())
+        saved = sum(filter(None, _savings(self.rows.values())))
         cost = Cost.of(self.rows.values()).known_per_hour
         return -saved, -(self.sole_savings_per_hour or 0.0), -cost, -len(self.rows)
 
 
 @dataclass(kw_only=True)
 class RankedBlocker(Holding):
-    cause: Cause
+    cause: Obstacle
     # As said of the first of its nodes.
     example: Blocker
 
@@ -85,15 +75,14 @@ class Ranking(NamedTuple):
     namespaces: list[RankedNamespace]
 
 
-@lru_cache(maxsize=2)
 def rank_blockers(inventory: Inventory, nodepool: str) -> Ranking:
     """Timers, windows and pauses are left out, since they clear by themselves. "" is every pool."""
-    blockers: dict[Cause, RankedBlocker] = {}
+    blockers: dict[Obstacle, RankedBlocker] = {}
     namespaces: dict[str, RankedNamespace] = {}
-    for row in inventory.rows.values():
-        if row.standing != Standing.BLOCKED or nodepool not in ("", row.node.nodepool):
+    for row in inventory.blocked_rows():
+        if nodepool not in ("", row.node.nodepool):
             continue
-        causes = _causes_of(row, inventory)
+        causes = dict(row.finding.obstacles)
         for cause, example in causes.items():
             ranked = blockers.setdefault(cause, RankedBlocker(cause=cause, example=example))
             ranked.add(row, is_sole=len(causes) == 1)
@@ -107,19 +96,6 @@ def rank_blockers(inventory: Inventory, nodepool: str) -> Ranking:
     return Ranking(in_order, sorted(namespaces.values(), key=lambda n: (n.rank(), n.namespace)))
 
 
-def _causes_of(row: NodeRow, inventory: Inventory) -> dict[Cause, Blocker]:
-    causes: dict[Cause, Blocker] = {}
-    for blocker in row.lasting.blockers if row.lasting else ():
-        if blocker.code not in EARNS_ITS_KEEP:
-            pod = (
-                None if blocker.code in _ABOUT_PDBS else inventory.snapshot.pods.get(blocker.object)
-            )
-            subject = inventory.snapshot.workload_key(pod) if pod else blocker.object
-            namespace = subject.partition("/")[0] if "/" in subject else ""
-            causes.setdefault(Cause(blocker.code, namespace, subject), blocker)
-    return causes
-
-
-def _savings(rows: Iterable[NodeRow]) -> float | None:
-    savings = [row.lasting.savings_per_hour if row.lasting else None for row in rows]
-    return None if None in savings else sum(filter(None, savings))
+def _savings(rows: Iterable[NodeRow]) -> list[float | None]:
+    kept = (row.finding.lasting for row in rows)
+    return [node.savings_per_hour if node else None for node in kept]

@@ -7,14 +7,14 @@ from django.utils import timezone
 
 from apps.accounts.access import Access, Role
 from apps.clusters.models import Cluster
-from apps.dashboard.inventory import Cost, Inventory, NodeRow
 from apps.policies.services import policies_of
-from apps.runs.circumstances import current_circumstances
+from apps.runs.circumstances import pool_circumstances
+from apps.runs.inventory import Cost, Inventory, NodeRow, Potential
 from apps.runs.models import Run
 from karpweb.core import gates, windows
 from karpweb.core.gates import codes
 from karpweb.core.gates.holds import consolidates
-from karpweb.core.plan import Blocker, Plan
+from karpweb.core.plan import Blocker
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
 
 # By the first blocker that closes a pool. The delays are the rest.
@@ -55,7 +55,7 @@ class PoolStatus:
     blockers: list[Blocker]
     karpenter_consolidates: bool
     # None before the first assessment.
-    potential: Plan | None
+    potential: Potential | None
     active_run: Run | None
     now: float
     may_pause: bool
@@ -111,32 +111,26 @@ class PoolStatus:
             return None
         return windows.window_state(self.policy.windows, self.now)
 
-    @property
-    def launches(self) -> int:
-        return sum(len(step.launch) for step in self.potential.steps) if self.potential else 0
-
 
 def pool_statuses(cluster: Cluster, inventory: Inventory, access: Access) -> list[PoolStatus]:
-    now, policies, snapshot = timezone.now().timestamp(), policies_of(cluster), inventory.snapshot
-    circumstances = current_circumstances(cluster, policies, now)
+    now, policies, machines = timezone.now().timestamp(), policies_of(cluster), inventory.machines
+    circumstances = pool_circumstances(cluster, policies, now)
     unfinished = cluster.runs.filter(status__in=Run.UNFINISHED, dry_run=False)
     # Newest first, so the oldest of a pool, which is the one at work, stays.
     runs = {run.nodepool: run for run in unfinished.only("cluster", "nodepool", "status")}
     statuses = []
-    for name, rows in inventory.rows_by_pool.items():
-        if not name:
-            continue
+    for name in inventory.pool_names:
         policy = policies.get(name, DEFAULT_POLICY)
-        blockers = gates.pool_blockers(name, snapshot, policies, circumstances)
+        blockers = gates.pool_blockers(name, machines, policies, circumstances)
         if policy.mode == Mode.OBSERVE:
             blockers = [blocker for blocker in blockers if blocker.code in _BINDS_KARPENTER]
         statuses.append(
             PoolStatus(
                 name=name,
                 policy=policy,
-                rows=rows,
+                rows=inventory.rows_in(name),
                 blockers=blockers,
-                karpenter_consolidates=consolidates(snapshot.nodepools.get(name)),
+                karpenter_consolidates=consolidates(machines.nodepools.get(name)),
                 potential=inventory.still_to_save(name),
                 active_run=runs.get(name),
                 now=now,

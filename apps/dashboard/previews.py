@@ -1,6 +1,7 @@
 """What a change of policy would do to the cluster as it is now."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from apps.clusters.models import Cluster
@@ -28,6 +29,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Preview:
+    observed_at: datetime | None
     changes: list[FieldChange]
     current: Outcome
     proposed: Outcome
@@ -37,11 +39,12 @@ class Preview:
 
 
 def preview_policy(cluster: Cluster, nodepool: str, policy: Policy) -> Preview:
-    revision = revision_of(cluster, nodepool)
+    observed_at, revision = cluster.observed_at, revision_of(cluster, nodepool)
     in_force = revision.resolved if revision else DEFAULT_POLICY
     current = preview(cluster, nodepool, in_force)
     proposed = current if policy == in_force else preview(cluster, nodepool, policy)
     return Preview(
+        observed_at=observed_at,
         changes=changes_between(dump_spec(in_force), dump_spec(policy)),
         current=Outcome.of(current),
         proposed=Outcome.of(proposed),

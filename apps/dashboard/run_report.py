@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
+
 from apps.runs.circumstances import REMOVED_STATES
 from apps.runs.models import Eviction, Run, StepNode
+from karpweb.core import money
 from karpweb.core.plan import Plan
 
 State, Action = StepNode.State, StepNode.Action
@@ -96,7 +99,7 @@ class PlanOutline:
 
 class RunReport:
     def __init__(self, run: Run) -> None:
-        self.run, self.plan = run, run.planned or Plan()
+        self.run, self.plan = run, _shown_plan(run)
         self.outline = PlanOutline(self.plan, run.planned_nodes)
         self.rows = list(StepNode.objects.filter(step__run=run))
 
@@ -154,15 +157,20 @@ class RunReport:
         if self.run.is_finished and self.rows:
             return self.run.realised_savings_per_hour
         freed, added = ([r.usd_per_hour for r in rows] for rows in (self.removed, self.launched))
-        if None in freed or None in added:
-            return None
-        return sum(filter(None, freed)) - sum(filter(None, added))
+        return money.total(freed, less=added)
 
     @property
     def progress(self) -> tuple[int, int]:
         """Done and planned, counting each eviction and each removal as one."""
         planned = self.plan.evictions + len(self.plan.removed_nodes)
         return min(self.evicted + len(self.removed), planned), planned
+
+
+def _shown_plan(run: Run) -> Plan:
+    """Without the moves of the nodes that stay, which in a large cluster are most of it."""
+    stored = run.plan or {}
+    kept = [node | {"moves": ()} for node in stored.get("nodes", ())]
+    return msgspec.convert(stored | {"nodes": kept}, Plan)
 
 
 def _in_state(node: PlanNode, state: tuple[str, str]) -> PlanNode:

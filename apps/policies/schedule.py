@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_snapshot
+from apps.clusters.services import load_machines
 from apps.policies.models import Pause
 from apps.policies.previews import preview_windows
 from apps.policies.revisions import policies_of
@@ -52,7 +52,7 @@ def schedule_of(
     if not 0 < span.end - span.start <= MAX_SCHEDULE_SECONDS:
         raise InputError("must be after start, by 62 days at most", field="end")
     check_year(start)
-    snapshot, policies = load_snapshot(cluster) or Snapshot(), policies_of(cluster)
+    snapshot, policies = load_machines(cluster) or Snapshot(), policies_of(cluster)
     names = sorted({*snapshot.nodepools, *policies})
     if nodepool and nodepool not in names:
         raise InputError(f"cluster {cluster} has no NodePool {nodepool!r}", field="nodepool")

@@ -13,6 +13,7 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
 from apps.clusters.storage import stored_versions
 from apps.policies.services import policies_of
+from apps.runs.assessment_store import store_assessment
 from apps.runs.circumstances import current_circumstances
 from apps.runs.models import Assessment
 from karpweb.core import gates
@@ -73,23 +74,19 @@ def _assess(
     circumstances = current_circumstances(cluster, policies, now.timestamp())
     clearance = gates.clear(snapshot, catalog, policies, circumstances)
     inputs = _digest(versions, policies, replace(clearance, now=0.0))
-    row = Assessment.objects.filter(cluster=cluster)
     if inputs == previous.inputs:
         on_plan(cluster, previous.plan)
-        row.update(made_at=now)
+        Assessment.objects.filter(cluster=cluster).update(made_at=now)
         return
     plan = decide(snapshot, catalog, policies, circumstances)
     on_plan(cluster, plan)
     hypothetical = replace(circumstances, hypothetical=True)
     is_unhindered = gates.clear(snapshot, catalog, policies, hypothetical) == clearance
     potential = plan if is_unhindered else decide(snapshot, catalog, policies, hypothetical)
-    row.update(
-        plan_json=msgspec.json.encode(plan).decode(),
-        potential_json=msgspec.json.encode(potential).decode(),
-        made_at=now,
-        inputs=inputs,
-    )
+    store_assessment(cluster, snapshot, (plan, potential), made_at=now, inputs=inputs)
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(parts, order="deterministic")).hexdigest()
+    encoded = msgspec.msgpack.encode(parts, order="deterministic")
+    # As long as a stored blob's version.
+    return hashlib.sha256(encoded).hexdigest()[:32]

@@ -18,6 +18,18 @@ REMOVED_STATES = (StepNode.State.DELETING, StepNode.State.DELETED)
 
 def current_circumstances(cluster: Cluster, policies: Policies, now: float) -> Circumstances:
     """The observer lags and can miss events, so our own records set a floor under its counts."""
+    known = pool_circumstances(cluster, policies, now)
+    activity = known.activity or Activity()
+    evictions = dict(activity.evictions)
+    if any(each.max_evictions_per_workload_per_day is not None for each in policies.values()):
+        for workload, times in _evictions_since(cluster, now - DAY).items():
+            seen = [time for time in evictions.get(workload, ()) if time > now - DAY]
+            evictions[workload] = max(seen, times, key=len)
+    return replace(known, activity=replace(activity, evictions=evictions))
+
+
+def pool_circumstances(cluster: Cluster, policies: Policies, now: float) -> Circumstances:
+    """Enough for the gates of whole pools, but not to plan with: it lacks our own evictions."""
     cluster.refresh_from_db(fields=["observed_at", "error"])
     observed = circumstances_of(cluster, now)
     activity = observed.activity or Activity()
@@ -31,12 +43,7 @@ def current_circumstances(cluster: Cluster, policies: Policies, now: float) -> C
             pool = pools.setdefault(name, PoolActivity())
             ours = _nodes_removed(cluster, name, counting_since(policy.windows, now))
             pool.nodes_removed_in_window = max(pool.nodes_removed_in_window, ours)
-    evictions = dict(activity.evictions)
-    if any(each.max_evictions_per_workload_per_day is not None for each in policies.values()):
-        for workload, times in _evictions_since(cluster, now - DAY).items():
-            seen = [time for time in evictions.get(workload, ()) if time > now - DAY]
-            evictions[workload] = max(seen, times, key=len)
-    return replace(observed, activity=replace(activity, pools=pools, evictions=evictions))
+    return replace(observed, activity=replace(activity, pools=pools))
 
 
 def _nodes_removed(cluster: Cluster, nodepool: str, since: float) -> int:

@@ -1,87 +1,193 @@
-"""A cluster's pools and nodes as they stand, with their prices and why each node is there."""
+"""Every node with its price, how full it is, and what the latest assessment says of it.
+
+The pages and REST both read this, so they cannot disagree.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
-
-import msgspec
-from django.utils import timezone
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
 
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_catalog, load_snapshot
-from apps.policies.services import policies_of
-from apps.runs.assessment import load_assessment
-from apps.runs.circumstances import current_circumstances
-from apps.runs.models import PoolState
-from karpweb.core import gates, keys
-from karpweb.core.catalog import capacity_type_of
-from karpweb.core.gates.holds import consolidates
-from karpweb.core.plan import KeptNode, Plan
-from karpweb.core.policy import DEFAULT_POLICY
+from apps.clusters.outline import Load, Outline
+from apps.clusters.services import load_catalog, load_outline
+from apps.runs.assessment_store import load_findings
+from apps.runs.findings import Finding, Findings, Standing, StepOutline
+from karpweb.core import budgets, keys, money
+from karpweb.core.catalog import Catalog, capacity_type_of
+from karpweb.core.gates import codes
+from karpweb.core.objects import Node
+from karpweb.core.plan import Blocker
 from karpweb.core.snapshot import Snapshot
 
-
-def describe_pools(cluster: Cluster) -> list[dict[str, Any]]:
-    snapshot, catalog = load_snapshot(cluster) or Snapshot(), load_catalog(cluster)
-    policies, assessment = policies_of(cluster), load_assessment(cluster)
-    circumstances = current_circumstances(cluster, policies, timezone.now().timestamp())
-    states = {state.nodepool: state for state in PoolState.objects.filter(cluster=cluster)}
-    steps = assessment.potential.steps if assessment else ()
-    return [
-        {
-            "name": name,
-            "cluster": cluster.name,
-            "observed_at": cluster.observed_at,
-            "mode": policies.get(name, DEFAULT_POLICY).mode,
-            "karpenter_consolidates": consolidates(pool),
-            "nodes": len(snapshot.nodes_in(name)),
-            "usd_per_hour": _total(map(catalog.price_of, snapshot.nodes_in(name))),
-            "potential_savings_per_hour": assessment
-            and _total(step.savings_per_hour for step in steps if step.nodepool == name),
-            "blockers": msgspec.to_builtins(
-                gates.pool_blockers(name, snapshot, policies, circumstances)
-            ),
-            "failures_in_a_row": states[name].failures_in_a_row if name in states else 0,
-        }
-        for name, pool in sorted(snapshot.nodepools.items())
-    ]
+_UNASSESSED = Finding()
+_ONLY_WHEN_TRIGGERED = Blocker(
+    codes.NOT_UNDERUTILIZED,
+    "A full plan can remove it, but its idle timer is not running.",
+    remedy="Trigger a run, which skips the timers.",
+)
 
 
-class NodeDescriber:
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster, self.catalog = cluster, load_catalog(cluster)
-        self.snapshot = load_snapshot(cluster) or Snapshot()
-        assessment = load_assessment(cluster)
-        plan = assessment.plan if assessment else Plan()
-        self.assessed_at = assessment.made_at if assessment else None
-        self.kept = {node.name: node for node in plan.nodes}
-        self.removable = set(plan.removed_nodes)
+@dataclass(frozen=True)
+class Cost:
+    """What the priced nodes cost, and how many have no price."""
 
-    def describe(self, name: str) -> dict[str, Any]:
-        node, pods = self.snapshot.nodes[name], self.snapshot.pods_on(name)
-        requested = Counter({"pods": len(pods)})
-        for pod in pods:
-            requested.update(dict(pod.spec.requests))
-        is_assessed = name in self.kept or name in self.removable
-        kept = self.kept.get(name, KeptNode(name=name, blockers=()))
-        return {
-            **msgspec.to_builtins(kept),
-            "cluster": self.cluster.name,
-            "observed_at": self.cluster.observed_at,
-            "nodepool": node.nodepool,
-            "instance_type": node.instance_type,
-            "capacity_type": capacity_type_of(node),
-            "zone": node.zone,
-            "ready": node.ready,
-            "held": keys.HELD in node.annotations,
-            "usd_per_hour": self.catalog.price_of(node),
-            "allocatable": node.allocatable,
-            "requested": requested,
-            "assessed_at": self.assessed_at if is_assessed else None,
-            "removable": name in self.removable,
-        }
+    known_per_hour: float
+    unpriced_nodes: int
+
+    @classmethod
+    def of(cls, rows: Iterable["NodeRow"]) -> "Cost":
+        prices = [row.usd_per_hour for row in rows]
+        return cls(sum(filter(None, prices)), prices.count(None))
+
+    @property
+    def per_hour(self) -> float | None:
+        return None if self.unpriced_nodes else self.known_per_hour
 
 
-def _total(amounts: Iterable[float | None]) -> float | None:
-    known = list(amounts)
-    return None if None in known else round(sum(filter(None, known)), 6)
+@dataclass(frozen=True)
+class Potential:
+    """What could be done with timers, windows and pauses out of the way."""
+
+    steps: list[StepOutline]
+
+    @property
+    def removals(self) -> int:
+        return sum(len(step.remove) for step in self.steps)
+
+    @property
+    def launches(self) -> int:
+        return sum(step.launches for step in self.steps)
+
+    @property
+    def evictions(self) -> int:
+        return sum(step.evictions for step in self.steps)
+
+    @cached_property
+    def savings_per_hour(self) -> float | None:
+        return money.total(step.savings_per_hour for step in self.steps)
+
+
+@dataclass(slots=True)
+class NodeRow:
+    node: Node
+    capacity_type: str
+    usd_per_hour: float | None
+    load: Load
+    # The finding's, unless the node itself shows otherwise.
+    standing: Standing
+    finding: Finding
+
+    @property
+    def cpu_share(self) -> float:
+        return self._share("cpu")
+
+    @property
+    def memory_share(self) -> float:
+        return self._share("memory")
+
+    @property
+    def is_held(self) -> bool:
+        return keys.HELD in self.node.annotations
+
+    @property
+    def is_assessed(self) -> bool:
+        return self.finding is not _UNASSESSED
+
+    @property
+    def blockers(self) -> list[Blocker]:
+        """Those that waiting will not clear come first."""
+        now, lasting = self.finding.now, self.finding.lasting
+        if now is None or self.standing in (Standing.IN_RUN, Standing.LEAVING):
+            return []
+        blockers = dict.fromkeys((*(lasting.blockers if lasting else ()), *now.blockers))
+        # The timers' quick search finds less than the planner, whose word on room stands.
+        found = [each for each in blockers if each.code != codes.NOT_UNDERUTILIZED]
+        if len(found) < len(blockers) and self.standing == Standing.WAITING:
+            found.append(_ONLY_WHEN_TRIGGERED)
+        return found
+
+    def _share(self, resource: str) -> float:
+        allocatable = self.node.allocatable.get(resource)
+        return self.load.requested.get(resource, 0) / allocatable if allocatable else 0.0
+
+
+@dataclass(eq=False)
+class Inventory:
+    outline: Outline
+    catalog: Catalog
+    # Both are None before the first assessment.
+    findings: Findings | None = None
+    assessed_at: datetime | None = None
+
+    @property
+    def machines(self) -> Snapshot:
+        return self.outline.machines
+
+    def row_of(self, node: Node) -> NodeRow:
+        finding = self.findings.nodes.get(node.name, _UNASSESSED) if self.findings else _UNASSESSED
+        return NodeRow(
+            node,
+            capacity_type_of(node),
+            self.catalog.price_of(node),
+            self.outline.loads[node.name],
+            self._evident(node) or finding.standing,
+            finding,
+        )
+
+    @cached_property
+    def rows(self) -> dict[str, NodeRow]:
+        nodes = self.machines.nodes
+        return {name: self.row_of(nodes[name]) for name in sorted(nodes)}
+
+    def blocked_rows(self) -> list[NodeRow]:
+        nodes, findings = self.machines.nodes, self.findings.nodes if self.findings else {}
+        names = (name for name, each in findings.items() if each.obstacles and name in nodes)
+        rows = (self.row_of(nodes[name]) for name in sorted(names))
+        return [row for row in rows if row.standing == Standing.BLOCKED]
+
+    @cached_property
+    def pool_names(self) -> list[str]:
+        """Those that exist or have nodes, the largest first."""
+        machines = self.machines
+        names = {*machines.nodepools, *(node.nodepool for node in machines.nodes.values())} - {""}
+        return sorted(names, key=lambda name: (-len(machines.nodes_in(name)), name))
+
+    def rows_in(self, nodepool: str) -> list[NodeRow]:
+        return [self.rows[node.name] for node in self.machines.nodes_in(nodepool)]
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost.of(self.rows.values())
+
+    @cached_property
+    def capacity_types(self) -> list[tuple[str, int]]:
+        return Counter(row.capacity_type or "unknown" for row in self.rows.values()).most_common()
+
+    def requested_share(self, resource: str) -> float | None:
+        nodes, loads = self.machines.nodes.values(), self.outline.loads.values()
+        allocatable = sum(node.allocatable.get(resource, 0) for node in nodes)
+        requested = sum(load.requested.get(resource, 0) for load in loads)
+        return requested / allocatable if allocatable else None
+
+    def still_to_save(self, nodepool: str | None = None) -> Potential | None:
+        """The assessment's best plan, less the steps that have been carried out since."""
+        if self.findings is None:
+            return None
+        steps = (step for step in self.findings.steps if nodepool in (None, step.nodepool))
+        nodes = self.machines.nodes
+        return Potential([step for step in steps if all(name in nodes for name in step.remove)])
+
+    def _evident(self, node: Node) -> Standing | None:
+        if budgets.is_leaving(node, self.machines):
+            return Standing.LEAVING
+        if node.has_taint(keys.CONSOLIDATING_TAINT):
+            return Standing.IN_RUN
+        return None if node.nodepool else Standing.UNMANAGED
+
+
+def load_inventory(cluster: Cluster) -> Inventory | None:
+    """None until the cluster is first read."""
+    outline = load_outline(cluster)
+    return Inventory(outline, load_catalog(cluster), *load_findings(cluster)) if outline else None

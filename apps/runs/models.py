@@ -8,7 +8,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from apps.clusters.models import Cluster
+from apps.clusters.models import Cluster, StoredBlob
 from karpweb.core import plan as plans
 
 
@@ -279,3 +279,11 @@ class Assessment(models.Model):
     def potential(self) -> plans.Plan:
         """The plan with timers, windows and pauses out of the way."""
         return msgspec.json.decode(self.potential_json, type=plans.Plan)
+
+
+class StoredFindings(StoredBlob):
+    """Of the assessment whose `inputs` are this version."""
+
+
+class StoredMoves(StoredBlob):
+    """Of the assessment whose `inputs` are this version."""

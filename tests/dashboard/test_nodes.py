@@ -1,9 +1,16 @@
+import re
+
 import pytest
 
+from apps.clusters.models import StoredOutline, StoredPodLists, StoredSnapshot
 from apps.clusters.services import store_snapshot
-from apps.dashboard.inventory import load_inventory
+from apps.insights.recording import Recorder
 from apps.policies.pauses import create_pause
+from apps.runs.inventory import load_inventory
+from apps.runs.models import Assessment, StoredFindings, StoredMoves
+from karpweb.core import keys
 from karpweb.core.catalog import Catalog
+from karpweb.core.gateway import Observation
 from tests import builders as make
 from tests.dashboard.scenes import XLARGE, aged, assess, shop, staged, words
 
@@ -97,3 +104,53 @@ def test_the_ranking_needs_an_assessment_and_a_role_on_the_cluster(api_as):
     staged(assessed=False)
     assert api_as("viewer").get("/api/v1/blockers/").json()["code"] == "not-assessed"
     assert api_as("admin", clusters=["other"]).get("/api/v1/blockers/").status_code == 403
+
+
+def test_rest_and_the_pages_give_one_figure_for_what_is_still_to_save(api_as, browser_as):
+    cluster = staged([make.node("a"), make.node("b")])
+    rest = aged(make.cluster(make.node("a")))
+    store_snapshot(cluster, rest)
+    Recorder(cluster).follow(Observation(rest, [], True))
+    api, browser = api_as("viewer"), browser_as("viewer")
+    assert api.get("/api/v1/nodepools/default/").json()["potential_savings_per_hour"] == XLARGE
+    assert api.get("/api/v1/history/cost/").json()["projection"]["savings_per_hour"] == XLARGE
+    assert "Could be saved $0.192/h" in words(browser.get("/"))
+    assert "Projected savings $0.192/h" in words(browser.get("/cost/"))
+
+
+def test_rest_gives_each_node_as_the_assessments_plan_has_it(api_as):
+    staged()
+    api = api_as("viewer")
+    kept = api.get("/api/v1/assessment/").json()["plan"]["nodes"]
+    nodes = {node["name"]: node for node in api.get("/api/v1/nodes/").json()["results"]}
+    assert any(node["moves"] for node in kept)
+    assert [{field: nodes[node["name"]][field] for field in node} for node in kept] == kept
+    assert [name for name, node in nodes.items() if node["removable"]] == ["e", "f"]
+    assert nodes["b"]["requested"].items() >= {"pods": 2, "cpu": 1000}.items()
+
+
+@pytest.mark.parametrize("path", ["/nodes/?q=web", "/nodes/blockers/", "/nodes/named/e/"])
+def test_what_an_earlier_release_stores_is_shown_at_once(browser_as, path):
+    """During an upgrade its processes store snapshots and plans without what we draw from them."""
+
+    def shown():
+        return re.sub(r"just now|\d+s ago", "", words(browser.get(path)))
+
+    cluster, browser = staged([make.node("e")]), browser_as("viewer")
+    tables = (StoredOutline, StoredPodLists, StoredFindings, StoredMoves)
+    outdated, before = [table.objects.get() for table in tables], shown()
+    store_snapshot(cluster, aged(make.cluster(*shop())))
+    assess(cluster)
+    wanted = shown()
+    for row in outdated:
+        row.save()
+    StoredSnapshot.objects.update(version="another")
+    Assessment.objects.update(inputs="another")
+    assert shown() == wanted != before
+
+
+def test_a_nodes_labels_stay_text_on_the_map(browser_as):
+    odd = '"><script>'
+    staged([make.node("a", labels={keys.INSTANCE_TYPE: odd, keys.CAPACITY_TYPE: odd})])
+    markup = browser_as("viewer").get("/nodes/", {"cluster": "default"}).text
+    assert odd not in markup and 'href="/nodes/named/a/" tabindex="-1"' in markup

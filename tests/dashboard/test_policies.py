@@ -1,8 +1,12 @@
 import random
 
 import pytest
+from django.utils import timezone
 
+from apps.dashboard import preview_requests
+from apps.dashboard.models import PolicyPreview
 from apps.dashboard.policy_forms import PolicyForm, form_data
+from apps.dashboard.tasks import plan_preview
 from apps.policies.services import revision_of, save_policy
 from karpweb.core.policy_format import FIELDS, dump_spec, parse_spec
 from tests import builders as make
@@ -165,3 +169,48 @@ def test_a_bad_preview_request_names_its_cause(api_as, role, body, status, key):
     staged(assessed=False)
     response = api_as(role).post("/api/v1/policy-previews/", body)
     assert response.status_code == status and key in response.json()
+
+
+@pytest.fixture
+def woken(monkeypatch):
+    """Makes six nodes a large cluster, and lists the previews that a worker was woken for."""
+    keys = []
+    monkeypatch.setattr(preview_requests, "MOST_NODES_AT_ONCE", 5)
+    monkeypatch.setattr(preview_requests, "wake", lambda task, key: keys.append(key))
+    monkeypatch.setattr("apps.dashboard.api.views.PREVIEW_WAIT_SECONDS", 0)
+    return keys
+
+
+def test_a_large_clusters_preview_comes_from_a_worker(browser_as, woken):
+    staged(assessed=False)
+    browser = browser_as("operator")
+    page = Editing(browser).send(step="review", maxEvictionsPerRun="1")
+    assert "a worker is planning the preview" in page and "In force" not in page
+    asked = {"preview": woken[0]}
+    assert "hx-get" in browser.get(EDITOR, asked).text
+    plan_preview(woken[0])
+    part = browser.get(EDITOR, asked).text
+    assert "$0.384/h" in part and "$0.192/h" in part and "hx-get" not in part
+    assert browser_as("viewer").get(EDITOR, asked).status_code == 403
+    assert "There is no preview" in browser.get("/policies/other/", asked).text
+
+
+def test_rest_is_asked_again_for_a_large_clusters_preview(api_as, woken, monkeypatch):
+    cluster, api = staged(assessed=False), api_as("operator")
+    body = {"nodepool": "default", "spec": dump_spec(make.policy(max_evictions_per_run=1))}
+
+    def ask():
+        return api.post("/api/v1/policy-previews/", body)
+
+    assert [ask().status_code for _ in range(2)] == [202, 202]
+    assert woken == [woken[0]] * 2
+    plan_preview(woken[0])
+    from_worker = ask().json()
+    PolicyPreview.objects.update(made_at=timezone.now() - 2 * preview_requests.REUSED_FOR)
+    assert ask().status_code == 202
+    plan_preview(woken[0])
+    with monkeypatch.context() as patch:
+        patch.setattr(preview_requests, "MOST_NODES_AT_ONCE", 6)
+        assert ask().json() == from_worker
+    save_policy(cluster, "default", make.policy(max_evictions_per_run=5), actor="someone")
+    assert ask().status_code == 202

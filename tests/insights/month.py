@@ -7,15 +7,21 @@ A busy day replaces a fifth of the nodes and 20 pods for each node.
 import itertools
 import random
 import time
+import uuid
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
 
+from apps.capacity.survey import store_survey
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from apps.insights.recording import Recorder
 from apps.policies.models import Pause
 from apps.policies.services import policies_of, save_policy
+from apps.replays.models import Replay, Status
+from apps.replays.services import ReplayRequest, start_replay
+from apps.replays.trials import close
+from apps.runs.assessment_store import store_assessment
 from apps.runs.models import Assessment, Eviction, Run, Step, StepNode
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
@@ -25,6 +31,8 @@ from karpweb.core.gateway import Observation
 from karpweb.core.objects import Pod
 from karpweb.core.planner import Effort
 from karpweb.core.snapshot import Change
+from karpweb.simulation.replay import replay
+from karpweb.simulation.scenarios import build_scenario
 from tests import builders
 
 DAY = 86400
@@ -33,7 +41,9 @@ WORKLOAD = "team-0/Deployment/app-0"
 PAGES = [
     "/",
     "/nodes/",
+    "/nodes/?q=app-19",
     "/nodes/blockers/",
+    "/nodes/blockers/?by=namespace",
     "/nodes/named/{node}/",
     "/runs/",
     "/runs/{run}/",
@@ -46,6 +56,11 @@ PAGES = [
     "/workload/?range=30d",
     "/workload/?range=30d&name=app",
     f"/workload/?range=30d&name={WORKLOAD}",
+    "/cost/export/?range=30d",
+    "/strategies/",
+    "/prices/",
+    "/replays/",
+    "/replays/{replay}/",
 ]
 CATALOG = Catalog(
     offerings=tuple(
@@ -63,7 +78,7 @@ class Month:
         self.steps_share = busyness * step_seconds / DAY
         self.rng, self.serials = random.Random(1), itertools.count()
         self.now = time.time() - 30 * DAY
-        self.changes, self.run = [], None
+        self.changes, self.run, self.plan = [], None, None
         self.snapshot = self._first_snapshot()
         store_catalog(self.cluster, CATALOG)
         night = {"action": "allow", "schedule": "0 22 * * *", "duration": "8h"}
@@ -92,11 +107,15 @@ class Month:
         return self
 
     def touch(self):
-        """Bring it up to the present, as the observer would."""
+        """Store it afresh at the present time, as the observer and the workers would."""
         self.now = time.time()
         self.snapshot = self.snapshot.changed([], self.now)
         self.recorder.follow(Observation(self.snapshot, [], False))
         self.recorder.flush()
+        if self.plan is not None:
+            self._store_assessment()
+            store_survey(self.cluster)
+        # Last, so that no page finds it already decoded for the survey.
         store_snapshot(self.cluster, self.snapshot)
 
     def assess(self, effort=Effort.DEFAULT):
@@ -105,19 +124,36 @@ class Month:
         plan = decide(
             self.snapshot, CATALOG, policies_of(self.cluster), circumstances, effort=effort
         )
-        text = msgspec.json.encode(plan).decode()
-        fields = {"plan_json": text, "potential_json": text, "made_at": self._moment()}
-        Assessment.objects.create(cluster=self.cluster, **fields)
+        self.plan = plan
+        Assessment.objects.create(cluster=self.cluster)
+        self._store_assessment()
         steps = tuple(step for step in plan.steps if step.nodepool == self.run.nodepool)
         self.run.plan = msgspec.to_builtins(replace(plan, steps=steps))
         self.run.save()
         return self
 
+    def replay(self):
+        """Of a built-in scenario, since a result is as large whatever was replayed."""
+        asked = ReplayRequest(source=Replay.Source.SCENARIO, scenario="sawtooth", days=0.05)
+        self.replayed = start_replay(self.cluster, asked, actor="test")
+        scenario = build_scenario(asked.scenario, asked.seed, CATALOG, asked.days)
+        for trial in self.replayed.trials.all():
+            trial.outcome = msgspec.to_builtins(replay(scenario, trial.contender))
+            trial.status, trial.progress = Status.SUCCEEDED, 1.0
+            trial.save()
+        close(self.replayed.pk, Status.SUCCEEDED)
+        return self
+
     def pages(self):
         """Addresses by their patterns."""
-        names = {"node": next(iter(self.snapshot.nodes)), "run": self.run.pk}
+        node = next(iter(self.snapshot.nodes))
+        names = {"node": node, "run": self.run.pk, "replay": self.replayed.pk}
         cluster = f"cluster={self.cluster.name}"
         return {p: f"{p.format(**names)}{'&' if '?' in p else '?'}{cluster}" for p in PAGES}
+
+    def _store_assessment(self):
+        stamp = {"made_at": self._moment(), "inputs": uuid.uuid4().hex}
+        store_assessment(self.cluster, self.snapshot, (self.plan, self.plan), **stamp)
 
     def _moment(self):
         return datetime.fromtimestamp(self.now, UTC)

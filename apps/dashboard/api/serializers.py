@@ -4,8 +4,9 @@ import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from apps.policies.api.serializers import FieldChangeSerializer, SpecField, StrictSerializer
+from apps.policies.api.serializers import FieldChangeSerializer, SpecField
 from apps.runs.api.plan_schema import BlockerField
+from karpweb.api.serializers import StrictSerializer
 from karpweb.core.plan import KeptNode
 
 
@@ -63,6 +64,12 @@ class PreviewedNodeSerializer(serializers.Serializer[Any]):
 
     def to_representation(self, instance: KeptNode) -> dict[str, Any]:
         return {"name": instance.name, "blockers": msgspec.to_builtins(instance.blockers)}
+
+
+class PendingPreviewSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField()
+    nodepool = serializers.CharField()
+    asked_at = serializers.DateTimeField(help_text="When a worker was first asked to plan it.")
 
 
 class PreviewSerializer(serializers.Serializer[Any]):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import status
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -11,17 +12,18 @@ from rest_framework.views import APIView
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
-from apps.clusters.services import load_snapshot
+from apps.clusters.services import load_machines
 from apps.dashboard.api import serializers as shapes
 from apps.dashboard.blockers import Ranking, rank_blockers
-from apps.dashboard.inventory import load_inventory
-from apps.dashboard.previews import preview_policy
+from apps.dashboard.preview_requests import Pending, request_preview
 from apps.policies.api.serializers import validated
+from apps.runs.inventory import load_inventory
 from karpweb.core.errors import InputError, Refused
 from karpweb.core.policy_format import parse_spec
 
 NODEPOOL_PARAMETER = OpenApiParameter("nodepool", str, description="Only this pool's nodes.")
 NAMESPACE_PARAMETER = OpenApiParameter("namespace", str, description="Only this namespace's.")
+PREVIEW_WAIT_SECONDS = 20
 
 
 class RankingView(GenericAPIView[Any]):
@@ -30,9 +32,9 @@ class RankingView(GenericAPIView[Any]):
     def ranking(self) -> Ranking:
         cluster = requested_cluster(self.request)
         inventory = load_inventory(cluster)
-        if inventory is None or inventory.assessment is None:
+        if inventory is None or inventory.findings is None:
             raise Refused("not-assessed", f"Cluster {cluster} has not been assessed yet.")
-        self.assessed_at = inventory.assessment.made_at
+        self.assessed_at = inventory.assessed_at
         return rank_blockers(inventory, self.request.query_params.get("nodepool", ""))
 
     def reply(self, ranked: Sequence[Any]) -> Response:
@@ -75,18 +77,25 @@ class BlockingNamespacesView(RankingView):
 class PolicyPreviewView(APIView):
     """What a run triggered now would do under the policy in force and under this one.
 
-    Pauses, windows and idle timers are set aside. Nothing is saved.
+    Pauses, windows and idle timers are set aside. Nothing is saved. On a large cluster the
+    reply may be 202: send the same request again until it is 200.
     """
 
-    @extend_schema(request=shapes.PreviewRequestSerializer, responses=shapes.PreviewSerializer)
+    @extend_schema(
+        request=shapes.PreviewRequestSerializer,
+        responses={200: shapes.PreviewSerializer, 202: shapes.PendingPreviewSerializer},
+    )
     def post(self, request: Request) -> Response:
         cluster = requested_cluster(request)
         asked = validated(shapes.PreviewRequestSerializer, request.data)
         nodepool = asked["nodepool"]
         access_of(request).require(Role.OPERATOR, cluster.name, nodepool)
-        snapshot = load_snapshot(cluster)
-        if snapshot is not None and nodepool not in snapshot.nodepools:
+        machines = load_machines(cluster)
+        if machines is not None and nodepool not in machines.nodepools:
             raise InputError(f"cluster {cluster} has no NodePool {nodepool!r}", field="nodepool")
-        preview = preview_policy(cluster, nodepool, parse_spec(asked["spec"]))
-        where = {"cluster": cluster.name, "nodepool": nodepool, "observed_at": cluster.observed_at}
-        return Response(shapes.PreviewSerializer(vars(preview) | where).data)
+        policy, where = parse_spec(asked["spec"]), {"cluster": cluster.name, "nodepool": nodepool}
+        answer = request_preview(cluster, nodepool, policy, wait_seconds=PREVIEW_WAIT_SECONDS)
+        if isinstance(answer, Pending):
+            pending = shapes.PendingPreviewSerializer(answer._asdict() | where)
+            return Response(pending.data, status.HTTP_202_ACCEPTED, headers={"Retry-After": "5"})
+        return Response(shapes.PreviewSerializer(vars(answer) | where).data)

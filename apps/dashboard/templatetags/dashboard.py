@@ -1,24 +1,46 @@
 """`{% load dashboard %}`: what only this app's pages need."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from html import escape
 from typing import Any
+from urllib.parse import quote
 
 from django import template
-from django.utils.html import format_html
 from django.utils.safestring import mark_safe
 
 from apps.dashboard import formatting
-from apps.dashboard.inventory import Cost, NodeRow, Standing
 from apps.dashboard.links import page_url
 from apps.dashboard.run_report import STATUS_TONES
 from apps.dashboard.week import KIND_LABELS
+from apps.runs.findings import Standing
+from apps.runs.inventory import Cost, NodeRow
 from apps.runs.models import Run
 from karpweb.core import windows
 from karpweb.core.catalog import CAPACITY_TYPES
 from karpweb.core.policy_format import parse_spec
 
 register = template.Library()
+
+_TONES_AND_MEANINGS = {
+    Standing.REMOVABLE: ("ok", "A run would remove it now."),
+    Standing.WAITING: ("info", "It can go once its timers, windows and pauses allow."),
+    Standing.BLOCKED: ("warn", "It stays until someone changes something."),
+    Standing.NEEDED: ("plain", "Its pods have no cheaper place."),
+    Standing.IN_RUN: ("info", "A run is draining it, or is about to."),
+    Standing.LEAVING: ("plain", "It is being removed."),
+    Standing.UNMANAGED: ("plain", "Karpenter does not manage it."),
+    Standing.UNASSESSED: ("plain", "The latest assessment did not reach it."),
+}
+
+
+@register.filter
+def standing_tone(standing: Standing) -> str:
+    return _TONES_AND_MEANINGS[standing][0]
+
+
+@register.filter
+def meaning(standing: Standing) -> str:
+    return _TONES_AND_MEANINGS[standing][1]
 
 
 @register.filter
@@ -57,25 +79,18 @@ def setting_lines(value: Any) -> list[str]:
 @register.simple_tag
 def node_tiles(rows: Iterable[NodeRow], cluster: str) -> str:
     """Not a template loop, which would be most of the page's time at a thousand nodes."""
-    return mark_safe("".join(_tile(cluster, *row.tile) for row in rows))
+    before, _, after = escape(page_url("dashboard:node", cluster, "*")).rpartition("*")
+    return mark_safe("".join(_tile(row, before + quote(row.node.name) + after) for row in rows))
 
 
-@lru_cache(maxsize=10_000)
-def _tile(
-    cluster: str, name: str, kind: str, capacity: str, standing: Standing, cpu: int, memory: int
-) -> str:
-    return format_html(
-        '<a class="tile tone-{tone} is-{standing}" href="{url}" tabindex="-1" title="{name}&#10;'
-        '{kind}, {capacity}&#10;CPU {cpu}%, memory {memory}%&#10;{label}">'
-        '<b>{kind}</b><i style="--fill:{cpu}%"></i><i style="--fill:{memory}%"></i>'
-        "<small>{label}</small></a>",
-        tone=capacity_tone(capacity),
-        standing=standing.value,
-        label=standing.label,
-        url=page_url("dashboard:node", cluster, name),
-        name=name,
-        kind=kind or "unknown type",
-        capacity=capacity or "unknown capacity type",
-        cpu=cpu,
-        memory=memory,
+def _tile(row: NodeRow, url: str) -> str:
+    name, label = escape(row.node.name), row.standing.label
+    kind = escape(row.node.instance_type or "unknown type")
+    capacity = escape(row.capacity_type or "unknown capacity type")
+    cpu, memory = round(100 * row.cpu_share), round(100 * row.memory_share)
+    return (
+        f'<a class="tile tone-{capacity_tone(row.capacity_type)} is-{row.standing}" href="{url}" '
+        f'tabindex="-1" title="{name}&#10;{kind}, {capacity}&#10;CPU {cpu}%, memory {memory}%&#10;'
+        f'{label}"><b>{kind}</b><i style="--fill:{cpu}%"></i><i style="--fill:{memory}%"></i>'
+        f"<small>{label}</small></a>"
     )

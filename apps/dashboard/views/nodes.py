@@ -8,15 +8,18 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from apps.clusters.models import Cluster
+from apps.clusters.services import nodes_with_pod, pods_on
 from apps.dashboard.blockers import rank_blockers
-from apps.dashboard.inventory import Inventory, NodeRow, Standing
 from apps.dashboard.views.scope import inventory_page, paged
+from apps.runs.assessment_store import move_lister
+from apps.runs.findings import Standing
+from apps.runs.inventory import Inventory, NodeRow
 
 # Past this many nodes, the map's tiles lose their words.
 MOST_LABELLED_TILES = 120
 
 ORDERS: dict[str, Callable[[NodeRow], Any]] = {
-    "emptiest": lambda row: max(row.tile[-2:]),
+    "emptiest": lambda row: round(100 * max(row.cpu_share, row.memory_share)),
     "dearest": lambda row: -(row.usd_per_hour or 0.0),
     "oldest": lambda row: row.node.created_at,
     "name": lambda row: row.node.name,
@@ -28,13 +31,14 @@ def nodes(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpR
     pool, standing, order, words = (
         request.GET.get(name, "").strip() for name in ("nodepool", "standing", "order", "q")
     )
-    rows = inventory.rows_by_pool.get(pool, []) if pool else list(inventory.rows.values())
+    rows = [row for row in inventory.rows.values() if not pool or row.node.nodepool == pool]
     if words:
-        rows = [row for row in rows if _mentions(row, words.lower(), inventory)]
+        hosts = nodes_with_pod(cluster, words.lower())
+        rows = [row for row in rows if row.node.name in hosts or words.lower() in _summary(row)]
     counts = Counter(row.standing for row in rows)
     rows = [row for row in rows if standing in ("", row.standing)]
     rows.sort(key=ORDERS.get(order, ORDERS["emptiest"]))
-    by_pool: dict[str, list[NodeRow]] = {name: [] for name in inventory.rows_by_pool}
+    by_pool: dict[str, list[NodeRow]] = {name: [] for name in (*inventory.pool_names, "")}
     for row in rows:
         by_pool[row.node.nodepool].append(row)
     context = {
@@ -51,24 +55,23 @@ def nodes(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpR
 
 @inventory_page
 def node(request: HttpRequest, cluster: Cluster, inventory: Inventory, name: str) -> HttpResponse:
-    snapshot, row = inventory.snapshot, inventory.rows.get(name)
-    if row is None:
+    machines = inventory.machines
+    if name not in machines.nodes:
         return render(request, "dashboard/node_gone.html", {"name": name}, status=404)
-    targets = inventory.destinations_from(row)
+    row = inventory.row_of(machines.nodes[name])
+    targets = {move.pod: move.to for move in move_lister(cluster)(name).likeliest}
     pods = [
         {
             "pod": pod,
-            "workload": snapshot.workload_key(pod),
-            "cpu": dict(pod.spec.requests).get("cpu", 0),
-            "memory": dict(pod.spec.requests).get("memory", 0),
             "target": targets.get(pod.key, ""),
-            "target_exists": targets.get(pod.key) in snapshot.nodes,
+            "target_exists": targets.get(pod.key) in machines.nodes,
         }
-        for pod in sorted(snapshot.pods_on(name), key=lambda pod: (pod.is_node_bound, pod.key))
+        for pod in sorted(pods_on(cluster, name), key=lambda pod: (pod.is_node_bound, pod.key))
     ]
-    claim = snapshot.claim_of(row.node)
+    claim = machines.claim_of(row.node)
     lifetime = claim.expire_after_seconds if claim else None
     context = {
+        "inventory": inventory,
         "row": row,
         "pods": pods,
         "has_targets": bool(targets),
@@ -90,8 +93,5 @@ def blockers(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> Ht
     return render(request, "dashboard/blockers.html", context)
 
 
-def _mentions(row: NodeRow, words: str, inventory: Inventory) -> bool:
-    node = row.node
-    if words in f"{node.name} {node.instance_type} {node.zone} {row.capacity_type}".lower():
-        return True
-    return any(words in pod.key for pod in inventory.snapshot.pods_on(node.name))
+def _summary(row: NodeRow) -> str:
+    return f"{row.node.name} {row.node.instance_type} {row.node.zone} {row.capacity_type}".lower()

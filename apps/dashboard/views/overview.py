@@ -12,7 +12,6 @@ from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.dashboard.blockers import rank_blockers
 from apps.dashboard.formatting import clock_time
-from apps.dashboard.inventory import load_inventory
 from apps.dashboard.links import page_url
 from apps.dashboard.pools import PoolStatus, next_opening, pool_statuses
 from apps.dashboard.verdict import verdict_on
@@ -23,6 +22,7 @@ from apps.policies import pauses
 from apps.policies.models import Pause
 from apps.policies.services import hold_fault
 from apps.runs import services as runs
+from apps.runs.inventory import load_inventory
 from karpweb.core.durations import parse_duration
 from karpweb.core.errors import InputError
 
@@ -35,7 +35,7 @@ PAUSE_DURATIONS = ("15m", "30m", "1h", "2h", "4h", "8h", "12h", "1d", "3d", "7d"
 def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
     access, inventory = access_of(request), load_inventory(cluster)
     pools = pool_statuses(cluster, inventory, access) if inventory else []
-    is_stopped = inventory is not None and inventory.snapshot.is_stopped
+    is_stopped = inventory is not None and inventory.machines.is_stopped
     context = {
         "pools": pools,
         "verdict": verdict_on(pools, is_stopped=is_stopped, is_stale=cluster.is_stale),

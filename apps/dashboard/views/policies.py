@@ -11,12 +11,15 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_snapshot
+from apps.clusters.services import load_machines
 from apps.dashboard.links import page_url
+from apps.dashboard.models import PolicyPreview
 from apps.dashboard.policy_editor import PolicyEditor
 from apps.dashboard.policy_forms import WINDOW_PRESETS
-from apps.dashboard.previews import preview_policy
+from apps.dashboard.preview_requests import Pending, answer_of, request_preview
+from apps.dashboard.previews import Preview
 from apps.dashboard.views.scope import cluster_page, paged, refusal_shown
+from apps.insights.services import text_parameter
 from apps.policies.revisions import current_revisions
 from apps.policies.services import changes_between
 from karpweb.core import windows
@@ -30,8 +33,8 @@ from karpweb.core.snapshot import Snapshot
 @require_safe
 @cluster_page
 def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
-    snapshot, access = load_snapshot(cluster), access_of(request)
-    pools = (snapshot or Snapshot()).nodepools
+    machines, access = load_machines(cluster), access_of(request)
+    pools = (machines or Snapshot()).nodepools
     revisions = {each.policy.nodepool: each for each in current_revisions(cluster)}
     page, rows = paged(request, sorted({*pools, *revisions})), []
     for name in page:
@@ -45,7 +48,7 @@ def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
                 "policy": policy,
                 "windows": [windows.describe(window) for window in policy.windows],
                 "settings": [each for each in changes if each.field not in ("mode", "windows")],
-                "is_missing": snapshot is not None and name not in pools,
+                "is_missing": machines is not None and name not in pools,
                 "may_edit": access.allows(Role.OPERATOR, cluster.name, name),
             }
         )
@@ -56,8 +59,10 @@ def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
 @cluster_page
 def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpResponse:
     access, is_posted = access_of(request), request.method == "POST"
-    if is_posted:
+    if is_posted or "preview" in request.GET:
         access.require(Role.OPERATOR, cluster.name, nodepool)
+    if not is_posted and "preview" in request.GET:
+        return _awaited_preview(request, cluster, nodepool)
     editor = PolicyEditor(
         cluster, parse_name(nodepool, "nodepool"), request.POST if is_posted else None
     )
@@ -71,15 +76,15 @@ def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpRespons
                 messages.success(request, f"Saved as {editor.save(access.actor)}.")
                 return redirect(page_url("dashboard:policy", cluster.name, nodepool))
         review = _review(editor)
-    snapshot = load_snapshot(cluster)
-    pool = snapshot.nodepools.get(nodepool) if snapshot else None
+    machines = load_machines(cluster)
+    pool = machines.nodepools.get(nodepool) if machines else None
     context = {
         "editor": editor,
         "form": editor.form,
         "is_valid": editor.form.is_valid(),
         "step": step,
         "may_edit": access.allows(Role.OPERATOR, cluster.name, nodepool),
-        "is_missing": snapshot is not None and pool is None,
+        "is_missing": machines is not None and pool is None,
         "karpenter_consolidates": consolidates(pool),
         "presets": WINDOW_PRESETS,
         "time_zones": _time_zones(),
@@ -91,10 +96,21 @@ def _review(editor: PolicyEditor) -> dict[str, Any]:
     if (proposed := editor.form.policy) is None:
         return {}
     try:
-        preview = preview_policy(editor.cluster, editor.nodepool, proposed)
+        answer = request_preview(editor.cluster, editor.nodepool, proposed)
     except Refused as refusal:
         return {"proposed": proposed, "no_preview": refusal}
-    return {"proposed": proposed, "preview": preview}
+    return {"proposed": proposed, **_shown(answer)}
+
+
+def _awaited_preview(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpResponse:
+    rows = PolicyPreview.objects.filter(cluster=cluster, nodepool=nodepool)
+    row = rows.filter(key=text_parameter(request, "preview")).first()
+    context = _shown(answer_of(row)) if row else {"no_preview": "Review again for a new one."}
+    return render(request, "dashboard/parts/policy_preview.html", context | {"nodepool": nodepool})
+
+
+def _shown(answer: Preview | Pending) -> dict[str, Any]:
+    return {"pending" if isinstance(answer, Pending) else "preview": answer}
 
 
 @cache

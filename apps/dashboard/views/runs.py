@@ -12,7 +12,6 @@ from django.views.decorators.http import require_POST, require_safe
 from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
-from apps.dashboard.inventory import Inventory, load_inventory
 from apps.dashboard.links import page_url
 from apps.dashboard.pools import PoolStatus, pool_statuses
 from apps.dashboard.run_report import RunReport
@@ -20,6 +19,7 @@ from apps.dashboard.views.scope import inventory_page, paged, refusal_shown
 from apps.insights.services import realised_savings
 from apps.policies.circumstances import LIFT_TIME
 from apps.runs import services
+from apps.runs.inventory import Inventory, load_inventory
 from apps.runs.models import Run, Step
 
 # A run that no worker has taken in this long probably has no worker.
@@ -46,7 +46,7 @@ def start_context(pools: list[PoolStatus]) -> dict[str, Any]:
 def runs(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpResponse:
     found = listed_runs(cluster)
     pools = pool_statuses(cluster, inventory, access_of(request))
-    if (pool := request.GET.get("nodepool")) in inventory.rows_by_pool and pool:
+    if (pool := request.GET.get("nodepool")) in inventory.pool_names:
         found = found.filter(nodepool=pool)
     if (status := request.GET.get("status")) in Run.Status.values:
         found = found.filter(status=status)

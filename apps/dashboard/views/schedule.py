@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster
 from apps.dashboard import week
-from apps.dashboard.inventory import Inventory
 from apps.dashboard.views.scope import inventory_page, paged
 from apps.policies.schedule import schedule_of
+from apps.runs.inventory import Inventory
 from karpweb.core.errors import InputError
 from karpweb.core.gates.holds import consolidates
 
@@ -20,10 +20,8 @@ MOST_WARNINGS = 4
 
 @inventory_page
 def schedule(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpResponse:
-    names, now = (
-        [n for n in inventory.rows_by_pool if n in inventory.snapshot.nodepools],
-        timezone.now(),
-    )
+    machines, now = inventory.machines, timezone.now()
+    names = [name for name in inventory.pool_names if name in machines.nodepools]
     if not names:
         return render(request, "dashboard/schedule.html")
     today, nodepool = timezone.localdate(now), request.GET.get("nodepool") or names[0]
@@ -35,8 +33,8 @@ def schedule(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> Ht
     context = {
         "nodepools": names,
         "schedule": found,
-        "karpenter_consolidates": consolidates(inventory.snapshot.nodepools.get(nodepool)),
-        "is_stopped": inventory.snapshot.is_stopped,
+        "karpenter_consolidates": consolidates(machines.nodepools.get(nodepool)),
+        "is_stopped": machines.is_stopped,
         "warnings": found.warnings[:MOST_WARNINGS],
         "more_warnings": max(0, len(found.warnings) - MOST_WARNINGS),
         "days": week.week_of(entries, first_day, now),

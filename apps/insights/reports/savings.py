@@ -13,8 +13,7 @@ from apps.insights.measures import HOUR, Measure
 from apps.insights.models import Recording, RunAccount
 from apps.insights.reports.history import Array, History, Series, time_of
 from apps.insights.reports.workloads import stored_runs
-from apps.runs.models import Assessment
-from karpweb.core.plan import CostPerHour
+from apps.runs.inventory import load_inventory
 
 # An older plan means that no worker is assessing the cluster.
 PLAN_FRESH_SECONDS = HOUR / 2
@@ -58,18 +57,6 @@ class Projection(Struct, kw_only=True):
     made_at: datetime | None = None
 
 
-class _Step(Struct):
-    nodepool: str = ""
-    savings_per_hour: float | None = None
-
-
-class _Plan(Struct):
-    """A plan without its moves and nodes, which are nearly all of it."""
-
-    cost_per_hour: CostPerHour = CostPerHour()
-    steps: list[_Step] = []
-
-
 def savings(history: History) -> Savings:
     saved, overlap = history.sum(Measure.SAVED), history.sum(Measure.OVERLAP)
     unknown = history.sum(Measure.UNPRICED_RUNS) > 0
@@ -89,18 +76,19 @@ def savings(history: History) -> Savings:
 
 
 def projection(history: History) -> Projection:
-    stored = Assessment.objects.filter(cluster=history.cluster, made_at__isnull=False)
-    text, made_at = stored.values_list("potential_json", "made_at").first() or ("", None)
-    if not made_at or history.period.now - made_at.timestamp() > PLAN_FRESH_SECONDS:
+    inventory = load_inventory(history.cluster)
+    if not (inventory and inventory.findings and inventory.assessed_at):
         return Projection()
-    plan = msgspec.json.decode(text, type=_Plan)
-    amounts = [s.savings_per_hour for s in plan.steps if history.nodepool in (None, s.nodepool)]
+    if history.period.now - inventory.assessed_at.timestamp() > PLAN_FRESH_SECONDS:
+        return Projection()
+    potential = inventory.still_to_save(history.nodepool)
     has_prices = bool(history.levels_now(Measure.COST, "detail"))
-    is_known = has_prices and None not in amounts
+    amount = potential.savings_per_hour if potential and has_prices else None
+    bound = inventory.findings.lower_bound_per_hour
     return Projection(
-        savings_per_hour=round(sum(filter(None, amounts)), 9) if is_known else None,
-        lower_bound_per_hour=plan.cost_per_hour.lower_bound if history.nodepool is None else None,
-        made_at=made_at,
+        savings_per_hour=None if amount is None else round(amount, 9),
+        lower_bound_per_hour=bound if history.nodepool is None else None,
+        made_at=inventory.assessed_at,
     )
 
 

@@ -11,9 +11,11 @@ from rest_framework.views import APIView
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
-from apps.runs import inventory, services
+from apps.runs import services
+from apps.runs.api.descriptions import describe_nodes, describe_pools
 from apps.runs.api.plan_schema import BlockerField, MoveField, PlanField
 from apps.runs.assessment import load_assessment
+from apps.runs.inventory import load_inventory
 from karpweb.core.errors import Refused
 from karpweb.core.policy import Mode
 
@@ -31,7 +33,10 @@ class NodePoolSerializer(ObservedSerializer):
     mode = serializers.ChoiceField([mode.value for mode in Mode])
     karpenter_consolidates = serializers.BooleanField()
     nodes = serializers.IntegerField()
-    potential_savings_per_hour = serializers.FloatField(allow_null=True)
+    potential_savings_per_hour = serializers.FloatField(
+        allow_null=True, help_text="Of the potential plan's steps whose nodes are all still there."
+    )
+    assessed_at = serializers.DateTimeField(allow_null=True, help_text="When that plan last held.")
     blockers = serializers.ListField(child=BlockerField(), help_text="What closes the whole pool.")
     failures_in_a_row = serializers.IntegerField()
 
@@ -77,7 +82,7 @@ class NodePoolViewSet(NamedViewSet):
 
     def list(self, request: Request) -> Response:
         """The cluster's NodePools, and whether each may be consolidated now."""
-        pools: Any = inventory.describe_pools(requested_cluster(request))
+        pools: Any = describe_pools(requested_cluster(request))
         page = self.paginate_queryset(pools)
         return self.get_paginated_response(NodePoolSerializer(page, many=True).data)
 
@@ -95,7 +100,7 @@ class NodePoolViewSet(NamedViewSet):
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     def _find(self, name: str) -> dict[str, Any]:
-        for pool in inventory.describe_pools(requested_cluster(self.request)):
+        for pool in describe_pools(requested_cluster(self.request)):
             if pool["name"] == name:
                 return pool
         raise Http404("There is no such NodePool.")
@@ -108,18 +113,22 @@ class NodeViewSet(NamedViewSet):
     @extend_schema(parameters=[OpenApiParameter("nodepool", str)])
     def list(self, request: Request) -> Response:
         """The cluster's nodes, and why each is still there."""
-        describer = inventory.NodeDescriber(requested_cluster(request))
-        pool, nodes = request.query_params.get("nodepool"), describer.snapshot.nodes
+        cluster, pool = requested_cluster(request), request.query_params.get("nodepool")
+        inventory = load_inventory(cluster)
+        nodes = inventory.machines.nodes if inventory else {}
         names: Any = sorted(name for name in nodes if not pool or nodes[name].nodepool == pool)
-        page = [describer.describe(name) for name in self.paginate_queryset(names) or ()]
-        return self.get_paginated_response(NodeSerializer(page, many=True).data)
+        page = [nodes[name] for name in self.paginate_queryset(names) or ()]
+        described = describe_nodes(cluster, inventory, page) if inventory else []
+        return self.get_paginated_response(NodeSerializer(described, many=True).data)
 
     @extend_schema(parameters=[NAME_IN_PATH])
     def retrieve(self, request: Request, name: str) -> Response:
-        describer = inventory.NodeDescriber(requested_cluster(request))
-        if name not in describer.snapshot.nodes:
+        cluster = requested_cluster(request)
+        inventory = load_inventory(cluster)
+        if inventory is None or name not in inventory.machines.nodes:
             raise Http404("There is no such node.")
-        return Response(NodeSerializer(describer.describe(name)).data)
+        (described,) = describe_nodes(cluster, inventory, [inventory.machines.nodes[name]])
+        return Response(NodeSerializer(described).data)
 
 
 class AssessmentView(APIView):

@@ -1,0 +1,55 @@
+"""Tables of one compressed value a cluster, decoded once per process and version."""
+
+import zlib
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from django.db.models import QuerySet
+
+from apps.clusters.models import Cluster, StoredBlob
+
+Value = TypeVar("Value")
+
+
+def packed(value: object) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(value), 1)
+
+
+class Blobs(Generic[Value]):
+    """Callers share what they load, so they must not change it."""
+
+    def __init__(self, table: type[StoredBlob], kind: type[Value]) -> None:
+        self._table, self._kind = table, kind
+        self._decoded: dict[int, tuple[str, Value]] = {}
+
+    def store(self, cluster: Cluster, version: str, data: bytes) -> None:
+        """`data` comes `packed`, so that no transaction waits for the encoding."""
+        fields = {"version": version, "data": data}
+        if not self._row(cluster).update(**fields):
+            self._row(cluster).update_or_create(cluster=cluster, defaults=fields)
+
+    def version(self, cluster: Cluster) -> str | None:
+        return self._row(cluster).values_list("version", flat=True).first()
+
+    def latest(self, cluster: Cluster) -> Value | None:
+        known = self._decoded.get(cluster.pk)
+        if known is not None and known[0] == self.version(cluster):
+            return known[1]
+        return self._decode(self._row(cluster))
+
+    def at(self, cluster: Cluster, version: str) -> Value | None:
+        """None if another version is stored."""
+        known = self._decoded.get(cluster.pk)
+        if known is not None and known[0] == version:
+            return known[1]
+        return self._decode(self._row(cluster).filter(version=version))
+
+    def _row(self, cluster: Cluster) -> QuerySet[Any]:
+        return self._table._default_manager.filter(cluster=cluster)
+
+    def _decode(self, rows: QuerySet[Any]) -> Value | None:
+        if (row := rows.first()) is None:
+            return None
+        value = msgspec.msgpack.decode(zlib.decompress(row.data), type=self._kind)
+        self._decoded[row.pk] = row.version, value
+        return value

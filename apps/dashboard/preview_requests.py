@@ -1,0 +1,61 @@
+"""Asking for a policy's preview: a small cluster is planned at once, a large one by a worker."""
+
+import hashlib
+import time
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+from django.utils import timezone
+
+from apps.clusters.models import Cluster
+from apps.clusters.services import load_outline
+from apps.dashboard.models import PolicyPreview
+from apps.dashboard.previews import Preview, preview_policy
+from apps.dashboard.tasks import plan_preview
+from apps.policies.services import policies_of
+from karpweb.celery import wake
+from karpweb.core.policy import Policy
+from karpweb.core.policy_format import dump_spec
+
+MOST_NODES_AT_ONCE, MOST_PODS_AT_ONCE = 100, 3000
+# Long enough for whoever asked to come back for it.
+REUSED_FOR = timedelta(minutes=2)
+POLL_SECONDS = 1.0
+
+
+class Pending(NamedTuple):
+    key: str
+    asked_at: datetime
+
+
+def request_preview(
+    cluster: Cluster, nodepool: str, policy: Policy, *, wait_seconds: float = 0
+) -> Preview | Pending:
+    if _is_small(cluster):
+        return preview_policy(cluster, nodepool, policy)
+    subject = (cluster.pk, nodepool, policy, policies_of(cluster))
+    key = hashlib.sha256(msgspec.msgpack.encode(subject, order="deterministic")).hexdigest()
+    PolicyPreview.objects.filter(key=key, made_at__lt=timezone.now() - REUSED_FOR).delete()
+    asked = {"cluster": cluster, "nodepool": nodepool, "spec": dump_spec(policy)}
+    row, _ = PolicyPreview.objects.get_or_create(key=key, defaults=asked)
+    answer, deadline = answer_of(row), time.monotonic() + wait_seconds
+    while isinstance(answer, Pending) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        answer = answer_of(PolicyPreview.objects.filter(key=key).first() or row)
+    return answer
+
+
+def answer_of(row: PolicyPreview) -> Preview | Pending:
+    """Each look wakes a worker until one takes it, so a lost message changes nothing."""
+    if row.made_at is not None:
+        return msgspec.json.decode(row.result_json, type=Preview)
+    if row.due_at <= timezone.now():
+        wake(plan_preview, row.key)
+    return Pending(row.key, row.asked_at)
+
+
+def _is_small(cluster: Cluster) -> bool:
+    outline = load_outline(cluster)
+    pods = [load.pods for load in outline.loads.values()] if outline else []
+    return len(pods) <= MOST_NODES_AT_ONCE and sum(pods) <= MOST_PODS_AT_ONCE

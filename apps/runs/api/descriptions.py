@@ -1,0 +1,78 @@
+"""The inventory's pools and nodes as REST gives them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from django.utils import timezone
+
+from apps.clusters.models import Cluster
+from apps.policies.services import policies_of
+from apps.runs.assessment_store import move_lister
+from apps.runs.circumstances import pool_circumstances
+from apps.runs.findings import Standing
+from apps.runs.inventory import Cost, Inventory, load_inventory
+from apps.runs.models import PoolState
+from karpweb.core import gates
+from karpweb.core.gates.holds import consolidates
+from karpweb.core.objects import Node
+from karpweb.core.plan import KeptNode
+from karpweb.core.policy import DEFAULT_POLICY
+
+
+def describe_pools(cluster: Cluster) -> list[dict[str, Any]]:
+    inventory, policies = load_inventory(cluster), policies_of(cluster)
+    if inventory is None:
+        return []
+    circumstances = pool_circumstances(cluster, policies, timezone.now().timestamp())
+    states = {state.nodepool: state for state in PoolState.objects.filter(cluster=cluster)}
+    pools = []
+    for name, pool in sorted(inventory.machines.nodepools.items()):
+        rows, potential = inventory.rows_in(name), inventory.still_to_save(name)
+        blockers = gates.pool_blockers(name, inventory.machines, policies, circumstances)
+        pools.append(
+            {
+                "name": name,
+                "cluster": cluster.name,
+                "observed_at": cluster.observed_at,
+                "mode": policies.get(name, DEFAULT_POLICY).mode,
+                "karpenter_consolidates": consolidates(pool),
+                "nodes": len(rows),
+                "usd_per_hour": _rounded(Cost.of(rows).per_hour),
+                "potential_savings_per_hour": potential and _rounded(potential.savings_per_hour),
+                "assessed_at": inventory.assessed_at,
+                "blockers": msgspec.to_builtins(blockers),
+                "failures_in_a_row": states[name].failures_in_a_row if name in states else 0,
+            }
+        )
+    return pools
+
+
+def describe_nodes(
+    cluster: Cluster, inventory: Inventory, nodes: Iterable[Node]
+) -> list[dict[str, Any]]:
+    moves_of = move_lister(cluster)
+    return [
+        {
+            **msgspec.to_builtins(row.finding.now or KeptNode(name=row.node.name, blockers=())),
+            "moves": msgspec.to_builtins(moves_of(row.node.name).once_cleared),
+            "cluster": cluster.name,
+            "observed_at": cluster.observed_at,
+            "nodepool": row.node.nodepool,
+            "instance_type": row.node.instance_type,
+            "capacity_type": row.capacity_type,
+            "zone": row.node.zone,
+            "ready": row.node.ready,
+            "held": row.is_held,
+            "usd_per_hour": row.usd_per_hour,
+            "allocatable": row.node.allocatable,
+            "requested": {"pods": row.load.pods, **row.load.requested},
+            "assessed_at": inventory.assessed_at if row.is_assessed else None,
+            "removable": row.finding.standing == Standing.REMOVABLE,
+        }
+        for row in map(inventory.row_of, nodes)
+    ]
+
+
+def _rounded(usd: float | None) -> float | None:
+    return None if usd is None else round(usd, 6)

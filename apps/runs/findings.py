@@ -1,0 +1,132 @@
+"""An assessment's two plans, cut down and arranged by node so that a page need not read them."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import msgspec
+from django.db import models
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from karpweb.core.gates import codes
+from karpweb.core.plan import Blocker, KeptNode, Move, Plan
+from karpweb.core.planner.outcomes import Cause
+from karpweb.core.snapshot import Snapshot
+
+# These say that a node earns its keep, so there is nothing to clear.
+EARNS_ITS_KEEP = frozenset(
+    {
+        Cause.NO_ROOM,
+        Cause.NOT_CHEAPER,
+        Cause.RECEIVES_PODS,
+        Cause.ROOM_NEEDED,
+        Cause.RESERVED,
+        Cause.SCHEDULER,
+    }
+)
+# Their `object` is a PDB, whose name a pod may share.
+_ABOUT_PDBS = (codes.PDB, codes.MULTIPLE_PDBS)
+
+
+class Standing(models.TextChoices):
+    REMOVABLE = "removable", "Removable"
+    WAITING = "waiting", "Waiting"
+    BLOCKED = "blocked", "Blocked"
+    NEEDED = "needed", "Needed"
+    IN_RUN = "in-run", "In a run"
+    LEAVING = "leaving", "Leaving"
+    UNMANAGED = "unmanaged", "Unmanaged"
+    UNASSESSED = "unassessed", "Not assessed"
+
+
+class Obstacle(NamedTuple):
+    """What one change would clear: the pods of one workload count as one."""
+
+    code: str
+    namespace: str
+    object: str
+
+
+class Finding(Struct, array_like=True, gc=False):
+    standing: Standing = Standing.UNASSESSED
+    # Why it stays now; and why it would still stay with timers, windows and pauses aside.
+    # Their moves are in `NodeMoves`.
+    now: KeptNode | None = None
+    lasting: KeptNode | None = None
+    # Each with the first of the lasting blockers that it causes.
+    obstacles: tuple[tuple[Obstacle, Blocker], ...] = ()
+
+
+class StepOutline(Struct, array_like=True, gc=False):
+    nodepool: str
+    remove: tuple[str, ...]
+    launches: int
+    evictions: int
+    savings_per_hour: float | None
+
+
+class Findings(Struct):
+    nodes: dict[str, Finding] = {}
+    # Both are of the plan with timers, windows and pauses out of the way.
+    steps: tuple[StepOutline, ...] = ()
+    lower_bound_per_hour: float | None = None
+
+
+class NodeMoves(Struct, array_like=True):
+    # If what keeps it now were cleared.
+    once_cleared: tuple[Move, ...] = ()
+    # By the first plan that removes it, or else with its lasting blockers cleared.
+    likeliest: tuple[Move, ...] = ()
+
+
+def findings_of(plan: Plan, potential: Plan, snapshot: Snapshot) -> Findings:
+    now, lasting = ({n.name: replace(n, moves=()) for n in p.nodes} for p in (plan, potential))
+    planned = dict.fromkeys(potential.removed_nodes, Standing.WAITING)
+    planned |= dict.fromkeys(plan.removed_nodes, Standing.REMOVABLE)
+    nodes = {
+        name: Finding(
+            planned.get(name) or _why_kept(lasting.get(name)),
+            now.get(name),
+            lasting.get(name),
+            _obstacles(lasting[name], snapshot) if name in lasting else (),
+        )
+        for name in (*now, *plan.removed_nodes)
+    }
+    steps = tuple(
+        StepOutline(s.nodepool, s.remove, len(s.launch), len(s.moves), s.savings_per_hour)
+        for s in potential.steps
+    )
+    return Findings(nodes, steps, potential.cost_per_hour.lower_bound)
+
+
+def moves_by_node(plan: Plan, potential: Plan) -> dict[str, Raw]:
+    """Each is a `NodeMoves`, encoded by itself so that a reader decodes only its own."""
+    likeliest = {node.name: node.moves for node in potential.nodes}
+    for step in (*potential.steps, *plan.steps):
+        leaving = defaultdict(list)
+        for move in step.moves:
+            leaving[move.source].append(move)
+        likeliest |= {name: tuple(leaving[name]) for name in step.remove}
+    once_cleared = {node.name: node.moves for node in plan.nodes}
+    return {
+        name: Raw(msgspec.msgpack.encode(NodeMoves(once_cleared.get(name, ()), moves)))
+        for name, moves in likeliest.items()
+    }
+
+
+def _why_kept(lasting: KeptNode | None) -> Standing:
+    if lasting is None or any(each.code == Cause.NOT_EVALUATED for each in lasting.blockers):
+        return Standing.UNASSESSED
+    is_needed = all(blocker.code in EARNS_ITS_KEEP for blocker in lasting.blockers)
+    return Standing.NEEDED if is_needed else Standing.BLOCKED
+
+
+def _obstacles(lasting: KeptNode, snapshot: Snapshot) -> tuple[tuple[Obstacle, Blocker], ...]:
+    found: dict[Obstacle, Blocker] = {}
+    for blocker in lasting.blockers:
+        if blocker.code not in EARNS_ITS_KEEP:
+            pod = None if blocker.code in _ABOUT_PDBS else snapshot.pods.get(blocker.object)
+            subject = snapshot.workload_key(pod) if pod else blocker.object
+            namespace = subject.partition("/")[0] if "/" in subject else ""
+            found.setdefault(Obstacle(blocker.code, namespace, subject), blocker)
+    return tuple(found.items())
