@@ -132,13 +132,15 @@ class Pods:
         if not uids:
             return {}
         since = datetime.fromtimestamp(departures[0].seen_at, UTC) - timedelta(seconds=DAY)
-        recent = Eviction.objects.filter(run__cluster=self._cluster, at__gte=since).order_by()
+        # With the cluster in the query, SQLite looks for each uid in every run that it ever had.
+        recent = Eviction.objects.filter(at__gte=since).order_by()
         return {
             uid: str(run)
             for offset in range(0, len(uids), _QUERY_BATCH)
-            for uid, run in recent.filter(
+            for uid, run, cluster in recent.filter(
                 pod_uid__in=uids[offset : offset + _QUERY_BATCH]
-            ).values_list("pod_uid", "run")
+            ).values_list("pod_uid", "run", "run__cluster")
+            if cluster == self._cluster.pk
         }
 
     def _judge(
