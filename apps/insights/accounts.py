@@ -40,6 +40,10 @@ class Account(Struct, kw_only=True, omit_defaults=True):
     spot_discount_usd: float = 0.0
 
     removed_nodes: int = 0
+    # They count as nodes but earn nothing: its own launches that went without replacing any
+    # node, and its removals of such launches by other runs.
+    vain_launches: int = 0
+    uncredited_removals: int = 0
     removed_per_hour: float = 0.0
     removed_any_but_spot: bool = False
     # By name: new nodes that run beside those they are to replace.

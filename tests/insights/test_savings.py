@@ -3,7 +3,8 @@ import pytest
 from apps.insights.reports.savings import savings
 from apps.insights.services import realised_savings
 from tests.builders import node
-from tests.insights.script import Script, spot_node
+from tests.dashboard.scenes import words
+from tests.insights.script import Script, between, spot_node
 
 pytestmark = pytest.mark.django_db
 
@@ -58,8 +59,18 @@ def test_a_launch_that_replaced_nothing_only_costs(script):
     first, second = script.run(), script.run()
     script.at(60).launch(node("unused"), first)
     script.at(90).remove("unused", run=second)
-    assert settled(script, first).realised_usd == pytest.approx(-0.096)
-    assert realised_savings(second) is None
+    launcher, remover = settled(script, first), realised_savings(second)
+    assert (launcher.launched_nodes, launcher.realised_usd) == (1, pytest.approx(-0.096))
+    assert (remover.removed_nodes, remover.realised_usd) == (1, 0)
+
+
+def test_a_run_that_ended_part_way_is_said_to_cost_more(script, browser_as):
+    run = script.run()
+    script.at(60).launch(node("new"), run)
+    script.launch(node("newer"), run)
+    script.remove("a", run=run)
+    assert settled(script, run).saving_per_hour == pytest.approx(-0.192)
+    assert "costs $0.192/h more" in words(browser_as("viewer").get("/cost/", between(0, 600)))
 
 
 def test_an_unknown_price_makes_the_saving_unknown(script):

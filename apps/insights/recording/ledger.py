@@ -93,18 +93,24 @@ class Ledger:
                 account.expires_at = min(account.expires_at, expires_at)
                 self._next_expiry = min(self._next_expiry, expires_at)
 
-    def forget(self, node_name: str, at: float) -> bool:
-        """Any node has gone. True if we had launched it in vain, so that this saves nothing."""
+    def removed_without_credit(self, run: str, node: Node, at: float) -> None:
+        self.open(run, node.nodepool, at)
+        with self._changing(run, at) as account:
+            account.uncredited_removals += 1
+
+    def forget(self, node_name: str, at: float) -> str | None:
+        """Any node has gone. Gives the run that launched it in vain, if so: this saves nothing."""
         for run, (_, account) in reversed(self._entries.items()):
             if node_name in account.overlapping:
                 with self._changing(run, at):
                     del account.overlapping[node_name]
-                return True
+                    account.vain_launches += 1
+                return run
             if node_name in account.replacements:
                 with self._changing(run, at):
                     account.lose_replacement(node_name)
                 break
-        return False
+        return None
 
     def relaunched(self, node: Node, price: Price, at: float) -> None:
         """Karpenter added a node, which the room that we removed would have made needless."""

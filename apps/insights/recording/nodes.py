@@ -238,7 +238,10 @@ class Nodes:
         self._tally.count(at, Measure.LIFETIMES, pool, str(bisect_right(LIFETIME_BOUNDS, lifetime)))
         if cause == Cause.INTERRUPTION:
             self._tally.count(at, Measure.INTERRUPTIONS, pool, f"{node.instance_type} {node.zone}")
-        if not self._ledger.forget(node.name, at) and run:
+        launched_in_vain_by = self._ledger.forget(node.name, at)
+        if run and launched_in_vain_by not in (None, run):
+            self._ledger.removed_without_credit(run, node, at)
+        elif run and launched_in_vain_by is None:
             expires_at = expiry_of(claim) if claim else None
             self._ledger.removed(run, node, price_of(node, self.catalog), expires_at, at)
         if claim is not None:

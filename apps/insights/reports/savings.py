@@ -43,7 +43,8 @@ class RunSavings(Struct, kw_only=True):
     realised_usd: float | None
     overlap_usd: float | None
     spot_discount_usd: float | None
-    # What it still saves, and what later launches have taken back.
+    # What it still saves, and what later launches have taken back. The saving is negative if the
+    # run has launched more than it has removed.
     saving_per_hour: float | None
     taken_back_per_hour: float | None
 
@@ -120,8 +121,8 @@ def describe_account(row: RunAccount, recording: Recording | None, is_stored: bo
         run=UUID(row.run) if is_stored else None,
         nodepool=row.nodepool,
         started_at=time_of(row.opened_at.timestamp()),
-        removed_nodes=account.removed_nodes,
-        launched_nodes=len(account.replacements) + len(account.overlapping),
+        removed_nodes=account.removed_nodes + account.uncredited_removals,
+        launched_nodes=len(account.replacements) + len(account.overlapping) + account.vain_launches,
         realised_usd=known(account.saved_usd - account.overlap_usd),
         overlap_usd=known(account.overlap_usd),
         spot_discount_usd=known(account.spot_discount_usd),
