@@ -156,6 +156,19 @@
   startNew();
   document.addEventListener("htmx:afterSettle", startNew);
   document.addEventListener("karpweb:refreshed", startNew);
+  // Plotly keeps the margin of a legend that wrapped at another width, and then misplaces it.
+  let [width, resizing] = [innerWidth];
+  addEventListener("resize", () => {
+    if (width === innerWidth) return;
+    width = innerWidth;
+    clearTimeout(resizing);
+    resizing = setTimeout(() => {
+      for (const element of document.querySelectorAll("[data-chart-state=drawn]")) {
+        Plotly.purge(element);
+        draw(element);
+      }
+    }, 100);
+  });
   document.addEventListener("karpweb:theme", () => {
     colours.clear();
     document.querySelectorAll("[data-chart-state=drawn]").forEach(draw);
