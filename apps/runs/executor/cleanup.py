@@ -16,7 +16,7 @@ from apps.runs.executor.launching import note_machine
 from apps.runs.executor.situation import with_fresh_workloads
 from apps.runs.executor.turn import End, Turn
 from apps.runs.models import Eviction, Run, Step, StepNode
-from karpweb.core import keys
+from karpweb.core import keys, money
 from karpweb.core.drain import fences
 from karpweb.core.drain.recovery import Stage
 from karpweb.core.errors import ClusterForbidden, ClusterRejected
@@ -176,6 +176,5 @@ def _realised_savings(turn: Turn) -> float | None:
     freed = [row.usd_per_hour for row in removals if row.state in REMOVED_STATES]
     staying = (State.CREATED, State.READY, State.KEPT)
     added = [row.usd_per_hour for row in launches if row.state in staying]
-    if None in freed or None in added:
-        return None
-    return round(sum(filter(None, freed)) - sum(filter(None, added)), 6)
+    saved = money.total(freed, less=added)
+    return None if saved is None else round(saved, 6)
