@@ -72,12 +72,12 @@ def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials
         else:
             renew_at = _load_kubeconfig(kubeconfig, context, settings) or renew_at
     except ConfigException as error:
-        raise UnusableCredentials(str(error), source=source) from None
+        # The client names an entry by quoting all of it, credentials included.
+        raise UnusableCredentials(str(error).partition("/{")[0], source=source) from None
     except OSError as error:
         raise UnusableCredentials(error.strerror or "cannot be read", source=source) from None
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError):
-        # The parser's own message would quote the file, and so perhaps a token.
-        raise UnusableCredentials("is not a valid kubeconfig", source=source) from None
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as bad:
+        raise UnusableCredentials(f"is not a valid kubeconfig{_hint(bad)}", source=source) from None
     endpoint = Endpoint(
         server=settings.host,
         verify=settings.verify_ssl,
@@ -91,6 +91,15 @@ def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials
     if not (authorization.isascii() and authorization.isprintable()):
         raise UnusableCredentials("its token has characters that no token has", source=source)
     return Credentials(endpoint, authorization, renew_at)
+
+
+def _hint(error: Exception) -> str:
+    """The parser's own message would quote the file, and so perhaps a token."""
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f": bad YAML on line {error.problem_mark.line + 1}"
+    if isinstance(error, UnicodeDecodeError):
+        return f": it is not {error.encoding} text"
+    return ""
 
 
 def _load_kubeconfig(path: str, context: str | None, settings: Any) -> float | None:

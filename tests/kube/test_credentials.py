@@ -125,6 +125,12 @@ def kubeconfig_text(user, server="https://127.0.0.1:1"):
         (None, None, "no such kubeconfig"),
         ("", None, "empty"),
         ("users: [token: s3cret", None, "not a valid kubeconfig"),
+        ("users:\n\t- token: s3cret", None, "bad YAML on line 2"),
+        (
+            kubeconfig_text({"client-certificate-data": None, "client-key-data": "s3cret"}),
+            None,
+            "Expected key client-certificate-data",
+        ),
         ("- s3cret", None, "not a valid kubeconfig"),
         (kubeconfig_text({"token": "s3cret"}), "two", "no context 'two'; it has: one"),
         (kubeconfig_text({"token": "s3cret"}, server="nowhere"), None, "https://"),
