@@ -6,6 +6,7 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
+from apps.accounts.models import AuditEntry
 from apps.clusters.services import register_cluster
 from apps.policies.services import policies_of, revision_of, save_policy
 from karpweb.core.policy_format import parse_document
@@ -42,6 +43,15 @@ def test_apply_shows_a_diff_and_makes_a_revision_only_for_a_change(run, cluster)
     assert "- emptyAfter: 1m30s\n  + emptyAfter: 2d" in diff
     assert "unchanged" in run("apply", "-f", text=run("export"))
     assert revision_of(cluster, "default").number == 1
+    assert AuditEntry.objects.get(action="policy.save").actor.startswith("cli:")
+
+
+def test_apply_says_that_it_did_not_go_to_the_server(db, tmp_path, monkeypatch):
+    monkeypatch.setattr("karpweb.database.prepare_database", lambda: None)
+    monkeypatch.setenv("KARPWEB_URL", "http://127.0.0.1:1")
+    (path := tmp_path / "policy.yaml").write_text(policy_file(mode="drive"))
+    call_command("apply", "-f", str(path), stdout=StringIO(), stderr=(said := StringIO()))
+    assert "not sent to KARPWEB_URL" in said.getvalue()
 
 
 def test_a_conflict_in_one_policy_saves_none(run, cluster):

@@ -1,8 +1,10 @@
 import json
+import os
 import time
 from argparse import ArgumentParser
 from typing import Any
 
+from apps.accounts.arguments import command_line_actor
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_snapshot
 from apps.policies.applying import Applied, apply_documents
@@ -31,7 +33,7 @@ class Command(KarpwebCommand):
     ) -> None:
         documents = [each for path in filename for each in read_policy_documents(path)]
         for applied in apply_documents(
-            documents, actor="command", cluster=cluster, dry_run=dry_run
+            documents, actor=command_line_actor(), cluster=cluster, dry_run=dry_run
         ):
             self.stdout.write(_headline(applied, dry_run))
             for line in (*_changes(applied), *_windows(applied)):
@@ -79,7 +81,9 @@ def _windows(applied: Applied) -> list[str]:
 def _warning(applied: Applied) -> str:
     cluster = Cluster.objects.filter(name=applied.cluster).first()
     if cluster is None:
-        return "no cluster is registered yet; the policy takes effect once `karpweb up` has run"
+        waits = "no cluster is registered yet; the policy takes effect once `karpweb up` has run"
+        elsewhere = ". It is in this machine's database, and was not sent to KARPWEB_URL"
+        return waits + (elsewhere if os.environ.get("KARPWEB_URL") else "")
     snapshot = load_snapshot(cluster)
     if snapshot is not None and applied.nodepool not in snapshot.nodepools:
         return f"cluster {cluster} has no NodePool {applied.nodepool} just now"
