@@ -9,6 +9,7 @@ import pytest
 from tests.harness import waiting
 from tests.harness.tools import REPOSITORY, TOOLS, MissingTool, locate
 
+pytest.register_assert_rewrite("tests.live.faults")
 pytest_plugins = [
     f"tests.{path.parent.name}.fixtures"
     for path in sorted(Path(__file__).parent.glob("*/fixtures.py"))

@@ -18,11 +18,13 @@ USERS = ("admin", "karpweb", "karpenter", "kubelet", "controllers")
 CONTROLLERS = """cronjob daemonset deployment disruption garbagecollector job namespace
     nodelifecycle podgc replicaset resourcequota serviceaccount statefulset
     taint-eviction-controller persistentvolume-binder pvc-protection pv-protection"""
+PODS = {"group": "", "resources": ["pods"]}
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
     "rules": [
+        {"level": "Metadata", "users": ["controllers"], "verbs": ["delete"], "resources": [PODS]},
         {"level": "None", "users": ["kubelet", "controllers", "system:apiserver"]},
         {"level": "Request", "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
     ],

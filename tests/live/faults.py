@@ -49,6 +49,7 @@ class Trial:
         kube.add_deployment(name, on=[self.node] * 3, spec=in_pool, pdb={"maxUnavailable": 1})
         kube.witness.reset()
         self.run_id = self.pause_id = self.evictions_when_paused = None
+        self.lost_replies = False
         wait_until(lambda: self._ask("GET", f"nodes/{self.node}/"), what="the observer")
         self._set_mode("drive")
 
@@ -88,6 +89,7 @@ class Trial:
         self.stack.postgres.restart()
 
     def restart_api_server(self):
+        self.lost_replies = True
         self.kube.control_plane.restart_api_server()
 
     def restart_observer(self):
@@ -116,9 +118,10 @@ class Trial:
         assert not kube.held_nodes()
         assert not kube.witness.pdb_breaches and not kube.witness.deleted_with_pods
         assert len(kube.witness.claims_created) <= 1
-        assert {each.node for each in kube.witness.departures} <= {self.node}
+        departures = self._departures()
+        assert {each.node for each in departures} <= {self.node}
         recorded = wait_until(lambda: self._ask("GET", f"evictions/?run={self.run_id}")).json()
-        assert recorded["count"] == len(kube.witness.departures)
+        assert recorded["count"] == len(departures)
         return run
 
     def clear(self):
@@ -130,6 +133,12 @@ class Trial:
             api.delete("nodeclaims", claim)
         wait_until(lambda: not self.kube.claims() and not self.kube.nodes())
         api.delete("nodepools", self.name)
+
+    def _departures(self):
+        """A ReplicaSet that loses the API server's reply makes a pod twice, and deletes one."""
+        deletions = self.kube.writes("controllers", "pods") if self.lost_replies else ()
+        surplus = {write.name for write in deletions}
+        return [each for each in self.kube.witness.departures if each.pod not in surplus]
 
     def _stray_claims(self):
         nodes = {n: c.get("status", {}).get("nodeName") for n, c in self.kube.claims().items()}
