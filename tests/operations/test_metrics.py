@@ -98,10 +98,20 @@ def test_every_scrape_can_be_made_to_need_a_token(db, client, settings):
     assert client.get("/metrics").status_code == 401
 
 
-def test_alerts_use_only_metrics_that_exist_and_the_manual_has_them_all():
+def test_a_scrape_has_every_metric_and_label_that_an_alert_names(cluster, client):
+    Run.objects.create(cluster=cluster, nodepool="default", status="running", holds_pool=True)
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    exported = {each.name: each.labels for family in families for each in family.samples}
     (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
-    used = {name for rule in group["rules"] for name in re.findall(r"karpweb_(\w+)", rule["expr"])}
-    assert used <= DESCRIPTIONS.keys()
+    for rule in group["rules"]:
+        (metric,) = re.findall(r"karpweb_\w+", rule["expr"])
+        grouped = re.findall(r"\w+", "".join(re.findall(r"by \((.*?)\)", rule["expr"])))
+        quoted = re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))
+        assert set(quoted) <= set(grouped) <= exported[metric].keys()
+
+
+def test_the_manual_has_every_metric_and_alert():
+    (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
     manual = (REPOSITORY / "docs/operations.md").read_text()
     names = [f"karpweb_{name}" for name in DESCRIPTIONS] + [r["alert"] for r in group["rules"]]
     assert [name for name in names if f"`{name}`" not in manual] == []
