@@ -24,13 +24,17 @@ def decide(
     effort: planner.Effort = planner.Effort.DEFAULT,
     explain: bool = True,
     following: Sequence[Step] = (),
+    models: planner.Models | None = None,
 ) -> Plan:
     """Plan for one pool or all of them, leaving the nodes in `keep` for the reasons given.
 
-    `explain` and `following` are as for `planner.plan`.
+    `explain`, `following` and `models` are as for `planner.plan`.
     """
     explain = explain and effort != planner.Effort.QUICK
-    clearance = gates.clear(snapshot, catalog, policies, circumstances, explain=explain)
+    unjudged = () if explain else keep or ()
+    clearance = gates.clear(
+        snapshot, catalog, policies, circumstances, explain=explain, passing_over=unjudged
+    )
     blockers = dict(clearance.blockers)
     for name, blocker in (keep or {}).items():
         blockers[name] = [*blockers.get(name, ()), blocker]
@@ -41,6 +45,13 @@ def decide(
                 blockers[node.name] = [elsewhere]
     clearance = replace(clearance, blockers=blockers)
     plan = planner.plan(
-        snapshot, catalog, policies, clearance, effort=effort, explain=explain, following=following
+        snapshot,
+        catalog,
+        policies,
+        clearance,
+        effort=effort,
+        explain=explain,
+        following=following,
+        models=models,
     )
     return within_commitments(plan, snapshot, catalog)

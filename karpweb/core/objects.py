@@ -13,6 +13,8 @@ Labels = dict[str, str]
 Resources = dict[str, int]
 Pairs = tuple[tuple[str, str], ...]
 
+FINISHED_PHASES = ("Succeeded", "Failed")
+
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
     """Immutable, and hashable while its fields are."""
@@ -152,7 +154,7 @@ class Pod(ClusterObject, frozen=True, kw_only=True):
 
     @property
     def is_finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in FINISHED_PHASES
 
     @property
     def is_node_bound(self) -> bool:
@@ -161,7 +163,7 @@ class Pod(ClusterObject, frozen=True, kw_only=True):
 
     @property
     def needs_moving(self) -> bool:
-        return not (self.is_node_bound or self.is_finished or self.deleted_at is not None)
+        return self.deleted_at is None and not (self.phase in FINISHED_PHASES or self.is_node_bound)
 
 
 class Machine(ClusterObject, frozen=True, kw_only=True):

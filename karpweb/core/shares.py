@@ -230,7 +230,12 @@ class Group:
 
 def groups_of(snapshot: Snapshot) -> list[Group]:
     members: dict[tuple[str, Share], list[Pod]] = defaultdict(list)
-    for pod in snapshot.pods.values():
+    asking = [
+        pod
+        for pod in snapshot.pods.values()
+        if pod.annotations or keys.SPOT_PERCENTAGE in pod.labels or keys.ON_DEMAND_BASE in pod.labels
+    ]
+    for pod in asking:
         if share := governing_share(pod):
             members[owner_key(pod), share].append(pod)
     groups = (

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from karpweb.core import keys
 from karpweb.core.objects import (
+    FINISHED_PHASES,
     Autoscaler,
     ClusterObject,
     CsiNode,
@@ -25,6 +26,7 @@ from karpweb.core.objects import (
 )
 
 WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout")
+_TEMPLATE_HASH = "pod-template-hash"
 
 # Each Kubernetes kind that we read, and the Snapshot field that holds it.
 KINDS = {
@@ -144,7 +146,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
             owner = replica_set.owner
             return f"{pod.namespace}/{owner.kind}/{owner.name}" if owner else key
         # The ReplicaSet is missing from a partial dump, or has just been deleted.
-        suffix = f"-{pod.labels.get('pod-template-hash')}"
+        suffix = f"-{pod.labels.get(_TEMPLATE_HASH)}"
         if pod.owner.name.endswith(suffix):
             return f"{pod.namespace}/Deployment/{pod.owner.name.removesuffix(suffix)}"
         return key
@@ -163,16 +165,21 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     def _pods_by_node(self) -> dict[str, list[Pod]]:
         index = defaultdict(list)
         for pod in self.pods.values():
-            if not pod.is_finished:
+            if pod.phase not in FINISHED_PHASES:
                 index[pod.node_name].append(pod)
         return index
 
     @cached_property
     def _pods_by_workload(self) -> dict[str, list[Pod]]:
         index = defaultdict(list)
+        # A controller's pods share one list, so its key is worked out once.
+        lists: dict[object, list[Pod]] = {}
         for pod in self.pods.values():
-            if not pod.is_finished:
-                index[self.workload_key(pod)].append(pod)
+            if pod.phase not in FINISHED_PHASES:
+                family = pod.namespace, pod.owner or pod.name, pod.labels.get(_TEMPLATE_HASH)
+                if (pods := lists.get(family)) is None:
+                    pods = lists[family] = index[self.workload_key(pod)]
+                pods.append(pod)
         return index
 
     @cached_property

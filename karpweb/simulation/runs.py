@@ -169,7 +169,7 @@ class Run:
                 is_held = member.group.workload_key in busy or not workloads.guards.let_go(member)
                 if is_held or member.host not in draining:
                     return False
-                if self._world.fit.likely_node(member.pod) is None:
+                if not self._world.fit.has_room_for(member.pod):
                     return not evicted
                 workloads.evict(member, Cause.CONSOLIDATION)
                 evicted.append(member)

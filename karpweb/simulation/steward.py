@@ -50,6 +50,7 @@ class Steward:
         self._in_force: dict[str, Policy] = {}
         self._pauses: list[PauseLease] = []
         self._timers, self._rests = Timers(), Rests(cluster.world)
+        self._models = planner.Models()
         self._watch: SimulatedWatch | None = None
         self._runs: dict[str, Run] = {}
         self._triggers: dict[str, deque[Trigger]] = defaultdict(deque)
@@ -179,6 +180,7 @@ class Steward:
             nodepool=nodepool,
             keep=None if trigger else self._rests.resting(),
             effort=planner.Effort.QUICK,
+            models=self._models,
         )
         self._rests.note(plan)
         if not plan.steps:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from karpweb.core.fit.filters import refusal
+from karpweb.core.fit.filters import admitting, refusal
 from karpweb.core.fit.model import Host, Shape, bump
 from karpweb.core.fit.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
 from karpweb.core.fit.shapes import ShapeIndex
@@ -61,6 +61,12 @@ class ClusterFit:
         host = self.hosts.get(node.name)
         if host is None:
             return self.add_node(node)
+        same_size = node.allocatable == host.node.allocatable
+        if same_size and node.labels == host.labels and not self.spreads_honor_taints:
+            # No count depends on what changed. It still goes last, as ties go by this order.
+            self.hosts[node.name] = self.hosts.pop(node.name)
+            host.take_state(node)
+            return host
         self.remove_node(node.name)
         host.describe(node)
         self.add_host(host)
@@ -95,17 +101,22 @@ class ClusterFit:
 
     def feasible_nodes(self, pod: Pod) -> list[str]:
         with self._lifted(pod) as shape:
-            return [name for name, host in self.hosts.items() if not refusal(shape, host)]
+            return [host.name for host in admitting(shape, self.hosts.values())]
 
     def likely_node(self, pod: Pod, excluding: Collection[str] = ()) -> str | None:
         """Where the default scheduler would put the pod."""
+        if pod.key in self._homes:
+            with self._lifted(pod):
+                return self.likely_node(pod, excluding)
+        shape = self.shape_of(pod)
+        hosts = admitting(shape, self.hosts.values())
+        if excluding:
+            hosts = [host for host in hosts if host.name not in excluding]
+        return best_host(shape, hosts).name if hosts else None
+
+    def has_room_for(self, pod: Pod) -> bool:
         with self._lifted(pod) as shape:
-            hosts = [
-                host
-                for name, host in self.hosts.items()
-                if name not in excluding and not refusal(shape, host)
-            ]
-            return best_host(shape, hosts).name if hosts else None
+            return bool(admitting(shape, self.hosts.values()))
 
     def free(self, node_name: str) -> Resources:
         return dict(self.hosts[node_name].free)

@@ -3,6 +3,9 @@
 The answers are phrases that follow "the node", such as "has too little cpu".
 """
 
+import math
+from collections.abc import Iterable
+
 from karpweb.core.fit.model import Host, NodeRules, Shape
 from karpweb.core.objects import HostPort
 from karpweb.core.selectors import matches_node_terms, repelling_taint, wants_node
@@ -16,6 +19,24 @@ def refusal(shape: Shape, host: Host) -> str | None:
         or room_refusal(shape, host)
         or neighbor_refusal(shape, host)
     )
+
+
+def admitting(shape: Shape, hosts: Iterable[Host]) -> list[Host]:
+    """Those with no refusal. Most hosts are simply full, so that is asked first."""
+    cpu, memory, rules = shape.cpu or -math.inf, shape.memory or -math.inf, shape.node_rules
+    found = [
+        host
+        for host in hosts
+        if (free := host.free)["cpu"] >= cpu
+        and free["memory"] >= memory
+        and free["pods"] > 0
+        and not node_refusal(rules, host)
+    ]
+    if shape.extras:
+        found = [host for host in found if not room_refusal(shape, host)]
+    if shape.minds_neighbors:
+        found = [host for host in found if not neighbor_refusal(shape, host)]
+    return found
 
 
 def node_refusal(rules: NodeRules, host: Host) -> str | None:

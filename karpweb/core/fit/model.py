@@ -26,8 +26,8 @@ class Host:
     """A node and what is on it."""
 
     __slots__ = (
-        "attach_limits", "free", "labels", "name", "node", "pods", "ports", "taints", "unstated",
-        "verdicts", "volumes",
+        "attach_limits", "free", "labels", "name", "node", "pods", "ports", "size", "taints",
+        "unstated", "verdicts", "volumes",
     )  # fmt: skip
 
     def __init__(self, node: Node, attach_limits: dict[str, int | None] | None = None) -> None:
@@ -44,9 +44,15 @@ class Host:
 
     def describe(self, node: Node) -> None:
         """Take on the node's properties. Its pods must not be counted at the time."""
-        self.node = node
         self.labels = node.labels
         self.free: Resources = {"cpu": 0, "memory": 0, "pods": 0} | node.allocatable
+        # What scores divide by.
+        self.size = self.free["cpu"] or 1, self.free["memory"] or 1
+        self.take_state(node)
+
+    def take_state(self, node: Node) -> None:
+        """For a node with the same labels and size."""
+        self.node = node
         # The taints follow the node's state only after a delay.
         implied = (CORDONED,) * node.unschedulable + (NOT_READY,) * (not node.ready)
         self.taints = node.taints + implied
@@ -154,6 +160,12 @@ class Shape:
     soft_spreads: list[SpreadRule] = field(default_factory=list)
     # Its own and others' preferred affinities, with weights that are negative for anti-affinity.
     leanings: list[tuple[Tally, int]] = field(default_factory=list)
+
+    @property
+    def minds_neighbors(self) -> bool:
+        """Whether other pods can keep it off a host by more than their size."""
+        rules = self.avoids or self.spreads or self.seeks
+        return bool(rules or self.spec.host_ports or self.sole_claims or self.attachments)
 
 
 def bump(counts: dict[K, int], key: K, change: int) -> None:

@@ -1,7 +1,6 @@
 """kube-scheduler's default scores, with its default weights. Image locality is left out."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from karpweb.core import keys
@@ -16,7 +15,9 @@ _SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 def best_host(shape: Shape, hosts: Sequence[Host]) -> Host:
     """Of hosts that pass the filters. The scheduler breaks ties at random; we take the first."""
-    totals = [_resource_score(shape, host) for host in hosts]
+    if len(hosts) == 1:
+        return hosts[0]
+    totals = _resource_scores(shape, hosts)
     for weight, scores in (
         (3, _taint_scores(shape, hosts)),
         (2, _node_affinity_scores(shape, hosts)),
@@ -40,18 +41,20 @@ def preferred_weight(shape: Shape, host: Host) -> int:
     return sum(term.weight for term in terms if matches_node_term(term, host.labels, host.name))
 
 
-def _resource_score(shape: Shape, host: Host) -> float:
+def _resource_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
     """LeastAllocated plus BalancedAllocation."""
-    allocatable, free = host.node.allocatable, host.free
-    cpu, memory = allocatable.get("cpu") or 1, allocatable.get("memory") or 1
-    cpu_left = (free["cpu"] - (shape.cpu or UNSTATED_CPU) - host.unstated[0]) / cpu
-    memory_left = (free["memory"] - (shape.memory or UNSTATED_MEMORY) - host.unstated[1]) / memory
-    score = 50 * (max(cpu_left, 0.0) + max(memory_left, 0.0))
-    if shape.cpu or shape.memory:
-        score -= 50 * abs(
-            (free["cpu"] - shape.cpu) / cpu - (free["memory"] - shape.memory) / memory
-        )
-    return score
+    scores, cpu, memory = [], shape.cpu, shape.memory
+    assumed_cpu, assumed_memory = cpu or UNSTATED_CPU, memory or UNSTATED_MEMORY
+    balance_weight = 50 if cpu or memory else 0
+    for host in hosts:
+        free_cpu, free_memory = host.free["cpu"], host.free["memory"]
+        (all_cpu, all_memory), (unstated_cpu, unstated_memory) = host.size, host.unstated
+        cpu_left = (free_cpu - assumed_cpu - unstated_cpu) / all_cpu
+        memory_left = (free_memory - assumed_memory - unstated_memory) / all_memory
+        left = (cpu_left if cpu_left > 0 else 0.0) + (memory_left if memory_left > 0 else 0.0)
+        imbalance = abs((free_cpu - cpu) / all_cpu - (free_memory - memory) / all_memory)
+        scores.append(50 * left - balance_weight * imbalance)
+    return scores
 
 
 def _taint_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
@@ -77,15 +80,17 @@ def _pod_affinity_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
 
 
 def _spread_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+    if not (spreads := _soft_spreads(shape)):
+        return []
     crowding = [0.0] * len(hosts)
-    for key, max_skew, counts in _soft_spreads(shape):
+    for key, max_skew, counts in spreads:
         domains = [host.labels.get(key) for host in hosts]
         weight = math.log(len(set(domains)) + 2)
         crowding = [
             so_far if domain is None else so_far + counts.get(domain, 0) * weight + max_skew - 1
             for so_far, domain in zip(crowding, domains, strict=True)
         ]
-    rounded = [round(each) for each in crowding]
+    rounded = list(map(round, crowding))
     least, most = min(rounded), max(rounded)
     return [100 * (most + least - each) / most for each in rounded] if most > least else []
 
@@ -98,10 +103,11 @@ def _soft_spreads(shape: Shape) -> list[tuple[str, int, dict[str, int]]]:
             (rule.constraint.topology_key, rule.constraint.max_skew, rule.tally.counts)
             for rule in shape.soft_spreads
         ]
-    by_host: Counter[str] = Counter()
-    by_zone: Counter[str] = Counter()
+    by_host: dict[str, int] = {}
+    by_zone: dict[str, int] = {}
     for sibling in shape.siblings:
         for host, count in sibling.hosts.items():
-            by_host[host.labels.get(keys.HOSTNAME, "")] += count
-            by_zone[host.labels.get(keys.ZONE, "")] += count
+            name, zone = host.labels.get(keys.HOSTNAME, ""), host.labels.get(keys.ZONE, "")
+            by_host[name] = by_host.get(name, 0) + count
+            by_zone[zone] = by_zone.get(zone, 0) + count
     return [(keys.HOSTNAME, _DEFAULT_HOST_SKEW, by_host), (keys.ZONE, _DEFAULT_ZONE_SKEW, by_zone)]

@@ -24,8 +24,9 @@ def clear(
     *,
     nodepools: Collection[str] | None = None,
     explain: bool = True,
+    passing_over: Collection[str] = (),
 ) -> Clearance:
-    """With `nodepools`, other nodes are not looked at: do not take those for candidates.
+    """Nodes outside `nodepools` or in `passing_over` are not looked at, so are no candidates.
 
     Without `explain`, a node's first blocker is enough, which is several times as fast.
     """
@@ -40,10 +41,10 @@ def clear(
         if name:
             policy = policies.get(name, DEFAULT_POLICY)
             view = PoolView(name, snapshot, policy, circumstances)
-            _clear_pool(view, activity, clearance, explain)
+            _clear_pool(view, activity, clearance, explain, passing_over)
         else:
             clearance.blockers.update({n.name: [unmanaged(n)] for n in snapshot.nodes_in("")})
-    if any(shares.SLOT in pod.annotations for pod in snapshot.pods.values()):
+    if [pod for pod in snapshot.pods.values() if shares.SLOT in pod.annotations]:
         _add_share_blockers(snapshot, nodepools, clearance)
     return clearance
 
@@ -60,17 +61,26 @@ def staying_nodes(nodepool: str, snapshot: Snapshot) -> list[Node]:
     return [node for node in snapshot.nodes_in(nodepool) if not budgets.is_leaving(node, snapshot)]
 
 
-def _clear_pool(view: PoolView, activity: Activity, clearance: Clearance, explain: bool) -> None:
+def _clear_pool(
+    view: PoolView,
+    activity: Activity,
+    clearance: Clearance,
+    explain: bool,
+    passing_over: Collection[str],
+) -> None:
     snapshot, policy = view.snapshot, view.policy
     if closing := _closing(view):
         clearance.pool_blockers[view.name] = closing
-    staying = staying_nodes(view.name, snapshot)
     keep: Resources = {}
+    surplus: Resources = {}
     if view.waits and policy.spare_capacity_half_life_seconds > 0:
+        staying = staying_nodes(view.name, snapshot)
         keep = spare.allocatable_to_keep(staying, snapshot, view.activity.peak_demand)
-    surplus = spare.surplus_of(staying, keep)
+        surplus = spare.surplus_of(staying, keep)
     context = PodContext(snapshot, policy, view.now, activity.rollout_progressed_at)
     for node in snapshot.nodes_in(view.name):
+        if node.name in passing_over:
+            continue
         found = chain(closing, _standing(_node_blockers(node, view, context, surplus), view))
         if blockers := _tidied(found) if explain else list(islice(found, 1)):
             clearance.blockers[node.name] = blockers

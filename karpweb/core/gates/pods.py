@@ -1,7 +1,7 @@
 """Gates that look at one pod."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,6 +21,8 @@ from karpweb.core.snapshot import Snapshot
 
 _VOLUME_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "CSINode")
 
+Label = tuple[str, str]
+
 
 @dataclass
 class PodContext:
@@ -30,7 +32,6 @@ class PodContext:
     policy: Policy
     now: float
     rollout_progressed_at: Mapping[str, float] = field(default_factory=dict)
-    _pdbs_by_labels: dict[object, list[DisruptionBudget]] = field(default_factory=dict)
     _cleared: dict[Owner | None, Pod] = field(default_factory=dict)
     _rollouts: dict[str, list[Blocker]] = field(default_factory=dict)
 
@@ -54,14 +55,10 @@ class PodContext:
             self._cleared[pod.owner] = pod
 
     def pdbs_of(self, pod: Pod) -> list[DisruptionBudget]:
-        candidates = self._pdbs_by_namespace.get(pod.namespace)
-        if not candidates:
+        if not (filed := self._pdbs_by_label.get(pod.namespace)):
             return []
-        key = (pod.namespace, *pod.labels.items())
-        if key not in self._pdbs_by_labels:
-            matching = [pdb for pdb in candidates if selects(pdb.selector, pod.labels)]
-            self._pdbs_by_labels[key] = matching
-        return self._pdbs_by_labels[key]
+        near = (pdb for label in (None, *pod.labels.items()) for pdb in filed.get(label, ()))
+        return [pdb for pdb in near if selects(pdb.selector, pod.labels)]
 
     def rollout_blockers(self, workload: Workload) -> list[Blocker]:
         if workload.key not in self._rollouts:
@@ -76,11 +73,21 @@ class PodContext:
         )
 
     @cached_property
-    def _pdbs_by_namespace(self) -> dict[str, list[DisruptionBudget]]:
-        index = defaultdict(list)
+    def _pdbs_by_label(self) -> dict[str, dict[Label | None, list[DisruptionBudget]]]:
+        """By namespace, then by a label that its pods must have, or None if it names none."""
+        index: dict[str, dict[Label | None, list[DisruptionBudget]]] = defaultdict(dict)
         for pdb in self.snapshot.disruption_budgets.values():
-            index[pdb.namespace].append(pdb)
+            for label in _telling_labels(pdb):
+                index[pdb.namespace].setdefault(label, []).append(pdb)
         return index
+
+
+def _telling_labels(pdb: DisruptionBudget) -> Collection[Label | None]:
+    """A pod that the PDB selects has exactly one of these."""
+    for each in pdb.selector.requirements if pdb.selector else ():
+        if each.operator == "In":
+            return {(each.key, value) for value in each.values}
+    return (None,)
 
 
 def pod_blockers(pod: Pod, snapshot: Snapshot, policy: Policy, now: float) -> list[Blocker]:

@@ -3,5 +3,6 @@
 from karpweb.core.planner.effort import Effort
 from karpweb.core.planner.planning import plan
 from karpweb.core.planner.supply.market import node_for, offerings_for
+from karpweb.core.planner.workspace import Models
 
-__all__ = ["Effort", "node_for", "offerings_for", "plan"]
+__all__ = ["Effort", "Models", "node_for", "offerings_for", "plan"]

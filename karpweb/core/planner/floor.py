@@ -70,17 +70,20 @@ class Floor:
 
     def __init__(self, fit: ClusterFit, journal: Journal, is_open: Callable[[Host], bool]) -> None:
         self.fit, self.journal = fit, journal
-        self.hosts: list[Host] = []
-        self.slots: dict[Host, int] = {}
         self._masks: dict[NodeRules, Flags] = {}
         self._headroom = 0.0
         self._launched = 0
         for name in _ARRAYS:
             kind = bool if name == "is_open" else float
             setattr(self, name, np.zeros(len(fit.hosts) + 8, dtype=kind))
-        for host in fit.hosts.values():
-            slot = self._enrol(host)
-            self.is_open[slot] = is_open(host)
+        self.hosts = [fit.hosts[name] for name in sorted(fit.hosts)]
+        self.slots = {host: slot for slot, host in enumerate(self.hosts)}
+        taken = slice(len(self.hosts))
+        self.is_open[taken] = [is_open(host) for host in self.hosts]
+        for name in ("cpu", "memory", "pods"):
+            getattr(self, name)[taken] = [host.free[name] for host in self.hosts]
+        for name, sizes in (("cpu", self.all_cpu), ("memory", self.all_memory)):
+            sizes[taken] = [host.node.allocatable.get(name, 0) for host in self.hosts]
         count = max(len(self.hosts), 1)
         self.mean_cpu = max(float(self.all_cpu.sum()) / count, 1.0)
         self.mean_memory = max(float(self.all_memory.sum()) / count, 1.0)
@@ -159,11 +162,12 @@ class Floor:
 
     def passing(self, shape: Shape, slots: Slots) -> Iterator[Host]:
         """Of slots from `with_room`, the hosts that pass the other filters too."""
-        for slot in slots.tolist():
-            host = self.hosts[slot]
-            is_short = shape.extras and room_refusal(shape, host)
-            if not is_short and not neighbor_refusal(shape, host):
-                yield host
+        hosts: Iterator[Host] = map(self.hosts.__getitem__, slots.tolist())
+        if shape.extras:
+            hosts = (host for host in hosts if not room_refusal(shape, host))
+        if shape.minds_neighbors:
+            hosts = (host for host in hosts if not neighbor_refusal(shape, host))
+        return hosts
 
     def tightest(self, shape: Shape) -> Iterator[Host]:
         """The hosts that admit the pod, starting with the one that it fills best."""

@@ -17,7 +17,7 @@ from karpweb.core.planner.explaining import Explainer
 from karpweb.core.planner.outcomes import Cause
 from karpweb.core.planner.screening import Screen, out_of_reach
 from karpweb.core.planner.search.strategy import search
-from karpweb.core.planner.workspace import Workspace
+from karpweb.core.planner.workspace import Models, Workspace
 from karpweb.core.planner.writing import launch_names, write_step
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
@@ -34,12 +34,14 @@ def plan(
     effort: Effort = Effort.DEFAULT,
     explain: bool = True,
     following: Sequence[Step] = (),
+    models: Models | None = None,
 ) -> Plan:
     """Every node that stays has a blocker.
 
     Without `explain`, and at quick effort, there is no lower bound and those nodes have no
     figures; a cluster with no candidate then costs almost nothing to plan. `following` are
     the steps that remain of an earlier plan. They are checked again, and kept while they hold.
+    `models` from an earlier plan of the cluster change nothing but the time that this one takes.
     """
     explain = explain and effort != Effort.QUICK
     blockers, immovable = _blockers(snapshot, clearance, explain=explain)
@@ -47,7 +49,8 @@ def plan(
     if not explain and len(blockers) == len(snapshot.nodes):
         return _finished(Plan(), kept.values(), None, snapshot, catalog, clearance)
     candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
-    work = Workspace(shares.as_recreated(snapshot), catalog, policies, clearance, candidates)
+    recreated = shares.as_recreated(snapshot)
+    work = Workspace(recreated, catalog, policies, clearance, candidates, models)
     most_savings = most_savings_per_hour(work) if explain else None
     failures = search(work, effort, following)
     names = launch_names(work)
@@ -58,6 +61,8 @@ def plan(
     for name in _dearest_first(blockers.keys() - immovable, snapshot, catalog) if explain else ():
         kept[name] = explainer.blocked(work.source_of(work.floor.fit.hosts[name]), blockers[name])
     steps = tuple(write_step(work, step, names) for step in work.steps)
+    if models is not None:
+        work.journal.rewind(0)
     return _finished(Plan(steps=steps), kept.values(), most_savings, snapshot, catalog, clearance)
 
 

@@ -24,9 +24,12 @@ _FINALISTS = 8
 
 class Rehearsal:
     def __init__(self, work: Workspace, doomed: Iterable[Source]) -> None:
-        """`doomed` are the nodes that a run will fence, so that they receive no pods."""
+        """`doomed` are the nodes that a run will fence, so that they receive no pods.
+
+        An earlier rehearsal must have been rewound.
+        """
         self._work = work
-        self._floor = floor = work.new_floor()
+        self._floor = floor = work.new_floor(work.models.for_rehearsal)
         self._twins: dict[Host, Host] = {}
         for pod, node_name in work.waiting:
             if pod.node_name:
@@ -73,7 +76,7 @@ class Rehearsal:
             self._floor.fence(host)
             pods |= {key: shape for key, shape in host.pods.items() if shape.example.needs_moving}
         planned = {mover.key: index for index, (mover, _) in enumerate(step.moves)}
-        return sorted(pods.items(), key=lambda pod: planned.get(pod[0], len(planned)))
+        return sorted(pods.items(), key=lambda pod: (planned.get(pod[0], len(planned)), pod[0]))
 
     def _pack(self, queue: Queue, targets: Mapping[str, Host]) -> str | None:
         """As a new plan would. Returns a pod that it leaves over."""

@@ -10,7 +10,8 @@ from karpweb.core import keys
 from karpweb.core.budgets import is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
-from karpweb.core.fit import ClusterFit, unmodelled
+from karpweb.core.fit import unmodelled
+from karpweb.core.fit.following import FitFollower
 from karpweb.core.fit.model import Host, Shape
 from karpweb.core.objects import Node, Pod
 from karpweb.core.planner.buying import Buyer
@@ -28,6 +29,13 @@ from karpweb.core.snapshot import Snapshot
 
 # Larger than any score of how well a pod fills a node.
 _RELUCTANCE_PER_RANK = 100.0
+
+
+class Models:
+    """The scheduler's models that a plan works on. Kept for the next plan, they save building."""
+
+    def __init__(self) -> None:
+        self.for_search, self.for_rehearsal = FitFollower(), FitFollower()
 
 
 class Pool:
@@ -70,7 +78,9 @@ class Workspace:
         policies: Policies,
         clearance: Clearance,
         candidates: Sequence[Node],
+        models: Models | None = None,
     ) -> None:
+        self.models = models or Models()
         self.snapshot, self.catalog = snapshot, catalog
         self.policies, self.clearance = policies, clearance
         self.journal = Journal()
@@ -86,7 +96,7 @@ class Workspace:
         self._sources: dict[Host, Source] = {}
         self._bare_yards: dict[Hashable, Yard] = {}
         self._planned_pools = {node.nodepool for node in candidates}
-        self.floor = self.new_floor()
+        self.floor = self.new_floor(self.models.for_search)
         sources = [self.source_of(self.floor.fit.hosts[node.name]) for node in candidates]
         # The best to remove comes first, and is the last to be given pods.
         self.candidates = sorted(sources, key=self._rank)
@@ -111,14 +121,15 @@ class Workspace:
         hosts = self.floor.hosts
         return any(taint.effect == "PreferNoSchedule" for host in hosts for taint in host.taints)
 
-    def new_floor(self) -> Floor:
-        fit = ClusterFit(self.snapshot)
+    def new_floor(self, model: FitFollower) -> Floor:
+        """All that was done on the model's last floor must have been rewound."""
+        fit = model.fit_of(self.snapshot)
         for node in self.snapshot.nodes.values():
             if node.taints and node.nodepool in self._planned_pools:
                 others = tuple(taint for taint in node.taints if taint.key not in keys.OUR_TAINTS)
                 if others != node.taints:
                     fit.update_node(replace(node, taints=others))
-        return Floor(fit, self.journal, lambda host: self._is_destination(host.node))
+        return Floor(fit, self.journal, lambda host: host.name in self._destinations)
 
     def source_of(self, host: Host) -> Source:
         if host not in self._sources:
@@ -182,6 +193,10 @@ class Workspace:
         gain = price - per_hour(source.drain_usd, self.pool(source.nodepool).policy)
         load = sum(mover.size for mover in source.movers)
         return -gain / (len(source.movers) + 0.01), load, source.name
+
+    @cached_property
+    def _destinations(self) -> set[str]:
+        return {name for name, node in self.snapshot.nodes.items() if self._is_destination(node)}
 
     def _is_destination(self, node: Node) -> bool:
         claim = self.snapshot.claim_of(node)
