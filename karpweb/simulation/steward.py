@@ -21,7 +21,7 @@ from karpweb.simulation.cluster import SimulatedCluster, SimulatedWatch
 from karpweb.simulation.contenders import Contender
 from karpweb.simulation.demand import Control, Pause, Scenario, SetPolicy, Trigger
 from karpweb.simulation.karpenter import Karpenter
-from karpweb.simulation.rests import Rests
+from karpweb.simulation.prospects import Prospects
 from karpweb.simulation.runs import Run, Sleeps
 from karpweb.simulation.world import Host
 
@@ -49,7 +49,7 @@ class Steward:
         self.on_run_ended: Callable[[Run], object] = bool
         self._in_force: dict[str, Policy] = {}
         self._pauses: list[PauseLease] = []
-        self._timers, self._rests = Timers(), Rests(cluster.world)
+        self._timers, self._prospects = Timers(), Prospects(cluster)
         self._models = planner.Models()
         self._watch: SimulatedWatch | None = None
         self._runs: dict[str, Run] = {}
@@ -178,11 +178,10 @@ class Steward:
             self._policies(),
             circumstances,
             nodepool=nodepool,
-            keep=None if trigger else self._rests.resting(),
+            keep=self._prospects.hopeless(nodepool, policy),
             effort=planner.Effort.QUICK,
             models=self._models,
         )
-        self._rests.note(plan)
         if not plan.steps:
             return False
         run = Run(self._cluster, self._may_continue, plan, policy, ignore_windows=ignore_windows)

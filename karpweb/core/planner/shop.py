@@ -1,7 +1,6 @@
 """A pool's market as it stands for one plan: what may be bought now, and for which pods."""
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -151,8 +150,12 @@ def typical_rates() -> dict[str, float]:
 
 
 def demand_of(movers: Iterable[Mover]) -> dict[str, int]:
-    demand = {"cpu": 0, "memory": 0, "pods": 0}
-    for shape, count in Counter(mover.shape for mover in movers).items():
-        for name, amount in shape.requests:
-            demand[name] = demand.get(name, 0) + amount * count
+    shapes = [mover.shape for mover in movers]
+    demand = {
+        "cpu": sum([shape.cpu for shape in shapes]),
+        "memory": sum([shape.memory for shape in shapes]),
+        "pods": len(shapes),
+    }
+    for name, amount in [extra for shape in shapes for extra in shape.extras]:
+        demand[name] = demand.get(name, 0) + amount
     return demand

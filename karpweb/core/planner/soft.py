@@ -1,14 +1,13 @@
 """Soft rules: a move may not leave a pod's preferences worse met than they are."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from karpweb.core import keys
 from karpweb.core.fit.model import Host, Shape, Tally
 from karpweb.core.fit.scores import discouraging_taints, preferred_weight
 
 
-@dataclass(frozen=True, slots=True)
-class Comfort:
+class Comfort(Struct, frozen=True):
     """How well a pod's preferences are met where it runs."""
 
     shape: Shape
@@ -44,11 +43,13 @@ class Comfort:
         return None
 
     def loss_on(self, host: Host) -> str | None:
-        return self.loss_on_node(host) or self.loss_among_pods(host)
+        return self.loss_on_node(host) or (self.loss_among_pods(host) if self.company else None)
 
 
 def comfort_of(shape: Shape, home: Host) -> Comfort:
     """Of a pod that is still seated at home."""
+    if not (shape.soft_spreads or shape.leanings):
+        return Comfort(shape, home, {})
     tallies = [rule.tally for rule in shape.soft_spreads] + [each for each, _ in shape.leanings]
     company = {each: max(each.beside(home) - shape.counted_in.count(each), 0) for each in tallies}
     return Comfort(shape, home, company)
