@@ -79,7 +79,7 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
     scenario = replace(demo.lead_up(opens_at, seconds), controls=[*changes, *pauses])
     simulated, steward = stage(scenario, Contender(CURRENT))
     runs: list[Run] = []
-    steward.look_seconds, steward.on_run_ended = LOOK_SECONDS, runs.append
+    steward.lookout.soonest_seconds, steward.on_run_ended = LOOK_SECONDS, runs.append
     watch, observations = simulated.watch(), []
     for index in range(round(seconds / OBSERVE_SECONDS), -1, -1):
         simulated.advance(opens_at - index * OBSERVE_SECONDS)

@@ -233,7 +233,9 @@ def groups_of(snapshot: Snapshot) -> list[Group]:
     asking = [
         pod
         for pod in snapshot.pods.values()
-        if pod.annotations or keys.SPOT_PERCENTAGE in pod.labels or keys.ON_DEMAND_BASE in pod.labels
+        if pod.annotations
+        or keys.SPOT_PERCENTAGE in pod.labels
+        or keys.ON_DEMAND_BASE in pod.labels
     ]
     for pod in asking:
         if share := governing_share(pod):

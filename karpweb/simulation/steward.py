@@ -12,7 +12,7 @@ from karpweb.core.clearance import Activity, Circumstances, PauseLease, PoolActi
 from karpweb.core.decide import decide
 from karpweb.core.gates.holds import released_nodes
 from karpweb.core.objects import NodePool
-from karpweb.core.policy import DEFAULT_POLICY, MINUTE, Mode, Policy
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.timers import Timers
 from karpweb.core.windows import window_state
@@ -21,15 +21,10 @@ from karpweb.simulation.cluster import SimulatedCluster, SimulatedWatch
 from karpweb.simulation.contenders import Contender
 from karpweb.simulation.demand import Control, Pause, Scenario, SetPolicy, Trigger
 from karpweb.simulation.karpenter import Karpenter
+from karpweb.simulation.lookout import Lookout
 from karpweb.simulation.prospects import Prospects
 from karpweb.simulation.runs import Run, Sleeps
 from karpweb.simulation.world import Host
-
-# The real observer looks twice a second. Looking less often only makes timers start later.
-SOONEST_LOOK_SECONDS, LATEST_LOOK_SECONDS = 5.0, 5 * MINUTE
-LOOK_SECONDS_PER_POD = 0.5
-# So that the looks do not keep step with a CronJob.
-LOOK_DRIFT = 1.03
 
 
 def _as_timed(policy: Policy) -> Policy:
@@ -43,9 +38,9 @@ class Steward:
     def __init__(self, cluster: SimulatedCluster, scenario: Scenario, contender: Contender) -> None:
         self._cluster, self._agenda = cluster, cluster.world.agenda
         self._scope, self._contender = scenario.nodepool, contender
-        self.look_seconds = min(
-            LATEST_LOOK_SECONDS, max(MINUTE, LOOK_SECONDS_PER_POD * len(scenario.snapshot.pods))
-        )
+        self.lookout = Lookout(cluster.world)
+        # The pools for which there is news that no plan has seen.
+        self._unplanned: set[str] = set()
         self.on_run_ended: Callable[[Run], object] = bool
         self._in_force: dict[str, Policy] = {}
         self._pauses: list[PauseLease] = []
@@ -64,7 +59,7 @@ class Steward:
                 self._obey(control)
             else:
                 self._agenda.at(control.at, self._obey, control)
-        self._agenda.after(0, self._look)
+        self._agenda.after(0, self._tick)
 
     def policy_of(self, nodepool: str) -> Policy:
         return self._imposed_on(nodepool) or self._in_force.get(nodepool, DEFAULT_POLICY)
@@ -103,6 +98,7 @@ class Steward:
         )
 
     def _obey(self, control: Control) -> None:
+        self.lookout.expect_news(control.at)
         match control:
             case SetPolicy():
                 self._in_force[control.nodepool] = control.policy
@@ -116,23 +112,27 @@ class Steward:
     def _policies(self) -> dict[str, Policy]:
         return {name: self.policy_of(name) for name in self._cluster.world.live.nodepools}
 
-    def _look(self) -> None:
-        policies, now = self._policies(), self._agenda.now
+    def _tick(self) -> None:
+        self._agenda.after(self.lookout.tick_seconds, self._tick)
+        policies, snapshot = self._policies(), None
         self._gated = {name for name, each in policies.items() if each.mode == Mode.GATE}
-        acting = [each for each in policies.values() if each.mode != Mode.OBSERVE]
-        wait = min([self.look_seconds, *(each.interval_seconds or math.inf for each in acting)])
-        self._agenda.after(max(SOONEST_LOOK_SECONDS, wait) * LOOK_DRIFT, self._look)
-        if not acting:
+        if all(each.mode == Mode.OBSERVE for each in policies.values()):
             return
-        snapshot = self._observe(policies)
-        if self._gated:
-            self._released = released_nodes(snapshot, policies, self._circumstances())
-            self._karpenter.wake()
+        if self.lookout.has_news():
+            snapshot, self._unplanned = self._observe(policies), set(policies)
+            if self._gated:
+                self._released = released_nodes(snapshot, policies, self._circumstances())
+                self._karpenter.wake()
         for name, policy in policies.items():
-            rested = now - self._scheduled_at.get(name, -math.inf)
-            is_due = policy.interval_seconds is not None and rested >= policy.interval_seconds
-            if is_due and self._start(name, snapshot):
-                self._scheduled_at[name] = now
+            if name in self._unplanned and self._is_due(name, policy):
+                self._unplanned.remove(name)
+                if self._start(name, snapshot := snapshot or self._observe(policies)):
+                    self._scheduled_at[name] = self._agenda.now
+
+    def _is_due(self, nodepool: str, policy: Policy) -> bool:
+        rested = self._agenda.now - self._scheduled_at.get(nodepool, -math.inf)
+        is_free = policy.mode == Mode.DRIVE and nodepool not in self._runs
+        return is_free and policy.interval_seconds is not None and rested >= policy.interval_seconds
 
     def _observe(self, policies: dict[str, Policy]) -> Snapshot:
         self._watch = self._watch or self._cluster.watch()
@@ -182,6 +182,7 @@ class Steward:
             effort=planner.Effort.QUICK,
             models=self._models,
         )
+        self.lookout.expect_timers_of(plan)
         if not plan.steps:
             return False
         run = Run(self._cluster, self._may_continue, plan, policy, ignore_windows=ignore_windows)
@@ -194,6 +195,7 @@ class Steward:
             self._agenda.after(seconds, self._resume, run, sleeps)
             return
         del self._runs[run.nodepool]
+        self._unplanned.add(run.nodepool)
         breaker = self._breakers[run.nodepool]
         for host in run.launched:
             breaker.note_launch(host.name, host.node.created_at)

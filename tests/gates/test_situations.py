@@ -46,7 +46,7 @@ class Play:
             timings=Timings(interruption_factor=0),
         )
         self.cluster, steward = stage(scenario, of_policy("test", b.policy(**BASE | fields)))
-        steward.look_seconds = 10
+        steward.lookout.latest_seconds = 10
         self.meter = self.cluster.world.meter
 
     def until(self, seconds):

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from karpweb.core.planner.lp import Program, in_units
-from karpweb.core.planner.shop import demand_of
+from karpweb.core.planner.sources import demand_of
 from karpweb.core.planner.workspace import Workspace
 
 

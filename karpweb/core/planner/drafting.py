@@ -7,8 +7,7 @@ from karpweb.core.fit.model import Host
 from karpweb.core.planner.options import Shortage, options_for, order_of
 from karpweb.core.planner.outcomes import Cause, Draft, Failure, Purchase
 from karpweb.core.planner.packing import Load
-from karpweb.core.planner.shop import demand_of
-from karpweb.core.planner.sources import Mover, Source, largest_first
+from karpweb.core.planner.sources import Mover, Source, demand_of, largest_first
 from karpweb.core.planner.workspace import Pool, Workspace
 
 

@@ -11,8 +11,8 @@ from karpweb.core.catalog import Offering
 from karpweb.core.objects import Requirement
 from karpweb.core.planner.economics import TINY
 from karpweb.core.planner.outcomes import NewNode
-from karpweb.core.planner.shop import Shop, demand_of
-from karpweb.core.planner.sources import Mover
+from karpweb.core.planner.shop import Shop
+from karpweb.core.planner.sources import Mover, demand_of
 from karpweb.core.planner.supply.blueprints import Blueprint
 from karpweb.core.planner.supply.labels import is_custom, is_exotic
 from karpweb.core.planner.supply.market import look_of

@@ -11,8 +11,7 @@ from karpweb.core.plan import Blocker
 from karpweb.core.planner.economics import Deal
 from karpweb.core.planner.floor import ignores_fence
 from karpweb.core.planner.outcomes import Cause, Failure
-from karpweb.core.planner.shop import demand_of
-from karpweb.core.planner.sources import Mover, Source
+from karpweb.core.planner.sources import Mover, Source, demand_of
 from karpweb.core.planner.workspace import Workspace
 from karpweb.core.policy import HOUR
 

@@ -147,15 +147,3 @@ class Shop:
 
 def typical_rates() -> dict[str, float]:
     return {name: in_units(name, rate) for name, rate in _TYPICAL_RATES.items()}
-
-
-def demand_of(movers: Iterable[Mover]) -> dict[str, int]:
-    shapes = [mover.shape for mover in movers]
-    demand = {
-        "cpu": sum([shape.cpu for shape in shapes]),
-        "memory": sum([shape.memory for shape in shapes]),
-        "pods": len(shapes),
-    }
-    for name, amount in [extra for shape in shapes for extra in shape.extras]:
-        demand[name] = demand.get(name, 0) + amount
-    return demand

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from karpweb.core import keys
 from karpweb.core.catalog import Offering
@@ -42,7 +43,7 @@ class Mover:
         return {tally.topology_key for tally in tallies} - {keys.HOSTNAME}
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Source:
     host: Host
     nodepool: str
@@ -59,7 +60,28 @@ class Source:
     def name(self) -> str:
         return self.host.name
 
+    @cached_property
+    def demand(self) -> dict[str, int]:
+        return demand_of(self.movers)
+
+    @cached_property
+    def sizes(self) -> Counter[tuple[int, int]]:
+        """How many of its pods request each pair of CPU and memory."""
+        return Counter([(mover.shape.cpu, mover.shape.memory) for mover in self.movers])
+
 
 def largest_first(sources: Iterable[Source]) -> list[Mover]:
     movers = [mover for source in sources for mover in source.movers]
     return sorted(movers, key=lambda mover: (-mover.size, mover.key))
+
+
+def demand_of(movers: Iterable[Mover]) -> dict[str, int]:
+    shapes = [mover.shape for mover in movers]
+    demand = {
+        "cpu": sum([shape.cpu for shape in shapes]),
+        "memory": sum([shape.memory for shape in shapes]),
+        "pods": len(shapes),
+    }
+    for name, amount in [extra for shape in shapes for extra in shape.extras]:
+        demand[name] = demand.get(name, 0) + amount
+    return demand

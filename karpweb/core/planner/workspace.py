@@ -20,9 +20,9 @@ from karpweb.core.planner.floor import Floor, Journal
 from karpweb.core.planner.ledger import open_ledger
 from karpweb.core.planner.outcomes import NewNode, Purchase, Taken
 from karpweb.core.planner.packing import Yard
-from karpweb.core.planner.shop import Shop, demand_of, typical_rates
+from karpweb.core.planner.shop import Shop, typical_rates
 from karpweb.core.planner.soft import comfort_of
-from karpweb.core.planner.sources import Mover, Source
+from karpweb.core.planner.sources import Mover, Source, demand_of
 from karpweb.core.planner.supply.market import market_of
 from karpweb.core.policy import DEFAULT_POLICY, Policies, SoftRules
 from karpweb.core.snapshot import Snapshot

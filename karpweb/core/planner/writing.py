@@ -9,7 +9,7 @@ from karpweb.core.objects import Requirement
 from karpweb.core.plan import Launch, Move, Option, Step
 from karpweb.core.planner.options import Shortage, options_for, order_of
 from karpweb.core.planner.outcomes import NewNode, Taken
-from karpweb.core.planner.shop import demand_of
+from karpweb.core.planner.sources import demand_of
 from karpweb.core.planner.supply.blueprints import Blueprint
 from karpweb.core.planner.workspace import Workspace
 

@@ -8,7 +8,6 @@ from karpweb.core.planner.effort import Budget
 from karpweb.core.planner.outcomes import MOST_NODES_PER_STEP, Cause, Failure
 from karpweb.core.planner.rehearsal import Rehearsal
 from karpweb.core.planner.search.prospects import ruled_out
-from karpweb.core.planner.shop import demand_of
 from karpweb.core.planner.sources import Source
 from karpweb.core.planner.stepping import attempt, attempt_roomier
 from karpweb.core.planner.workspace import Workspace
@@ -29,6 +28,7 @@ class Greedy:
         self._work, self._budget, self._rehearsal, self._hasty = work, budget, rehearsal, hasty
         # Why each node could not go, the last time that it was tried alone.
         self.failures: dict[Source, Failure] = {}
+        self._refusals: dict[tuple[object, ...], Failure] = {}
 
     def run(self) -> None:
         work = self._work
@@ -44,6 +44,15 @@ class Greedy:
                 return
 
     def _try(self, sources: Sequence[Source]) -> Failure | None:
+        """In haste, what has failed is tried again only once a launch has added room."""
+        if not self._hasty:
+            return self._attempt(sources)
+        key = (len(self._work.new_nodes), *sources)
+        if key not in self._refusals and (failure := self._attempt(sources)):
+            self._refusals[key] = failure
+        return self._refusals.get(key)
+
+    def _attempt(self, sources: Sequence[Source]) -> Failure | None:
         is_hasty = self._hasty or len(sources) > 1
         if is_hasty and (failure := ruled_out(self._work, sources)):
             return failure
@@ -76,7 +85,7 @@ class Greedy:
         return (list(members) for members in distinct if len(members) > 1)
 
     def _fullness(self, source: Source) -> float:
-        value = self._work.pool(source.nodepool).worth_of(demand_of(source.movers))
+        value = self._work.pool(source.nodepool).worth_of(source.demand)
         return value / (source.usd_per_hour or 1.0)
 
     def _try_groups(self, members: list[Source]) -> None:

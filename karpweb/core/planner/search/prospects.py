@@ -1,6 +1,9 @@
 """A quick test for steps that cannot pay, which most steps in a well-packed cluster cannot."""
 
+import operator
+from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -24,7 +27,8 @@ def ruled_out(work: Workspace, sources: Sequence[Source]) -> Failure | None:
         return Failure(Cause.NO_ROOM)
     prices = pool.shop.market.usd_per_hour
     # The overflow takes one node that holds it, or else two nodes at least.
-    one = float(np.min(prices, where=pool.shop.holding(lacking), initial=np.inf))
+    holding = pool.shop.holding(lacking)
+    one = float(prices[holding.argmax()]) if holding.any() else np.inf
     poured = pool.worth_of(lacking)
     for launches, price in ((1, one), (2, max(poured, 2 * float(prices[0])))):
         if deal._replace(launches=launches, launched_per_hour=price).pays:
@@ -35,16 +39,19 @@ def ruled_out(work: Workspace, sources: Sequence[Source]) -> Failure | None:
 def _lacking(work: Workspace, sources: Sequence[Source]) -> dict[str, int]:
     """For every size of pod, those of that size or more need room where such a pod fits."""
     floor = work.floor
-    sizes = [(it.shape.cpu, it.shape.memory) for source in sources for it in source.movers]
-    if not sizes:
+    counts = sources[0].sizes if len(sources) == 1 else sum((it.sizes for it in sources), Counter())
+    if not counts:
         return {}
     usable = floor.is_open & (floor.pods > 0)
-    usable[[floor.slots[source.host] for source in sources]] = False
-    pods, room = np.array(sizes, dtype=float), (floor.cpu[usable], floor.memory[usable])
-    fits = (pods[:, :1] <= room[0] + 0.01) & (pods[:, 1:] <= room[1] + 0.01)
+    for source in sources:
+        usable[floor.slots[source.host]] = False
+    sizes, cpu, memory = list(counts), floor.cpu[usable], floor.memory[usable]
+    table = np.array(sizes, dtype=float) - 0.01
+    fits = (table[:, :1] <= cpu) & (table[:, 1:] <= memory)
     lacking = {}
-    for column, name in enumerate(("cpu", "memory")):
-        order = np.argsort(-pods[:, column])
-        reach = np.logical_or.accumulate(fits[order], axis=0)
-        lacking[name] = int(max((pods[order, column].cumsum() - reach @ room[column]).max(), 0))
+    for column, (name, room) in enumerate((("cpu", cpu), ("memory", memory))):
+        order = (-table[:, column]).argsort()
+        within_reach = np.logical_or.accumulate(fits[order], axis=0) @ room
+        needed = accumulate(sizes[n][column] * counts[sizes[n]] for n in order.tolist())
+        lacking[name] = int(max(0, *map(operator.sub, needed, within_reach.tolist())))
     return lacking

@@ -93,6 +93,7 @@ class Market:
         self.usd_per_hour = _floats(each.usd_per_hour for each in self.blueprints)
         self.min_values = tuple(each for each in self.pool.requirements if each.min_values)
         self._columns: dict[tuple[str, str], Floats] = {}
+        self._rooms: dict[tuple[str, float], Floats] = {}
         self._fronts: dict[Hashable, list[Blueprint]] = {}
 
     def column(self, table: str, resource: str) -> Floats:
@@ -103,10 +104,12 @@ class Market:
         return self._columns[table, resource]
 
     def room(self, resource: str, headroom: float) -> Floats:
-        room = self.column("room", resource)
-        if resource in ("cpu", "memory"):
-            return room - np.ceil(headroom * self.column("allocatable", resource))
-        return room
+        if resource not in ("cpu", "memory"):
+            return self.column("room", resource)
+        if (resource, headroom) not in self._rooms:
+            kept = np.ceil(headroom * self.column("allocatable", resource))
+            self._rooms[resource, headroom] = self.column("room", resource) - kept
+        return self._rooms[resource, headroom]
 
     def front(
         self, among: Flags, label_keys: frozenset[str], extras: frozenset[str], headroom: float
