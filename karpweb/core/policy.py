@@ -57,12 +57,12 @@ class Policy(Value, frozen=True, kw_only=True):
     approval: bool = False
     approval_timeout_seconds: float = HOUR
     # None: runs start only when triggered.
-    interval_seconds: float | None = 2 * MINUTE
+    interval_seconds: float | None = MINUTE
     windows: tuple[Window, ...] = ()
-    empty_after_seconds: float = 4 * MINUTE
+    empty_after_seconds: float = 0.0
     underutilized_after_seconds: float = 0.0
     utilization_threshold_percent: float | None = None
-    min_node_age_seconds: float = 5 * MINUTE
+    min_node_age_seconds: float = 2 * MINUTE
     min_pod_age_seconds: float = 0.0
     delay_after_add_seconds: float = 0.0
     delay_after_pod_change_seconds: float = 0.0
@@ -80,8 +80,8 @@ class Policy(Value, frozen=True, kw_only=True):
     soft_rules: SoftRules = SoftRules.RESPECT
     min_savings_percent: float = 10.0
     eviction_cost_usd: float = 0.006
-    launch_cost_usd: float = 0.01
-    payback_time_seconds: float | None = 20 * MINUTE
+    launch_cost_usd: float = 0.02
+    payback_time_seconds: float | None = 25 * MINUTE
     max_evictions_per_run: int | None = None
     max_evictions_per_workload_per_day: int | None = None
     max_concurrent_nodes: int | None = None

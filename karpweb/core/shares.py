@@ -230,15 +230,10 @@ class Group:
 
 def groups_of(snapshot: Snapshot) -> list[Group]:
     members: dict[tuple[str, Share], list[Pod]] = defaultdict(list)
-    asking = [
-        pod
-        for pod in snapshot.pods.values()
-        if pod.annotations
-        or keys.SPOT_PERCENTAGE in pod.labels
-        or keys.ON_DEMAND_BASE in pod.labels
-    ]
-    for pod in asking:
-        if share := governing_share(pod):
+    percentage, base = keys.SPOT_PERCENTAGE, keys.ON_DEMAND_BASE
+    for pod in snapshot.pods.values():
+        may_ask = pod.annotations or percentage in pod.labels or base in pod.labels
+        if may_ask and (share := governing_share(pod)):
             members[owner_key(pod), share].append(pod)
     groups = (
         Group(share, pods, snapshot.workloads.get(key), snapshot.nodes)

@@ -4,6 +4,7 @@ It goes by an upper bound: pods are poured into whatever free room suits their s
 left over is bought at the market's best rates.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from karpweb.simulation.world import Host
 
 Floats = NDArray[np.float64]
 
-HOPELESS = Blocker("hopeless", "Its removal cannot pay.")
+_LEFT_OUT = Blocker("left-out", "Its removal cannot pay now.")
+_RUNNERS_UP = 5
 # Ways to weigh a core against a GiB. Each gives a price that no purchase can beat.
 _WEIGHTS = np.array(
     [(1e-3, gib / 2**30) for gib in (0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.25, 0.5)] + [(0, 2**-30)]
@@ -35,6 +37,8 @@ class Load(NamedTuple):
     allowance_per_hour: float
     # By size of pod, as numbered in `Prospects`.
     counts: dict[int, int]
+    # CPU and memory.
+    demand: tuple[int, int]
 
 
 class Prospects:
@@ -44,26 +48,53 @@ class Prospects:
         self._sizes: dict[tuple[int, int], int] = {}
         self._rates: dict[Market, Floats] = {}
 
-    def hopeless(self, nodepool: str, policy: Policy) -> dict[str, Blocker]:
+    def shortlists(self, nodepool: str, policy: Policy) -> Iterator[dict[str, Blocker]]:
+        """The nodes to leave out of a plan, and then out of another if that one finds nothing."""
         staying = self._cluster.provisioner.staying()
-        self._loads = {
+        loads = self._loads = {
             host: self._load_of(host, policy)
             for host in staying
             if host.nodepool == nodepool and host.movable and host.price
         }
-        found = [host for host, load in self._loads.items() if load.allowance_per_hour < 0]
-        doubtful = [host for host, load in self._loads.items() if load.allowance_per_hour >= 0]
+        hopeful = [host for host, load in loads.items() if load.allowance_per_hour >= 0]
         market = self._cluster.machines.supply.market(nodepool)
-        if doubtful and market is not None and market.shapes:
-            homes = [host for host in staying if host.is_initialized and host.slots > 0]
-            overflow = self._overflow(doubtful, homes, policy.headroom_percent / 100)
-            least_prices = (overflow @ self._rates_of(market).T).max(axis=1)
-            found += (
-                host
-                for host, price in zip(doubtful, least_prices.tolist(), strict=True)
-                if price > self._loads[host].allowance_per_hour + 1e-6
-            )
-        return {host.name: HOPELESS for host in found}
+        if hopeful and market is not None and market.shapes:
+            homes = [host for host in staying if self._is_home(host, nodepool, policy)]
+            headroom = policy.headroom_percent / 100
+            hopeful = self._paying(hopeful, self._overflow(hopeful, homes, headroom), market)
+            first = self._first_in_line(hopeful, _rooms(homes, headroom).sum(axis=0), market)
+            if len(first) < len(hopeful):
+                yield {host.name: _LEFT_OUT for host in loads.keys() - first}
+        yield {host.name: _LEFT_OUT for host in loads.keys() - hopeful}
+
+    def _paying(self, hosts: list[Host], to_buy: Floats, market: Market) -> list[Host]:
+        least_prices = (to_buy @ self._rates_of(market).T).max(axis=1, initial=0).tolist()
+        return [
+            host
+            for host, price in zip(hosts, least_prices, strict=True)
+            if price <= self._loads[host].allowance_per_hour + 1e-6
+        ]
+
+    def _first_in_line(self, hosts: list[Host], room: Floats, market: Market) -> set[Host]:
+        """Those that the planner tries first, until they would use up the room, and some more.
+
+        With them go the nodes that need no free room to pay.
+        """
+        loads = self._loads
+        ranked = sorted(hosts, key=lambda it: -loads[it].allowance_per_hour / len(it.movable))
+        demands = np.array([loads[host].demand for host in ranked], dtype=float).reshape(-1, 2)
+        # A node that goes takes its own free room with it.
+        used = (demands + _rooms(ranked, 0.0)).cumsum(axis=0)
+        fitting = int((used <= room).all(axis=1).sum())
+        return {*ranked[: fitting + _RUNNERS_UP], *self._paying(ranked, demands, market)}
+
+    def _is_home(self, host: Host, nodepool: str, policy: Policy) -> bool:
+        """An empty node that is free to go will go first."""
+        if not host.movable and host.nodepool == nodepool and not policy.empty_after_seconds:
+            age = self._cluster.now - host.node.created_at
+            if age >= policy.min_node_age_seconds and not host.node.annotations:
+                return False
+        return host.is_initialized and host.slots > 0
 
     def _load_of(self, host: Host, policy: Policy) -> Load:
         batch, known = batch_on([host]), self._loads.get(host)
@@ -74,7 +105,10 @@ class Prospects:
             size = self._sizes.setdefault((kind.cpu, kind.memory), len(self._sizes))
             counts[size] = counts.get(size, 0) + count
         churn_usd = sum([eviction_usd(member.pod, policy) for member in host.movable])
-        return Load(batch, policy, (host.price or 0.0) - per_hour(churn_usd, policy), counts)
+        demand = sum(it.cpu * n for it, n in batch), sum(it.memory * n for it, n in batch)
+        return Load(
+            batch, policy, (host.price or 0.0) - per_hour(churn_usd, policy), counts, demand
+        )
 
     def _overflow(self, hosts: list[Host], homes: list[Host], headroom: float) -> Floats:
         """Each host's CPU and memory that finds no room on the others."""

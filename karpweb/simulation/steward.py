@@ -27,6 +27,11 @@ from karpweb.simulation.runs import Run, Sleeps
 from karpweb.simulation.world import Host
 
 
+def _waits_for_idleness(policy: Policy) -> bool:
+    waits = policy.empty_after_seconds or policy.underutilized_after_seconds
+    return policy.mode != Mode.OBSERVE and bool(waits)
+
+
 def _as_timed(policy: Policy) -> Policy:
     """Finding out which nodes are removable is slow, and of no use to a policy that never waits."""
     if policy.mode == Mode.OBSERVE or not policy.underutilized_after_seconds:
@@ -137,8 +142,11 @@ class Steward:
     def _observe(self, policies: dict[str, Policy]) -> Snapshot:
         self._watch = self._watch or self._cluster.watch()
         snapshot, changes, gap = self._watch.poll()
-        timed = {name: _as_timed(policy) for name, policy in policies.items()}
-        self._timers.observe(snapshot, changes, self._catalog(), timed, snapshot.taken_at, gap)
+        if any(map(_waits_for_idleness, policies.values())):
+            timed = {name: _as_timed(policy) for name, policy in policies.items()}
+            self._timers.observe(snapshot, changes, self._catalog(), timed, snapshot.taken_at, gap)
+        else:
+            self._timers.observe_events(snapshot, changes, policies, gap)
         return snapshot
 
     def _catalog(self) -> Catalog:
@@ -172,18 +180,21 @@ class Steward:
         circumstances = replace(
             self._circumstances(), triggered=trigger is not None, ignore_windows=ignore_windows
         )
-        plan = decide(
-            snapshot,
-            self._catalog(),
-            self._policies(),
-            circumstances,
-            nodepool=nodepool,
-            keep=self._prospects.hopeless(nodepool, policy),
-            effort=planner.Effort.QUICK,
-            models=self._models,
-        )
-        self.lookout.expect_timers_of(plan)
-        if not plan.steps:
+        for left_out in self._prospects.shortlists(nodepool, policy):
+            plan = decide(
+                snapshot,
+                self._catalog(),
+                self._policies(),
+                circumstances,
+                nodepool=nodepool,
+                keep=left_out,
+                effort=planner.Effort.QUICK,
+                models=self._models,
+            )
+            self.lookout.expect_timers_of(plan)
+            if plan.steps:
+                break
+        else:
             return False
         run = Run(self._cluster, self._may_continue, plan, policy, ignore_windows=ignore_windows)
         self._runs[nodepool] = run

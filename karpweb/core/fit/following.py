@@ -1,4 +1,4 @@
-"""A scheduler's model that is brought up to date, for those who look at a cluster again and again."""
+"""Keeps a scheduler's model up to date, for those who look at a cluster again and again."""
 
 from karpweb.core.fit.cluster import ClusterFit
 from karpweb.core.snapshot import Snapshot

@@ -24,6 +24,7 @@ from karpweb.core.reservations import serves
 _TYPICAL_RATES = {"cpu": 0.035, "memory": 0.003, "pods": 0.0}
 # No resource is quite free, or the search would squander it.
 _LEAST_RATE_SHARE = 0.1
+_MOST_CACHED_RATES = 1000
 
 
 class Shop:
@@ -130,6 +131,19 @@ class Shop:
         among = self.eligible(()) & ~self.reservations
         extras = frozenset(demand).difference(_TYPICAL_RATES)
         kinds = self.market.front(among, frozenset(), extras, self.headroom)
+        # Only the proportions matter, and hardly their third digit, so answers can be shared.
+        pods = demand.get("pods") or 1
+        mix = tuple((name, float(f"{amount / pods:.2g}")) for name, amount in demand.items())
+        key = (*kinds, mix, self.headroom)
+        if key not in self.market.rates:
+            if len(self.market.rates) >= _MOST_CACHED_RATES:
+                self.market.rates = {}
+            self.market.rates[key] = self._solve_rates(kinds, dict(mix))
+        return self.market.rates[key]
+
+    def _solve_rates(
+        self, kinds: Sequence[Blueprint], demand: Mapping[str, float]
+    ) -> dict[str, float]:
         sold = [name for name in demand if any(each.room.get(name, 0) > 0 for each in kinds)]
         program = Program()
         program.limits = {name: -in_units(name, demand[name]) for name in sold}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from karpweb.core.clearance import Clearance
 from karpweb.core.fit import unmodelled
 from karpweb.core.fit.following import FitFollower
 from karpweb.core.fit.model import Host, Shape
+from karpweb.core.gates import codes
 from karpweb.core.objects import Node, Pod
 from karpweb.core.planner.buying import Buyer
 from karpweb.core.planner.economics import eviction_usd, per_hour, removal_usd
@@ -29,6 +31,7 @@ from karpweb.core.snapshot import Snapshot
 
 # Larger than any score of how well a pod fills a node.
 _RELUCTANCE_PER_RANK = 100.0
+_SHORT_WAITS = (codes.EMPTY_AFTER, codes.MIN_NODE_AGE)
 
 
 class Models:
@@ -66,7 +69,7 @@ class Pool:
     def rates(self) -> dict[str, float]:
         """USD an hour for a unit of each resource."""
         own = [source for source in self._work.candidates if source.nodepool == self.name]
-        demand = demand_of(mover for source in own for mover in source.movers)
+        demand = demand_of([mover for source in own for mover in source.movers])
         return self.shop.rates(demand) if self.shop else typical_rates()
 
 
@@ -171,7 +174,7 @@ class Workspace:
                 size, comfort = traits[shape]
                 price = eviction_usd(pod, pool.policy)
                 movers.append(Mover(pod, key, shape, host, size, price, comfort))
-        movers.sort(key=lambda mover: mover.key)
+        movers.sort(key=attrgetter("key"))
         limits = pool.ledger.workload_evictions
         workloads = (self.snapshot.workload_key(mover.pod) for mover in movers if limits)
         return Source(
@@ -206,6 +209,16 @@ class Workspace:
             and (node.is_initialized or not node.nodepool)
             and not is_leaving(node, self.snapshot)
             and not (claim and "Drifted" in claim.conditions)
+            and not self._is_empty_and_waiting(node)
+        )
+
+    def _is_empty_and_waiting(self, node: Node) -> bool:
+        """It will soon go for nothing, so evicting pods to fill it would buy nothing."""
+        blockers = self.clearance.blockers.get(node.name)
+        return (
+            bool(blockers and all(each.code in _SHORT_WAITS for each in blockers))
+            and not self.snapshot.pods_on("")
+            and not any(pod.needs_moving for pod in self.snapshot.pods_on(node.name))
         )
 
     def _seat_waiting_pods(self) -> dict[Host, Pod]:

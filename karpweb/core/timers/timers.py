@@ -60,6 +60,17 @@ class Timers:
                 judge = self._rebuild(snapshot, catalog, policies, now, judge.mirror)
         self._search(judge)
 
+    def observe_events(
+        self, snapshot: Snapshot, changes: Sequence[Change], policies: Policies, gap: bool = False
+    ) -> None:
+        """As `observe`, far faster, for policies that never wait for an idle node's timer."""
+        self._judge = None
+        if gap:
+            self._ledger.restart(snapshot, policies, snapshot.taken_at)
+        else:
+            self._ledger.advance(snapshot, policies, snapshot.taken_at)
+            self._ledger.note(changes, snapshot)
+
     def activity(self) -> Activity:
         candidates = self._judge.mirror.candidates.items() if self._judge else ()
         return replace(

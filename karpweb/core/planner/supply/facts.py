@@ -10,8 +10,8 @@ from itertools import islice, product
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.objects import Node, NodePool, Pairs, Requirement, Taint, Value
+from karpweb.core.catalog import Catalog, Offering
+from karpweb.core.objects import Node, NodePool, Pairs, Requirement, Resources, Taint, Value
 from karpweb.core.planner.supply.daemons import Daemon, daemons_of
 from karpweb.core.planner.supply.labels import ALIASES, TYPE_PREFIXES, is_custom
 from karpweb.core.planner.supply.sizes import listed_allocatable
@@ -170,10 +170,12 @@ def _calibration(
 ) -> tuple[Amounts, Amounts]:
     shortfall = {"cpu": 0, "memory": 0}
     ceilings: dict[str, int] = {}
+    last_sizes: dict[Offering, Resources] = {}
     for node in nodes:
         offering = catalog.offering_of(node)
-        if offering is None or not node.allocatable:
+        if offering is None or node.allocatable in ({}, last_sizes.get(offering)):
             continue
+        last_sizes[offering] = node.allocatable
         listed = listed_allocatable(offering, pool.node_class.group)
         for name, most in shortfall.items():
             shortfall[name] = max(most, listed[name] - node.allocatable.get(name, 0))
