@@ -31,7 +31,7 @@ def decide(
     `explain`, `following` and `models` are as for `planner.plan`.
     """
     explain = explain and effort != planner.Effort.QUICK
-    unjudged = () if explain else keep or ()
+    unjudged = keep if keep and effort == planner.Effort.QUICK else ()
     clearance = gates.clear(
         snapshot, catalog, policies, circumstances, explain=explain, passing_over=unjudged
     )

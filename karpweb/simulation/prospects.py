@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from karpweb.core.plan import Blocker
 from karpweb.core.planner.economics import eviction_usd, per_hour
+from karpweb.core.planner.outcomes import Cause
 from karpweb.core.policy import Policy
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.market import Market
@@ -20,8 +21,9 @@ from karpweb.simulation.world import Host
 
 Floats = NDArray[np.float64]
 
-_LEFT_OUT = Blocker("left-out", "Its removal cannot pay now.")
+_LEFT_OUT = Blocker(Cause.NOT_CHEAPER.value, "Its removal cannot pay now.")
 _RUNNERS_UP = 5
+_TINY = 1e-6
 # Ways to weigh a core against a GiB. Each gives a price that no purchase can beat.
 _WEIGHTS = np.array(
     [(1e-3, gib / 2**30) for gib in (0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.25, 0.5)] + [(0, 2**-30)]
@@ -56,7 +58,7 @@ class Prospects:
             for host in staying
             if host.nodepool == nodepool and host.movable and host.price
         }
-        hopeful = [host for host, load in loads.items() if load.allowance_per_hour >= 0]
+        hopeful = [host for host, load in loads.items() if load.allowance_per_hour >= -_TINY]
         market = self._cluster.machines.supply.market(nodepool)
         if hopeful and market is not None and market.shapes:
             homes = [host for host in staying if self._is_home(host, nodepool, policy)]
@@ -72,7 +74,7 @@ class Prospects:
         return [
             host
             for host, price in zip(hosts, least_prices, strict=True)
-            if price <= self._loads[host].allowance_per_hour + 1e-6
+            if price <= self._loads[host].allowance_per_hour + _TINY
         ]
 
     def _first_in_line(self, hosts: list[Host], room: Floats, market: Market) -> set[Host]:

@@ -1,7 +1,8 @@
 import pytest
 
-from karpweb.core import keys
+from karpweb.core import keys, planner
 from karpweb.core.clearance import Clearance, PoolAllowance
+from karpweb.core.plan import Blocker
 from karpweb.core.policy import HOUR
 from tests.builders import NOW, cluster, deployment, node, nodepool, offering, pod, spec
 from tests.planner.support import catalog, codes, kept, launched, plan_for
@@ -122,3 +123,12 @@ def test_a_pool_over_its_limit_may_still_shrink():
 @pytest.mark.parametrize("fields", [{"ready": False}, {"replicas": 1}, {"deleted_at": NOW}])
 def test_nothing_is_launched_into_a_pool_that_cannot_take_it(fields):
     assert plan_for(lone(500, nodepool(**fields))).steps == ()
+
+
+@pytest.mark.parametrize(
+    ("code", "goes"), [("empty-after", False), ("min-node-age", False), ("keep", True)]
+)
+def test_no_pod_is_evicted_to_fill_an_empty_node_that_is_about_to_go(code, goes):
+    clearance = Clearance(now=NOW, blockers={"b": [Blocker(code, "It stays for now.")]})
+    plan = planner.plan(lone(3000, node("b")), ONE_TYPE, {}, clearance)
+    assert list(plan.removed_nodes) == ["a"] * goes
