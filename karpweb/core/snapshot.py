@@ -171,7 +171,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
 
     @cached_property
     def _pods_by_workload(self) -> dict[str, list[Pod]]:
-        index = defaultdict(list)
+        index: dict[str, list[Pod]] = defaultdict(list)
         # A controller's pods share one list, so its key is worked out once.
         lists: dict[object, list[Pod]] = {}
         for pod in self.pods.values():

@@ -1,12 +1,7 @@
 """The executor's breaker, in simulated time."""
 
-from karpweb.core.policy import HOUR
-from karpweb.simulation.runs import Outcome
-
-FAILURES_TO_TRIP = 3
-FIRST_REST_SECONDS, LONGEST_REST_SECONDS = HOUR, 24 * HOUR
-REPEATS_TO_TRIP = 5
-REPEAT_SECONDS, SHORT_LIFE_SECONDS = 6 * HOUR, HOUR
+from karpweb.core import breaker
+from karpweb.simulation.runs import Outcome, Run
 
 
 class Breaker:
@@ -14,26 +9,29 @@ class Breaker:
         self.failed_at: float | None = None
         self.until: float | None = None
         self._failures_in_a_row = 0
-        self._launched_at: dict[str, float] = {}
+        self._arrivals: dict[str, breaker.Arrival] = {}
         self._repeats: list[float] = []
 
-    def note_launch(self, node_name: str, at: float) -> None:
-        self._launched_at[node_name] = at
-
-    def note_replacement(self, node_name: str, now: float) -> None:
-        launched_at = self._launched_at.pop(node_name, None)
-        if launched_at is not None and now - launched_at < SHORT_LIFE_SECONDS:
-            self._repeats.append(now)
-
-    def count(self, outcome: Outcome, now: float, pool_size: int) -> None:
-        if outcome is Outcome.FAILED:
+    def count(self, run: Run, pool_size: int) -> None:
+        now = run.ended_at
+        self._note_steps(run)
+        if run.outcome is Outcome.FAILED:
             self._failures_in_a_row += 1
             self.failed_at = now
-            if (beyond := self._failures_in_a_row - FAILURES_TO_TRIP) >= 0:
-                rest = FIRST_REST_SECONDS * 2 ** min(beyond, 5)
-                self.until = now + min(rest, LONGEST_REST_SECONDS)
-        elif outcome is Outcome.SUCCEEDED:
+            if rest := breaker.rest_seconds(self._failures_in_a_row):
+                self.until = now + rest
+        elif run.outcome is Outcome.SUCCEEDED:
             self._failures_in_a_row = 0
-            self._repeats = [at for at in self._repeats if at >= now - REPEAT_SECONDS]
-            if len(self._repeats) >= max(REPEATS_TO_TRIP, pool_size):
-                self.until = now + REPEAT_SECONDS
+            self._repeats = [at for at in self._repeats if at >= now - breaker.REPEAT_SECONDS]
+            if breaker.is_loop(len(self._repeats), pool_size):
+                self.until = now + breaker.REPEAT_SECONDS
+
+    def _note_steps(self, run: Run) -> None:
+        for done in run.steps_done:
+            step = done.planned
+            for launch, host in zip(step.launch, done.launched, strict=True):
+                self._arrivals[host.name] = breaker.arrival_of(step, launch.name, done.started_at)
+            for name in step.remove:
+                arrival = self._arrivals.pop(name, None)
+                if arrival and breaker.is_repeat(arrival, step, name, done.ended_at):
+                    self._repeats.append(done.ended_at)

@@ -152,4 +152,4 @@ def _rooms(hosts: list[Host], headroom: float) -> Floats:
 def _within_reach(sizes: Floats, rooms: Floats, resource: int) -> Floats:
     """By room and size: the room's amount, if that size or an earlier one fits in it."""
     fits = (sizes[:, 0] <= rooms[:, :1] + 0.01) & (sizes[:, 1] <= rooms[:, 1:] + 0.01)
-    return np.logical_or.accumulate(fits, axis=1) * rooms[:, resource, None]
+    return np.where(np.logical_or.accumulate(fits, axis=1), rooms[:, resource, None], 0.0)

@@ -21,18 +21,19 @@ SWEPT_FIELDS = (
     "underutilized_after_seconds",
     "spare_capacity_half_life_seconds",
     "eviction_cost_usd",
+    "launch_cost_usd",
     "payback_time_seconds",
 )
-# From eager to patient. The eviction cost is in USD, and the rest in minutes.
-_SWEEP = {
-    "eager": (2, 0, 0, 0.006, 60),
-    "brisk": (4, 0, 0, 0.006, 30),
-    "calm": (4, 0, 0, 0.006, 10),
-    "calmer": (4, 0, 0, 0.006, 5),
-    "calmest": (4, 0, 0, 0.006, 2),
-    "patient": (10, 30, 0, 0.002, 240),
-    "roomy": (10, 0, 60, 0.006, 20),
-    "roomier": (30, 0, 240, 0.006, 10),
+# The price of an eviction trades cost against churn far better than waiting does, so it gets the
+# fine steps. Minutes in which a step must repay its churn:
+_PAYBACKS = (45, 19, 15, 12, 9, 7, 5, 3)
+_WAITING: dict[str, dict[str, Any]] = {
+    "patient": {
+        "empty_after_seconds": 10 * MINUTE,
+        "underutilized_after_seconds": 30 * MINUTE,
+        "payback_time_seconds": 4 * HOUR,
+    },
+    "roomy": {"spare_capacity_half_life_seconds": HOUR, "payback_time_seconds": 12 * MINUTE},
 }
 
 
@@ -51,20 +52,14 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     karpenter_suffices: str | None
 
 
-def _settings(values: Sequence[float]) -> dict[str, Any]:
-    units = (MINUTE, MINUTE, MINUTE, 1.0, MINUTE)
-    return {
-        name: value * unit for name, value, unit in zip(SWEPT_FIELDS, values, units, strict=True)
-    }
-
-
 def sweep(base: Policy = DEFAULT_POLICY) -> list[Contender]:
     """Variations that keep `base`'s windows and safety rules, and Karpenter's settings."""
     driven = replace(base, mode=Mode.DRIVE, interval_seconds=DEFAULT_POLICY.interval_seconds)
     usual = {name: getattr(DEFAULT_POLICY, name) for name in SWEPT_FIELDS}
-    variations = {"standard": usual} | {name: _settings(each) for name, each in _SWEEP.items()}
+    paybacks = {f"payback-{each}m": {"payback_time_seconds": each * MINUTE} for each in _PAYBACKS}
     ours = [
-        contenders.of_policy(name, replace(driven, **each)) for name, each in variations.items()
+        contenders.of_policy(name, replace(driven, **usual | changes))
+        for name, changes in {"standard": {}, **paybacks, **_WAITING}.items()
     ]
     karpenters = [
         contenders.of_karpenter(name, seconds)

@@ -207,12 +207,6 @@ class Steward:
             return
         del self._runs[run.nodepool]
         self._unplanned.add(run.nodepool)
-        breaker = self._breakers[run.nodepool]
-        for host in run.launched:
-            breaker.note_launch(host.name, host.node.created_at)
-        for step in run.steps_done:
-            for host in step.removed if step.launched else ():
-                breaker.note_replacement(host.name, step.ended_at)
         self.on_run_ended(run)
-        breaker.count(run.outcome, self._agenda.now, len(self._cluster.list_nodes(run.nodepool)))
+        self._breakers[run.nodepool].count(run, len(self._cluster.list_nodes(run.nodepool)))
         self._agenda.after(0, self._start_triggered, run.nodepool)

@@ -11,10 +11,8 @@ from apps.policies.services import policies_of, save_policy
 from apps.replays import history, tasks, trials
 from apps.replays.followers import DemandRecorder
 from apps.replays.models import RecordedStretch, Replay, StoredScenario, Trial
-from apps.runs import breaker as real_breaker
 from karpweb.core.errors import KarpwebError
 from karpweb.core.policy import HOUR, Mode
-from karpweb.simulation import breaker
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.demand import Scale
 from tests import builders as b
@@ -202,10 +200,3 @@ def test_without_a_record_the_page_offers_a_scenario(cluster, browser_as, api_as
     RecordedStretch.objects.all().delete()
     assert "Nothing is recorded yet" in browser_as("operator").get("/replays/").text
     assert api_as("operator").post(URL, {}, format="json").status_code == 400
-
-
-def test_the_simulated_breaker_has_the_real_ones_limits():
-    for name in ("FAILURES_TO_TRIP", "REPEATS_TO_TRIP"):
-        assert getattr(breaker, name) == getattr(real_breaker, name)
-    assert real_breaker.FIRST_REST.total_seconds() == breaker.FIRST_REST_SECONDS
-    assert real_breaker.REPEAT_PERIOD.total_seconds() == breaker.REPEAT_SECONDS

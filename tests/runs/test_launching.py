@@ -124,3 +124,17 @@ def test_replacing_our_own_new_nodes_over_and_over_trips_the_breaker(bench_of):
         store_catalog(bench.cluster, build.Catalog(offerings=tuple(flapped)))
     with pytest.raises(Refused, match="within an hour of our launching them"):
         bench.trigger()
+
+
+def test_shrinking_a_node_again_and_again_as_its_load_falls_is_no_loop(bench_of):
+    sizes = [
+        build.offering(f"x{cpus}.4xlarge", alloc_cpu_milli=cpus * 1000, usd_per_hour=cpus)
+        for cpus in (*range(2, 9), 16)
+    ]
+    web = build.deployment("web", ["a"] * 9, pod_spec=build.spec(1000, 64))
+    snapshot = build.cluster(build.node("a", "x16.4xlarge"), web)
+    bench = bench_of(snapshot, build.Catalog(offerings=tuple(sizes)))
+    for replicas in range(8, 1, -1):
+        bench.sim.workloads.scale("shop/Deployment/web", replicas)
+        bench.tick(30)
+        assert bench.run().status == "succeeded"
