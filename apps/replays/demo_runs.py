@@ -13,6 +13,12 @@ from apps.runs.services import SCHEDULER
 from karpweb.simulation import runs as simulated
 from karpweb.simulation.world import Host
 
+_ENDINGS = {
+    simulated.Outcome.SUCCEEDED: (Run.Status.SUCCEEDED, "done", ""),
+    simulated.Outcome.CANCELLED: (Run.Status.CANCELLED, "no-room", " The rest no longer fitted."),
+    simulated.Outcome.FAILED: (Run.Status.FAILED, "unschedulable", " A pod found no room."),
+}
+
 
 def save_runs(cluster: Cluster, past: Iterable[simulated.Run]) -> None:
     runs, steps, nodes, evictions = list[Run](), list[Step](), list[StepNode](), list[Eviction]()
@@ -21,7 +27,7 @@ def save_runs(cluster: Cluster, past: Iterable[simulated.Run]) -> None:
             runs.append(_run(cluster, each))
         for number, done in enumerate(each.steps_done, 1):
             steps.append(_step(runs[-1], number, done))
-            nodes += _nodes(steps[-1], done)
+            nodes += _nodes(steps[-1], each, done)
             evictions += _evictions(steps[-1], each, done)
     Run.objects.bulk_create(runs)
     Step.objects.bulk_create(steps)
@@ -35,7 +41,8 @@ def _moment(at: float) -> datetime:
 
 def _run(cluster: Cluster, run: simulated.Run) -> Run:
     removed = [host for step in run.steps_done for host in step.removed]
-    launched = [host for step in run.steps_done for host in step.launched]
+    launched = [host for host in run.launched if host not in run.abandoned]
+    status, code, why = _ENDINGS[run.outcome]
     return Run(
         id=run.id,
         cluster=cluster,
@@ -43,11 +50,11 @@ def _run(cluster: Cluster, run: simulated.Run) -> Run:
         cause=Run.Cause.SCHEDULE,
         requested_by=SCHEDULER,
         policy_revision=1,
-        status=Run.Status.SUCCEEDED,
+        status=status,
         phase=Run.Phase.ENDED,
-        code="done",
+        code=code,
         message=f"Removed {counted(len(removed), 'node')} and evicted "
-        f"{counted(len(run.evictions), 'pod')}.",
+        f"{counted(len(run.evictions), 'pod')}.{why}",
         plan=msgspec.to_builtins(replace(run.plan, nodes=())),
         planned_nodes={host.name: _described(host) for host in run.planned_hosts},
         planned_savings_per_hour=run.plan.savings_per_hour,
@@ -68,22 +75,22 @@ def _step(run: Run, number: int, done: simulated.StepDone) -> Step:
     return Step(
         run=run,
         number=number,
-        status=Step.Status.DONE,
+        status=Step.Status.DONE if done.is_whole else Step.Status.STOPPED,
         spec=msgspec.to_builtins(done.planned),
         started_at=_moment(done.started_at),
         finished_at=_moment(done.ended_at),
     )
 
 
-def _nodes(step: Step, done: simulated.StepDone) -> Iterator[StepNode]:
-    planned_names = dict(zip(done.launched, (it.name for it in done.planned.launch), strict=True))
+def _nodes(step: Step, run: simulated.Run, done: simulated.StepDone) -> Iterator[StepNode]:
     for host in (*done.launched, *done.removed):
-        is_new = host in planned_names
+        is_new = host in done.launched
+        stays = is_new and host not in run.abandoned
         yield StepNode(
             step=step,
             action=StepNode.Action.LAUNCH if is_new else StepNode.Action.REMOVE,
-            state=StepNode.State.READY if is_new else StepNode.State.DELETED,
-            planned_name=planned_names.get(host, host.name),
+            state=StepNode.State.READY if stays else StepNode.State.DELETED,
+            planned_name=done.launched.get(host, host.name),
             node=host.name,
             claim=host.claim.name if host.claim else "",
             instance_type=host.node.instance_type,
@@ -96,7 +103,7 @@ def _nodes(step: Step, done: simulated.StepDone) -> Iterator[StepNode]:
 
 def _evictions(step: Step, run: simulated.Run, done: simulated.StepDone) -> Iterator[Eviction]:
     for at, member in run.evictions:
-        if member.host in done.removed and member.group and member.successor:
+        if member.pod.node_name in done.planned.remove and member.group and member.successor:
             yield Eviction(
                 run=step.run,
                 step=step,

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from apps.accounts import audit
 from apps.accounts.access import Access, Role
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_catalog, load_snapshot
+from apps.clusters.services import load_catalog, load_machines
 from apps.policies.models import PolicyRevision
 from apps.policies.revisions import FieldChange
 from apps.policies.services import changes_between, policies_of, revision_of, save_policy
@@ -138,7 +138,7 @@ def apply_advice(
 
 
 def nodepools_of(cluster: Cluster) -> list[str]:
-    snapshot = load_snapshot(cluster)
+    snapshot = load_machines(cluster)
     return sorted({*(snapshot.nodepools if snapshot else ()), *policies_of(cluster)})
 
 

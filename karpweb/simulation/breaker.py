@@ -29,9 +29,9 @@ class Breaker:
     def _note_steps(self, run: Run) -> None:
         for done in run.steps_done:
             step = done.planned
-            for launch, host in zip(step.launch, done.launched, strict=True):
-                self._arrivals[host.name] = breaker.arrival_of(step, launch.name, done.started_at)
-            for name in step.remove:
+            for host, name in done.launched.items():
+                self._arrivals[host.name] = breaker.arrival_of(step, name, done.started_at)
+            for name in (host.name for host in done.removed):
                 arrival = self._arrivals.pop(name, None)
                 if arrival and breaker.is_repeat(arrival, step, name, done.ended_at):
                     self._repeats.append(done.ended_at)

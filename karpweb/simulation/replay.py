@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from karpweb.core import keys
-from karpweb.core.collector import rare_collections
 from karpweb.core.errors import InputError
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.contenders import Contender
@@ -33,7 +32,6 @@ def stage(scenario: Scenario, contender: Contender) -> tuple[SimulatedCluster, S
     return cluster, Steward(cluster, scenario, contender)
 
 
-@rare_collections()
 def replay(
     scenario: Scenario, contender: Contender, on_progress: Callable[[float], object] = bool
 ) -> Result:

@@ -46,11 +46,18 @@ class Ended(Exception):
 
 
 class StepDone(NamedTuple):
+    """As far as it went."""
+
     planned: Step
     started_at: float
     ended_at: float
-    launched: list[Host]
+    # With the names that the plan gave them.
+    launched: dict[Host, str]
     removed: list[Host]
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.removed) == len(self.planned.remove)
 
 
 class Run:
@@ -80,6 +87,9 @@ class Run:
         self.planned_hosts = list(self._upcoming)
         self._fenced_at: dict[str, float] = {}
         self._tainted: list[Host] = []
+        self._removed: set[Host] = set()
+        # Launched, and deleted again unused.
+        self.abandoned: list[Host] = []
 
     def play(self) -> Sleeps:
         try:
@@ -97,6 +107,16 @@ class Run:
         self._clean_up()
 
     def _do(self, step: Step, sources: list[Host], order: list[Member] | None) -> Sleeps:
+        started_at, earlier = self._cluster.now, len(self.launched)
+        try:
+            yield from self._carry_out(step, sources, order)
+        finally:
+            names = (launch.name for launch in step.launch)
+            launched = dict(zip(self.launched[earlier:], names, strict=False))
+            removed = [host for host in sources if host in self._removed]
+            self.steps_done.append(StepDone(step, started_at, self._cluster.now, launched, removed))
+
+    def _carry_out(self, step: Step, sources: list[Host], order: list[Member] | None) -> Sleeps:
         started_at = self._cluster.now
         if step.launch:
             if not self._tainted:
@@ -110,8 +130,6 @@ class Run:
         if order is None:
             raise Ended(Outcome.CANCELLED)
         yield from self._drain(sources, order)
-        launched = self.launched[len(self.launched) - len(step.launch) :]
-        self.steps_done.append(StepDone(step, started_at, self._cluster.now, launched, sources))
 
     def _launch(self, step: Step, sources: list[Host]) -> Sleeps:
         cluster, live = self._cluster, self._world.live
@@ -150,6 +168,7 @@ class Run:
             is_stuck = self._evict_next(order, draining, evicted)
             for host in [each for each in draining if _is_clear(each, evicted)]:
                 draining.remove(host)
+                self._removed.add(host)
                 self._cluster.machines.delete(host, Cause.CONSOLIDATION)
             if before != (len(waiting), len(draining), len(order), len(evicted)):
                 progressed_at = self._cluster.now
@@ -268,6 +287,7 @@ class Run:
         ours = dict.fromkeys((keys.RUN, keys.HELD, keys.DO_NOT_DISRUPT))
         for host in self.launched:
             if not host.movable:
+                self.abandoned.append(host)
                 self._cluster.machines.delete(host, Cause.ABANDONED)
             elif not host.leaving and host.claim is not None:
                 patch = ours if keys.HELD in host.node.annotations else {keys.RUN: None}

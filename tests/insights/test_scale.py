@@ -56,7 +56,7 @@ def test_no_page_reads_the_whole_snapshot_or_the_whole_plans(browser_as):
     bulky = ('"clusters_storedsnapshot"."data"', '"runs_assessment"."potential_json"')
     queries = queries_of(browser_as("admin"), small_month())
     reading = {page for (page, _), its in queries.items() for b in bulky if b in "".join(its)}
-    assert reading <= {"/replays/"}
+    assert reading == set()
 
 
 def test_the_pages_that_are_counted_are_all_that_there_are(rf):

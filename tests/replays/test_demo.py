@@ -6,9 +6,11 @@ import pytest
 
 from apps.clusters import simulated
 from apps.clusters.services import gateway_for, load_catalog, register_cluster, store_catalog
+from apps.insights.services import realised_savings
 from apps.policies.services import policies_of
 from apps.replays import demo as set_up
 from apps.replays.history import recorded_range
+from apps.runs.models import StepNode
 from karpweb.core.clearance import Circumstances
 from karpweb.core.decide import decide
 from karpweb.core.errors import ClusterUnavailable
@@ -92,3 +94,13 @@ def test_processes_share_one_cluster_on_the_wall_clock(db, clock):
     simulated._loaded.clear()
     with pytest.raises(ClusterUnavailable):
         gateway.list_nodes()
+
+
+def test_each_past_run_tells_what_the_history_saw_of_it(db, clock):
+    cluster = set_up.prepare_demo(history_seconds=48 * HOUR)
+    runs = list(cluster.runs.all())
+    assert len(runs) > 5
+    for run in runs:
+        removed = StepNode.objects.filter(step__run=run, action=StepNode.Action.REMOVE).count()
+        seen = realised_savings(run)
+        assert removed == (seen.removed_nodes if seen else 0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from karpweb.core.reservations import serves
 _TYPICAL_RATES = {"cpu": 0.035, "memory": 0.003, "pods": 0.0}
 # No resource is quite free, or the search would squander it.
 _LEAST_RATE_SHARE = 0.1
-_MOST_CACHED_RATES = 1000
+_MIX_STEP = 1.1
 
 
 class Shop:
@@ -35,7 +35,6 @@ class Shop:
         self.catalog, self.now = catalog, now
         self.headroom = policy.headroom_percent / 100
         self._eligible: dict[int | None, Flags] = {}
-        self._probes: dict[Blueprint, Host] = {}
         self._rule_keys: dict[NodeRules, list[str]] = {}
         self._verdicts: dict[Hashable, bool] = {}
 
@@ -117,9 +116,7 @@ class Shop:
 
     def probe(self, blueprint: Blueprint) -> Host:
         """An empty host with the blueprint's labels, outside the cluster."""
-        if blueprint not in self._probes:
-            self._probes[blueprint] = host_for(blueprint, UNNAMED)
-        return self._probes[blueprint]
+        return _probe(blueprint)
 
     @cached_property
     def reservations(self) -> Flags:
@@ -131,32 +128,45 @@ class Shop:
         among = self.eligible(()) & ~self.reservations
         extras = frozenset(demand).difference(_TYPICAL_RATES)
         kinds = self.market.front(among, frozenset(), extras, self.headroom)
-        # Only the proportions matter, and hardly their third digit, so answers can be shared.
-        pods = demand.get("pods") or 1
-        mix = tuple((name, float(f"{amount / pods:.2g}")) for name, amount in demand.items())
-        key = (*kinds, mix, self.headroom)
-        if key not in self.market.rates:
-            if len(self.market.rates) >= _MOST_CACHED_RATES:
-                self.market.rates = {}
-            self.market.rates[key] = self._solve_rates(kinds, dict(mix))
-        return self.market.rates[key]
+        offers = (
+            (each.usd_per_hour, *(self.room_of(each, name) for name in demand)) for each in kinds
+        )
+        return _rates_for(_mix_of(demand), tuple(dict.fromkeys(offers)))
 
-    def _solve_rates(
-        self, kinds: Sequence[Blueprint], demand: Mapping[str, float]
-    ) -> dict[str, float]:
-        sold = [name for name in demand if any(each.room.get(name, 0) > 0 for each in kinds)]
-        program = Program()
-        program.limits = {name: -in_units(name, demand[name]) for name in sold}
-        for each in kinds:
-            room = {name: -in_units(name, self.room_of(each, name)) for name in sold}
-            program.add(each.usd_per_hour, room)
-        cost = program.solve()
-        if not cost:
-            return typical_rates()
-        typical = sum(rate * in_units(n, demand[n]) for n, rate in _TYPICAL_RATES.items())
-        scale = cost / max(typical, cost / 10)
-        least = {name: rate * scale * _LEAST_RATE_SHARE for name, rate in _TYPICAL_RATES.items()}
-        return {n: in_units(n, max(program.price_of(n), least.get(n, 0.0))) for n in sold}
+
+@lru_cache(maxsize=4096)
+def _probe(blueprint: Blueprint) -> Host:
+    return host_for(blueprint, UNNAMED)
+
+
+def _mix_of(demand: Mapping[str, int]) -> tuple[tuple[str, float], ...]:
+    """Only rough proportions matter, so that one answer serves many plans."""
+    pods = demand.get("pods") or 1
+    return tuple(
+        (name, amount and _MIX_STEP ** round(math.log(amount / pods, _MIX_STEP)))
+        for name, amount in demand.items()
+    )
+
+
+@lru_cache(maxsize=2000)
+def _rates_for(
+    mix: tuple[tuple[str, float], ...], offers: tuple[tuple[float, ...], ...]
+) -> dict[str, float]:
+    """An offer is a price, and then its room for each resource of the mix."""
+    demand = dict(mix)
+    rooms = [(price, dict(zip(demand, room, strict=True))) for price, *room in offers]
+    sold = [name for name in demand if any(room[name] > 0 for _, room in rooms)]
+    program = Program()
+    program.limits = {name: -in_units(name, demand[name]) for name in sold}
+    for price, room in rooms:
+        program.add(price, {name: -in_units(name, room[name]) for name in sold})
+    cost = program.solve()
+    if not cost:
+        return typical_rates()
+    typical = sum(rate * in_units(n, demand[n]) for n, rate in _TYPICAL_RATES.items())
+    scale = cost / max(typical, cost / 10)
+    least = {name: rate * scale * _LEAST_RATE_SHARE for name, rate in _TYPICAL_RATES.items()}
+    return {n: in_units(n, max(program.price_of(n), least.get(n, 0.0))) for n in sold}
 
 
 def typical_rates() -> dict[str, float]:

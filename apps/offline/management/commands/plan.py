@@ -1,3 +1,4 @@
+import gc
 import shutil
 from argparse import ArgumentParser
 from typing import Any
@@ -8,7 +9,6 @@ from apps.offline.output import write_utf8
 from apps.offline.planning import DUMP_COMMAND, plan_from_files
 from apps.offline.table import render
 from karpweb.commands import KarpwebCommand
-from karpweb.core.collector import rare_collections
 
 
 class Command(KarpwebCommand):
@@ -41,10 +41,15 @@ class Command(KarpwebCommand):
         parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
 
     def handle(self, *args: Any, paths: list[str], output: str, **options: Any) -> None:
-        with rare_collections():
+        # A large dump is millions of long-lived objects, which the collector would keep scanning.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(200_000, 50, 100)
+        try:
             result = plan_from_files(
                 paths, policy=options["policy"], catalogs=options["catalog"], now=options["now"]
             )
+        finally:
+            gc.set_threshold(*thresholds)
         write_utf8()
         if output == "json":
             self.stdout.write(msgspec.json.format(msgspec.json.encode(result.as_json())).decode())

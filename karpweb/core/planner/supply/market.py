@@ -93,8 +93,6 @@ class Market:
         self.usd_per_hour = _floats(each.usd_per_hour for each in self.blueprints)
         self.min_values = tuple(each for each in self.pool.requirements if each.min_values)
         self._columns: dict[tuple[str, str], Floats] = {}
-        # What its shops have worked out.
-        self.rates: dict[Hashable, dict[str, float]] = {}
         self._rooms: dict[tuple[str, float], Floats] = {}
         self._fronts: dict[Hashable, list[Blueprint]] = {}
 
