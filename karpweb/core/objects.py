@@ -110,6 +110,8 @@ class PodSpec(Value, frozen=True, cache_hash=True):
     local_storage: tuple[str, ...] = ()
     # Features that bear on placement and that no field here describes, such as `resourceClaims`.
     unmodelled: tuple[str, ...] = ()
+    # Its restartPolicy is Never or OnFailure.
+    runs_to_completion: bool = False
 
 
 class Owner(Value, frozen=True):
@@ -294,6 +296,8 @@ class Workload(ClusterObject, frozen=True, kw_only=True):
     # A ReplicaSet cannot create its pods, as when a quota is used up.
     creation_failing: bool = False
     first_ordinal: int = 0
+    # A StatefulSet that creates a pod only while all those before it are Ready.
+    starts_in_order: bool = False
 
     @property
     def key(self) -> str:

@@ -234,3 +234,24 @@ def test_any_damage_gives_an_object_or_an_input_error(data):
     parent[key] = data.draw(JSON)
     with contextlib.suppress(InputError):
         assert decode_object(kind, json.dumps(damaged).encode()).name
+
+
+@pytest.mark.parametrize(
+    ("restart", "expected"),
+    [(None, False), ("Always", False), ("OnFailure", True), ("Never", True)],
+)
+def test_a_pod_that_is_not_always_restarted_runs_to_completion(restart, expected):
+    assert decoded("Pod", {"restartPolicy": restart}).spec.runs_to_completion is expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "management", "expected"),
+    [
+        ("StatefulSet", None, True),
+        ("StatefulSet", "OrderedReady", True),
+        ("StatefulSet", "Parallel", False),
+        ("Deployment", None, False),
+    ],
+)
+def test_a_stateful_set_starts_its_pods_in_order_unless_parallel(kind, management, expected):
+    assert decoded(kind, {"podManagementPolicy": management}).starts_in_order is expected

@@ -330,3 +330,50 @@ def test_a_pause_covers_its_own_pool_until_it_expires():
 def test_a_policy_that_cannot_be_read_closes_the_pool_even_to_a_trigger():
     given = {"triggered": True, "ignore_windows": True}
     assert codes(given=given, fault="spec.windows: bad") == ["bad-policy"]
+
+
+@pytest.mark.parametrize(("completes", "expected"), [(True, ["job-pod"]), (False, [])])
+def test_an_operators_pod_that_runs_to_completion_is_a_job(completes, expected):
+    worker = spec(runs_to_completion=completes)
+    trainer = Owner("PyTorchJob", "train")
+    pods = [pod(f"worker-{host}", host, owner=trainer, spec=worker) for host in "ab"]
+    assert codes(pods, **CAREFUL) == expected
+
+
+def stateful_set(hosts, *, sick, in_order=True, **fields):
+    owner, ailing = Owner("StatefulSet", "db"), fields or {"ready": False}
+    counts = {"replicas": len(hosts), "starts_in_order": in_order}
+    pods = [pod(f"db-{n}", host, owner=owner) for n, host in enumerate(hosts)]
+    return [
+        Workload(kind="StatefulSet", name="db", namespace="shop", **counts),
+        *(replace(each, **ailing) if n == sick else each for n, each in enumerate(pods)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        (stateful_set("bba", sick=0), ["not-recreated"]),
+        (stateful_set("aba", sick=1), ["not-recreated"]),
+        (stateful_set("bbbbbbbbbba", sick=9), ["not-recreated"]),
+        (stateful_set("bba", sick=0, deleted_at=NOW), ["not-recreated"]),
+        (stateful_set("abb", sick=0), []),
+        (stateful_set("abb", sick=2), []),
+        (stateful_set("bba", sick=None), []),
+        (stateful_set("bba", sick=0, in_order=False), []),
+    ],
+)
+def test_a_stateful_set_would_not_recreate_a_pod_after_one_that_is_unready(parts, expected):
+    assert codes(parts) == expected
+
+
+def test_a_drain_is_not_ended_by_the_stateful_pod_that_it_is_waiting_for():
+    draining = node("a", taints=(Taint(keys.CONSOLIDATING_TAINT, "NoSchedule"),))
+    assert codes(draining, stateful_set("bba", sick=0)) == []
+
+
+@pytest.mark.parametrize("device", ["nvidia.com/mig-1g.10gb", "habana.ai/gaudi"])
+def test_the_threshold_applies_to_accelerators_by_any_name(device):
+    host = node("a", allocatable=node("a").allocatable | {device: 4})
+    busy = pod("p", "a", spec=replace(spec(), requests=((device, 3),)))
+    assert codes(host, busy, utilization_threshold_percent=65) == ["utilization"]

@@ -34,6 +34,7 @@ class PodContext:
     rollout_progressed_at: Mapping[str, float] = field(default_factory=dict)
     _cleared: dict[Owner | None, Pod] = field(default_factory=dict)
     _rollouts: dict[str, list[Blocker]] = field(default_factory=dict)
+    _first_unready: dict[str, Pod | None] = field(default_factory=dict)
 
     def has_cleared_twin(self, pod: Pod) -> bool:
         """Replicas differ only in age, so one that passed every gate vouches for the others."""
@@ -51,7 +52,8 @@ class PodContext:
 
     def note_cleared(self, pod: Pod) -> None:
         is_timed = keys.DO_NOT_DISRUPT in pod.annotations or keys.MIN_POD_AGE in pod.annotations
-        if not is_timed:
+        has_ordinal = pod.owner is not None and pod.owner.kind == "StatefulSet"
+        if not (is_timed or has_ordinal):
             self._cleared[pod.owner] = pod
 
     def pdbs_of(self, pod: Pod) -> list[DisruptionBudget]:
@@ -64,6 +66,14 @@ class PodContext:
         if workload.key not in self._rollouts:
             self._rollouts[workload.key] = list(_rollout(workload, self))
         return self._rollouts[workload.key]
+
+    def first_unready(self, stateful_set: Workload) -> Pod | None:
+        key = stateful_set.key
+        if key not in self._first_unready:
+            pods = self.snapshot.pods_of(key)
+            unready = (pod for pod in pods if not pod.ready or pod.deleted_at is not None)
+            self._first_unready[key] = min(unready, key=_by_ordinal, default=None)
+        return self._first_unready[key]
 
     def surges(self, pod: Pod) -> bool:
         return (
@@ -164,6 +174,23 @@ def living_owner(pod: Pod, context: PodContext) -> Iterator[Blocker]:
         yield Blocker(codes.NOT_RECREATED, message, object_name(direct.key), remedy=remedy)
 
 
+def ready_predecessors(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    if not (pod.ready and pod.owner and pod.owner.kind == "StatefulSet"):
+        return
+    snapshot = context.snapshot
+    workload, node = snapshot.workload_of(pod), snapshot.nodes.get(pod.node_name)
+    # A drain makes pods unready itself, and waits for each before it takes the next.
+    is_draining = node is not None and node.has_taint(keys.CONSOLIDATING_TAINT)
+    if workload is None or not workload.starts_in_order or is_draining:
+        return
+    if (first := context.first_unready(workload)) and _by_ordinal(first) < _by_ordinal(pod):
+        message = (
+            f"{workload.key} starts its pods in order, so {pod.name} would not come back while "
+            f"{first.name} is not Ready."
+        )
+        yield Blocker(codes.NOT_RECREATED, message, first.key, remedy=f"Get {first.name} Ready.")
+
+
 def pod_age(pod: Pod, context: PodContext) -> Iterator[Blocker]:
     setting, seconds = "minPodAge", context.policy.min_pod_age_seconds
     if keys.MIN_POD_AGE in pod.annotations:
@@ -233,10 +260,16 @@ POD_GATES: tuple[Callable[[Pod, PodContext], Iterator[Blocker]], ...] = (
     single_replica,
     recreatable,
     living_owner,
+    ready_predecessors,
     rollout,
     pod_age,
     readable,
 )
+
+
+def _by_ordinal(pod: Pod) -> tuple[int, str]:
+    """A StatefulSet's pods differ in name only by their number."""
+    return len(pod.name), pod.name
 
 
 def _forbids(pdb: DisruptionBudget, pod: Pod) -> bool:

@@ -4,7 +4,7 @@ from karpweb.core import keys
 from karpweb.core.budgets import scaled
 from karpweb.core.objects import DisruptionBudget, Pod
 from karpweb.core.selectors import selects
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.snapshot import WORKLOAD_KINDS, Snapshot
 
 # Owners whose pods run to completion: an eviction throws the work away. A Spark driver is a Pod.
 JOB_KINDS = frozenset({"Job", "Pod", "Workflow", "TaskRun", "SparkApplication", "EphemeralRunner"})
@@ -16,7 +16,10 @@ def is_bare(pod: Pod) -> bool:
 
 
 def is_job(pod: Pod) -> bool:
-    return pod.owner is not None and pod.owner.kind in JOB_KINDS
+    """No list names every operator that runs batch work, but its pods' restartPolicy tells."""
+    if pod.owner is None or pod.owner.kind in WORKLOAD_KINDS:
+        return False
+    return pod.owner.kind in JOB_KINDS or pod.spec.runs_to_completion
 
 
 def lone_replica(pod: Pod, snapshot: Snapshot) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from karpweb.core.objects import Node, Pod, Resources
 
+_ACCELERATORS = ("gpu", "neuron", "nvidia.com/", "habana.ai/")
+
 
 def requests_of(pods: Iterable[Pod]) -> Resources:
     total: Resources = {}
@@ -15,7 +17,7 @@ def requests_of(pods: Iterable[Pod]) -> Resources:
 
 def is_measured(resource: str) -> bool:
     """CPU, memory and accelerators: what a node is bought for."""
-    return resource in ("cpu", "memory") or "gpu" in resource or "neuron" in resource
+    return resource in ("cpu", "memory") or any(name in resource for name in _ACCELERATORS)
 
 
 def fullest(node: Node, requested: Resources) -> tuple[float, str]:

@@ -133,6 +133,7 @@ class PodSpec(Wire, frozen=True):
     priority: int = 0
     priority_class_name: str = ""
     scheduler_name: str = ""
+    restart_policy: str = ""
     termination_grace_period_seconds: int = 30
     resource_claims: tuple[Present, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()
@@ -215,6 +216,7 @@ def _build(
         scheduler_name=spec.scheduler_name or "default-scheduler",
         grace_seconds=spec.termination_grace_period_seconds,
         local_storage=storage,
+        runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
     )
     features = {*unmodelled, *_unmodelled_fields(spec), *_unknown_operators(built)}
     return replace(built, unmodelled=tuple(sorted(features))) if features else built

@@ -29,6 +29,7 @@ class WorkloadSpec(Wire, frozen=True):
     replicas: int = 1
     strategy: Strategy = Strategy()
     ordinals: Ordinals = Ordinals()
+    pod_management_policy: str = ""
     selector: Selector | None = None
     template: Template = Template()
 
@@ -116,6 +117,7 @@ def workload(kind: str, wire: Workload) -> objects.Workload:
         recreates=spec.strategy.type == "Recreate",
         creation_failing=failure is not None and failure.is_true,
         first_ordinal=spec.ordinals.start,
+        starts_in_order=kind == "StatefulSet" and spec.pod_management_policy != "Parallel",
     )
 
 
