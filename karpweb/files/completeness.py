@@ -21,11 +21,15 @@ class Evidence:
     unfinished_lists: set[str] = field(default_factory=set)
     finished_lists: set[str] = field(default_factory=set)
 
+    @property
+    def cut_lists(self) -> list[str]:
+        return sorted(self.unfinished_lists - self.finished_lists)
+
 
 def missing_pods(snapshot: Snapshot, evidence: Evidence) -> tuple[str, list[str]]:
     """Why no node can be judged, or "", and notes on smaller signs that something is missing."""
     absent = _workloads_without_pods(snapshot)
-    cut_lists = sorted(evidence.unfinished_lists - evidence.finished_lists)
+    cut_lists = evidence.cut_lists
     notes = [f"The dump holds only the first pages of a {kind}." for kind in cut_lists]
     if cause := _cause(snapshot, evidence, absent, cut_lists):
         return cause, notes

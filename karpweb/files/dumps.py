@@ -232,8 +232,10 @@ class _Collector:
         if self.saved is None:
             dump.missing_pods, notes = missing_pods(dump.snapshot, self._evidence)
             dump.notes += notes
+        lacking = {kind.removesuffix("List") for kind in self._evidence.cut_lists} & KINDS.keys()
         if dump.missing_pods:
-            dump.snapshot = replace(dump.snapshot, unreadable=frozenset({"Pod"}))
+            lacking.add("Pod")
+        dump.snapshot = replace(dump.snapshot, unreadable=base.unreadable | lacking)
         return dump
 
 

@@ -142,3 +142,11 @@ def test_a_snapshot_reads_back_with_its_time_and_prices(tmp_path):
 def test_a_snapshot_leaves_out_a_pools_foreign_annotations():
     pool = nodepool(template_annotations={"example.com/token": "hunter2"})
     assert b"hunter2" not in encode_snapshot(cluster(pool), None)
+
+
+@pytest.mark.parametrize("kind", ["PodDisruptionBudget", "DaemonSet", "CSINode"])
+def test_any_list_that_stops_at_a_page_break_is_unreadable(tmp_path, kind):
+    page = {"kind": f"{kind}List", "metadata": {"continue": "more"}, "items": []}
+    assert read(tmp_path, [*ITEMS, page]).snapshot.unreadable == {kind}
+    last = page | {"metadata": {}}
+    assert not read(tmp_path, [*ITEMS, page, last]).snapshot.unreadable
