@@ -132,3 +132,23 @@ def test_no_pod_is_evicted_to_fill_an_empty_node_that_is_about_to_go(code, goes)
     clearance = Clearance(now=NOW, blockers={"b": [Blocker(code, "It stays for now.")]})
     plan = planner.plan(lone(3000, node("b")), ONE_TYPE, {}, clearance)
     assert list(plan.removed_nodes) == ["a"] * goes
+
+
+@pytest.mark.parametrize(
+    ("on_node", "on_pod", "payback_seconds", "goes"),
+    [
+        ({}, {}, HOUR, True),
+        ({}, {keys.EVICTION_COST: "0"}, HOUR, True),
+        ({}, {keys.EVICTION_COST: "50"}, HOUR, False),
+        ({keys.EVICTION_COST: "50"}, {}, HOUR, False),
+        ({}, {keys.EVICTION_COST: "50"}, None, True),
+    ],
+)
+def test_an_unknown_price_repays_no_stated_cost(on_node, on_pod, payback_seconds, goes):
+    snapshot = cluster(
+        node("a", annotations=on_node), node("b"), pod("spark", "a", annotations=on_pod)
+    )
+    settings = {"eviction_cost_usd": 0.01, "payback_time_seconds": payback_seconds}
+    plan = plan_for(snapshot, catalog(), held=["b"], **settings)
+    assert plan.removed_nodes == ["a"] * goes
+    assert goes or keys.EVICTION_COST in kept(plan, "a").blockers[0].message

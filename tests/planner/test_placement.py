@@ -17,7 +17,18 @@ from karpweb.core.objects import (
 )
 from karpweb.core.policy import SoftRules
 from karpweb.kube.decode import decode_object
-from tests.builders import ZONES, cluster, deployment, node, nodepool, offering, pod, selector, spec
+from tests.builders import (
+    NOW,
+    ZONES,
+    cluster,
+    deployment,
+    node,
+    nodepool,
+    offering,
+    pod,
+    selector,
+    spec,
+)
 from tests.planner.support import catalog, codes, kept, launched, plan_for
 
 ONE_TYPE = catalog(offering("m5.xlarge"))
@@ -197,3 +208,47 @@ def test_pods_that_share_a_single_node_volume_keep_their_node():
 def test_a_pod_must_tolerate_the_pools_taints_to_be_given_a_new_node():
     snapshot = cluster(nodepool(taints=(Taint("team", "NoSchedule"),)), node("a"), pod("web", "a"))
     assert codes(plan_for(snapshot), "a") == ["no-room"]
+
+
+@pytest.mark.parametrize(("replicas", "removed"), [(2, []), (1, ["a"])])
+def test_a_node_stays_for_the_successor_of_a_terminating_stateful_pod(replicas, removed):
+    database = {"owner": Owner("StatefulSet", "db"), "spec": spec(3000)}
+    snapshot = cluster(
+        node("a"),
+        node("b"),
+        Workload(kind="StatefulSet", name="db", namespace="shop", replicas=replicas),
+        pod("db-0", "b", **database),
+        pod("db-1", "a", deleted_at=NOW, **database),
+    )
+    plan = plan_for(snapshot, ONE_TYPE, held=["b"])
+    assert plan.removed_nodes == removed
+    assert removed or codes(plan, "a") == ["room-needed"]
+
+
+def zones_offered_beside_a_spread(*parts, **rule):
+    """The launch is for a plain pod. The spread pod goes to a running node in the same step."""
+    spreading = spec(500, spreads=(Spread(keys.ZONE, selector=selector("web"), **rule),))
+    snapshot = cluster(
+        node("big", "m5.4xlarge"),
+        node("a", "m5.large"),
+        node("b", "m5.large", zone=ZONES[1]),
+        pod("batch", "big", app="batch", spec=spec(4000)),
+        deployment("web", ["big", "a", "b"], pod_spec=spreading),
+        *parts,
+    )
+    (step,) = plan_for(snapshot, held=snapshot.nodes.keys() - {"big"}).steps
+    assert {move.pod: move.to for move in step.moves}["shop/web-0"] in snapshot.nodes
+    return {option.zone for launch in step.launch for option in launch.options}
+
+
+def test_no_option_opens_a_zone_that_would_strand_a_spread_pod():
+    assert zones_offered_beside_a_spread() == set(ZONES[:2])
+
+
+def test_options_may_use_every_zone_that_a_spread_counts_already():
+    third = node("c", "m5.large", zone=ZONES[2])
+    assert zones_offered_beside_a_spread(third, max_skew=2) == set(ZONES)
+
+
+def test_a_launch_keeps_its_zone_where_a_spread_has_min_domains():
+    assert len(zones_offered_beside_a_spread(min_domains=2)) == 1

@@ -80,14 +80,19 @@ class Scope:
     hosts: set[Host] = field(default_factory=set)
     domains: dict[str, int] = field(default_factory=dict)
 
-    def enter(self, host: Host) -> None:
-        if (
+    def domain_of(self, host: Host) -> str | None:
+        """None if the host does not count."""
+        counts = (
             self.required_keys <= host.labels.keys()
             and wants_node(self.spec, host.labels, host.name)
             and not (self.honors_taints and repelling_taint(self.spec.tolerations, host.taints))
-        ):
+        )
+        return host.labels[self.topology_key] if counts else None
+
+    def enter(self, host: Host) -> None:
+        if (domain := self.domain_of(host)) is not None:
             self.hosts.add(host)
-            bump(self.domains, host.labels[self.topology_key], 1)
+            bump(self.domains, domain, 1)
 
     def leave(self, host: Host) -> None:
         if host in self.hosts:

@@ -1,6 +1,7 @@
 """What churn costs, and whether a step pays."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from karpweb.core import keys
@@ -68,6 +69,12 @@ def eviction_usd(pod: Pod, policy: Policy) -> float:
 
 def removal_usd(node: Node) -> float:
     return max(_number(node.annotations, keys.EVICTION_COST) or 0.0, 0.0)
+
+
+def has_stated_cost(node: Node, pods: Iterable[Pod], policy: Policy) -> bool:
+    """Whether someone has marked the drain as dearer than an ordinary one."""
+    stated = (_number(pod.annotations, keys.EVICTION_COST) or 0.0 for pod in pods)
+    return removal_usd(node) > 0 or any(usd > policy.eviction_cost_usd for usd in stated)
 
 
 def has_bad_cost(annotations: Labels) -> bool:

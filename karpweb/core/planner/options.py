@@ -9,6 +9,7 @@ import numpy as np
 from karpweb.core import keys, strategies
 from karpweb.core.catalog import Offering
 from karpweb.core.objects import Requirement
+from karpweb.core.planner.domains import Leeway, may_stand_in
 from karpweb.core.planner.economics import TINY
 from karpweb.core.planner.outcomes import NewNode
 from karpweb.core.planner.shop import Shop
@@ -26,6 +27,7 @@ class Order(NamedTuple):
     replacing: Sequence[Offering]
     price_cap: float
     capacity_cap: Mapping[str, float]
+    leeway: Leeway | None = None
 
 
 class Shortage(NamedTuple):
@@ -81,6 +83,8 @@ def _candidates(order: Order, shop: Shop) -> list[Blueprint]:
         and all(shop.suits(mover, each) for mover in choosy)
         and _attaches(each, volumes)
     ]
+    if leeway := order.leeway:
+        found = [it for it in found if may_stand_in(shop.probe(it), shop.probe(model), leeway)]
     return list(dict.fromkeys((model, *found)))
 
 

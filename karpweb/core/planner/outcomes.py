@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from karpweb.core.catalog import Offering
 from karpweb.core.fit.model import Host
+from karpweb.core.planner.domains import Leeway
 from karpweb.core.planner.economics import Deal
 from karpweb.core.planner.sources import Mover, Source
 from karpweb.core.planner.supply.blueprints import Blueprint
@@ -82,3 +83,5 @@ class Taken:
     launches: list[NewNode] = field(default_factory=list)
     # None when the price of a source is unknown.
     deal: Deal | None = None
+    # What its moves leave to the launches of this step and of earlier ones.
+    leeway: Leeway = field(default_factory=dict)

@@ -18,7 +18,7 @@ from karpweb.core.planner.outcomes import Cause
 from karpweb.core.planner.screening import Screen, out_of_reach
 from karpweb.core.planner.search.strategy import search
 from karpweb.core.planner.workspace import Models, Workspace
-from karpweb.core.planner.writing import launch_names, write_step
+from karpweb.core.planner.writing import launch_names, write_steps
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
 
@@ -60,7 +60,7 @@ def plan(
             kept[source.name] = explainer.candidate(source, failures.get(source))
     for name in _dearest_first(blockers.keys() - immovable, snapshot, catalog) if explain else ():
         kept[name] = explainer.blocked(work.source_of(work.floor.fit.hosts[name]), blockers[name])
-    steps = tuple(write_step(work, step, names) for step in work.steps)
+    steps = write_steps(work, names)
     if models is not None:
         work.journal.rewind(0)
     return _finished(Plan(steps=steps), kept.values(), most_savings, snapshot, catalog, clearance)

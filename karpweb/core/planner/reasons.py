@@ -34,6 +34,11 @@ _FIXED = {
         "Its pods do not fit on the other nodes, and no replacement would save enough.",
         "",
     ),
+    Cause.UNKNOWN_PRICE: (
+        f"It or one of its pods has a {keys.EVICTION_COST}, and without this node's price nothing "
+        "shows that removing it would repay that.",
+        "Load prices that include this node's type.",
+    ),
     Cause.NO_ROOM: ("Its pods have no place on another node, running or new.", ""),
 }
 
@@ -45,6 +50,8 @@ def held_back(work: Workspace, source: Source) -> Blocker | None:
         return Blocker(Cause.RECEIVES_PODS.value, message, mover.home.name)
     if pod := work.awaited.get(source.host):
         state = f"is on {pod.node_name}, which is leaving" if pod.node_name else "is pending"
+        if pod.node_name == source.name:
+            state = "is being replaced by its StatefulSet"
         message = f"Pod {pod.key} {state}, and needs room here."
         return Blocker(Cause.ROOM_NEEDED.value, message, pod.key)
     return None

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from karpweb.core import keys
 from karpweb.core.fit.model import Host
+from karpweb.core.planner.domains import leeway_of
 from karpweb.core.planner.drafting import draft_step, place
-from karpweb.core.planner.economics import TINY, Deal
+from karpweb.core.planner.economics import TINY, Deal, has_stated_cost
 from karpweb.core.planner.ledger import counted
 from karpweb.core.planner.options import Order, Shortage, options_for
 from karpweb.core.planner.outcomes import Cause, Draft, Failure, NewNode, Purchase, Taken
@@ -117,12 +118,13 @@ def _carry_out(work: Workspace, draft: Draft) -> Taken | Failure:
         return moves
     if not all(each.arrivals for each in launches):
         return Failure(Cause.NO_ROOM)
+    leeway = leeway_of(mover for mover, _ in moves)
     for source in sources:
         work.floor.retire(source.host)
         journal.put(work.removed, source.host, source)
     blueprints = [each.blueprint for each in launches]
     journal.assign(pool, "ledger", pool.ledger.after(sources, blueprints))
-    return Taken(sources, moves, launches, deal_of(pool, sources, blueprints))
+    return Taken(sources, moves, launches, deal_of(pool, sources, blueprints), leeway)
 
 
 def _orders(
@@ -131,6 +133,8 @@ def _orders(
     """Each launch at its likeliest offering, with its share of what the step may spend."""
     models = [each.blueprint for each in purchases]
     deal = deal_of(pool, sources, models)
+    if deal is None and _must_repay_stated_cost(pool, sources):
+        return Failure(Cause.UNKNOWN_PRICE)
     if failure := refusal_to_pay(deal) or pool.ledger.refusal_to_swap(sources, models):
         return failure
     if not purchases:
@@ -158,6 +162,13 @@ def _orders(
             order = order._replace(model=options[0])
         orders.append(order)
     return pool.ledger.refusal_to_swap(sources, [order.model for order in orders]) or orders
+
+
+def _must_repay_stated_cost(pool: Pool, sources: Sequence[Source]) -> bool:
+    return pool.policy.payback_time_seconds is not None and any(
+        has_stated_cost(source.host.node, (mover.pod for mover in source.movers), pool.policy)
+        for source in sources
+    )
 
 
 def refusal_to_pay(deal: Deal | None) -> Failure | None:

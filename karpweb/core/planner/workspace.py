@@ -27,6 +27,7 @@ from karpweb.core.planner.soft import comfort_of
 from karpweb.core.planner.sources import Mover, Source, demand_of
 from karpweb.core.planner.supply.market import market_of
 from karpweb.core.policy import DEFAULT_POLICY, Policies, SoftRules
+from karpweb.core.shares import ordinal_slot
 from karpweb.core.snapshot import Snapshot
 
 # Larger than any score of how well a pod fills a node.
@@ -106,8 +107,8 @@ class Workspace:
         for rank, source in enumerate(reversed(self.candidates), start=1):
             self.floor.reluctance[self.floor.slots[source.host]] = rank * _RELUCTANCE_PER_RANK
         self.waiting: list[tuple[Pod, str]] = []
-        # Hosts whose room a pod needs that is pending, or on a node that is leaving.
-        self.awaited = self._seat_waiting_pods()
+        # Hosts whose room a pod needs that is pending, restarting, or on a node that is leaving.
+        self.awaited = self._restarting_pods() | self._seat_waiting_pods()
 
     def pool(self, name: str) -> Pool:
         if name not in self._pools:
@@ -221,6 +222,15 @@ class Workspace:
             and not any(pod.needs_moving for pod in self.snapshot.pods_on(node.name))
         )
 
+    def _restarting_pods(self) -> dict[Host, Pod]:
+        """No pending pod stands for a StatefulSet's terminating one, so its node looks free."""
+        return {
+            source.host: pod
+            for source in self.candidates
+            for pod in self.snapshot.pods_on(source.name)
+            if pod.deleted_at is not None and _comes_back(pod, self.snapshot)
+        }
+
     def _seat_waiting_pods(self) -> dict[Host, Pod]:
         floor, snapshot = self.floor, self.snapshot
         waiting = [
@@ -230,7 +240,7 @@ class Workspace:
         ]
         for node in snapshot.nodes.values():
             if is_leaving(node, snapshot):
-                waiting += (pod for pod in snapshot.pods_on(node.name) if _comes_back(pod))
+                waiting += (it for it in snapshot.pods_on(node.name) if _comes_back(it, snapshot))
         shapes = {pod.key: floor.fit.shape_of(pod) for pod in waiting}
         waiting.sort(key=lambda it: (not it.nominated_node, -floor.size_of(shapes[it.key]), it.key))
         awaited: dict[Host, Pod] = {}
@@ -254,7 +264,9 @@ class Workspace:
         return awaited
 
 
-def _comes_back(pod: Pod) -> bool:
+def _comes_back(pod: Pod, snapshot: Snapshot) -> bool:
     """A StatefulSet replaces a pod only once it is gone; other controllers have done so already."""
-    is_stateful = pod.owner is not None and pod.owner.kind == "StatefulSet"
-    return pod.needs_moving or is_stateful
+    if pod.needs_moving or pod.owner is None or pod.owner.kind != "StatefulSet":
+        return pod.needs_moving
+    owner = snapshot.workload_of(pod)
+    return owner is None or (ordinal_slot(pod.name, owner) or 0) < owner.replicas

@@ -7,6 +7,7 @@ from itertools import count
 from karpweb.core.fit.model import Host
 from karpweb.core.objects import Requirement
 from karpweb.core.plan import Launch, Move, Option, Step
+from karpweb.core.planner.domains import Leeway, holding, narrowed
 from karpweb.core.planner.options import Shortage, options_for, order_of
 from karpweb.core.planner.outcomes import NewNode, Taken
 from karpweb.core.planner.sources import demand_of
@@ -19,8 +20,18 @@ def launch_names(work: Workspace) -> dict[Host, str]:
     return {node.host: next(names) for step in work.steps for node in step.launches}
 
 
-def write_step(work: Workspace, step: Taken, names: Mapping[Host, str]) -> Step:
-    launches = tuple(_launch(work, node, names[node.host]) for node in step.launches)
+def write_steps(work: Workspace, names: Mapping[Host, str]) -> tuple[Step, ...]:
+    """From the last, since a launch must suit every move after it."""
+    steps = []
+    leeway: Leeway = {}
+    for step in reversed(work.steps):
+        leeway = narrowed(leeway, step.leeway)
+        steps.append(_step(work, step, names, leeway))
+    return tuple(reversed(steps))
+
+
+def _step(work: Workspace, step: Taken, names: Mapping[Host, str], leeway: Leeway) -> Step:
+    launches = tuple(_launch(work, node, names[node.host], leeway) for node in step.launches)
     deal = step.deal
     if deal:
         deal = deal._replace(launched_per_hour=sum(launch.usd_per_hour for launch in launches))
@@ -35,8 +46,8 @@ def write_step(work: Workspace, step: Taken, names: Mapping[Host, str]) -> Step:
     )
 
 
-def _launch(work: Workspace, node: NewNode, name: str) -> Launch:
-    options = _options(work, node)
+def _launch(work: Workspace, node: NewNode, name: str, leeway: Leeway) -> Launch:
+    options = _options(work, node, leeway)
     first = options[0]
     requests = Counter(demand_of(node.arrivals))
     # A daemon may run on some types only. The claim states those that run on all of them.
@@ -56,11 +67,15 @@ def _launch(work: Workspace, node: NewNode, name: str) -> Launch:
     )
 
 
-def _options(work: Workspace, node: NewNode) -> list[Blueprint]:
+def _options(work: Workspace, node: NewNode, leeway: Leeway) -> list[Blueprint]:
     """For all the pods that the plan sends there, which may be fewer than it was chosen for."""
     pool, planned = work.pool(node.nodepool), node.blueprint
     assert pool.shop is not None
-    options = options_for(order_of(node, node.arrivals), pool.shop)
+    order = order_of(node, node.arrivals)
+    options = options_for(order._replace(leeway=holding(leeway, node.arrivals)), pool.shop)
+    if isinstance(options, Shortage):
+        # minValues comes first. A run still rehearses on the real node before it evicts.
+        options = options_for(order, pool.shop)
     if isinstance(options, Shortage):
         movers = [*dict.fromkeys((*node.purchase.movers, *node.arrivals))]
         options = options_for(order_of(node, movers), pool.shop)
