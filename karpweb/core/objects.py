@@ -114,7 +114,7 @@ class PodSpec(Value, frozen=True, cache_hash=True):
     runs_to_completion: bool = False
 
 
-class Owner(Value, frozen=True):
+class Owner(Value, frozen=True, cache_hash=True):
     """The controller of an object."""
 
     kind: str
@@ -208,7 +208,7 @@ class Node(Machine, frozen=True, kw_only=True):
         return self.deleted_at is not None or self.has_taint(keys.DISRUPTED_TAINT)
 
     def has_taint(self, key: str) -> bool:
-        return any(taint.key == key for taint in self.taints)
+        return bool(self.taints) and any(taint.key == key for taint in self.taints)
 
 
 class NodeClaim(Machine, frozen=True, kw_only=True):

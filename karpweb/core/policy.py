@@ -57,7 +57,7 @@ class Policy(Value, frozen=True, kw_only=True):
     approval: bool = False
     approval_timeout_seconds: float = HOUR
     # None: runs start only when triggered.
-    interval_seconds: float | None = MINUTE
+    interval_seconds: float | None = 2 * MINUTE
     windows: tuple[Window, ...] = ()
     empty_after_seconds: float = 0.0
     underutilized_after_seconds: float = 0.0

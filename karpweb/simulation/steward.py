@@ -49,7 +49,8 @@ class Steward:
         self.on_run_ended: Callable[[Run], object] = bool
         self._in_force: dict[str, Policy] = {}
         self._pauses: list[PauseLease] = []
-        self._timers, self._prospects = Timers(), Prospects(cluster)
+        self._timers = Timers()
+        self._prospects: dict[str, Prospects] = {}
         self._models = planner.Models()
         self._watch: SimulatedWatch | None = None
         self._runs: dict[str, Run] = {}
@@ -180,7 +181,8 @@ class Steward:
         circumstances = replace(
             self._circumstances(), triggered=trigger is not None, ignore_windows=ignore_windows
         )
-        for left_out in self._prospects.shortlists(nodepool, policy):
+        prospects = self._prospects.setdefault(nodepool, Prospects(self._cluster, nodepool))
+        for left_out in prospects.shortlists(policy):
             plan = decide(
                 snapshot,
                 self._catalog(),

@@ -45,7 +45,9 @@ def test_kept_models_give_the_plan_that_fresh_ones_do(seed):
 def test_no_node_that_is_left_out_could_go_beside_the_empty_ones(seed):
     tried = 0
     for cluster, snapshot in moments(seed, count=4):
-        *_, left_out = Prospects(cluster).shortlists("default", POLICIES["default"])
+        prospects = Prospects(cluster, "default")
+        # The first look also allows for shared replacements, and the second is the stricter.
+        *_, left_out = (each for _ in "12" for each in prospects.shortlists(POLICIES["default"]))
         busy = {host.name for host in cluster.world.hosts.values() if host.movable}
         models = planner.Models()
         for name, reason in left_out.items():

@@ -138,15 +138,23 @@ class ClusterFit:
 
 def _count(shape: Shape, host: Host, change: int) -> None:
     free = host.free
-    for name, amount in shape.requests:
-        free[name] = free.get(name, 0) - change * amount
+    free["cpu"] -= change * shape.cpu
+    free["memory"] -= change * shape.memory
+    free["pods"] -= change
     bump(shape.hosts, host, change)
     for tally in shape.counted_in:
         tally.add(host, change)
+    if shape.extras or shape.spec.host_ports or shape.attachments or shape.sole_claims:
+        _count_rarities(shape, host, change)
     if not shape.cpu:
         host.unstated[0] += change * UNSTATED_CPU
     if not shape.memory:
         host.unstated[1] += change * UNSTATED_MEMORY
+
+
+def _count_rarities(shape: Shape, host: Host, change: int) -> None:
+    for name, amount in shape.extras:
+        host.free[name] = host.free.get(name, 0) - change * amount
     for port in shape.spec.host_ports:
         (host.ports.append if change > 0 else host.ports.remove)(port)
     for driver, volume in shape.attachments:

@@ -155,8 +155,10 @@ class Floor:
 
     def with_room(self, shape: Shape) -> Slots:
         """The slots of the open hosts that pass the filters which arrays can answer."""
-        fits = (self.cpu >= shape.cpu - 0.01) & (self.memory >= shape.memory - 0.01)
-        fits &= self.is_open & (self.pods >= 1)
+        fits = self.cpu >= shape.cpu - 0.01
+        fits &= self.memory >= shape.memory - 0.01
+        fits &= self.is_open
+        fits &= self.pods >= 1
         mask = self._mask(shape.node_rules)
         return (fits[: len(mask)] & mask).nonzero()[0]
 
@@ -172,6 +174,8 @@ class Floor:
     def tightest(self, shape: Shape) -> Iterator[Host]:
         """The hosts that admit the pod, starting with the one that it fills best."""
         slots = self.with_room(shape)
+        if len(slots) < 2:
+            return self.passing(shape, slots)
         cpu = (self.cpu[slots] - shape.cpu) / self.mean_cpu
         memory = (self.memory[slots] - shape.memory) / self.mean_memory
         left = cpu + memory + np.maximum(cpu, memory)
