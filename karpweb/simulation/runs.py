@@ -7,7 +7,7 @@ it no longer holds, which is far cheaper and never saves more.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from karpweb.core import budgets, claims, keys
 from karpweb.core.drain import fences
 from karpweb.core.drain.rehearsal import Rehearsal
+from karpweb.core.drain.sparse import sparse_nodes
 from karpweb.core.objects import Pod, Taint
 from karpweb.core.plan import Launch, Plan, Step
 from karpweb.core.policy import Policy
@@ -234,8 +235,7 @@ class Run:
     def _on_paper(self, step: Step, sources: list[Host]) -> Iterator[None]:
         """Shows the scheduler's model the step's taints and new nodes for a moment."""
         fit, wanted = self._world.fit, self._wanted_taints(sources)
-        changed = [h for h in self._upcoming if wanted.get(h.name) not in h.node.taints]
-        changed = [host for host in changed if not host.is_gone]
+        changed = [host for host in self._touched_by(wanted) if not _bears(host, wanted)]
         for host in changed:
             taints = fences.taints_with(host.node, wanted.get(host.name))
             fit.update_node(replace(host.node, taints=taints))
@@ -264,15 +264,28 @@ class Run:
 
     def _wanted_taints(self, sources: list[Host]) -> dict[str, Taint]:
         draining, upcoming = [h.name for h in sources], [h.name for h in self._upcoming]
-        return fences.wanted_taints(self.id, draining, upcoming, self._fenced_at, self._cluster.now)
+        sparse = self._sparse_nodes() if any(host.movable for host in sources) else []
+        now = self._cluster.now
+        return fences.wanted_taints(self.id, draining, upcoming, self._fenced_at, now, sparse)
+
+    def _sparse_nodes(self) -> list[str]:
+        hosts = self._world.hosts
+        counts = ((h.node, len(h.movable)) for h in hosts.values() if h.nodepool == self.nodepool)
+        return sparse_nodes(counts, lambda n: [it.pod for it in hosts[n].members], self._policy)
+
+    def _touched_by(self, wanted: Mapping[str, Taint]) -> list[Host]:
+        hosts = self._world.hosts
+        touched = dict.fromkeys([*self._tainted, *(hosts[n] for n in wanted if n in hosts)])
+        return [host for host in touched if not host.leaving]
 
     def _set_taints(self, sources: list[Host]) -> None:
         wanted = self._wanted_taints(sources)
-        for host in dict.fromkeys([*self._tainted, *self._upcoming]):
+        touched = self._touched_by(wanted)
+        for host in touched:
             self._set_taint(host, wanted.get(host.name))
             if wanted.get(host.name) == fences.fence(self.id):
                 self._fenced_at.setdefault(host.name, self._cluster.now)
-        self._tainted = list(self._upcoming)
+        self._tainted = [host for host in touched if host.name in wanted]
 
     def _set_taint(self, host: Host, taint: Taint | None) -> None:
         if (
@@ -297,6 +310,10 @@ class Run:
 
 def price_of(hosts: Sequence[Host]) -> float:
     return sum(host.price or 0.0 for host in hosts)
+
+
+def _bears(host: Host, wanted: Mapping[str, Taint]) -> bool:
+    return fences.taints_with(host.node, wanted.get(host.name)) == host.node.taints
 
 
 def _in_rounds(pods: list[Pod], members: dict[str, Member]) -> list[Pod]:

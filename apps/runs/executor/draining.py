@@ -4,6 +4,7 @@ from django.utils import timezone
 
 from apps.runs.executor import batching, drain_checks, evicting, removal, surge, tainting
 from apps.runs.executor.drain_state import NO_ROOM, Drain, Waiting
+from apps.runs.executor.situation import observed_snapshot
 from apps.runs.executor.turn import Turn, cancellation, failure
 from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core.drain import fences
@@ -45,7 +46,8 @@ def _taint(turn: Turn, step: Step) -> None:
     if names := step.planned.remove:
         turn.check_stop()
         earlier = [row.node for row in turn.nodes(StepNode.Action.REMOVE) if row.node not in names]
-        tainting.apply_taints(turn, tainting.planned_taints(turn, names), leave=earlier)
+        sparse = tainting.sparse_nodes_for(turn, step.planned, observed_snapshot(turn))
+        tainting.apply_taints(turn, tainting.planned_taints(turn, names, sparse), leave=earlier)
     with turn.recording():
         step.tainted_at = timezone.now()
         step.save()

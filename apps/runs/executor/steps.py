@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from apps.clusters.services import eviction_gate, load_catalog
 from apps.runs.circumstances import slots_being_taken
+from apps.runs.executor import tainting
 from apps.runs.executor.situation import Situation
 from apps.runs.executor.turn import Turn, cancellation
 from apps.runs.models import Run, Step, StepNode
@@ -24,7 +25,8 @@ def rehearse(
 ) -> Pod | None:
     """A pod that the scheduler would probably leave Pending, found before anything is launched."""
     snapshot, pool = situation.snapshot, situation.snapshot.nodepools[turn.run.nodepool]
-    taints = fences.wanted_taints(turn.run_id, step.remove, later, turn.run.fenced_at, turn.now)
+    sparse, fenced_at = tainting.sparse_nodes_for(turn, step, snapshot), turn.run.fenced_at
+    taints = fences.wanted_taints(turn.run_id, step.remove, later, fenced_at, turn.now, sparse)
     changes = [
         Change(node, replace(node, taints=fences.taints_with(node, taints.get(node.name))))
         for node in snapshot.nodes_in(pool.name)

@@ -5,18 +5,27 @@ from collections.abc import Collection, Mapping, Sequence
 from apps.runs.executor.turn import Turn
 from karpweb.core import keys
 from karpweb.core.drain import fences
+from karpweb.core.drain.sparse import sparse_nodes_in
 from karpweb.core.errors import ClusterConflict
 from karpweb.core.gateway import AnnotationPatch
 from karpweb.core.objects import Node, Taint
+from karpweb.core.plan import Step
+from karpweb.core.snapshot import Snapshot
 
 # Long enough for a pod that the scheduler had already placed to show up on its node.
 SETTLE_SECONDS = 3.0
 CONFLICT_TRIES = 5
 
 
-def planned_taints(turn: Turn, draining: Sequence[str]) -> dict[str, Taint]:
-    run = turn.run
-    return fences.wanted_taints(turn.run_id, draining, run.upcoming_nodes, run.fenced_at, turn.now)
+def planned_taints(
+    turn: Turn, draining: Sequence[str], sparse: Sequence[str] = ()
+) -> dict[str, Taint]:
+    upcoming, fenced_at = turn.run.upcoming_nodes, turn.run.fenced_at
+    return fences.wanted_taints(turn.run_id, draining, upcoming, fenced_at, turn.now, sparse)
+
+
+def sparse_nodes_for(turn: Turn, step: Step, snapshot: Snapshot) -> list[str]:
+    return sparse_nodes_in(turn.run.nodepool, snapshot, turn.policy) if step.moves else []
 
 
 def apply_taints(turn: Turn, wanted: Mapping[str, Taint], leave: Collection[str] = ()) -> None:

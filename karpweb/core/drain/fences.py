@@ -24,13 +24,19 @@ def wanted_taints(
     upcoming: Sequence[str],
     fenced_at: Mapping[str, float],
     now: float,
+    sparse: Sequence[str] = (),
 ) -> dict[str, Taint]:
-    """By node name. The scheduler prefers thin nodes, which are just those that go later."""
+    """By node name. The scheduler prefers thin nodes, which are just those that go later.
+
+    The `sparse` nodes are avoided too, unless that would make them look like a node that must be.
+    """
     later = [name for name in upcoming if name not in draining]
     wanted = dict.fromkeys(later[:MAX_AVOIDED_NODES], avoidance(run_id))
     if draining:
         in_time = [name for name in later if now - fenced_at.get(name, now) < MAX_FENCE_SECONDS]
         wanted |= dict.fromkeys([*draining, *in_time[:MAX_FENCED_NODES]], fence(run_id))
+    if avoidance(run_id) not in wanted.values():
+        return dict.fromkeys(sparse, avoidance(run_id)) | wanted
     return wanted
 
 
