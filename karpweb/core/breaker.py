@@ -23,11 +23,12 @@ def arrival_of(step: Step, launch_name: str, at: float) -> Arrival:
 
 
 def is_repeat(arrival: Arrival, step: Step, node_name: str, at: float) -> bool:
-    """Whether the step replaces a node of ours that is still new and has lost no pods.
+    """Whether the step replaces a node of ours that is still new, and buys for no fewer pods.
 
-    Shrinking a node again after its load has fallen again is honest work.
+    Shrinking a node again after the load has fallen again is honest work.
     """
-    pods = sum(move.source == node_name for move in step.moves)
+    launches = {launch.name for launch in step.launch}
+    pods = sum(move.source == node_name and move.to in launches for move in step.moves)
     is_new = at - arrival.at < SHORT_LIFE_SECONDS
     return bool(step.launch) and is_new and pods >= arrival.planned_pods
 

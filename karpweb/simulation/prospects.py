@@ -9,6 +9,7 @@ import numpy as np
 from karpweb.core.plan import Blocker
 from karpweb.core.planner.economics import eviction_usd, per_hour
 from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.workspace import SOON_SECONDS
 from karpweb.core.policy import MINUTE, Policy
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.market import Market
@@ -90,8 +91,9 @@ class Prospects:
         return {*ranked[: fitting + _RUNNERS_UP], *self._paying(ranked, floor.shared(demands))}
 
     def _is_home(self, host: Host, policy: Policy) -> bool:
-        """An empty node will soon go, unless something keeps it."""
-        may_stay = policy.spare_capacity_half_life_seconds or host.node.annotations
+        """The planner gives no pods to an empty node that will soon go."""
+        is_slow = max(policy.empty_after_seconds, policy.min_node_age_seconds) > SOON_SECONDS
+        may_stay = is_slow or policy.spare_capacity_half_life_seconds or host.node.annotations
         is_going = host.nodepool == self._nodepool and not (host.movable or may_stay)
         return host.is_initialized and host.slots > 0 and not is_going
 

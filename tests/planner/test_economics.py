@@ -2,6 +2,7 @@ import pytest
 
 from karpweb.core import keys, planner
 from karpweb.core.clearance import Clearance, PoolAllowance
+from karpweb.core.durations import format_time
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import HOUR
 from tests.builders import NOW, cluster, deployment, node, nodepool, offering, pod, spec
@@ -126,10 +127,17 @@ def test_nothing_is_launched_into_a_pool_that_cannot_take_it(fields):
 
 
 @pytest.mark.parametrize(
-    ("code", "goes"), [("empty-after", False), ("min-node-age", False), ("keep", True)]
+    ("code", "seconds", "goes"),
+    [
+        ("empty-after", 60, False),
+        ("min-node-age", 60, False),
+        ("min-node-age", HOUR, True),
+        ("do-not-disrupt", 60, True),
+    ],
 )
-def test_no_pod_is_evicted_to_fill_an_empty_node_that_is_about_to_go(code, goes):
-    clearance = Clearance(now=NOW, blockers={"b": [Blocker(code, "It stays for now.")]})
+def test_no_pod_is_evicted_to_fill_an_empty_node_that_is_about_to_go(code, seconds, goes):
+    blocker = Blocker(code, "It stays for now.", clears_at=format_time(NOW + seconds))
+    clearance = Clearance(now=NOW, blockers={"b": [blocker]})
     plan = planner.plan(lone(3000, node("b")), ONE_TYPE, {}, clearance)
     assert list(plan.removed_nodes) == ["a"] * goes
 

@@ -1,3 +1,4 @@
+import pytest
 from msgspec.structs import replace
 
 from apps.accounts.models import AuditEntry
@@ -285,3 +286,32 @@ def without_a_pdb():
     names = [f"node-{number}" for number in range(6)]
     web = build.deployment("web", names, pod_spec=build.spec(1000))
     return build.cluster([build.node(name) for name in names], web)
+
+
+@pytest.mark.parametrize(("marks", "lands_on"), [({}, "busy"), ({keys.KEEP: "true"}, "sparse")])
+def test_evicted_pods_avoid_a_sparse_node_unless_it_stays_for_good(bench_of, marks, lands_on):
+    snapshot = build.cluster(
+        build.node("leaving"),
+        build.node("busy", annotations={keys.KEEP: "true"}),
+        build.node("sparse", annotations=marks, created_at=build.NOW),
+        build.deployment("small", ["busy"] * 12 + ["sparse"], pod_spec=build.spec(100)),
+        build.deployment("web", ["leaving", "busy"], pod_spec=build.spec(100)),
+        build.deployment("twin", ["sparse", "busy"], pod_spec=build.spec(100)),
+    )
+    bench = bench_of(snapshot, min_node_age_seconds=3600)
+    avoided = set()
+    run = bench.trigger()
+    bench.until(
+        lambda: (
+            avoided.update(
+                n
+                for n, node in bench.nodes.items()
+                if node.has_taint(keys.CONSOLIDATING_LATER_TAINT)
+            )
+            or run.evictions.filter(state="settled").exists()
+        )
+    )
+    bench.finish(run)
+    assert avoided == ({"sparse"} if lands_on == "busy" else set())
+    assert [row.landed_on for row in run.evictions.all()] == [lands_on]
+    assert not any(node.taints for node in bench.nodes.values())

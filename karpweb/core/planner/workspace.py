@@ -11,6 +11,7 @@ from karpweb.core import keys
 from karpweb.core.budgets import is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
+from karpweb.core.durations import format_time
 from karpweb.core.fit import unmodelled
 from karpweb.core.fit.following import FitFollower
 from karpweb.core.fit.model import Host, Shape
@@ -32,7 +33,7 @@ from karpweb.core.snapshot import Snapshot
 
 # Larger than any score of how well a pod fills a node.
 _RELUCTANCE_PER_RANK = 100.0
-_SHORT_WAITS = (codes.EMPTY_AFTER, codes.MIN_NODE_AGE)
+_WAITS, SOON_SECONDS = (codes.EMPTY_AFTER, codes.MIN_NODE_AGE), 15 * 60
 
 
 class Models:
@@ -216,8 +217,11 @@ class Workspace:
     def _is_empty_and_waiting(self, node: Node) -> bool:
         """It will soon go for nothing, so evicting pods to fill it would buy nothing."""
         blockers = self.clearance.blockers.get(node.name)
+        if not blockers or any(each.code not in _WAITS for each in blockers):
+            return False
+        soon = format_time(self.clearance.now + SOON_SECONDS)
         return (
-            bool(blockers and all(each.code in _SHORT_WAITS for each in blockers))
+            all(each.clears_at is not None and each.clears_at <= soon for each in blockers)
             and not self.snapshot.pods_on("")
             and not any(pod.needs_moving for pod in self.snapshot.pods_on(node.name))
         )
