@@ -40,6 +40,7 @@ def seal_kubeconfig(text: str, context: str) -> str:
     chosen = context or documents[0].get("current-context")
     if chosen not in [entry["name"] for entry in config["contexts"]]:
         raise _refusal("has no context of that name" if context else "has no current-context")
+    _check_context(config, chosen)
     config |= {"apiVersion": "v1", "kind": "Config", "current-context": chosen}
     return _cipher().encrypt(json.dumps(config).encode()).decode()
 
@@ -77,6 +78,27 @@ def _entries(config: dict[str, Any], part: str) -> list[dict[str, Any]]:
                 )
         checked.append({"name": entry["name"], part: fields})
     return checked
+
+
+def _check_context(config: dict[str, Any], chosen: object) -> None:
+    """Refused now, since later only the observer's log would say what is wrong."""
+    named = {
+        part: {entry["name"]: entry[part] for entry in config[f"{part}s"]}
+        for part in ALLOWED_FIELDS
+    }
+    for part in ("cluster", "user"):
+        if (fields := named[part].get(named["context"][chosen].get(part))) is None:
+            raise _refusal(f"has a context that names a {part} which it does not have")
+        for name, value in fields.items():
+            if name.endswith("-data") and not _holds_pem(value):
+                raise _refusal(f"has a `{name}` that is not PEM in base64")
+
+
+def _holds_pem(value: object) -> bool:
+    try:
+        return b"-----END " in base64.b64decode(str(value))
+    except ValueError:
+        return False
 
 
 def _refusal(cause: str) -> InputError:
