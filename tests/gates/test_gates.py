@@ -353,10 +353,10 @@ def stateful_set(hosts, *, sick, in_order=True, **fields):
 @pytest.mark.parametrize(
     ("parts", "expected"),
     [
-        (stateful_set("bba", sick=0), ["not-recreated"]),
-        (stateful_set("aba", sick=1), ["not-recreated"]),
-        (stateful_set("bbbbbbbbbba", sick=9), ["not-recreated"]),
-        (stateful_set("bba", sick=0, deleted_at=NOW), ["not-recreated"]),
+        (stateful_set("bba", sick=0), ["earlier-pod-unready"]),
+        (stateful_set("aba", sick=1), ["earlier-pod-unready"]),
+        (stateful_set("bbbbbbbbbba", sick=9), ["earlier-pod-unready"]),
+        (stateful_set("bba", sick=0, deleted_at=NOW), ["earlier-pod-unready"]),
         (stateful_set("abb", sick=0), []),
         (stateful_set("abb", sick=2), []),
         (stateful_set("bba", sick=None), []),
@@ -365,11 +365,6 @@ def stateful_set(hosts, *, sick, in_order=True, **fields):
 )
 def test_a_stateful_set_would_not_recreate_a_pod_after_one_that_is_unready(parts, expected):
     assert codes(parts) == expected
-
-
-def test_a_drain_is_not_ended_by_the_stateful_pod_that_it_is_waiting_for():
-    draining = node("a", taints=(Taint(keys.CONSOLIDATING_TAINT, "NoSchedule"),))
-    assert codes(draining, stateful_set("bba", sick=0)) == []
 
 
 @pytest.mark.parametrize("device", ["nvidia.com/mig-1g.10gb", "habana.ai/gaudi"])

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from apps.accounts.models import AuditEntry
 from apps.runs.models import Eviction
 from karpweb.core import keys
-from karpweb.core.objects import Budget
+from karpweb.core.objects import Budget, Owner, Workload
 from karpweb.core.policy import SingleReplica
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, thin_nodes
@@ -315,3 +315,31 @@ def test_evicted_pods_avoid_a_sparse_node_unless_it_stays_for_good(bench_of, mar
     assert avoided == ({"sparse"} if lands_on == "busy" else set())
     assert [row.landed_on for row in run.evictions.all()] == [lands_on]
     assert not any(node.taints for node in bench.nodes.values())
+
+
+def ordered_set_on_a_leaving_node():
+    pods = [
+        build.pod(f"db-{number}", host, owner=Owner("StatefulSet", "db"), spec=build.spec(100))
+        for number, host in enumerate(["kept", "leaving", "leaving"])
+    ]
+    fields = {"replicas": 3, "starts_in_order": True}
+    return build.cluster(
+        build.node("leaving"),
+        build.node("kept", annotations={keys.KEEP: "true"}),
+        Workload(kind="StatefulSet", name="db", namespace="shop", **fields),
+        pods,
+    )
+
+
+def test_a_drain_waits_out_the_unready_pods_that_it_makes_in_an_ordered_set(bench_of):
+    run = bench_of(ordered_set_on_a_leaving_node(), ONE_TYPE).run()
+    assert (run.status, run.evictions.count()) == ("succeeded", 2)
+
+
+def test_an_earlier_pod_that_falls_ill_after_the_taint_stops_the_drain(bench_of):
+    bench = bench_of(ordered_set_on_a_leaving_node(), ONE_TYPE)
+    run = bench.trigger()
+    bench.until(lambda: bench.nodes["leaving"].taints)
+    bench.sim.put(replace(bench.sim.snapshot().pods["shop/db-0"], ready=False))
+    run = bench.finish(run, seconds=20)
+    assert (run.code, run.evictions.count()) == ("earlier-pod-unready", 0)

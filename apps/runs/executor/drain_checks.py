@@ -19,7 +19,14 @@ State = StepNode.State
 # Our own evictions and surges cause these for a while, so the drain waits them out pod by pod.
 # It counts the budget itself, node by node.
 PASSING_CODES = frozenset(
-    {codes.PDB, codes.SINGLE_REPLICA, codes.SURGE_UNSAFE, codes.ROLLOUT, codes.BUDGET}
+    {
+        codes.PDB,
+        codes.SINGLE_REPLICA,
+        codes.SURGE_UNSAFE,
+        codes.ROLLOUT,
+        codes.EARLIER_POD_UNREADY,
+        codes.BUDGET,
+    }
 )
 
 

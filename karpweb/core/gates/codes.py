@@ -39,6 +39,7 @@ DAILY_LIMIT = "daily-limit"
 # A pod on it
 NOT_SAFE_TO_EVICT = "not-safe-to-evict"
 NOT_RECREATED = "not-recreated"
+EARLIER_POD_UNREADY = "earlier-pod-unready"
 BARE_POD = "bare-pod"
 JOB_POD = "job-pod"
 LOCAL_STORAGE = "local-storage"

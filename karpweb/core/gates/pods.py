@@ -177,18 +177,16 @@ def living_owner(pod: Pod, context: PodContext) -> Iterator[Blocker]:
 def ready_predecessors(pod: Pod, context: PodContext) -> Iterator[Blocker]:
     if not (pod.ready and pod.owner and pod.owner.kind == "StatefulSet"):
         return
-    snapshot = context.snapshot
-    workload, node = snapshot.workload_of(pod), snapshot.nodes.get(pod.node_name)
-    # A drain makes pods unready itself, and waits for each before it takes the next.
-    is_draining = node is not None and node.has_taint(keys.CONSOLIDATING_TAINT)
-    if workload is None or not workload.starts_in_order or is_draining:
+    workload = context.snapshot.workload_of(pod)
+    if workload is None or not workload.starts_in_order:
         return
     if (first := context.first_unready(workload)) and _by_ordinal(first) < _by_ordinal(pod):
         message = (
             f"{workload.key} starts its pods in order, so {pod.name} would not come back while "
             f"{first.name} is not Ready."
         )
-        yield Blocker(codes.NOT_RECREATED, message, first.key, remedy=f"Get {first.name} Ready.")
+        remedy = f"Get {first.name} Ready."
+        yield Blocker(codes.EARLIER_POD_UNREADY, message, first.key, remedy=remedy)
 
 
 def pod_age(pod: Pod, context: PodContext) -> Iterator[Blocker]:
