@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from django.utils import timezone
 
+from apps.dashboard.templatetags.dashboard import move_rows
 from apps.policies.pauses import create_pause
 from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core import plan as plans
@@ -120,3 +121,8 @@ def test_cancelling_is_shown_until_the_worker_has_cleaned_up(browser_as):
     run, browser = planned_run(status="running"), browser_as("operator")
     page = words(browser.post(f"/runs/{run.pk}/cancel/", follow=True))
     assert f"{browser.actor} asked to cancel" in page and "Cancel the run" not in page
+
+
+def test_a_move_is_shown_as_text():
+    rows = move_rows([Move("shop/<b>web</b>", "new-1", "a&b")])
+    assert rows == "<tr><td>shop/&lt;b&gt;web&lt;/b&gt;</td><td>a&amp;b</td><td>new-1</td></tr>"

@@ -17,6 +17,7 @@ from apps.runs.inventory import Cost, NodeRow
 from apps.runs.models import Run
 from karpweb.core import windows
 from karpweb.core.catalog import CAPACITY_TYPES
+from karpweb.core.plan import Move
 from karpweb.core.policy_format import parse_spec
 
 register = template.Library()
@@ -74,6 +75,13 @@ def setting_lines(value: Any) -> list[str]:
     if value and isinstance(value[0], dict):
         return [windows.describe(window) for window in parse_spec({"windows": value}).windows]
     return [", ".join(value) or "none"]
+
+
+@register.filter
+def move_rows(moves: Iterable[Move]) -> str:
+    """Not a template loop, which would be half of a large run's page."""
+    cells = ("</td><td>".join(map(escape, (it.pod, it.source, it.to))) for it in moves)
+    return mark_safe("".join(f"<tr><td>{each}</td></tr>" for each in cells))
 
 
 @register.simple_tag
