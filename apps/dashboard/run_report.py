@@ -6,13 +6,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
+from django.db.models import TextField
+from django.db.models.functions import Cast
 
 from apps.runs.circumstances import REMOVED_STATES
 from apps.runs.models import Eviction, Run, StepNode
 from karpweb.core import money
-from karpweb.core.plan import Plan
+from karpweb.core.plan import CostPerHour, KeptNode, Plan, Step
 
 State, Action = StepNode.State, StepNode.Action
+
+SHOWN_NODES = 50
 
 STATUS_TONES = {
     Run.Status.AWAITING_APPROVAL: "warn",
@@ -99,7 +103,8 @@ class PlanOutline:
 
 class RunReport:
     def __init__(self, run: Run) -> None:
-        self.run, self.plan = run, _shown_plan(run)
+        self.run = run
+        self.plan, self.kept_count = _shown_plan(run)
         self.outline = PlanOutline(self.plan, run.planned_nodes)
         self.rows = list(StepNode.objects.filter(step__run=run))
 
@@ -166,11 +171,23 @@ class RunReport:
         return min(self.evicted + len(self.removed), planned), planned
 
 
-def _shown_plan(run: Run) -> Plan:
-    """Without the moves of the nodes that stay, which in a large cluster are most of it."""
-    stored = run.plan or {}
-    kept = [node | {"moves": ()} for node in stored.get("nodes", ())]
-    return msgspec.convert(stored | {"nodes": kept}, Plan)
+class _StoredPlan(msgspec.Struct):
+    cost_per_hour: CostPerHour = CostPerHour()
+    steps: tuple[Step, ...] = ()
+    # Undecoded, since in a large cluster they are most of the plan and few are shown.
+    nodes: list[msgspec.Raw] = []
+    notes: tuple[str, ...] = ()
+
+
+def _shown_plan(run: Run) -> tuple[Plan, int]:
+    """With only the first of the nodes that stay, and how many there are."""
+    texts = Run.objects.filter(pk=run.pk).values_list(Cast("plan", TextField()), flat=True)
+    stored = msgspec.json.decode(texts.get() or "{}", type=_StoredPlan)
+    kept = tuple(msgspec.json.decode(each, type=KeptNode) for each in stored.nodes[:SHOWN_NODES])
+    plan = Plan(
+        cost_per_hour=stored.cost_per_hour, steps=stored.steps, nodes=kept, notes=stored.notes
+    )
+    return plan, len(stored.nodes)
 
 
 def _in_state(node: PlanNode, state: tuple[str, str]) -> PlanNode:

@@ -38,7 +38,10 @@ class Cost:
 
     @classmethod
     def of(cls, rows: Iterable["NodeRow"]) -> "Cost":
-        prices = [row.usd_per_hour for row in rows]
+        return cls.of_prices([row.usd_per_hour for row in rows])
+
+    @classmethod
+    def of_prices(cls, prices: list[float | None]) -> "Cost":
         return cls(sum(filter(None, prices)), prices.count(None))
 
     @property
@@ -159,7 +162,7 @@ class Inventory:
 
     @cached_property
     def cost(self) -> Cost:
-        return Cost.of(self.rows.values())
+        return Cost.of_prices([self.catalog.price_of(it) for it in self.machines.nodes.values()])
 
     @cached_property
     def capacity_types(self) -> list[tuple[str, int]]:

@@ -112,7 +112,7 @@ def cancel(request: HttpRequest, run_id: UUID) -> HttpResponse:
 
 
 def _visible_run(request: HttpRequest, run_id: UUID) -> Run:
-    visible = access_of(request).visible(Run.objects.select_related("cluster"))
+    visible = access_of(request).visible(Run.objects.select_related("cluster").defer("plan"))
     return get_object_or_404(visible, pk=run_id)
 
 
