@@ -48,7 +48,7 @@ def rooms_on(hosts: list[Host], headroom: float) -> Floats:
         for it in hosts
     ]
     table = np.array(figures, dtype=float).reshape(-1, 4)
-    return np.maximum(table[:, :2] - headroom * table[:, 2:], 0)
+    return np.asarray(np.maximum(table[:, :2] - headroom * table[:, 2:], 0))
 
 
 def overflow(sizes: Floats, counts: Floats, rooms: Floats, own_rooms: Floats) -> Floats:
