@@ -29,6 +29,9 @@ class Cluster(models.Model):
     observed_at = models.DateTimeField(null=True, blank=True)
     # Why the cluster cannot be read just now.
     error = models.TextField(blank=True)
+    # A sentence for the operator while someone else owns karpweb's marks on this cluster.
+    # While it is set we write nothing to the cluster.
+    other_installation = models.TextField(blank=True, db_default="", default="")
     # Which observer process leads for this cluster, and until when.
     observer = models.CharField(max_length=32, blank=True)
     observer_until = models.DateTimeField(null=True, blank=True)

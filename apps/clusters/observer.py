@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -14,7 +14,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.clusters import storage
-from apps.clusters.following import Follower, follower_types
+from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.clusters.services import address_of, check_identity, gateway_for
 from karpweb.core.errors import KarpwebError
@@ -45,14 +45,13 @@ def surviving(activity: str, cluster: str = "") -> Iterator[None]:
         logger.exception("%s failed", activity, extra={"cluster": cluster})
 
 
-class SnapshotKeeper(Follower):
+class SnapshotController(Controller):
     """Stores the snapshot for the other processes."""
 
-    order = 0
     unsaved = True
     store_after = confirm_after = 0.0
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         self.unsaved |= observation.gap or bool(observation.changes)
         started = time.monotonic()
         if self.unsaved and started >= self.store_after:
@@ -64,7 +63,7 @@ class SnapshotKeeper(Follower):
             storage.confirm_snapshot(self.cluster, observation.snapshot.taken_at)
             self.confirm_after = started + CONFIRM_SECONDS
 
-    def lose(self, cause: str) -> None:
+    def on_disconnect(self, cause: str) -> None:
         if cause != self.cluster.error:
             logger.warning("Cannot read the cluster: %s", cause, extra={"cluster": self.cluster})
             Cluster.objects.filter(pk=self.cluster.pk).update(error=cause)
@@ -72,20 +71,19 @@ class SnapshotKeeper(Follower):
 
 
 class ClusterObserver(threading.Thread):
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, kinds: Sequence[type[Controller]]) -> None:
         super().__init__(name=f"observer-{cluster.name}", daemon=True)
-        self.cluster = cluster
+        self.cluster, self.kinds = cluster, kinds
         self.stopping = threading.Event()
         self.leads_until = 0.0
         self.watch: ClusterWatch | None = None
-        self.followers: dict[type[Follower], Follower] = {}
-        self.up_to_date: set[type[Follower]] = set()
+        self.controllers: dict[type[Controller], Controller] = {}
+        self.up_to_date: set[type[Controller]] = set()
 
     def run(self) -> None:
-        kinds = follower_types()
         try:
             while not self.stopping.is_set():
-                self.pass_on(self.poll(), kinds)
+                self.pass_on(self.poll())
         finally:
             if self.watch is not None:
                 self.watch.close()
@@ -105,18 +103,18 @@ class ClusterObserver(threading.Thread):
         self.stopping.wait(RETRY_SECONDS)
         return cause
 
-    def pass_on(self, news: Observation | str, kinds: list[type[Follower]]) -> None:
+    def pass_on(self, news: Observation | str) -> None:
         up_to_date, self.up_to_date = self.up_to_date, set()
-        for kind in kinds:
+        for kind in self.kinds:
             if self.stopping.is_set() or time.monotonic() > self.leads_until:
                 return
             with surviving(kind.__name__, self.cluster.name):
-                if kind not in self.followers:
-                    self.followers[kind] = kind(self.cluster)
+                if kind not in self.controllers:
+                    self.controllers[kind] = kind(self.cluster)
                 if isinstance(news, str):
-                    self.followers[kind].lose(news)
+                    self.controllers[kind].on_disconnect(news)
                 else:
-                    self.followers[kind].follow(
+                    self.controllers[kind].reconcile(
                         news._replace(gap=news.gap or kind not in up_to_date)
                     )
                     self.up_to_date.add(kind)
@@ -125,7 +123,8 @@ class ClusterObserver(threading.Thread):
 class Observer:
     """Leads every cluster that no other observer process does."""
 
-    def __init__(self) -> None:
+    def __init__(self, controllers: Sequence[type[Controller]]) -> None:
+        self.controllers = controllers
         self.identity = uuid.uuid4().hex
         self.stopping = threading.Event()
         self.threads: dict[int, ClusterObserver] = {}
@@ -151,7 +150,7 @@ class Observer:
         for key, cluster in ours.items():
             is_new = key not in self.threads
             if is_new:
-                self.threads[key] = ClusterObserver(cluster)
+                self.threads[key] = ClusterObserver(cluster, self.controllers)
             self.threads[key].leads_until = leads_until
             if is_new:
                 self.threads[key].start()

@@ -18,7 +18,7 @@ from karpweb.core.gateway import AnnotationPatch, ClusterGateway
 from karpweb.core.objects import Machine, Node, NodeClaim
 from karpweb.core.snapshot import Snapshot
 
-# The observer's other followers wait while we write.
+# The observer's other controllers wait while we write.
 MAX_PASS_SECONDS = 3.0
 # How long we give the watch to show a write, and a refusing cluster to change its mind.
 RETRY_SECONDS = 5.0

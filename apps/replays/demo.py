@@ -13,8 +13,8 @@ from apps.insights.recording import Recorder
 from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
 from apps.policies.services import save_policy
+from apps.replays.controllers import DemandRecorder
 from apps.replays.demo_runs import save_runs
-from apps.replays.followers import DemandRecorder
 from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation import demo
@@ -89,7 +89,7 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
     # All at once, since the recorder also saves by the real clock.
     for recorder in (Recorder(cluster, present=opens_at), demand):
         for observation in observations:
-            recorder.follow(observation)
+            recorder.reconcile(observation)
         recorder.flush()
     save_runs(cluster, runs)
     return observations[-1].snapshot

@@ -8,7 +8,7 @@ from django.db.models import F
 from msgspec.structs import replace
 
 from apps.capacity import prices
-from apps.capacity.followers import CatalogFollower
+from apps.capacity.controllers import CatalogController
 from apps.capacity.models import ShareRepair
 from apps.capacity.overview import troubled_pools
 from apps.capacity.repairs import repair_shares, report_shares
@@ -38,13 +38,13 @@ def cluster(db):
 
 @pytest.fixture
 def observe(cluster):
-    follower, seen = CatalogFollower(cluster), []
+    controller, seen = CatalogController(cluster), []
 
     def observe(*objects):
         snapshot = builders.cluster(pool("spot", "on-demand"), *objects, taken_at=time.time())
         store_snapshot(cluster, snapshot)
         changes = snapshot.changes_since(seen[-1]) if seen else []
-        follower.follow(Observation(snapshot, changes, not seen))
+        controller.reconcile(Observation(snapshot, changes, not seen))
         seen.append(snapshot)
 
     return observe

@@ -5,7 +5,7 @@ import pytest
 from django.utils import timezone
 
 from apps.clusters import observer, services
-from apps.clusters.following import Follower
+from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from karpweb.core.errors import ClusterRejected, InputError
 from karpweb.core.gateway import Observation
@@ -18,51 +18,51 @@ def cluster(db):
     return services.register_cluster("default", connection="kubeconfig", kubeconfig="unused")
 
 
-def leading(cluster):
-    thread = observer.ClusterObserver(cluster)
+def leading(cluster, *controllers):
+    thread = observer.ClusterObserver(cluster, controllers)
     thread.leads_until = time.monotonic() + 300
     return thread
 
 
 def test_a_snapshot_is_stored_whole_and_carries_the_time_it_was_last_confirmed(cluster):
     snapshot = build.cluster(build.node("a"), build.deployment("web", ["a"]), build.pdb("web"))
-    keeper = observer.SnapshotKeeper(cluster)
-    keeper.follow(Observation(snapshot, (), gap=True))
+    controller = observer.SnapshotController(cluster)
+    controller.reconcile(Observation(snapshot, (), gap=True))
     assert services.load_snapshot(cluster) == snapshot
-    keeper.follow(Observation(snapshot.changed((), build.NOW + 5), (), gap=False))
+    controller.reconcile(Observation(snapshot.changed((), build.NOW + 5), (), gap=False))
     assert services.load_snapshot(cluster).taken_at == build.NOW + 5
 
 
-def test_a_follower_that_fails_delays_no_other_and_is_told_of_its_gap(cluster):
+def test_a_controller_that_fails_delays_no_other_and_is_told_of_its_gap(cluster):
     gaps = {"Flaky": [], "Steady": []}
 
-    class Steady(Follower):
-        def follow(self, observation):
+    class Steady(Controller):
+        def reconcile(self, observation):
             gaps[type(self).__name__].append(observation.gap)
 
     class Flaky(Steady):
-        def follow(self, observation):
-            super().follow(observation)
+        def reconcile(self, observation):
+            super().reconcile(observation)
             assert len(gaps["Flaky"]) != 2
 
-    thread, calm = leading(cluster), Observation(build.cluster(), (), gap=False)
+    thread, calm = leading(cluster, Flaky, Steady), Observation(build.cluster(), (), gap=False)
     for news in (calm, calm, calm, calm, "no connection", calm):
-        thread.pass_on(news, [Flaky, Steady])
+        thread.pass_on(news)
     assert gaps["Flaky"] == [True, False, True, False, True]
     assert gaps["Steady"] == [True, False, False, False, True]
 
 
 def test_the_cause_shows_while_a_cluster_cannot_be_read(cluster):
-    thread = leading(cluster)
-    thread.pass_on("connection refused", [observer.SnapshotKeeper])
+    thread = leading(cluster, observer.SnapshotController)
+    thread.pass_on("connection refused")
     assert Cluster.objects.get().error == "connection refused"
-    thread.pass_on(Observation(build.cluster(), (), gap=True), [observer.SnapshotKeeper])
+    thread.pass_on(Observation(build.cluster(), (), gap=True))
     assert Cluster.objects.get().error == ""
 
 
 def test_one_observer_leads_and_another_takes_over_when_its_lease_ends(cluster, monkeypatch):
     monkeypatch.setattr(observer.ClusterObserver, "run", lambda self: self.stopping.wait(60))
-    first, second = observer.Observer(), observer.Observer()
+    first, second = observer.Observer(()), observer.Observer(())
     first.lead()
     second.lead()
     assert (len(first.threads), len(second.threads)) == (1, 0)

@@ -90,14 +90,14 @@ class Month:
 
     def record(self):
         recorder, steps = Recorder(self.cluster, present=time.time()), 30 * DAY // self.step_seconds
-        recorder.follow(Observation(self.snapshot, [], True))
+        recorder.reconcile(Observation(self.snapshot, [], True))
         for step in range(steps):
             self.now += self.step_seconds
             self.changes = []
             self._replace_nodes(self._how_many(self.size / 5))
             self._turn_pods_over(self._how_many(self.size * 14))
             self.snapshot = self.snapshot.changed([], self.now)
-            recorder.follow(Observation(self.snapshot, self.changes, step == steps // 2))
+            recorder.reconcile(Observation(self.snapshot, self.changes, step == steps // 2))
         self.recorder = recorder
         self.touch()
         for day in range(30):
@@ -110,7 +110,7 @@ class Month:
         """Store it afresh at the present time, as the observer and the workers would."""
         self.now = time.time()
         self.snapshot = self.snapshot.changed([], self.now)
-        self.recorder.follow(Observation(self.snapshot, [], False))
+        self.recorder.reconcile(Observation(self.snapshot, [], False))
         self.recorder.flush()
         if self.plan is not None:
             self._store_assessment()

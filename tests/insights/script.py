@@ -62,7 +62,7 @@ class Script:
     def observe(self, gap=False):
         self.snapshot = self.snapshot.changed([], self.now)
         changes, self.changes = self.changes, []
-        self.recorder.follow(Observation(self.snapshot, [] if gap else changes, gap))
+        self.recorder.reconcile(Observation(self.snapshot, [] if gap else changes, gap))
 
     def stop(self):
         self.observe()

@@ -20,11 +20,11 @@ def test_scaling_a_rollout_and_an_eviction_are_told_apart(kube, wait_until):
     recorder, watch = Recorder(cluster), gateway_for(cluster).watch()
 
     def has_recorded_all():
-        recorder.follow(watch.poll(0.5))
+        recorder.reconcile(watch.poll(0.5))
         return Disruption.objects.count() >= 6
 
     try:
-        recorder.follow(watch.poll(0))
+        recorder.reconcile(watch.poll(0))
         kube.scale("scaled", 1)
         restart = {"spec": {"template": {"metadata": {"annotations": {"restarted": "now"}}}}}
         kube.api.patch("deployments", "rolled", restart, "default")

@@ -1,4 +1,4 @@
-"""The followers, on a simulated cluster whose clock the test moves."""
+"""The controllers, on a simulated cluster whose clock the test moves."""
 
 from datetime import UTC, datetime
 
@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from apps.clusters.services import store_catalog
-from apps.policies import followers, holds, pauses, services
+from apps.policies import controllers, holds, pauses, services
 from karpweb.core import keys
 from karpweb.core.errors import ClusterForbidden
 from karpweb.core.objects import Taint
@@ -30,22 +30,25 @@ class Scene:
                 return datetime.fromtimestamp(sim.now, UTC)
 
         monkeypatch.setattr("django.utils.timezone.datetime", Clock)
-        monkeypatch.setattr(followers, "gateway_for", lambda _: sim)
-        monkeypatch.setattr(followers, "MAX_GATES_REST_SECONDS", 0)
+        monkeypatch.setattr(controllers, "gateway_for", lambda _: sim)
+        monkeypatch.setattr(controllers, "MAX_GATES_REST_SECONDS", 0)
         monkeypatch.setattr("apps.policies.holds.MAX_PASS_SECONDS", 600)
         store_catalog(cluster, b.CATALOG)
         self.restart()
 
     def restart(self):
         self.watch = self.sim.watch()
-        self.followers = [followers.TimerKeeper(self.cluster), followers.HoldKeeper(self.cluster)]
+        self.controllers = [
+            controllers.TimerController(self.cluster),
+            controllers.HoldController(self.cluster),
+        ]
 
     def look(self, after=0):
         self.sim.advance(self.sim.now + after)
         for _ in range(2):
             observation = self.watch.poll(0)
-            for follower in self.followers:
-                follower.follow(observation)
+            for controller in self.controllers:
+                controller.reconcile(observation)
         return self
 
     def policy(self, **fields):

@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from apps.policies.services import policies_of, save_policy
 from apps.replays import history, tasks, trials
-from apps.replays.followers import DemandRecorder
+from apps.replays.controllers import DemandRecorder
 from apps.replays.models import RecordedStretch, Replay, StoredScenario, Trial
 from karpweb.core.errors import KarpwebError
 from karpweb.core.policy import HOUR, Mode
@@ -31,7 +31,7 @@ def cluster(db):
         simulated.advance(b.NOW + tick * 600)
         if tick == 42:
             simulated.workloads.scale("shop/Deployment/web", 8)
-        recorder.follow(watch.poll())
+        recorder.reconcile(watch.poll())
     recorder.flush()
     store_catalog(cluster, b.CATALOG)
     store_snapshot(cluster, simulated.snapshot())

@@ -7,7 +7,7 @@ from apps.clusters.services import register_cluster, store_catalog, store_snapsh
 from apps.policies.pauses import create_pause
 from apps.policies.services import save_policy
 from apps.runs import executor, services
-from apps.runs.followers import LeftoverSweeper
+from apps.runs.controllers import LeftoverSweeper
 from apps.runs.models import Run
 from karpweb.core import keys
 from karpweb.core.gateway import Observation
@@ -79,7 +79,7 @@ class Bench:
         if self.is_observing and not self.sim.faults.unreachable:
             snapshot = self.sim.snapshot()
             store_snapshot(self.cluster, snapshot)
-            self.sweeper.follow(Observation(snapshot, (), gap=False))
+            self.sweeper.reconcile(Observation(snapshot, (), gap=False))
 
     def trigger(self, pool="default", **options):
         return services.request_run(self.cluster, pool, actor="ada", **options)
@@ -131,7 +131,7 @@ class Bench:
         return sum(p.ready and p.deleted_at is None and p.labels["app"] == app for p in pods)
 
     def leftovers(self):
-        """Holds are left to the hold follower, which is not running here."""
+        """Holds are left to the hold controller, which is not running here."""
         self.sim.advance(self.sim.now + 10)
         live = self.sim.world.live
         objects = (*live.nodes.values(), *live.claims.values(), *live.workloads.values())

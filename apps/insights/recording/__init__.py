@@ -30,7 +30,7 @@ class Recorder:
         self._session: Session | None = None
         self._saved_at = 0.0
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         snapshot, changes, gap = observation
         if gap and self._session and snapshot.taken_at - self._session.until > BRIDGED_SECONDS:
             self.flush()

@@ -2,6 +2,7 @@ import signal
 from typing import Any
 
 from apps.clusters.observer import Observer
+from apps.operations.controllers import CONTROLLERS
 from karpweb.commands import KarpwebCommand
 
 
@@ -9,7 +10,7 @@ class Command(KarpwebCommand):
     help = "Watch the clusters, record their history and keep their holds in step."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        observer = Observer()
+        observer = Observer(CONTROLLERS)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: observer.stopping.set())
         observer.run()

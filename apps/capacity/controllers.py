@@ -1,6 +1,6 @@
 from apps.capacity.catalogs import rebuild_catalog
 from apps.capacity.setbacks import note_interruptions
-from apps.clusters.following import Follower
+from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
 from karpweb.core.catalog import Catalog
@@ -12,11 +12,8 @@ from karpweb.core.reservations import slots_in_use
 RECHECK_SECONDS = 5.0
 
 
-class CatalogFollower(Follower):
+class CatalogController(Controller):
     """Keeps free slots, commitments and interruptions right between price refreshes."""
-
-    # Before those that price what they see.
-    order = 20
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
@@ -24,7 +21,7 @@ class CatalogFollower(Follower):
         self._use: object = None
         self._checked_at = 0.0
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         note_interruptions(self.cluster, observation)
         snapshot = observation.snapshot
         has_news = any(isinstance(new or old, Machine) for old, new in observation.changes)

@@ -6,7 +6,7 @@ from statistics import median
 
 import msgspec
 
-from apps.clusters.following import Follower
+from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.replays.models import RecordedStretch
 from karpweb.core.gateway import Observation
@@ -22,10 +22,9 @@ PRECISION_SECONDS = 5.0
 LONGEST_START_SECONDS = 15 * MINUTE
 
 
-class DemandRecorder(Follower):
+class DemandRecorder(Controller):
     """Takes its time from the observations, so it can be fed a simulated past."""
 
-    order = 70
     save_every_seconds = 10.0
     stretch_seconds = 15 * MINUTE
 
@@ -38,7 +37,7 @@ class DemandRecorder(Follower):
         self._launch_seconds: list[float] = []
         self._pod_start_seconds: list[float] = []
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         snapshot, now = observation.snapshot, observation.snapshot.taken_at
         if observation.gap or self._row is None:
             self._begin(now, Stretch(keyframe=snapshot, follows_gap=True))

@@ -1,23 +1,20 @@
-from apps.clusters.following import Follower
+from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.insights.recording import Recorder
 from karpweb.core.gateway import Observation
 
 
-class HistoryFollower(Follower):
-    # Nothing waits on history, so holds and timers go first.
-    order = 90
-
+class HistoryController(Controller):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self.recorder = Recorder(cluster)
         self.is_flushed = True
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         self.is_flushed = False
-        self.recorder.follow(observation)
+        self.recorder.reconcile(observation)
 
-    def lose(self, cause: str) -> None:
+    def on_disconnect(self, cause: str) -> None:
         if not self.is_flushed:
             self.is_flushed = True
             self.recorder.flush()

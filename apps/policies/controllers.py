@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 from msgspec.structs import replace
 
-from apps.clusters.following import Follower
+from apps.clusters.controller import Controller
 from apps.clusters.models import STALE_AFTER, Cluster
 from apps.clusters.services import gateway_for, load_catalog
 from apps.policies.circumstances import (
@@ -38,18 +38,15 @@ MAX_GATES_REST_SECONDS = 5.0
 logger = logging.getLogger(__name__)
 
 
-class TimerKeeper(Follower):
+class TimerController(Controller):
     """Runs the timers, and stores them for the holds, the runs and the pages."""
-
-    # Before the snapshot is stored, so that no reader pairs it with older timers.
-    order = -10
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._timers = Timers(load_history(cluster))
         self._stored: History | None = None
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         snapshot, changes, gap = observation
         catalog, policies = load_catalog(self.cluster), policies_of(self.cluster)
         self._timers.observe(snapshot, changes, catalog, policies, snapshot.taken_at, gap)
@@ -64,10 +61,8 @@ class TimerKeeper(Follower):
             self._stored = history
 
 
-class HoldKeeper(Follower):
+class HoldController(Controller):
     """Keeps the holds in step with pauses and policies, and tells each pause how it stands."""
-
-    order = 20
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
@@ -77,7 +72,7 @@ class HoldKeeper(Follower):
         self._gated: Policies = {}
         self._gates_due_at = 0.0
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         snapshot, now = observation.snapshot, timezone.now()
         pauses, policies = list(active_pauses(self.cluster)), policies_of(self.cluster)
         circumstances = Circumstances(
@@ -97,7 +92,7 @@ class HoldKeeper(Follower):
         for pause in pauses:
             self._confirm(pause, snapshot, now)
 
-    def lose(self, cause: str) -> None:
+    def on_disconnect(self, cause: str) -> None:
         """`checked_at` stays, so the pause turns `unenforced` if this goes on."""
         holding = active_pauses(self.cluster).filter(checked_state=Pause.State.HOLDING)
         if holding.exists():

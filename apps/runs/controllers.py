@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from django.utils import timezone
 
-from apps.clusters.following import Follower
+from apps.clusters.controller import Controller
 from apps.runs.models import Run
 from karpweb.core import budgets, keys
 from karpweb.core.gateway import Observation
@@ -13,16 +13,15 @@ from karpweb.core.snapshot import Snapshot
 CHECK_SECONDS = 5.0
 
 
-class LeftoverSweeper(Follower):
+class LeftoverSweeper(Controller):
     """Has an ended run clean up again if the cluster still bears its marks.
 
     That happens when the cluster was unreachable at the run's end, or a frozen worker woke later.
     """
 
-    order = 90
     checked_at = 0.0
 
-    def follow(self, observation: Observation) -> None:
+    def reconcile(self, observation: Observation) -> None:
         snapshot = observation.snapshot
         if snapshot.taken_at - self.checked_at < CHECK_SECONDS:
             return

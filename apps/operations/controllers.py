@@ -1,0 +1,21 @@
+"""The observer's controllers, in the order in which they see each observation."""
+
+from apps.capacity.controllers import CatalogController
+from apps.clusters.observer import SnapshotController
+from apps.insights.controllers import HistoryController
+from apps.policies.controllers import HoldController, TimerController
+from apps.replays.controllers import DemandRecorder
+from apps.runs.controllers import LeftoverSweeper
+
+CONTROLLERS = (
+    # Before the snapshot is stored, so that no reader pairs it with older timers.
+    TimerController,
+    SnapshotController,
+    # Before the controllers that price what they see.
+    CatalogController,
+    HoldController,
+    # Nothing waits for the rest.
+    DemandRecorder,
+    HistoryController,
+    LeftoverSweeper,
+)
