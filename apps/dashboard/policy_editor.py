@@ -15,8 +15,10 @@ from apps.policies.models import PolicyRevision
 from apps.policies.previews import WindowPreview, preview_windows
 from apps.policies.revisions import FieldChange
 from apps.policies.services import changes_between, revision_of, save_policy
+from karpweb.core.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
-from karpweb.core.policy_format import dump_spec, parse_spec
+from karpweb.core.policy_format import FIELDS, dump_settings, parse_settings
+from karpweb.files.reading import parse_documents
 
 HISTORY_LENGTH = 10
 
@@ -33,12 +35,13 @@ class PolicyEditor:
             self.base_number, data = self.current_number, form_data(self.current_spec)
         else:
             self.base_number, data = _number(posted.get("revision")), with_windows_edited(posted)
+            data.setdefault("apiVersion", self.current_spec["apiVersion"])
         self.form = PolicyForm(data)
 
     @property
     def spec(self) -> dict[str, Any] | None:
         policy = self.form.policy
-        return None if policy is None else dump_spec(policy)
+        return None if policy is None else dump_settings(policy)
 
     @property
     def changes(self) -> list[FieldChange]:
@@ -72,6 +75,28 @@ class PolicyEditor:
         if earlier := self._revisions().filter(number=_number(number)).first():
             self.form = PolicyForm(form_data(_spec_of(earlier)))
 
+    def set_fields(self, assignments: list[str]) -> None:
+        """Fills the form with changes such as `singleReplica:surge`. Nothing is saved."""
+        settings = dict(self.spec or self.current_spec)
+        for assignment in assignments:
+            name, _, text = (part.strip() for part in assignment.partition(":"))
+            if not (name and text):
+                raise InputError("write field:value, such as singleReplica:surge", field="set")
+            values = parse_documents(f"value: {text}".encode(), name)
+            if len(values) != 1 or len(values[0]) != 1:
+                raise InputError("give one value", field=name)
+            settings[name] = values[0]["value"]
+        self.form = PolicyForm(form_data(dump_settings(parse_settings(settings))))
+
+    @property
+    def move_to_v2(self) -> list[FieldChange]:
+        """What a move to v2 changes: the version, and each field still at its v1 default."""
+        saved = self.current_spec
+        if saved["apiVersion"] == DEFAULT_POLICY.api_version:
+            return []
+        moved = {each.name: each.v2_default for each in FIELDS if saved[each.name] == each.default}
+        return changes_between(saved, moved | {"apiVersion": DEFAULT_POLICY.api_version.value})
+
     def rebase(self) -> None:
         """Puts this edit's changes on top of whatever was saved in the meantime."""
         if self.base_number == self.current_number or self.spec is None:
@@ -82,7 +107,7 @@ class PolicyEditor:
         self.form = PolicyForm(form_data(self.current_spec | mine))
 
     def save(self, actor: str) -> PolicyRevision:
-        policy = parse_spec(self.form.cleaned_data)
+        policy = parse_settings(self.form.cleaned_data)
         return save_policy(
             self.cluster, self.nodepool, policy, actor=actor, expected_revision=self.base_number
         )
@@ -98,7 +123,7 @@ class PolicyEditor:
 
 
 def _spec_of(revision: PolicyRevision | None) -> dict[str, Any]:
-    return dump_spec(revision.resolved if revision else DEFAULT_POLICY)
+    return dump_settings(revision.resolved if revision else DEFAULT_POLICY)
 
 
 def _number(text: str | None) -> int:

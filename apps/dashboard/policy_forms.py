@@ -11,8 +11,9 @@ from django.utils import timezone
 
 from karpweb.core import windows
 from karpweb.core.errors import InputError
-from karpweb.core.policy import Policy, Window
-from karpweb.core.policy_format import FIELDS, GROUPS, Field, parse_spec
+from karpweb.core.policy import DEFAULTS, Policy, Window
+from karpweb.core.policy_format import FIELDS, GROUPS, Field, parse_settings, parse_spec
+from karpweb.core.policy_format.documents import parse_version
 from karpweb.core.policy_format.fields import REFUSED
 from karpweb.core.policy_format.window_format import MAX_WINDOWS
 
@@ -67,7 +68,9 @@ class PolicyForm(forms.Form):
 
     def __init__(self, data: QueryDict) -> None:
         super().__init__(data, use_required_attribute=False)
-        self.fields.update({field.name: _form_field(field) for field in SETTINGS})
+        self.defaults = DEFAULTS[parse_version(data["apiVersion"])]
+        self.fields["apiVersion"] = forms.CharField(widget=forms.HiddenInput)
+        self.fields.update({field.name: _form_field(field, self.defaults) for field in SETTINGS})
         self.windows = [WindowForm(data, key) for key in _window_keys(data)]
 
     def clean(self) -> None:
@@ -75,7 +78,7 @@ class PolicyForm(forms.Form):
             if field.name in self.cleaned_data:
                 value = self.cleaned_data[field.name] = _typed(field, self.cleaned_data[field.name])
                 try:
-                    field.parse(value, field.name)
+                    field.parse(value, field.name, self.defaults)
                 except InputError as error:
                     self.add_error(field.name, _sentence(error.cause))
         if self.valid_windows is None:
@@ -83,14 +86,14 @@ class PolicyForm(forms.Form):
         if not self.errors:
             self.cleaned_data["windows"] = [window.cleaned_data for window in self.windows]
             try:
-                parse_spec(self.cleaned_data)
+                parse_settings(self.cleaned_data)
             except InputError as error:
                 name = error.field.rpartition(".")[2]
                 self.add_error(name if name in self.fields else None, _sentence(error.cause))
 
     @property
     def policy(self) -> Policy | None:
-        return parse_spec(self.cleaned_data) if self.is_valid() else None
+        return parse_settings(self.cleaned_data) if self.is_valid() else None
 
     @property
     def valid_windows(self) -> list[Window] | None:
@@ -104,6 +107,7 @@ class PolicyForm(forms.Form):
 
 def form_data(spec: Spec) -> QueryDict:
     data = QueryDict(mutable=True)
+    data["apiVersion"] = spec["apiVersion"]
     for field in SETTINGS:
         value = spec[field.name]
         if field.type == "list":
@@ -158,13 +162,13 @@ def _for_inputs(window: Spec) -> Spec:
     return shown
 
 
-def _form_field(field: Field) -> forms.Field:
+def _form_field(field: Field, defaults: Policy) -> forms.Field:
     label = field.name + _UNITS.get(field.type, "")
     text = field.help.replace("With null", "Left empty")
     if field.type == "boolean":
         return forms.BooleanField(label=label, help_text=text, required=False)
-    if field.default not in (None, []):
-        text += f" Default:\N{NO-BREAK SPACE}{field.default}."
+    if (default := field.dump(defaults)) not in (None, []):
+        text += f" Default:\N{NO-BREAK SPACE}{default}."
     if field.choices:
         choices = [(choice, choice) for choice in field.choices]
         return forms.ChoiceField(label=label, help_text=text, choices=choices)

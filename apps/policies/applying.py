@@ -15,9 +15,10 @@ from apps.policies.revisions import (
     current_revisions,
     lock_policy,
     save_policy,
+    stored_fields,
 )
 from karpweb.core.errors import InputError
-from karpweb.core.policy_format import PolicyDocument, dump_spec, parse_stored_spec
+from karpweb.core.policy_format import PolicyDocument, dump_settings, parse_settings
 from karpweb.files.policies import read_policy_documents
 from karpweb.files.reading import source_name
 
@@ -66,7 +67,7 @@ def apply_documents(
 def export_documents(cluster: str | None, *, with_revisions: bool = False) -> list[PolicyDocument]:
     if _is_awaited(cluster or DEFAULT_CLUSTER):
         return [
-            PolicyDocument(each.nodepool, DEFAULT_CLUSTER, parse_stored_spec(each.spec))
+            PolicyDocument(each.nodepool, DEFAULT_CLUSTER, each.resolved)
             for each in WaitingPolicy.objects.all()
         ]
     return [
@@ -83,7 +84,8 @@ def export_documents(cluster: str | None, *, with_revisions: bool = False) -> li
 def adopt_waiting_policies(cluster: Cluster) -> None:
     if cluster.name == DEFAULT_CLUSTER:
         for waiting in WaitingPolicy.objects.all():
-            save_policy(cluster, waiting.nodepool, waiting.spec, actor=waiting.author)
+            policy = parse_settings(waiting.settings)
+            save_policy(cluster, waiting.nodepool, policy, actor=waiting.author)
             waiting.delete()
 
 
@@ -99,17 +101,17 @@ def _is_awaited(name: str) -> bool:
 
 
 def _apply(document: PolicyDocument, cluster_name: str, actor: str) -> Applied:
-    nodepool, spec = document.nodepool, dump_spec(document.policy)
+    nodepool, policy = document.nodepool, document.policy
     if _is_awaited(cluster_name):
-        before = WaitingPolicy.objects.filter(nodepool=nodepool).values_list("spec").first()
-        old_spec, number = before[0] if before else None, None
-        WaitingPolicy.objects.update_or_create({"spec": spec, "author": actor}, nodepool=nodepool)
+        waiting = WaitingPolicy.objects.filter(nodepool=nodepool).first()
+        before, number = waiting.settings if waiting else None, None
+        WaitingPolicy.objects.update_or_create(stored_fields(policy, actor), nodepool=nodepool)
     else:
         cluster = get_cluster(cluster_name)
         current = lock_policy(cluster, nodepool).current
-        old_spec = current.spec if current else None
+        before = current.settings if current else None
         number = save_policy(
-            cluster, nodepool, document.policy, actor=actor, expected_revision=document.revision
+            cluster, nodepool, policy, actor=actor, expected_revision=document.revision
         ).number
-    changes = changes_between(old_spec, spec)
-    return Applied(cluster_name, nodepool, old_spec is None, changes, number, document)
+    changes = changes_between(before, dump_settings(policy))
+    return Applied(cluster_name, nodepool, before is None, changes, number, document)

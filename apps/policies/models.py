@@ -3,13 +3,14 @@
 import json
 from datetime import timedelta
 from functools import lru_cache
+from typing import Any
 
 from django.db import models
 from django.utils import timezone
 
 from apps.clusters.models import Cluster, StoredBlob
-from karpweb.core.policy import Policy
-from karpweb.core.policy_format import parse_stored_spec
+from karpweb.core.policy import ApiVersion, Policy
+from karpweb.core.policy_format import dump_spec, parse_stored_spec
 
 # A pause that no observer has vouched for in this long is not known to hold.
 UNCONFIRMED_AFTER = timedelta(seconds=45)
@@ -34,14 +35,34 @@ class ConsolidationPolicy(models.Model):
         return f"policy {self.nodepool}"
 
 
-class PolicyRevision(models.Model):
+class StoredPolicy(models.Model):
+    api_version = models.CharField(max_length=32, db_default=ApiVersion.V1.value)
+    # Every field that existed when it was saved, as `dump_spec` writes it.
+    spec = models.JSONField()
+    author = models.CharField(max_length=200)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def full_spec(self) -> dict[str, Any]:
+        """`spec` with the fields that were added since it was saved, all turned off."""
+        return dump_spec(Policy()) | dict(self.spec)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"apiVersion": self.api_version, **self.full_spec}
+
+    @property
+    def resolved(self) -> Policy:
+        return _resolve(json.dumps({"apiVersion": self.api_version, **self.spec}))
+
+
+class PolicyRevision(StoredPolicy):
     """Never changed once saved."""
 
     policy = models.ForeignKey(ConsolidationPolicy, models.CASCADE, related_name="revisions")
     number = models.PositiveIntegerField()
-    # Every field, as `dump_spec` writes it.
-    spec = models.JSONField()
-    author = models.CharField(max_length=200)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -53,17 +74,11 @@ class PolicyRevision(models.Model):
     def __str__(self) -> str:
         return f"revision {self.number}"
 
-    @property
-    def resolved(self) -> Policy:
-        return _resolve(json.dumps(self.spec))
 
-
-class WaitingPolicy(models.Model):
+class WaitingPolicy(StoredPolicy):
     """Applied before the default cluster was registered, and saved for it once it is."""
 
     nodepool = models.CharField(max_length=253, unique=True)
-    spec = models.JSONField()
-    author = models.CharField(max_length=200)
 
     class Meta:
         ordering = ["nodepool"]

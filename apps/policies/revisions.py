@@ -10,8 +10,8 @@ from apps.accounts import audit
 from apps.clusters.models import Cluster
 from apps.policies.models import ConsolidationPolicy, PolicyRevision
 from karpweb.core.errors import Refused
-from karpweb.core.policy import DEFAULT_POLICY, Policy
-from karpweb.core.policy_format import dump_spec, parse_name, parse_spec
+from karpweb.core.policy import DEFAULTS, ApiVersion, Policy
+from karpweb.core.policy_format import dump_settings, dump_spec, parse_name, parse_spec
 
 
 class FieldChange(NamedTuple):
@@ -37,8 +37,8 @@ def revision_of(cluster: Cluster, nodepool: str) -> PolicyRevision | None:
 def changes_between(
     before: Mapping[str, Any] | None, after: Mapping[str, Any]
 ) -> list[FieldChange]:
-    """Between two resolved specs. A pool without a policy has the defaults."""
-    before = dump_spec(DEFAULT_POLICY) | dict(before or {})
+    """Compares two full specs or settings. None stands for the defaults of `after`'s version."""
+    before = before or dump_settings(DEFAULTS[after.get("apiVersion", ApiVersion.V1)])
     return [
         FieldChange(field, value, after[field])
         for field, value in before.items()
@@ -55,21 +55,21 @@ def save_policy(
     actor: str,
     expected_revision: int | None = None,
 ) -> PolicyRevision:
-    """Replaces the whole spec, and makes no revision if nothing changes.
+    """Replaces the whole spec, and makes no revision if nothing changes. A mapping is v1.
 
     Refused unless `expected_revision` is the current one, 0 standing for no policy.
     """
-    resolved = dump_spec(spec if isinstance(spec, Policy) else parse_spec(spec))
+    resolved = spec if isinstance(spec, Policy) else parse_spec(spec)
     policy = lock_policy(cluster, nodepool)
     current = policy.current
-    if current is not None and current.spec == resolved:
+    if current is not None and current.settings == dump_settings(resolved):
         return current
     check_revision(current, expected_revision, nodepool)
     last_number = policy.revisions.aggregate(last=Max("number"))["last"] or 0
-    revision = policy.revisions.create(number=last_number + 1, spec=resolved, author=actor)
+    revision = policy.revisions.create(number=last_number + 1, **stored_fields(resolved, actor))
     policy.current = revision
     policy.save(update_fields=["current"])
-    changes = changes_between(current.spec if current else None, resolved)
+    changes = changes_between(current.settings if current else None, revision.settings)
     details = {
         "policy_revision": revision.number,
         "changes": {field: {"before": old, "after": new} for field, old, new in changes},
@@ -78,6 +78,10 @@ def save_policy(
         actor, "policy.save", policy, cluster=cluster.name, nodepool=nodepool, details=details
     )
     return revision
+
+
+def stored_fields(policy: Policy, author: str) -> dict[str, Any]:
+    return {"api_version": policy.api_version.value, "spec": dump_spec(policy), "author": author}
 
 
 @transaction.atomic

@@ -48,7 +48,7 @@ class ReplayForm(forms.Form):
         required=False,
         max_length=64 * 1024,
         widget=forms.Textarea(attrs={"rows": 6, "class": "mono", "spellcheck": "false"}),
-        help_text="For Compare: a policy document or just its spec, as YAML.",
+        help_text="For Compare: a policy document as YAML. A spec alone has the v1 defaults.",
     )
     cost_tolerance_percent = forms.FloatField(
         label="Cost tolerance, %",

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from karpweb.core.durations import format_duration
 from karpweb.core.policy import MINUTE
-from karpweb.core.policy_format import dump_spec
-from karpweb.core.policy_format.documents import API_VERSION, KIND
+from karpweb.core.policy_format import PolicyDocument, dump_document
 from karpweb.files.policies import as_yaml
 from karpweb.simulation.contenders import Contender
 from karpweb.simulation.demand import Scenario
@@ -70,13 +69,8 @@ def _summary(figures: Figures) -> str:
 
 def advice(found: Recommendation, entries: Sequence[Contender], nodepool: str) -> str:
     by_name = {each.name: each for each in entries}
-    document = {
-        "apiVersion": API_VERSION,
-        "kind": KIND,
-        "metadata": {"name": nodepool or "default"},
-        "spec": dump_spec(by_name[found.policy].policies[""]),
-    }
+    document = PolicyDocument(nodepool or "default", None, by_name[found.policy].policies[""])
     parts = ["", textwrap.fill(" ".join(verdict(found)), 100), ""]
     if found.karpenter_suffices and (settings := by_name[found.karpenter_suffices].karpenter):
         parts += ["In the NodePool:", "", settings.as_yaml(), "Or with karpweb:", ""]
-    return "\n".join([*parts, as_yaml([document])])
+    return "\n".join([*parts, as_yaml([dump_document(document)])])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from django.db import transaction
@@ -23,7 +23,7 @@ from apps.replays.models import UNFINISHED, Replay, Status, StoredScenario, Tria
 from apps.replays.player import packed
 from apps.replays.tasks import wake_players
 from karpweb.core.errors import InputError, Refused
-from karpweb.core.policy import DEFAULT_POLICY
+from karpweb.core.policy import DEFAULT_POLICY, DEFAULTS, Policy
 from karpweb.core.policy_format import dump_spec
 from karpweb.simulation import contenders, recommend
 from karpweb.simulation.contenders import Contender
@@ -55,7 +55,7 @@ class ReplayRequest:
 class Advice(NamedTuple):
     recommendation: recommend.Recommendation
     # The pool's present policy with the recommended settings, and how the two differ.
-    spec: dict[str, Any]
+    policy: Policy
     changes: list[FieldChange]
     revision: int
     # For the NodePool, when one of Karpenter's own settings does as well.
@@ -114,13 +114,15 @@ def advice_of(replay: Replay) -> Advice | None:
     found = recommend.recommend(entries, replay.cost_tolerance_percent)
     by_name = {contender.name: contender for contender, _ in entries}
     revision = revision_of(replay.cluster, replay.nodepool)
-    present = revision.resolved if revision else DEFAULT_POLICY
-    spec = dump_spec(recommend.tuned(present, by_name[found.policy].policies[""]))
+    best = by_name[found.policy].policies[""]
+    # Without a policy, the defaults that the replay was measured with.
+    present = revision.resolved if revision else DEFAULTS[best.api_version]
+    policy = recommend.tuned(present, best)
     settings = by_name[found.karpenter_suffices].karpenter if found.karpenter_suffices else None
     return Advice(
         found,
-        spec,
-        changes_between(dump_spec(present), spec),
+        policy,
+        changes_between(dump_spec(present), dump_spec(policy)),
         revision.number if revision else 0,
         settings.as_yaml() if settings else None,
     )
@@ -133,7 +135,7 @@ def apply_advice(
         raise Refused("no-recommendation", "Only a finished sweep recommends a policy.")
     expected = advice.revision if expected_revision is None else expected_revision
     return save_policy(
-        replay.cluster, replay.nodepool, advice.spec, actor=actor, expected_revision=expected
+        replay.cluster, replay.nodepool, advice.policy, actor=actor, expected_revision=expected
     )
 
 

@@ -8,6 +8,11 @@ from karpweb.core.objects import Value
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 
 
+class ApiVersion(StrEnum):
+    V1 = "karpweb.io/v1"
+    V2 = "karpweb.io/v2"
+
+
 class Mode(StrEnum):
     OBSERVE = "observe"
     GATE = "gate"
@@ -22,6 +27,12 @@ class SingleReplica(StrEnum):
 
 class PodHandling(StrEnum):
     BLOCK = "block"
+    EVICT = "evict"
+
+
+class LocalStorage(StrEnum):
+    BLOCK = "block"
+    EVICT_EMPTY_DIR = "evict-empty-dir"
     EVICT = "evict"
 
 
@@ -51,8 +62,14 @@ class Window(Value, frozen=True, kw_only=True):
 
 
 class Policy(Value, frozen=True, kw_only=True):
-    """The defaults curb churn by its price, not by waiting; see docs/replay-model.md."""
+    """The settings of one NodePool.
 
+    The defaults here are those of v1 and must never change, since stored replays omit them.
+    A new field gets a default here that turns it off, and its v2 default in DEFAULT_POLICY.
+    """
+
+    # The version that it was written in. Only parsing depends on it.
+    api_version: ApiVersion = ApiVersion.V1
     mode: Mode = Mode.OBSERVE
     approval: bool = False
     approval_timeout_seconds: float = HOUR
@@ -76,7 +93,7 @@ class Policy(Value, frozen=True, kw_only=True):
     single_replica: SingleReplica = SingleReplica.BLOCK
     bare_pods: PodHandling = PodHandling.BLOCK
     job_pods: PodHandling = PodHandling.BLOCK
-    local_storage: PodHandling = PodHandling.BLOCK
+    local_storage: LocalStorage = LocalStorage.BLOCK
     soft_rules: SoftRules = SoftRules.RESPECT
     min_savings_percent: float = 10.0
     eviction_cost_usd: float = 0.006
@@ -97,7 +114,11 @@ class Policy(Value, frozen=True, kw_only=True):
     fault: str = ""
 
 
-DEFAULT_POLICY = Policy()
+DEFAULT_POLICY = Policy(
+    api_version=ApiVersion.V2,
+    local_storage=LocalStorage.EVICT_EMPTY_DIR,
+)
+DEFAULTS = {ApiVersion.V1: Policy(), ApiVersion.V2: DEFAULT_POLICY}
 
 # By NodePool name. A pool without an entry has DEFAULT_POLICY.
 Policies = Mapping[str, Policy]

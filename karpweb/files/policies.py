@@ -1,5 +1,6 @@
 """Policy files."""
 
+from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import yaml
 
 from karpweb.core.errors import InputError
-from karpweb.core.policy import Policy
+from karpweb.core.policy import ApiVersion, Policy
 from karpweb.core.policy_format import PolicyDocument, dump_document, parse_document
 from karpweb.files.reading import MIB, read_documents, source_name
 
@@ -59,6 +60,18 @@ def policies_as_yaml(documents: Iterable[PolicyDocument]) -> str:
 
 def as_yaml(documents: Iterable[Any]) -> str:
     return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
+
+
+def add_api_version_option(parser: ArgumentParser) -> None:
+    """Adds `--api-version` to a command that prints policies."""
+    parser.add_argument(
+        "--api-version",
+        type=lambda text: text if "/" in text else f"karpweb.io/{text}",
+        choices=[version.value for version in ApiVersion],
+        default="v1",
+        metavar="{v1,v2}",
+        help="the version of the policies, which decides their defaults; left out, v1",
+    )
 
 
 def _is_manifest(path: Path) -> bool:

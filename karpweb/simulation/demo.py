@@ -137,7 +137,7 @@ def _objects(replicas: dict[str, int]) -> Iterator[ClusterObject]:
     yield from make.deployment("platform", "legacy-admin", steady, 1)
     protected = {keys.DO_NOT_DISRUPT: "true"}
     yield from make.deployment("media", "transcoder", make.sized(2000, 4096), 2, protected)
-    cache = make.sized(500, 4096, local_storage=("emptyDir",))
+    cache = make.sized(500, 4096, local_storage=("hostPath",))
     yield from make.deployment("platform", "image-cache", cache, 2)
 
 

@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from django.http import QueryDict
 from django.utils import timezone
 
 from apps.dashboard import preview_requests
@@ -8,7 +9,8 @@ from apps.dashboard.models import PolicyPreview
 from apps.dashboard.policy_forms import PolicyForm, form_data
 from apps.dashboard.tasks import plan_preview
 from apps.policies.services import revision_of, save_policy
-from karpweb.core.policy_format import FIELDS, dump_spec, parse_spec
+from karpweb.core.policy import DEFAULT_POLICY
+from karpweb.core.policy_format import FIELDS, dump_settings, dump_spec, parse_spec
 from tests import builders as make
 from tests.dashboard.scenes import staged, words
 
@@ -66,7 +68,7 @@ def test_opening_a_policy_and_sending_it_back_changes_nothing(seed):
             spec[field.name] = pick.choice(field.choices or VALUES[field.type])
     spec = {k: v for k, v in spec.items() if v is not None or not k.endswith("Timeout")}
     policy = parse_spec(spec | {"spotStrategy": "lowest-price"})
-    assert PolicyForm(form_data(dump_spec(policy))).policy == policy
+    assert PolicyForm(form_data(dump_settings(policy))).policy == policy
 
 
 def test_an_off_hours_window_is_put_in_words_reviewed_and_saved(browser_as):
@@ -214,3 +216,60 @@ def test_rest_is_asked_again_for_a_large_clusters_preview(api_as, woken, monkeyp
         assert ask().json() == from_worker
     save_policy(cluster, "default", make.policy(max_evictions_per_run=5), actor="someone")
     assert ask().status_code == 202
+
+
+def test_a_new_policy_is_v2_and_an_edited_one_keeps_its_version(browser_as):
+    cluster, browser = staged(policy=None, assessed=False), browser_as("operator")
+    Editing(browser).save()
+    assert revision_of(cluster, "default").resolved == DEFAULT_POLICY
+    save_policy(cluster, "default", {}, actor="test")
+    editing = Editing(browser)
+    editing.send(emptyAfter="5m", step="review")
+    editing.save()
+    assert revision_of(cluster, "default").resolved == parse_spec({"emptyAfter": "5m"})
+    Editing(browser, {"restore": 1}).save()
+    assert revision_of(cluster, "default").resolved == DEFAULT_POLICY
+
+
+@pytest.mark.parametrize(("before", "after"), [("block", "evict-empty-dir"), ("evict", "evict")])
+def test_a_move_to_v2_changes_only_the_fields_left_at_their_defaults(browser_as, before, after):
+    cluster, browser = staged(policy=None, assessed=False), browser_as("operator")
+    save_policy(cluster, "default", {"localStorage": before}, actor="test")
+    Editing(browser, QueryDict(browser.get(EDITOR).context["move_query"])).save()
+    moved = parse_spec({"localStorage": after}, "karpweb.io/v2")
+    assert revision_of(cluster, "default").resolved == moved
+    assert "Move to" not in words(browser.get(EDITOR))
+
+
+def test_a_link_fills_the_form_and_saves_nothing(browser_as):
+    cluster = staged(policy=None, assessed=False)
+    asked = [
+        "singleReplica:surge",
+        "interval:null",
+        "windows:[{action: deny, schedule: '@daily', duration: 1h}]",
+    ]
+    editing = Editing(browser_as("operator"), {"set": asked})
+    assert "Not saved: interval, windows, singleReplica" in words(editing.response)
+    assert revision_of(cluster, "default") is None
+    editing.save()
+    saved = revision_of(cluster, "default").resolved
+    assert (saved.single_replica, saved.interval_seconds, len(saved.windows)) == ("surge", None, 1)
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ("singleReplica", "write field:value"),
+        ("singleReplica:", "write field:value"),
+        ("singleReplicas:surge", "did you mean singleReplica?"),
+        ("singleReplica:<b>", "is not one of block, evict, surge"),
+        ("windows:[", "windows"),
+        ("mode:gate\nx: 1", "give one value"),
+        ("apiVersion:v3", "must be karpweb.io/v1 or karpweb.io/v2"),
+    ],
+)
+def test_a_bad_link_says_why_and_changes_nothing(browser_as, asked, message):
+    staged(policy=None, assessed=False)
+    page = browser_as("operator").get(EDITOR, {"set": ["jobPods:evict", asked]})
+    assert message in page.context["link_error"] and "changes were not made" in words(page)
+    assert not page.context["editor"].changes and b"<b>" not in page.content

@@ -21,8 +21,9 @@ def table_of_fields():
         ]
         for field in fields:
             kind = ", ".join(f"`{choice}`" for choice in field.choices) or field.type
-            default = json.dumps(field.default).strip('"')
-            lines.append(f"| `{field.name}` | {kind} | `{default}` | {field.help} |")
+            v1, v2 = (json.dumps(each).strip('"') for each in (field.default, field.v2_default))
+            default = f"`{v1}`" if v1 == v2 else f"v1: `{v1}`, v2: `{v2}`"
+            lines.append(f"| `{field.name}` | {kind} | {default} | {field.help} |")
     return "\n".join(lines)
 
 

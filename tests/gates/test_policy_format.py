@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from karpweb.core.durations import format_duration, parse_duration, parse_go_duration
 from karpweb.core.errors import InputError
-from karpweb.core.policy import DEFAULT_POLICY, Policy
+from karpweb.core.policy import Policy
 from karpweb.core.policy_format import FIELDS, dump_spec, json_schema, parse_spec, parse_stored_spec
 from karpweb.files.policies import policies_as_yaml, read_policies, read_policy_documents
 
@@ -82,8 +82,11 @@ def test_a_written_duration_reads_back(milliseconds):
 
 
 def test_every_value_of_a_policy_has_a_field():
-    assert {field.attribute for field in FIELDS} == set(Policy.__struct_fields__) - {"fault"}
-    assert parse_spec(dump_spec(DEFAULT_POLICY)) == parse_spec({}) == DEFAULT_POLICY
+    assert {field.attribute for field in FIELDS} == set(Policy.__struct_fields__) - {
+        "fault",
+        "api_version",
+    }
+    assert parse_spec(dump_spec(Policy())) == parse_spec({}) == Policy()
 
 
 def test_null_turns_limits_off_and_timers_to_zero():
@@ -142,7 +145,7 @@ def test_an_exported_file_reads_the_same_and_meets_the_schema(read, tmp_path):
         (FILE.replace("drive", "driv"), "observe, gate, drive"),
         (FILE.replace("name: default, ", ""), "metadata.name: is required"),
         (FILE.replace("ConsolidationPolicy", "NodePool"), "import-nodepool"),
-        (FILE.replace("/v1", "/v2"), "apiVersion"),
+        (FILE.replace("/v1", "/v3"), "apiVersion"),
         (f"{FILE}---\n{FILE}", "document 2: metadata.name: a second policy"),
         ("", "holds no ConsolidationPolicy"),
         ("just words", "mapping"),
@@ -172,7 +175,7 @@ VALUES = st.recursive(
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(st.sampled_from([field.name for field in FIELDS]), VALUES)
 def test_any_value_is_refused_or_survives_being_stored(name, value):
-    policy = DEFAULT_POLICY
+    policy = Policy()
     with contextlib.suppress(InputError):
         policy = parse_spec({name: value})
     assert parse_spec(json.loads(json.dumps(dump_spec(policy)))) == policy

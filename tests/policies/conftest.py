@@ -1,10 +1,26 @@
 import time
+from io import StringIO
 
 import pytest
+from django.core.management import call_command
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import register_cluster, store_snapshot
 from tests import builders as b
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """With `text`, a file of it is the last argument."""
+    monkeypatch.setattr("karpweb.database.prepare_database", lambda: None)
+
+    def run(*arguments, text=None):
+        path, output = tmp_path / "input.yaml", StringIO()
+        path.write_text(text or "")
+        call_command(*arguments, *([str(path)] if text else []), stdout=output, stderr=StringIO())
+        return output.getvalue()
+
+    return run
 
 
 @pytest.fixture

@@ -23,20 +23,6 @@ def pool_file(version, spec):
     return yaml.safe_dump(head | {"spec": spec})
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """With `text`, a file of it is the last argument."""
-    monkeypatch.setattr("karpweb.database.prepare_database", lambda: None)
-
-    def run(*arguments, text=None):
-        path, output = tmp_path / "input.yaml", StringIO()
-        path.write_text(text or "")
-        call_command(*arguments, *([str(path)] if text else []), stdout=output, stderr=StringIO())
-        return output.getvalue()
-
-    return run
-
-
 def test_apply_shows_a_diff_and_makes_a_revision_only_for_a_change(run, cluster):
     run("apply", "-f", text=policy_file(emptyAfter="90s"))
     diff = run("apply", "--dry-run", "-f", text=policy_file(emptyAfter="2d"))

@@ -4,7 +4,7 @@ import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from apps.policies.api.serializers import FieldChangeSerializer, SpecField
+from apps.policies.api.serializers import ApiVersionField, FieldChangeSerializer, SpecField
 from apps.runs.api.plan_schema import BlockerField
 from karpweb.api.serializers import StrictSerializer
 from karpweb.core.plan import KeptNode
@@ -48,6 +48,7 @@ class RankedNamespaceSerializer(HoldingSerializer):
 class PreviewRequestSerializer(StrictSerializer):
     cluster = serializers.CharField(required=False)
     nodepool = serializers.CharField(max_length=253)
+    apiVersion = ApiVersionField()
     spec = SpecField(help_text="The whole policy: a field left out takes its default.")
 
 

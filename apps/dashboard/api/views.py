@@ -19,6 +19,7 @@ from apps.dashboard.preview_requests import Pending, request_preview
 from apps.policies.api.serializers import validated
 from apps.runs.inventory import load_inventory
 from karpweb.core.errors import InputError, Refused
+from karpweb.core.policy import ApiVersion
 from karpweb.core.policy_format import parse_spec
 
 NODEPOOL_PARAMETER = OpenApiParameter("nodepool", str, description="Only this pool's nodes.")
@@ -93,7 +94,8 @@ class PolicyPreviewView(APIView):
         machines = load_machines(cluster)
         if machines is not None and nodepool not in machines.nodepools:
             raise InputError(f"cluster {cluster} has no NodePool {nodepool!r}", field="nodepool")
-        policy, where = parse_spec(asked["spec"]), {"cluster": cluster.name, "nodepool": nodepool}
+        policy = parse_spec(asked["spec"], asked.get("apiVersion", ApiVersion.V1))
+        where = {"cluster": cluster.name, "nodepool": nodepool}
         answer = request_preview(cluster, nodepool, policy, wait_seconds=PREVIEW_WAIT_SECONDS)
         if isinstance(answer, Pending):
             pending = shapes.PendingPreviewSerializer(answer._asdict() | where)

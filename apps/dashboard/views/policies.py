@@ -1,7 +1,9 @@
 """The list of policies, and the editor."""
 
+import json
 from functools import cache
 from typing import Any
+from urllib.parse import urlencode
 from zoneinfo import available_timezones
 
 from django.contrib import messages
@@ -23,7 +25,7 @@ from apps.insights.services import text_parameter
 from apps.policies.revisions import current_revisions
 from apps.policies.services import changes_between
 from karpweb.core import windows
-from karpweb.core.errors import Refused
+from karpweb.core.errors import InputError, Refused
 from karpweb.core.gates.holds import consolidates
 from karpweb.core.policy import DEFAULT_POLICY
 from karpweb.core.policy_format import parse_name
@@ -40,7 +42,7 @@ def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
     for name in page:
         revision = revisions.get(name)
         policy = revision.resolved if revision else DEFAULT_POLICY
-        changes = changes_between(None, revision.spec) if revision else []
+        changes = changes_between(None, revision.settings) if revision else []
         rows.append(
             {
                 "name": name,
@@ -69,6 +71,12 @@ def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpRespons
     step, review = request.POST.get("step"), {}
     if not is_posted and "restore" in request.GET:
         editor.restore(request.GET["restore"])
+    link_error = None
+    if not is_posted and "set" in request.GET:
+        try:
+            editor.set_fields(request.GET.getlist("set"))
+        except InputError as error:
+            link_error = str(error)
     if step in ("review", "save"):
         editor.rebase()
         if step == "save" and editor.spec and request.POST.get("reviewed") == editor.fingerprint:
@@ -83,6 +91,11 @@ def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpRespons
         "form": editor.form,
         "is_valid": editor.form.is_valid(),
         "step": step,
+        "link_error": link_error,
+        "is_prefilled": not is_posted and bool(editor.changes),
+        "move_query": urlencode(
+            [("set", f"{each.field}:{json.dumps(each.after)}") for each in editor.move_to_v2]
+        ),
         "may_edit": access.allows(Role.OPERATOR, cluster.name, nodepool),
         "is_missing": machines is not None and pool is None,
         "karpenter_consolidates": consolidates(pool),

@@ -22,7 +22,8 @@ from apps.policies.api import serializers as shapes
 from apps.policies.models import PolicyRevision
 from apps.policies.schedule import check_year, schedule_of
 from karpweb.core.errors import InputError
-from karpweb.core.policy_format import json_schema
+from karpweb.core.policy import ApiVersion, Policy
+from karpweb.core.policy_format import dump_spec, json_schema, parse_spec
 from karpweb.core.policy_format.documents import NAME_PATTERN
 
 _ONE = [CLUSTER_PARAMETER, OpenApiParameter("nodepool", str, "path")]
@@ -77,8 +78,11 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
             raise InputError("must be a mapping of fields", field="spec")
         with transaction.atomic():
             revisions.lock_policy(cluster, self._nodepool())
-            spec = self.get_object().spec | fields["spec"]
-            return self._save(cluster, nodepool, fields | {"spec": spec})
+            current = self.get_object()
+            # A null takes the default of the body's version, not of the stored one.
+            spec = dump_spec(_policy_in(fields | {"spec": current.full_spec | fields["spec"]}))
+            kept = {"apiVersion": current.api_version}
+            return self._save(cluster, nodepool, kept | fields | {"spec": spec})
 
     @extend_schema(parameters=_ONE)
     def destroy(self, request: Request, nodepool: str) -> Response:
@@ -114,11 +118,11 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
         saved = revisions.save_policy(
             cluster,
             nodepool,
-            fields["spec"],
+            _policy_in(fields),
             actor=access_of(self.request).actor,
             expected_revision=fields.get("revision"),
         )
-        changes = revisions.changes_between(before.spec if before else None, saved.spec)
+        changes = revisions.changes_between(before.settings if before else None, saved.settings)
         body = {
             **shapes.PolicySerializer(saved).data,
             "changes": [change._asdict() for change in changes],
@@ -127,6 +131,10 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
         if fields["dry_run"]:
             transaction.set_rollback(True)
         return Response(body, status=200 if before or fields["dry_run"] else 201)
+
+
+def _policy_in(fields: dict[str, Any]) -> Policy:
+    return parse_spec(fields["spec"], fields.get("apiVersion", ApiVersion.V1))
 
 
 class PolicySchemaView(APIView):

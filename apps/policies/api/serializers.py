@@ -9,6 +9,7 @@ from apps.policies.pauses import CANNOT_STOP, MAX_REASON_LENGTH
 from apps.policies.previews import preview_windows
 from apps.policies.schedule import KINDS
 from karpweb.api.serializers import StrictSerializer
+from karpweb.core.policy import ApiVersion
 from karpweb.core.policy_format import FIELDS
 from karpweb.core.policy_format.documents import NAME_PATTERN
 
@@ -38,6 +39,22 @@ _JSON_TYPES: dict[str, dict[str, Any]] = {
 )
 class SpecField(serializers.JSONField):
     pass
+
+
+_VERSIONS = [version.value for version in ApiVersion]
+
+
+@extend_schema_field({"type": "string", "enum": _VERSIONS}, component_name="PolicyApiVersion")
+class ApiVersionField(serializers.ChoiceField):
+    def __init__(self, **kwargs: Any) -> None:
+        errors = {"invalid_choice": f"must be {' or '.join(_VERSIONS)}"}
+        text = "The version whose defaults fill the spec. Omitted: `karpweb.io/v1`."
+        options = {
+            "required": False,
+            "help_text": text,
+            "error_messages": errors,
+        }
+        super().__init__(_VERSIONS, **options | kwargs)
 
 
 @extend_schema_field({"type": "string", "enum": Pause.State.values}, component_name="PauseState")
@@ -126,7 +143,8 @@ class WindowPreviewSerializer(serializers.Serializer[Any]):
 
 class PolicyRevisionSerializer(serializers.Serializer[PolicyRevision]):
     revision = serializers.IntegerField(source="number")
-    spec = SpecField()
+    apiVersion = ApiVersionField(source="api_version", required=True, help_text=None)
+    spec = SpecField(source="full_spec")
     author = serializers.CharField()
     saved_at = serializers.DateTimeField(source="created_at")
 
@@ -154,6 +172,7 @@ class SavedPolicySerializer(PolicySerializer):
 
 class PolicyChangeSerializer(StrictSerializer):
     cluster = _cluster_field()
+    apiVersion = ApiVersionField()
     spec = SpecField()
     revision = serializers.IntegerField(
         min_value=0,
@@ -166,6 +185,7 @@ class PolicyChangeSerializer(StrictSerializer):
 class NewPolicySerializer(StrictSerializer):
     cluster = _cluster_field()
     nodepool = serializers.CharField()
+    apiVersion = ApiVersionField()
     spec = SpecField(default=dict)
     dry_run = serializers.BooleanField(default=False, help_text="Check and compare; save nothing.")
 

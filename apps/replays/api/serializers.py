@@ -8,7 +8,8 @@ from apps.replays.forms import MOST_SEED
 from apps.replays.models import Replay, Status, Trial
 from apps.replays.services import MOST_CONTENDERS, ReplayRequest, advice_of
 from karpweb.core.errors import InputError
-from karpweb.core.policy_format import parse_spec
+from karpweb.core.policy import ApiVersion
+from karpweb.core.policy_format import dump_spec, parse_spec
 from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
 from karpweb.simulation import contenders
 from karpweb.simulation.contenders import Contender
@@ -22,7 +23,11 @@ _SOURCE_OF = {"start": "history", "end": "history", "days": "scenario"} | dict.f
 )
 _NAMED_SPEC = {
     "type": "object",
-    "properties": {"name": {"type": "string"}, "spec": {"type": "object"}},
+    "properties": {
+        "name": {"type": "string"},
+        "apiVersion": {"type": "string"},
+        "spec": {"type": "object"},
+    },
     "required": ["name", "spec"],
 }
 
@@ -34,9 +39,10 @@ class ContenderField(serializers.Field[Contender, Any, str, Any]):
             if isinstance(data, str) and (found := contenders.named(data)):
                 return found
             name = data.get("name") if isinstance(data, dict) else None
-            if isinstance(name, str) and data.keys() == {"name", "spec"}:
+            if isinstance(name, str) and data.keys() - {"apiVersion"} == {"name", "spec"}:
                 name = serializers.CharField(max_length=100).run_validation(name)
-                return contenders.of_policy(name, parse_spec(data["spec"]))
+                policy = parse_spec(data["spec"], data.get("apiVersion", ApiVersion.V1))
+                return contenders.of_policy(name, policy)
         except InputError as error:
             raise serializers.ValidationError(str(error)) from None
         names = ", ".join(contenders.NAMES)
@@ -195,7 +201,7 @@ class ReplayDetailSerializer(ReplaySerializer):
         return {
             **msgspec.to_builtins(advice.recommendation),
             "karpenter_yaml": advice.karpenter_yaml,
-            "spec": advice.spec,
+            "spec": dump_spec(advice.policy),
             "changes": [change._asdict() for change in advice.changes],
             "revision": advice.revision,
         }

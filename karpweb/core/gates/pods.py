@@ -15,7 +15,7 @@ from karpweb.core.gates.pools import unreadable
 from karpweb.core.gates.waiting import clears_at, wait
 from karpweb.core.objects import DisruptionBudget, Owner, Pod, Workload
 from karpweb.core.plan import Blocker
-from karpweb.core.policy import PodHandling, Policy, SingleReplica
+from karpweb.core.policy import LocalStorage, PodHandling, Policy, SingleReplica
 from karpweb.core.selectors import selects
 from karpweb.core.snapshot import Snapshot
 
@@ -151,14 +151,17 @@ def _losses(pod: Pod, policy: Policy) -> Iterator[Blocker]:
         yield Blocker(codes.NOT_SAFE_TO_EVICT, message, pod.key, remedy="Remove the annotation.")
     found = []
     if replicas.is_bare(pod) and policy.bare_pods == PodHandling.BLOCK:
-        found.append((codes.BARE_POD, "has no controller to recreate it", "barePods"))
+        found.append((codes.BARE_POD, "has no controller to recreate it", "barePods: evict"))
     if replicas.is_job(pod) and policy.job_pods == PodHandling.BLOCK:
-        found.append((codes.JOB_POD, "runs to completion and would lose its work", "jobPods"))
-    if pod.spec.local_storage and policy.local_storage == PodHandling.BLOCK:
-        loss = f"would lose the data in its {' and '.join(pod.spec.local_storage)}"
-        found.append((codes.LOCAL_STORAGE, loss, "localStorage"))
+        loss = "runs to completion and would lose its work"
+        found.append((codes.JOB_POD, loss, "jobPods: evict"))
+    if volumes := pod.spec.local_storage:
+        needed = LocalStorage.EVICT if "hostPath" in volumes else LocalStorage.EVICT_EMPTY_DIR
+        if policy.local_storage not in (needed, LocalStorage.EVICT):
+            loss = f"would lose the data in its {' and '.join(volumes)}"
+            found.append((codes.LOCAL_STORAGE, loss, f"localStorage: {needed}"))
     for code, cause, setting in found:
-        remedy = f'Set {setting}: evict, or give the pod {keys.SAFE_TO_EVICT}: "true".'
+        remedy = f'Set {setting}, or give the pod {keys.SAFE_TO_EVICT}: "true".'
         yield Blocker(code, f"Pod {pod.key} {cause}.", pod.key, remedy=remedy)
 
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from karpweb.core.errors import InputError
-from karpweb.core.policy import Policy
+from karpweb.core.policy import DEFAULTS, ApiVersion, Policy
 from karpweb.core.policy_format.fields import FIELDS
 from karpweb.core.policy_format.values import Schema, fields_of, joined, shown
 
-API_VERSION, KIND = "karpweb.io/v1", "ConsolidationPolicy"
+KIND = "ConsolidationPolicy"
 NAME_PATTERN = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 
 _BY_NAME = {field.name: field for field in FIELDS}
@@ -34,26 +34,50 @@ class PolicyDocument(NamedTuple):
     revision: int | None = None
 
 
-def parse_spec(mapping: object, path: str = "spec") -> Policy:
-    """Fields left out take their defaults. Errors name the field under `path`."""
+def parse_spec(mapping: object, version: str = ApiVersion.V1) -> Policy:
+    """Reads a `spec`. Fields left out take the defaults of `version`."""
+    path, defaults = "spec", DEFAULTS[parse_version(version)]
     given = fields_of({} if mapping is None else mapping, _BY_NAME, path, _HINTS)
     values = {
-        _BY_NAME[name].attribute: _BY_NAME[name].parse(value, joined(path, name))
+        _BY_NAME[name].attribute: _BY_NAME[name].parse(value, joined(path, name), defaults)
         for name, value in given.items()
     }
-    return Policy(**values)
+    return replace(defaults, **values)
+
+
+def parse_version(value: object) -> ApiVersion:
+    try:
+        return ApiVersion(str(value).strip())
+    except ValueError:
+        cause = f"must be {' or '.join(ApiVersion)}, not {shown(value)}"
+        raise InputError(cause, field="apiVersion") from None
 
 
 def parse_stored_spec(stored: Mapping[str, object]) -> Policy:
-    """Never raises: what can no longer be read, after a downgrade say, closes the pool."""
+    """Reads what `dump_settings` or `dump_spec` wrote, and never raises.
+
+    A field that did not exist then takes its v1 default, which is off. A value that cannot be
+    read, after a downgrade for example, sets `fault` and so closes the pool.
+    """
     readable, fault = {}, ""
     for name, value in stored.items():
         try:
-            parse_spec({name: value})
+            parse_settings({name: value})
             readable[name] = value
         except InputError as error:
             fault = fault or str(error)
-    return replace(parse_spec(readable), fault=fault)
+    return replace(parse_settings(dump_settings(Policy()) | readable), fault=fault)
+
+
+def parse_settings(settings: Mapping[str, object]) -> Policy:
+    """Reads the fields of a spec with `apiVersion` among them. Without it they are v1."""
+    spec = dict(settings)
+    return parse_spec(spec, parse_version(spec.pop("apiVersion", ApiVersion.V1)))
+
+
+def dump_settings(policy: Policy) -> dict[str, Any]:
+    """Writes `apiVersion` and every field in one mapping, for forms and comparisons."""
+    return {"apiVersion": policy.api_version.value, **dump_spec(policy)}
 
 
 def dump_spec(policy: Policy) -> dict[str, Any]:
@@ -73,7 +97,7 @@ def parse_document(mapping: object) -> PolicyDocument:
     return PolicyDocument(
         parse_name(metadata.get("name"), "metadata.name"),
         None if cluster is None else parse_name(cluster, "metadata.cluster"),
-        parse_spec(document.get("spec")),
+        parse_spec(document.get("spec"), str(document["apiVersion"])),
         revision,
     )
 
@@ -81,7 +105,7 @@ def parse_document(mapping: object) -> PolicyDocument:
 def dump_document(document: PolicyDocument) -> dict[str, Any]:
     names = {"name": document.nodepool, "cluster": document.cluster, "revision": document.revision}
     return {
-        "apiVersion": API_VERSION,
+        "apiVersion": document.policy.api_version.value,
         "kind": KIND,
         "metadata": {name: value for name, value in names.items() if value is not None},
         "spec": dump_spec(document.policy),
@@ -120,7 +144,7 @@ def json_schema() -> Schema:
         "required": ["apiVersion", "kind", "metadata"],
         "additionalProperties": False,
         "properties": {
-            "apiVersion": {"const": API_VERSION},
+            "apiVersion": {"enum": [version.value for version in ApiVersion]},
             "kind": {"const": KIND},
             "metadata": {
                 "type": "object",
@@ -137,8 +161,8 @@ def _check_kind(document: Mapping[object, object]) -> None:
     if document.get("kind") in ("NodePool", "Provisioner"):
         cause = f"this is a {document['kind']}; `karpweb import-nodepool` makes a policy from it"
         raise InputError(cause, field="kind")
-    for field, expected in (("kind", KIND), ("apiVersion", API_VERSION)):
+    for field, expected in (("kind", KIND), ("apiVersion", " or ".join(ApiVersion))):
         if field not in document:
             raise InputError(f"is required, and must be {expected}", field=field)
-        if str(document[field]).strip() != expected:
+        if str(document[field]).strip() not in expected.split(" or "):
             raise InputError(f"must be {expected}, not {shown(document[field])}", field=field)

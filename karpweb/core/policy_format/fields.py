@@ -41,20 +41,24 @@ class Field:
 
     @property
     def default(self) -> Any:
-        """As it would be written."""
+        """The v1 default, as it would be written."""
+        return self.dump(policy.Policy())
+
+    @property
+    def v2_default(self) -> Any:
         return self.dump(policy.DEFAULT_POLICY)
 
     @property
     def group(self) -> str:
         return next(title for title, fields in GROUPS.items() if self in fields)
 
-    def parse(self, value: object, path: str) -> Any:
+    def parse(self, value: object, path: str, defaults: policy.Policy) -> Any:
         if value is not None:
             return self.value_type.parse(value, path)
         if self.when_null is REFUSED:
             raise InputError(f"cannot be off; leave it out to get {self.default}", field=path)
         if self.when_null is DEFAULT:
-            return getattr(policy.DEFAULT_POLICY, self.attribute)
+            return getattr(defaults, self.attribute)
         return self.when_null
 
     def dump(self, resolved: policy.Policy) -> Any:
@@ -65,7 +69,9 @@ class Field:
         schema = self.value_type.schema()
         if self.when_null is not REFUSED:
             schema = {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]}
-        return {"description": self.help, "default": self.default, **schema}
+        differs = self.default != self.v2_default
+        text = self.help + (f" In v2 the default is {self.v2_default}." if differs else "")
+        return {"description": text, "default": self.default, **schema}
 
 
 def _timer(name: str, attribute: str, help: str) -> Field:
@@ -132,8 +138,9 @@ GROUPS: dict[str, tuple[Field, ...]] = {
               "Pods without a controller, which nothing would recreate."),
         Field("jobPods", "job_pods", Choice(policy.PodHandling), DEFAULT,
               "Pods of Jobs and other work that runs to completion, which would start again."),
-        Field("localStorage", "local_storage", Choice(policy.PodHandling), DEFAULT,
-              "Pods with a hostPath or on-disk emptyDir volume, whose data would be lost."),
+        Field("localStorage", "local_storage", Choice(policy.LocalStorage), DEFAULT,
+              "Pods with a hostPath or on-disk emptyDir volume, whose data would be lost. "
+              "evict-empty-dir evicts those with emptyDir and keeps those with hostPath."),
         Field("softRules", "soft_rules", Choice(policy.SoftRules), DEFAULT,
               "Whether plans keep to preferred affinities and ScheduleAnyway spreads."),
     ),

@@ -7,7 +7,7 @@ from apps.capacity.terminal import as_json, printable
 from karpweb.commands import KarpwebCommand
 from karpweb.core.policy_format import parse_name
 from karpweb.files.asg_import import ImportedGroup, import_groups
-from karpweb.files.policies import as_yaml
+from karpweb.files.policies import add_api_version_option, as_yaml
 
 
 class Command(KarpwebCommand):
@@ -28,9 +28,12 @@ class Command(KarpwebCommand):
             help="print one part: for kubectl apply, karpweb apply, or kubectl patch --patch-file",
         )
         add("-o", "--output", choices=["yaml", "json"], default="yaml")
+        add_api_version_option(parser)
 
     def handle(self, *args: Any, path: str, only: str | None, output: str, **options: Any) -> None:
         imported = import_groups(path, parse_name(options["node_class"], "--node-class"))
+        for group in imported.groups:
+            group.policy["apiVersion"] = options["api_version"]
         for name in imported.skipped:
             self.stderr.write(f"Skipped {printable(name)}: it has no mixed instances policy.")
         if output == "json" and only:

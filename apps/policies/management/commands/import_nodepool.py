@@ -5,9 +5,9 @@ from karpweb.commands import KarpwebCommand
 from karpweb.core.errors import InputError
 from karpweb.core.policy import Mode
 from karpweb.core.policy_format import parse_name
-from karpweb.core.policy_format.documents import API_VERSION, KIND
+from karpweb.core.policy_format.documents import KIND
 from karpweb.files.nodepool_import import Imported, import_nodepools
-from karpweb.files.policies import as_yaml
+from karpweb.files.policies import add_api_version_option, as_yaml
 
 
 class Command(KarpwebCommand):
@@ -18,6 +18,7 @@ class Command(KarpwebCommand):
         parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder, or -")
         parser.add_argument("--mode", choices=[each.value for each in Mode], default="observe")
         parser.add_argument("--cluster", help="written as metadata.cluster")
+        add_api_version_option(parser)
 
     def handle(self, *, paths: list[str], mode: str, cluster: str | None, **options: Any) -> None:
         place = {"cluster": parse_name(cluster, "--cluster")} if cluster else {}
@@ -27,13 +28,13 @@ class Command(KarpwebCommand):
                 if by_name.setdefault(pool.nodepool, pool) is not pool:
                     cause = f"a second pool is named {pool.nodepool}; import them one at a time"
                     raise InputError(cause, field="metadata.name", source=path)
-        texts = (_as_text(pool, mode, place) for pool in by_name.values())
+        texts = (_as_text(pool, mode, place, options["api_version"]) for pool in by_name.values())
         self.stdout.write("---\n".join(texts), ending="")
 
 
-def _as_text(pool: Imported, mode: str, place: dict[str, str]) -> str:
+def _as_text(pool: Imported, mode: str, place: dict[str, str], api_version: str) -> str:
     document = {
-        "apiVersion": API_VERSION,
+        "apiVersion": api_version,
         "kind": KIND,
         "metadata": {"name": pool.nodepool, **place},
         "spec": {"mode": mode, **pool.spec},
