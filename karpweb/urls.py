@@ -1,6 +1,5 @@
-"""Every app's `urls` is mounted at the root, and its `api.urls` under /api/v1/."""
+"""Pages are served at the root, and the REST API under /api/v1/."""
 
-from django.conf import settings
 from django.urls import URLPattern, URLResolver, include, path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
@@ -11,12 +10,26 @@ api: list[URLPattern | URLResolver] = [
         "schema/", SpectacularAPIView.as_view(generator_class=RememberingGenerator), name="schema"
     ),
     path("docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
-    *(path("", include(f"{app}.api.urls")) for app in settings.KARPWEB_APPS),
+    path("", include("apps.accounts.api.urls")),
+    path("", include("apps.clusters.api.urls")),
+    path("", include("apps.policies.api.urls")),
+    path("", include("apps.runs.api.urls")),
+    path("", include("apps.capacity.api.urls")),
+    path("", include("apps.insights.api.urls")),
+    path("", include("apps.replays.api.urls")),
+    path("", include("apps.doctor.api.urls")),
+    path("", include("apps.dashboard.api.urls")),
 ]
 urlpatterns = [
     path("api/v1/", include(api)),
     path("accounts/", include("apps.accounts.login_urls")),
-    *(path("", include(f"{app}.urls")) for app in settings.KARPWEB_APPS),
+    path("", include("apps.accounts.urls")),
+    path("", include("apps.capacity.urls")),
+    path("", include("apps.insights.urls")),
+    path("", include("apps.replays.urls")),
+    path("", include("apps.doctor.urls")),
+    path("", include("apps.operations.urls")),
+    path("", include("apps.dashboard.urls")),
 ]
 
 handler400 = "apps.operations.error_pages.bad_request"

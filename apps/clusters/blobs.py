@@ -1,4 +1,4 @@
-"""Tables of one compressed value a cluster, decoded once per process and version."""
+"""Stores one compressed value per cluster, and decodes it once per process and version."""
 
 import zlib
 from typing import Any, Generic, TypeVar
@@ -16,14 +16,14 @@ def packed(value: object) -> bytes:
 
 
 class Blobs(Generic[Value]):
-    """Callers share what they load, so they must not change it."""
+    """One such table. Callers share what they load, so they must not change it."""
 
     def __init__(self, table: type[StoredBlob], kind: type[Value]) -> None:
         self._table, self._kind = table, kind
         self._decoded: dict[int, tuple[str, Value]] = {}
 
     def store(self, cluster: Cluster, version: str, data: bytes) -> None:
-        """`data` comes `packed`, so that no transaction waits for the encoding."""
+        """Save `data`, which comes `packed` so that no transaction waits for the encoding."""
         fields = {"version": version, "data": data}
         if not self._row(cluster).update(**fields):
             self._row(cluster).update_or_create(cluster=cluster, defaults=fields)
@@ -38,7 +38,7 @@ class Blobs(Generic[Value]):
         return self._decode(self._row(cluster))
 
     def at(self, cluster: Cluster, version: str) -> Value | None:
-        """None if another version is stored."""
+        """The value of that version, or None if another version is stored."""
         known = self._decoded.get(cluster.pk)
         if known is not None and known[0] == version:
             return known[1]

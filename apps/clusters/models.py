@@ -1,4 +1,4 @@
-"""Clusters, and the last that we saw of each."""
+"""Registered clusters, and the last observed state of each."""
 
 from datetime import timedelta
 
@@ -43,6 +43,11 @@ class Cluster(models.Model):
         return self.name
 
     @property
+    def address(self) -> tuple[str, str, str]:
+        """How the cluster is reached."""
+        return self.connection, self.kubeconfig, self.context
+
+    @property
     def is_simulated(self) -> bool:
         return self.connection == self.Connection.SIMULATED
 
@@ -69,12 +74,16 @@ class StoredSnapshot(StoredBlob):
     pass
 
 
-class StoredOutline(StoredBlob):
-    """Of the snapshot with the same version."""
+class StoredSummary(StoredBlob):
+    """The `SnapshotSummary` of the snapshot with the same version."""
+
+    class Meta:
+        db_table = "clusters_storedoutline"
+        verbose_name_plural = "stored summaries"
 
 
 class StoredPodLists(StoredBlob):
-    """Of the snapshot with the same version."""
+    """Each node's pods in the snapshot with the same version."""
 
 
 class StoredCatalog(StoredBlob):
@@ -85,10 +94,13 @@ class SimulatedState(StoredBlob):
     """The whole of a simulated cluster, shared by every process."""
 
 
-class EvictionGate(models.Model):
-    """A row to lock; see `services.eviction_gate`."""
+class EvictionLock(models.Model):
+    """A row to lock; see `services.eviction_lock`."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
 
+    class Meta:
+        db_table = "clusters_evictiongate"
+
     def __str__(self) -> str:
-        return f"eviction gate of {self.cluster}"
+        return f"eviction lock of {self.cluster}"

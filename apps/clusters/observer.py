@@ -15,8 +15,9 @@ from django.utils import timezone
 
 from apps.clusters import storage
 from apps.clusters.controller import Controller
+from apps.clusters.gateways import gateway_for
+from apps.clusters.identity import check_identity
 from apps.clusters.models import Cluster
-from apps.clusters.services import address_of, check_identity, gateway_for
 from karpweb.core.errors import KarpwebError
 from karpweb.core.gateway import ClusterWatch, Observation
 from karpweb.liveness import note_alive
@@ -144,7 +145,7 @@ class Observer:
         Cluster.objects.filter(free).update(observer=self.identity, observer_until=until)
         ours = Cluster.objects.filter(observer=self.identity).in_bulk()
         for key, thread in list(self.threads.items()):
-            moved = key not in ours or address_of(ours[key]) != address_of(thread.cluster)
+            moved = key not in ours or ours[key].address != thread.cluster.address
             if moved or not thread.is_alive():
                 self.threads.pop(key).stopping.set()
         for key, cluster in ours.items():

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import msgspec
 
+from apps.clusters.locks import bounded_transaction
 from apps.clusters.models import Cluster, SimulatedState
-from apps.clusters.services import bounded_transaction
 from apps.clusters.storage import load_catalog, store_catalog
 from karpweb.core.gateway import AnnotationPatch, ClaimRequest, EvictionResult, Observation
 from karpweb.core.objects import LabelSelector, Node, NodeClaim, Pod, Taint, Workload
@@ -155,7 +155,7 @@ class SimulatedGateway:
         """Nobody can run kubectl against a simulated cluster, so its Events are not kept."""
 
     def read(self, ask: Callable[[SimulatedCluster], Answer]) -> Answer:
-        """Takes no lock while nothing has happened since this process last looked."""
+        """Runs `ask` on the cluster, with no lock if nothing has happened since the last call."""
         version, now = self._row.values_list("version", flat=True).first(), time.time()
         if (loaded := _loaded.pop(self._cluster.pk, None)) is not None:
             try:

@@ -1,4 +1,4 @@
-"""Snapshots, their outlines and catalogs in the database."""
+"""Snapshots, their summaries and catalogs in the database."""
 
 import uuid
 from collections import defaultdict
@@ -12,11 +12,11 @@ from apps.clusters.blobs import Blobs, packed
 from apps.clusters.models import (
     Cluster,
     StoredCatalog,
-    StoredOutline,
     StoredPodLists,
     StoredSnapshot,
+    StoredSummary,
 )
-from apps.clusters.outline import ListedPod, Outline, Outliner
+from apps.clusters.summary import ListedPod, SnapshotSummary, Summarizer
 from karpweb.core.catalog import Catalog
 from karpweb.core.snapshot import Snapshot
 
@@ -24,18 +24,18 @@ _NO_PRICES = Catalog()
 _POD_LIST = msgspec.msgpack.Decoder(list[ListedPod])
 
 _snapshots = Blobs(StoredSnapshot, Snapshot)
-_outlines = Blobs(StoredOutline, Outline)
+_summaries = Blobs(StoredSummary, SnapshotSummary)
 _pod_lists = Blobs(StoredPodLists, dict[str, Raw])
 _catalogs = Blobs(StoredCatalog, Catalog)
-_outliners: defaultdict[int, Outliner] = defaultdict(Outliner)
+_summarizers: defaultdict[int, Summarizer] = defaultdict(Summarizer)
 
 
 def store_snapshot(cluster: Cluster, snapshot: Snapshot) -> None:
     version = uuid.uuid4().hex
-    whole, outline, pods = map(packed, (snapshot, *_outliners[cluster.pk].outline(snapshot)))
+    whole, summary, pods = map(packed, (snapshot, *_summarizers[cluster.pk].summarize(snapshot)))
     with transaction.atomic():
         _snapshots.store(cluster, version, whole)
-        _outlines.store(cluster, version, outline)
+        _summaries.store(cluster, version, summary)
         _pod_lists.store(cluster, version, pods)
         confirm_snapshot(cluster, snapshot.taken_at)
 
@@ -57,18 +57,18 @@ def load_snapshot(cluster: Cluster) -> Snapshot | None:
     return snapshot
 
 
-def load_outline(cluster: Cluster) -> Outline | None:
-    """Of the last snapshot, even if an observer of an earlier release stored that alone."""
+def load_summary(cluster: Cluster) -> SnapshotSummary | None:
+    """The last snapshot's summary. It is computed if an earlier release stored none."""
     version = _snapshots.version(cluster)
     if version is None:
         return None
-    return _outlines.at(cluster, version) or _outlined_afresh(cluster)[0]
+    return _summaries.at(cluster, version) or _summarize_stored_snapshot(cluster)[0]
 
 
 def load_machines(cluster: Cluster) -> Snapshot | None:
     """The last snapshot's nodes, NodeClaims and NodePools, without the cost of its pods."""
-    outline = load_outline(cluster)
-    return outline.machines if outline else None
+    summary = load_summary(cluster)
+    return summary.machines if summary else None
 
 
 def pods_on(cluster: Cluster, node_name: str) -> list[ListedPod]:
@@ -77,7 +77,7 @@ def pods_on(cluster: Cluster, node_name: str) -> list[ListedPod]:
 
 
 def nodes_with_pod(cluster: Cluster, words: str) -> set[str]:
-    """Those that run a pod whose `namespace/name` contains the words."""
+    """The nodes that run a pod whose `namespace/name` contains the words."""
     needle = words.encode()
     return {
         name
@@ -91,19 +91,19 @@ def store_catalog(cluster: Cluster, catalog: Catalog) -> None:
 
 
 def load_catalog(cluster: Cluster) -> Catalog:
-    """The same object for as long as the prices are unchanged; empty without any."""
+    """The cluster's prices, or an empty catalog. It is the same object until they change."""
     return _catalogs.latest(cluster) or _NO_PRICES
 
 
 def stored_versions(cluster: Cluster) -> tuple[str | None, str | None]:
-    """Changes whenever the snapshot or the catalog does."""
+    """The versions of the stored snapshot and catalog, for use as a cache key."""
     return _snapshots.version(cluster), _catalogs.version(cluster)
 
 
 def _encoded_pods(cluster: Cluster) -> dict[str, Raw]:
     stored = _pod_lists.at(cluster, _snapshots.version(cluster) or "")
-    return _outlined_afresh(cluster)[1] if stored is None else stored
+    return _summarize_stored_snapshot(cluster)[1] if stored is None else stored
 
 
-def _outlined_afresh(cluster: Cluster) -> tuple[Outline, dict[str, Raw]]:
-    return Outliner().outline(load_snapshot(cluster) or Snapshot())
+def _summarize_stored_snapshot(cluster: Cluster) -> tuple[SnapshotSummary, dict[str, Raw]]:
+    return Summarizer().summarize(load_snapshot(cluster) or Snapshot())

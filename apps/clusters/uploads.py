@@ -1,4 +1,4 @@
-"""Kubeconfigs that arrive over HTTP. They may hold credentials, but nothing that acts here."""
+"""Checks and encrypts uploaded kubeconfigs, which must not run programs or read local files."""
 
 import base64
 import hashlib
@@ -46,7 +46,7 @@ def seal_kubeconfig(text: str, context: str) -> str:
 
 
 def kubeconfig_file(sealed: str) -> Path:
-    """The kubeconfig in a file that only we can read, which is how the client takes it."""
+    """Decrypt a kubeconfig into a file that only we can read, since the client takes a path."""
     try:
         text = _cipher().decrypt(sealed)
     except InvalidToken:
@@ -54,6 +54,8 @@ def kubeconfig_file(sealed: str) -> Path:
     folder = Path(settings.DATA_DIR) / "kubeconfigs"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / hashlib.sha256(text).hexdigest()
+    if path.exists():
+        return path
     draft = path.with_suffix(f".{os.getpid()}")
     draft.touch(mode=0o600)
     draft.write_bytes(text)
@@ -81,7 +83,7 @@ def _entries(config: dict[str, Any], part: str) -> list[dict[str, Any]]:
 
 
 def _check_context(config: dict[str, Any], chosen: object) -> None:
-    """Refused now, since later only the observer's log would say what is wrong."""
+    """Refuse a broken context now, since later only the observer's log would say what is wrong."""
     named = {
         part: {entry["name"]: entry[part] for entry in config[f"{part}s"]}
         for part in ALLOWED_FIELDS

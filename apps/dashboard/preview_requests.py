@@ -9,7 +9,7 @@ import msgspec
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_outline
+from apps.clusters.services import load_summary
 from apps.dashboard.models import PolicyPreview
 from apps.dashboard.previews import Preview, preview_policy
 from apps.dashboard.tasks import plan_preview
@@ -56,6 +56,6 @@ def answer_of(row: PolicyPreview) -> Preview | Pending:
 
 
 def _is_small(cluster: Cluster) -> bool:
-    outline = load_outline(cluster)
-    pods = [load.pods for load in outline.loads.values()] if outline else []
+    summary = load_summary(cluster)
+    pods = [load.pods for load in summary.loads.values()] if summary else []
     return len(pods) <= MOST_NODES_AT_ONCE and sum(pods) <= MOST_PODS_AT_ONCE

@@ -18,7 +18,7 @@ from apps.accounts.models import AuditEntry, User
 from apps.accounts.roles import Grant, Role
 from apps.capacity.prices import load_catalog_file
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
-from apps.clusters.services import address_of, register_cluster
+from apps.clusters.services import register_cluster
 from apps.operations.launch import Login
 from apps.policies.services import apply_file
 from karpweb.core.errors import ClusterUnavailable, InputError
@@ -97,7 +97,7 @@ def set_up_cluster(setup: ClusterSetup, say: Callable[[str], None]) -> None:
         kubeconfig=setup.kubeconfig or "",
         context=setup.context,
     )
-    if before is None or address_of(before) != address_of(cluster):
+    if before is None or before.address != cluster.address:
         details = {"connection": cluster.connection, "context": cluster.context}
         audit.record(actor, "cluster.register", cluster, cluster=cluster.name, details=details)
     if setup.catalog:

@@ -14,7 +14,7 @@ from apps.capacity.models import PriceSource
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
 from apps.operations.models import Heartbeat, Notification
-from apps.operations.notifications import MOST_ATTEMPTS
+from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause
 from apps.policies.pauses import active_pauses
 from apps.policies.services import hold_fault
@@ -86,7 +86,7 @@ def _of_installation() -> Iterator[Sample]:
     for queue in (DEFAULT_QUEUE, HEAVY_QUEUE):
         age = _age_seconds(beats[queue]) if queue in beats else float("inf")
         yield "worker_heartbeat_age_seconds", {"queue": queue}, age
-    failing = Notification.objects.filter(sent_at=None, attempts__range=(2, MOST_ATTEMPTS - 1))
+    failing = Notification.objects.filter(sent_at=None, attempts__range=(2, MAX_ATTEMPTS - 1))
     yield "notifications_failing", {}, failing.count()
 
 

@@ -23,9 +23,9 @@ EVENTS = (
     "pause_created",
 )
 DEFAULT_EVENTS = EVENTS[:5]
-MOST_ATTEMPTS = 8
+MAX_ATTEMPTS = 8
 FIRST_RETRY = timedelta(seconds=30)
-MOST_SENT_AT_ONCE = 10
+MAX_SENT_AT_ONCE = 10
 
 logger = logging.getLogger(__name__)
 
@@ -98,9 +98,9 @@ def enqueue(notices: Iterable[Notice]) -> None:
 def deliver() -> None:
     for destination, url in destinations().items():
         waiting = Notification.objects.filter(
-            destination=destination, sent_at=None, attempts__lt=MOST_ATTEMPTS
+            destination=destination, sent_at=None, attempts__lt=MAX_ATTEMPTS
         )
-        for notification in waiting[:MOST_SENT_AT_ONCE]:
+        for notification in waiting[:MAX_SENT_AT_ONCE]:
             # Later ones wait, so that a destination that hangs never ties up many threads.
             if not _attempt(notification, url):
                 break

@@ -13,7 +13,7 @@ from redis import RedisError
 from karpweb.celery import app
 from karpweb.liveness import note_alive
 
-LONGEST_SLEEP_SECONDS = 1
+MAX_SLEEP_SECONDS = 1
 LEADER_LOCK_SECONDS = 10
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class ElectedScheduler(RedBeatScheduler):  # type: ignore[misc]
         except RedisError as error:
             logger.warning("Beat is not leading: %s", error)
             self.lock = None
-        return LONGEST_SLEEP_SECONDS
+        return MAX_SLEEP_SECONDS
 
     def _take_lead(self) -> bool:
         lock = _RenewedLock(get_redis(self.app).lock(self.lock_key, timeout=self.lock_timeout))
@@ -64,8 +64,8 @@ def make_scheduler() -> Any:
             redbeat_key_prefix="karpweb:beat:",
             redbeat_lock_timeout=LEADER_LOCK_SECONDS,
         )
-        return ElectedScheduler(app, lazy=True, max_interval=LONGEST_SLEEP_SECONDS)
-    scheduler = Scheduler(app, max_interval=LONGEST_SLEEP_SECONDS)
+        return ElectedScheduler(app, lazy=True, max_interval=MAX_SLEEP_SECONDS)
+    scheduler = Scheduler(app, max_interval=MAX_SLEEP_SECONDS)
     # This schedule is not stored, so a daily task would never run on a host restarted daily.
     for entry in scheduler.schedule.values():
         entry.last_run_at = datetime.fromtimestamp(0, UTC)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from karpweb.environment import PREFIX
 from karpweb.liveness import STOP_GRACE_SECONDS, SUPERVISED_SINCE
 
-LONGEST_RESTART_DELAY_SECONDS = 30.0
+MAX_RESTART_DELAY_SECONDS = 30.0
 # A child that lasted this long was healthy, so its next restart is prompt again.
 SETTLED_SECONDS = 20.0
 
@@ -50,7 +50,7 @@ class Child:
         if self.process and self.process.poll() is not None:
             settled = now - self.started_at > SETTLED_SECONDS
             delay = 0.5 if settled else 2 * self.restart_delay_seconds + 0.5
-            self.restart_delay_seconds = min(delay, LONGEST_RESTART_DELAY_SECONDS)
+            self.restart_delay_seconds = min(delay, MAX_RESTART_DELAY_SECONDS)
             self.restart_at = now + self.restart_delay_seconds
             logger.warning("The %s ended (%d); restarting it", self.name, self.process.returncode)
             self.kill()

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.accounts import audit
 from apps.clusters.models import Cluster
-from apps.clusters.services import eviction_gate, load_snapshot
+from apps.clusters.services import eviction_lock, load_snapshot
 from apps.policies.models import Pause
 from karpweb.core.durations import format_duration
 from karpweb.core.errors import InputError, Refused
@@ -64,7 +64,7 @@ def ensure_pause(
         "reason": reason,
         "duration": duration_text or format_duration(duration_seconds),
     }
-    with eviction_gate(cluster):
+    with eviction_lock(cluster):
         keyed = active_pauses(cluster).filter(owner=owner, idempotency_key=idempotency_key)
         if idempotency_key and (earlier := keyed.first()):
             if any(getattr(earlier, field) != value for field, value in asked.items()):

@@ -10,8 +10,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_catalog, load_snapshot
-from apps.clusters.storage import stored_versions
+from apps.clusters.services import load_catalog, load_snapshot, stored_versions
 from apps.policies.services import policies_of
 from apps.runs.assessment_store import store_assessment
 from apps.runs.circumstances import current_circumstances

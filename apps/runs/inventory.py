@@ -10,8 +10,8 @@ from datetime import datetime
 from functools import cached_property
 
 from apps.clusters.models import Cluster
-from apps.clusters.outline import Load, Outline
-from apps.clusters.services import load_catalog, load_outline
+from apps.clusters.services import load_catalog, load_summary
+from apps.clusters.summary import NodeUsage, SnapshotSummary
 from apps.runs.assessment_store import load_findings
 from apps.runs.findings import Finding, Findings, Standing, StepOutline
 from karpweb.core import budgets, keys, money
@@ -77,7 +77,7 @@ class NodeRow:
     node: Node
     capacity_type: str
     usd_per_hour: float | None
-    load: Load
+    load: NodeUsage
     # The finding's, unless the node itself shows otherwise.
     standing: Standing
     finding: Finding
@@ -118,7 +118,7 @@ class NodeRow:
 
 @dataclass(eq=False)
 class Inventory:
-    outline: Outline
+    summary: SnapshotSummary
     catalog: Catalog
     # Both are None before the first assessment.
     findings: Findings | None = None
@@ -126,7 +126,7 @@ class Inventory:
 
     @property
     def machines(self) -> Snapshot:
-        return self.outline.machines
+        return self.summary.machines
 
     def row_of(self, node: Node) -> NodeRow:
         finding = self.findings.nodes.get(node.name, _UNASSESSED) if self.findings else _UNASSESSED
@@ -134,7 +134,7 @@ class Inventory:
             node,
             capacity_type_of(node),
             self.catalog.price_of(node),
-            self.outline.loads[node.name],
+            self.summary.loads[node.name],
             self._evident(node) or finding.standing,
             finding,
         )
@@ -169,7 +169,7 @@ class Inventory:
         return Counter(row.capacity_type or "unknown" for row in self.rows.values()).most_common()
 
     def requested_share(self, resource: str) -> float | None:
-        nodes, loads = self.machines.nodes.values(), self.outline.loads.values()
+        nodes, loads = self.machines.nodes.values(), self.summary.loads.values()
         allocatable = sum(node.allocatable.get(resource, 0) for node in nodes)
         requested = sum(load.requested.get(resource, 0) for load in loads)
         return requested / allocatable if allocatable else None
@@ -192,5 +192,5 @@ class Inventory:
 
 def load_inventory(cluster: Cluster) -> Inventory | None:
     """None until the cluster is first read."""
-    outline = load_outline(cluster)
-    return Inventory(outline, load_catalog(cluster), *load_findings(cluster)) if outline else None
+    summary = load_summary(cluster)
+    return Inventory(summary, load_catalog(cluster), *load_findings(cluster)) if summary else None

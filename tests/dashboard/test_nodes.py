@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from apps.clusters.models import StoredOutline, StoredPodLists, StoredSnapshot
+from apps.clusters.models import StoredPodLists, StoredSnapshot, StoredSummary
 from apps.clusters.services import store_snapshot
 from apps.insights.recording import Recorder
 from apps.policies.pauses import create_pause
@@ -137,7 +137,7 @@ def test_what_an_earlier_release_stores_is_shown_at_once(browser_as, path):
         return re.sub(r"just now|\d+s ago", "", words(browser.get(path)))
 
     cluster, browser = staged([make.node("e")]), browser_as("viewer")
-    tables = (StoredOutline, StoredPodLists, StoredFindings, StoredMoves)
+    tables = (StoredSummary, StoredPodLists, StoredFindings, StoredMoves)
     outdated, before = [table.objects.get() for table in tables], shown()
     store_snapshot(cluster, aged(make.cluster(*shop())))
     assess(cluster)

@@ -92,7 +92,7 @@ class World:
 @pytest.fixture(scope="module")
 def seeded(django_db_setup, django_db_blocker):
     # On PostgreSQL the product's limit would apply to this transaction, which holds all others.
-    no_idle_limit = mock.patch("apps.clusters.services.IDLE_TRANSACTION_SECONDS", 0)
+    no_idle_limit = mock.patch("apps.clusters.locks.IDLE_TRANSACTION_SECONDS", 0)
     with no_idle_limit, django_db_blocker.unblock(), transaction.atomic():
         yield World()
         transaction.set_rollback(True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from apps.clusters.services import eviction_gate, load_catalog
+from apps.clusters.services import eviction_lock, load_catalog
 from apps.runs.circumstances import slots_being_taken
 from apps.runs.executor import tainting
 from apps.runs.executor.situation import Situation
@@ -50,7 +50,7 @@ def begin(turn: Turn, planned: plans.Step, situation: Situation) -> None:
     run = turn.run
     removals = [_removal(name, situation) for name in planned.remove]
     # Under the cluster's lock, so that two pools cannot both take a reservation's last slot.
-    with eviction_gate(turn.cluster):
+    with eviction_lock(turn.cluster):
         _check_slots(turn, planned)
         with turn.recording(status=Run.Status.RUNNING, phase=Run.Phase.LAUNCHING, message=""):
             number = run.steps.count() + 1

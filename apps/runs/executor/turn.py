@@ -15,7 +15,7 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts import audit
-from apps.clusters.services import bounded_transaction, eviction_gate, gateway_for
+from apps.clusters.services import bounded_transaction, eviction_lock, gateway_for
 from apps.runs.models import Run, RunEvent, Step, StepNode
 from apps.runs.permission import STOPPED, policy_in_force, refusal
 from karpweb.core.errors import ClusterUnavailable
@@ -194,7 +194,7 @@ class Turn:
         """For what cannot be undone: no pause can be acknowledged between the check and the act."""
         started = time.monotonic()
         self.check_stop()
-        with eviction_gate(self.cluster):
+        with eviction_lock(self.cluster):
             self.save()
             self.check_permission()
             if time.monotonic() - started > CHECK_LIFE_SECONDS:

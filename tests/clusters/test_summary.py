@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from apps.clusters.outline import ListedPod, Outliner
+from apps.clusters.summary import ListedPod, Summarizer
 from karpweb.core import budgets, keys, reservations
 from karpweb.core.catalog import PRICE_LABEL, Catalog
 from karpweb.core.objects import Owner, Workload
@@ -9,30 +9,30 @@ from karpweb.core.snapshot import Change
 from tests import builders as make
 
 
-def listed(outliner, snapshot, node):
-    return msgspec.msgpack.decode(outliner.outline(snapshot)[1][node], type=list[ListedPod])
+def listed(summarizer, snapshot, node):
+    return msgspec.msgpack.decode(summarizer.summarize(snapshot)[1][node], type=list[ListedPod])
 
 
 @pytest.mark.parametrize(
     "edit",
     [{"node_name": "b"}, {"phase": "Succeeded"}, {"ready": False}, {"spec": make.spec(cpu=900)}],
 )
-def test_an_outline_follows_each_change_of_a_pod(edit):
+def test_a_summary_follows_each_change_of_a_pod(edit):
     pod = make.pod("web", "a")
     before = make.cluster([make.node("a"), make.node("b")], pod)
     after = before.changed([Change(pod, make.replace(pod, **edit))])
-    outliner = Outliner()
-    first = outliner.outline(before)
-    assert outliner.outline(after) == Outliner().outline(after) != first
+    summarizer = Summarizer()
+    first = summarizer.summarize(before)
+    assert summarizer.summarize(after) == Summarizer().summarize(after) != first
 
 
 def test_a_pod_joins_its_workload_when_its_owner_is_seen_later():
     pod = make.pod("web", "a", owner=Owner("ReplicaSet", "web-x"))
-    before, outliner = make.cluster(make.node("a"), pod), Outliner()
-    assert listed(outliner, before, "a")[0].workload == "shop/ReplicaSet/web-x"
+    before, summarizer = make.cluster(make.node("a"), pod), Summarizer()
+    assert listed(summarizer, before, "a")[0].workload == "shop/ReplicaSet/web-x"
     owner = Workload(kind="ReplicaSet", name="web-x", namespace="shop", owner=Owner("Rollout", "w"))
     after = before.changed([Change(None, owner)])
-    assert listed(outliner, after, "a")[0].workload == "shop/Rollout/w"
+    assert listed(summarizer, after, "a")[0].workload == "shop/Rollout/w"
 
 
 @pytest.mark.parametrize(
@@ -56,4 +56,4 @@ def test_bare_machines_have_the_prices_slots_and_budgets_of_whole_ones(labels):
         return price, used, budgets.allowed_disruptions(pool, snapshot, make.NOW)
 
     whole = make.cluster(make.node("a", labels=labels))
-    assert read(Outliner().outline(whole)[0].machines) == read(whole)
+    assert read(Summarizer().summarize(whole)[0].machines) == read(whole)

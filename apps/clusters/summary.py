@@ -1,4 +1,4 @@
-"""The little of a snapshot that pages need, since pods are nearly all of its size."""
+"""Summarizes a snapshot for the pages, so that they need not decode all its pods."""
 
 from typing import NamedTuple
 
@@ -25,16 +25,16 @@ _KEPT_LABELS = (
 )
 
 
-class Load(Struct, array_like=True, gc=False):
+class NodeUsage(Struct, array_like=True, gc=False):
     pods: int
     requested: Resources
 
 
-class Outline(Struct):
+class SnapshotSummary(Struct):
     # Bare nodes and NodeClaims, NodePools and the emergency stop. Never plan on it.
     machines: Snapshot
     # By node.
-    loads: dict[str, Load]
+    loads: dict[str, NodeUsage]
 
 
 class ListedPod(Struct, array_like=True, gc=False):
@@ -48,34 +48,36 @@ class ListedPod(Struct, array_like=True, gc=False):
     is_node_bound: bool
 
 
-class _Tenants(NamedTuple):
+class _NodePods(NamedTuple):
     pods: list[Pod]
     owner_names: set[str]
-    load: Load
+    load: NodeUsage
     listed: Raw
 
 
-class Outliner:
-    """Works out again only the nodes whose pods changed, since the observer calls it often."""
+class Summarizer:
+    """Summarizes successive snapshots, redoing only the nodes whose pods changed."""
 
     def __init__(self) -> None:
-        self._tenants: dict[str, _Tenants] = {}
+        self._by_node: dict[str, _NodePods] = {}
         self._owners: set[tuple[str, str, Owner | None]] = set()
 
-    def outline(self, snapshot: Snapshot) -> tuple[Outline, dict[str, Raw]]:
-        """Also each node's `ListedPod`s, encoded apart so that a reader decodes only its own."""
+    def summarize(self, snapshot: Snapshot) -> tuple[SnapshotSummary, dict[str, Raw]]:
+        """The summary, and each node's `ListedPod`s, encoded apart so a reader can decode one."""
         owners = {(each.namespace, each.name, each.owner) for each in snapshot.workloads.values()}
         # A pod's workload is its owner's owner, which we may see later than the pod.
         reowned = {name for _, name, _ in owners ^ self._owners}
-        tenants = {}
+        by_node = {}
         for name in snapshot.nodes:
-            pods, known = snapshot.pods_on(name), self._tenants.get(name)
+            pods, known = snapshot.pods_on(name), self._by_node.get(name)
             if known is None or known.pods != pods or not reowned.isdisjoint(known.owner_names):
-                known = _tenants_of(pods, snapshot)
-            tenants[name] = known
-        self._tenants, self._owners = tenants, owners
-        outline = Outline(_machines(snapshot), {name: each.load for name, each in tenants.items()})
-        return outline, {name: each.listed for name, each in tenants.items()}
+                known = _summarize_pods(pods, snapshot)
+            by_node[name] = known
+        self._by_node, self._owners = by_node, owners
+        summary = SnapshotSummary(
+            _machines(snapshot), {name: each.load for name, each in by_node.items()}
+        )
+        return summary, {name: each.listed for name, each in by_node.items()}
 
 
 def _machines(snapshot: Snapshot) -> Snapshot:
@@ -93,7 +95,7 @@ def _bare_node(node: Node) -> Node:
 
 
 def _bare_claim(claim: NodeClaim) -> NodeClaim:
-    """Enough to tell when its node goes, and which reserved slot it takes."""
+    """A copy with only what tells when its node goes and which reserved slot it takes."""
     return NodeClaim(
         name=claim.name,
         labels=_labels(claim) if claim.capacity_type == keys.RESERVED else {},
@@ -110,10 +112,10 @@ def _labels(machine: Machine) -> Labels:
     return {key: machine.labels[key] for key in _KEPT_LABELS if key in machine.labels}
 
 
-def _tenants_of(pods: list[Pod], snapshot: Snapshot) -> _Tenants:
+def _summarize_pods(pods: list[Pod], snapshot: Snapshot) -> _NodePods:
     listed = Raw(msgspec.msgpack.encode([_listed(pod, snapshot) for pod in pods]))
     owner_names = {pod.owner.name for pod in pods if pod.owner}
-    return _Tenants(pods, owner_names, Load(len(pods), requests_of(pods)), listed)
+    return _NodePods(pods, owner_names, NodeUsage(len(pods), requests_of(pods)), listed)
 
 
 def _listed(pod: Pod, snapshot: Snapshot) -> ListedPod:
