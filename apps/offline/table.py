@@ -42,7 +42,7 @@ def _summary(result: OfflinePlan) -> Iterator[str]:
         ["After the plan", f"{before - removed + launched:,}", *_costs(cost.after)],
     ]
     if cost.lower_bound is not None:
-        rows.append(["Lower bound", "", *_costs(cost.lower_bound)])
+        rows.append(["Lower bound under this policy", "", *_costs(cost.lower_bound)])
     yield from _table(["", "NODES", "USD/HOUR", "USD/30 DAYS"], rows, right={1, 2, 3})
 
 

@@ -17,7 +17,7 @@ from karpweb.core.decide import decide
 from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import HostPort, PodTerm, Requirement, Spread, Taint, Toleration
 from karpweb.core.planner import Effort, node_for
-from karpweb.core.planner.bound import most_savings_per_hour
+from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.workspace import Workspace
 from karpweb.core.policy import SoftRules
 from karpweb.files.catalogs import read_catalog
@@ -90,7 +90,7 @@ def check_random_plan(seed):
     plan_for(snapshot, PRICES, options={"effort": effort, "following": plan.steps}, **settings)
     candidates = [it for it in snapshot.nodes.values() if it.name not in settings["held"]]
     work = Workspace(snapshot, PRICES, {}, settings["clearance"], candidates)
-    assert plan.savings_per_hour <= most_savings_per_hour(work) + 1e-6
+    assert plan.savings_per_hour <= max_savings_per_hour(work) + 1e-6
     for name, pool in snapshot.nodepools.items():
         steps = [step for step in plan.steps if step.nodepool == name]
         assert most is None or sum(len(step.moves) for step in steps) <= most

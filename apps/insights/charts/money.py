@@ -123,7 +123,7 @@ def _stacked(report: SpotReport, measure: str) -> dict[str, Series]:
 def _lower_bound(usd_per_hour: float) -> Json:
     return {
         "type": "line",
-        "name": "lower bound now",
+        "name": "lower bound under current policies",
         "showlegend": True,
         "xref": "paper",
         "x0": 0,

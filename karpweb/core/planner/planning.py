@@ -11,7 +11,7 @@ from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
 from karpweb.core.durations import format_time
 from karpweb.core.plan import Blocker, CostPerHour, KeptNode, Plan, Step
-from karpweb.core.planner.bound import most_savings_per_hour
+from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.effort import Budget, Effort
 from karpweb.core.planner.explaining import Explainer
 from karpweb.core.planner.outcomes import Cause
@@ -51,7 +51,7 @@ def plan(
     candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
     recreated = shares.as_recreated(snapshot)
     work = Workspace(recreated, catalog, policies, clearance, candidates, models)
-    most_savings = most_savings_per_hour(work) if explain else None
+    max_savings = max_savings_per_hour(work) if explain else None
     failures = search(work, effort, following)
     names = launch_names(work)
     explainer = Explainer(work, names, Budget(effort.placements if explain else 0))
@@ -63,7 +63,7 @@ def plan(
     steps = write_steps(work, names)
     if models is not None:
         work.journal.rewind(0)
-    return _finished(Plan(steps=steps), kept.values(), most_savings, snapshot, catalog, clearance)
+    return _finished(Plan(steps=steps), kept.values(), max_savings, snapshot, catalog, clearance)
 
 
 def _blockers(
@@ -90,7 +90,7 @@ def _dearest_first(names: Iterable[str], snapshot: Snapshot, catalog: Catalog) -
 def _finished(
     draft: Plan,
     kept: Iterable[KeptNode],
-    most_savings: float | None,
+    max_savings: float | None,
     snapshot: Snapshot,
     catalog: Catalog,
     clearance: Clearance,
@@ -102,18 +102,18 @@ def _finished(
         nodes.append(
             node if since is None else replace(node, underutilized_since=format_time(since))
         )
-    cost = _cost(prices, draft.savings_per_hour, most_savings)
+    cost = _cost(prices, draft.savings_per_hour, max_savings)
     return replace(draft, cost_per_hour=cost, nodes=tuple(nodes), notes=_notes(prices, snapshot))
 
 
 def _cost(
-    prices: Mapping[str, float | None], savings: float | None, most_savings: float | None
+    prices: Mapping[str, float | None], savings: float | None, max_savings: float | None
 ) -> CostPerHour:
     known = [price for price in prices.values() if price is not None]
     if len(known) < len(prices) or savings is None:
         return CostPerHour()
     before = math.fsum(known)
-    bound = None if most_savings is None else round(before - max(most_savings, savings), 6)
+    bound = None if max_savings is None else round(before - max(max_savings, savings), 6)
     return CostPerHour(round(before, 6), round(before - savings, 6), bound)
 
 
