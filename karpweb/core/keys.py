@@ -8,6 +8,7 @@ ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DAEMONSET_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 
 NODEPOOL = "karpenter.sh/nodepool"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"

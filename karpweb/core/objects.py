@@ -14,6 +14,10 @@ Resources = dict[str, int]
 Pairs = tuple[tuple[str, str], ...]
 
 FINISHED_PHASES = ("Succeeded", "Failed")
+# These recreate a lost pod on another node, so their pods are never daemons.
+_REPLICATING_KINDS = frozenset(
+    {"ReplicaSet", "StatefulSet", "Job", "ReplicationController", "CloneSet"}
+)
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -160,8 +164,17 @@ class Pod(ClusterObject, frozen=True, kw_only=True):
 
     @property
     def is_node_bound(self) -> bool:
-        """It lives and dies with its node, so a drain leaves it alone."""
-        return self.is_mirror or (self.owner is not None and self.owner.kind == "DaemonSet")
+        """Whether it is a static pod or a per-node daemon, which needs no room on another node.
+
+        Being pinned to a node is no sign of that: storage engines and per-node jobs are pinned too.
+        """
+        kind = self.owner.kind if self.owner else ""
+        return kind not in _REPLICATING_KINDS and (
+            self.is_mirror
+            # Also OpenKruise's DaemonSet, Datadog's ExtendedDaemonSetReplicaSet and the like.
+            or "daemonset" in kind.lower()
+            or self.annotations.get(keys.DAEMONSET_POD) == "true"
+        )
 
     @property
     def needs_moving(self) -> bool:

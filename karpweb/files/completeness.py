@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from karpweb.core.objects import Workload
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.snapshot import WORKLOAD_KINDS, Snapshot
 
 # kubectl lists one kind after another, so a few workloads may come or go in between.
 _TOLERATED_SHARE = 0.1
@@ -40,7 +40,27 @@ def missing_pods(snapshot: Snapshot, evidence: Evidence) -> tuple[str, list[str]
             f"{len(absent):,} workload(s), such as {absent[0].key}, report ready pods that are "
             "not in the dump. Their nodes look emptier than they are."
         )
-    return "", notes
+    return "", notes + _notes_on_missing_owners(snapshot)
+
+
+def _notes_on_missing_owners(snapshot: Snapshot) -> list[str]:
+    """One note for each kind of workload that pods or their ReplicaSets name but the dump lacks."""
+    named = set()
+    for pod in snapshot.pods.values():
+        if pod.owner and pod.needs_moving:
+            named.add(f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}")
+            named.add(snapshot.workload_key(pod))
+    missing = sorted(named - snapshot.workloads.keys())
+    notes = []
+    for kind in WORKLOAD_KINDS:
+        if absent := [key for key in missing if key.split("/")[1] == kind]:
+            resource = "rollouts.argoproj.io" if kind == "Rollout" else f"{kind.lower()}s"
+            notes.append(
+                f"{len(absent):,} {kind}(s), such as {absent[0]}, own pods but are not in the "
+                "dump, so the plan may miss that they are rolling out or cannot recreate a pod. "
+                f"Add {resource} to the dump."
+            )
+    return notes
 
 
 def _cause(

@@ -10,7 +10,7 @@ from karpweb.files.dumps import read_cluster, read_dump
 from karpweb.files.snapshots import encode_snapshot
 from karpweb.kube.decode import decode_object
 from tests.builders import CATALOG, cluster, deployment, node, nodepool
-from tests.decode.manifests import as_list, manifest, small_cluster
+from tests.decode.manifests import as_list, manifest, owner, small_cluster
 
 ITEMS = small_cluster()
 EXPECTED = Snapshot.of(decode_object(item["kind"], item) for item in ITEMS)
@@ -150,3 +150,16 @@ def test_any_list_that_stops_at_a_page_break_is_unreadable(tmp_path, kind):
     assert read(tmp_path, [*ITEMS, page]).snapshot.unreadable == {kind}
     last = page | {"metadata": {}}
     assert not read(tmp_path, [*ITEMS, page, last]).snapshot.unreadable
+
+
+@pytest.mark.parametrize("kind", ["Rollout", "Deployment"])
+def test_the_missing_owner_of_a_replica_set_is_noted(tmp_path, kind):
+    items = small_cluster()
+    items[-1]["metadata"]["ownerReferences"] = owner(kind, "web")
+    (note,) = read(tmp_path, as_list(items)).notes
+    assert f"shop/{kind}/web" in note and "not in the dump" in note
+
+
+def test_the_missing_owner_of_a_pod_is_noted(tmp_path):
+    (note,) = read(tmp_path, as_list(ITEMS[:-1])).notes
+    assert "shop/ReplicaSet/web" in note

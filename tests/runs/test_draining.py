@@ -110,6 +110,17 @@ def test_a_pod_that_is_protected_between_two_evictions_is_not_evicted(bench_of):
     assert (run.status, run.code, len(bench.evicted)) == ("cancelled", "do-not-disrupt", 1)
 
 
+def test_a_protected_pod_that_is_terminating_ends_the_drain_of_its_node(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    run = bench.trigger()
+    bench.until(bench.tainted)
+    first = run.steps.get().planned.remove[0]
+    fields = {"annotations": {keys.DO_NOT_DISRUPT: "true"}, "deleted_at": bench.sim.now + 3600}
+    bench.sim.put(build.pod("worker", first, app="worker", **fields))
+    run = bench.finish(run)
+    assert (run.status, run.code, len(bench.nodes)) == ("cancelled", "do-not-disrupt", 6)
+
+
 def test_an_unschedulable_replacement_ends_the_run_and_gives_the_node_back(bench_of):
     bench = bench_of(thin_nodes(2), ONE_TYPE)
     bench.sim.faults.no_provisioning = True

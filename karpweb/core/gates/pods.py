@@ -1,12 +1,15 @@
 """Gates that look at one pod."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from karpweb.core import keys
-from karpweb.core.durations import format_duration, parse_duration, parse_go_duration
+from karpweb.core.durations import format_duration, format_time, parse_duration, parse_go_duration
 from karpweb.core.errors import InputError
 from karpweb.core.gates import codes, replicas
 from karpweb.core.gates.marks import is_true
@@ -62,10 +65,10 @@ class PodContext:
         near = (pdb for label in (None, *pod.labels.items()) for pdb in filed.get(label, ()))
         return [pdb for pdb in near if selects(pdb.selector, pod.labels)]
 
-    def rollout_blockers(self, workload: Workload) -> list[Blocker]:
-        if workload.key not in self._rollouts:
-            self._rollouts[workload.key] = list(_rollout(workload, self))
-        return self._rollouts[workload.key]
+    def rollout_blockers(self, workload_key: str) -> list[Blocker]:
+        if workload_key not in self._rollouts:
+            self._rollouts[workload_key] = list(_rollout(workload_key, self))
+        return self._rollouts[workload_key]
 
     def first_unready(self, stateful_set: Workload) -> Pod | None:
         key = stateful_set.key
@@ -100,14 +103,12 @@ def _telling_labels(pdb: DisruptionBudget) -> Collection[Label | None]:
     return (None,)
 
 
-def pod_blockers(pod: Pod, snapshot: Snapshot, policy: Policy, now: float) -> list[Blocker]:
-    """All that forbids evicting the pod, or for one bound to its node, removing that node."""
-    return blockers_in(PodContext(snapshot, policy, now), pod)
-
-
 def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
-    if context.has_cleared_twin(pod) or pod.is_finished or pod.deleted_at is not None:
+    """All that forbids evicting the pod, or for one that needs no eviction, removing its node."""
+    if context.has_cleared_twin(pod) or pod.is_finished:
         return []
+    if pod.deleted_at is not None:
+        return _while_terminating(pod, context, pod.deleted_at)
     if pod.is_node_bound:
         return list(do_not_disrupt(pod, context)) if pod.annotations else []
     blockers = [blocker for gate in POD_GATES for blocker in gate(pod, context)]
@@ -116,9 +117,27 @@ def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
     return blockers
 
 
+def _while_terminating(pod: Pod, context: PodContext, deadline: float) -> list[Blocker]:
+    """A pod's protections last until its grace period ends, which removing the node would cut."""
+    if context.now >= deadline:
+        return []
+    rules = (do_not_disrupt,) if pod.is_node_bound else (do_not_disrupt, recreatable, pod_age)
+    until = format_time(math.ceil(deadline))
+    return [
+        replace(
+            blocker,
+            message=f"{blocker.message} It is terminating, and may run until {until}.",
+            clears_at=min(blocker.clears_at or until, until),
+            remedy="Wait for the pod to end.",
+        )
+        for rule in rules
+        for blocker in rule(pod, context)
+    ]
+
+
 def pins_node(pod: Pod, policy: Policy) -> bool:
     """Whether the pod keeps its node for as long as it runs, whatever else happens."""
-    if pod.is_finished or pod.deleted_at is not None:
+    if pod.is_finished:
         return False
     if is_true(pod.annotations.get(keys.DO_NOT_DISRUPT)):
         return True
@@ -210,9 +229,7 @@ def pod_age(pod: Pod, context: PodContext) -> Iterator[Blocker]:
 
 def rollout(pod: Pod, context: PodContext) -> Iterator[Blocker]:
     if context.policy.wait_for_rollouts:
-        workload = context.snapshot.workload_of(pod)
-        if workload is not None and workload.rolling_out:
-            yield from context.rollout_blockers(workload)
+        yield from context.rollout_blockers(context.snapshot.workload_key(pod))
 
 
 def single_replica(pod: Pod, context: PodContext) -> Iterator[Blocker]:
@@ -290,9 +307,20 @@ def _exhausted(pdb: DisruptionBudget, addition: str = "") -> Blocker:
     return Blocker(codes.PDB, message, pdb.key, remedy=remedy)
 
 
-def _rollout(workload: Workload, context: PodContext) -> Iterator[Blocker]:
-    key, timeout = workload.key, context.policy.rollout_timeout_seconds
-    progressed_at = max(workload.progressed_at or 0, context.rollout_progressed_at.get(key, 0))
+def _is_rolling_out(key: str, snapshot: Snapshot) -> bool:
+    """Where a Deployment or Rollout is missing, pods of several of its ReplicaSets tell."""
+    if (workload := snapshot.workloads.get(key)) is not None:
+        return workload.rolling_out
+    revisions = {pod.owner for pod in snapshot.pods_of(key) if pod.deleted_at is None}
+    return key.split("/")[1] in ("Deployment", "Rollout") and len(revisions) > 1
+
+
+def _rollout(key: str, context: PodContext) -> Iterator[Blocker]:
+    if not _is_rolling_out(key, context.snapshot):
+        return
+    workload, timeout = context.snapshot.workloads.get(key), context.policy.rollout_timeout_seconds
+    stated = workload.progressed_at if workload else None
+    progressed_at = max(stated or 0, context.rollout_progressed_at.get(key, 0))
     limit, until = "", None
     # A rollout of whose progress we know nothing may have only just begun.
     if timeout is not None and progressed_at:

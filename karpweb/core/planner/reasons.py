@@ -6,7 +6,7 @@ from itertools import islice
 from karpweb.core import keys
 from karpweb.core.durations import format_duration
 from karpweb.core.fit.filters import refusal
-from karpweb.core.objects import Requirement
+from karpweb.core.objects import Pod, Requirement
 from karpweb.core.plan import Blocker
 from karpweb.core.planner.economics import Deal
 from karpweb.core.planner.floor import ignores_fence
@@ -14,6 +14,7 @@ from karpweb.core.planner.outcomes import Cause, Failure
 from karpweb.core.planner.sources import Mover, Source, demand_of
 from karpweb.core.planner.workspace import Workspace
 from karpweb.core.policy import HOUR
+from karpweb.core.snapshot import WORKLOAD_KINDS
 
 # How many nodes a summary of refusals looks at.
 _MOST_SURVEYED = 200
@@ -67,6 +68,8 @@ def blocker_for(work: Workspace, source: Source, failure: Failure, *, in_full: b
             message = _no_place(work, source, failure, in_full=in_full)
             if cause == Cause.UNKNOWN_PRICE:
                 remedy = "Load prices that include this node's type."
+            elif _is_pinned_by_operator(failure.stranded[0].pod):
+                remedy = f'If it is a per-node daemon, give it {keys.DAEMONSET_POD}: "true".'
             elif in_full:
                 remedy = _widening(work, source, failure.stranded)
         case Cause.MIN_SAVINGS | Cause.PAYBACK if failure.deal:
@@ -110,6 +113,11 @@ def soft_blocker(mover: Mover, preference: str) -> Blocker:
     message = f"Moving pod {mover.key} would go against {preference}."
     remedy = "Set softRules: ignore to trade such preferences for savings."
     return Blocker(Cause.SOFT_RULE.value, message, mover.key, remedy=remedy)
+
+
+def _is_pinned_by_operator(pod: Pod) -> bool:
+    is_pinned = any(term.fields for term in pod.spec.node_terms or ())
+    return is_pinned and pod.owner is not None and pod.owner.kind not in (*WORKLOAD_KINDS, "Job")
 
 
 def _no_place(work: Workspace, source: Source, failure: Failure, *, in_full: bool) -> str:

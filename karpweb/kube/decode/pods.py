@@ -36,6 +36,8 @@ def pod(wire: Pod) -> objects.Pod:
     conditions = {condition.type: condition for condition in status.conditions}
     disruption = conditions.get("DisruptionTarget", _ABSENT)
     owner = fields["owner"]
+    # Other projects have a kind named Node too, so the name must be that of the pod's own node.
+    is_owned_by_node = bool(owner and owner.kind == "Node" and owner.name == spec.node_name)
     return objects.Pod(
         **fields,
         spec=pod_spec(spec, _resize(status, conditions.get("PodResizePending", _ABSENT))),
@@ -47,7 +49,7 @@ def pod(wire: Pod) -> objects.Pod:
         unschedulable_since=_unschedulable_since(wire, conditions.get("PodScheduled", _ABSENT)),
         nominated_node=status.nominated_node_name,
         disruption_reason=disruption.reason if disruption.is_true else "",
-        is_mirror=_MIRROR in wire.metadata.annotations or bool(owner and owner.kind == "Node"),
+        is_mirror=_MIRROR in wire.metadata.annotations or is_owned_by_node,
     )
 
 

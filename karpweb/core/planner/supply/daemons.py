@@ -1,9 +1,11 @@
 """The pods that every new node must carry."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from karpweb.core import keys
 from karpweb.core.objects import NodeTerm, Owner, Pairs, Pod, PodSpec, Value, Workload
 from karpweb.core.snapshot import Snapshot
 
@@ -28,19 +30,25 @@ class Daemon(Value, frozen=True, cache_hash=True):
 
 
 def daemons_of(snapshot: Snapshot, nodepool: str) -> tuple[Daemon, ...]:
-    """Every DaemonSet, and the static pods of the pool's nodes.
+    """Every DaemonSet and other per-node daemon, and the static pods of the pool's nodes.
 
     Admission adds defaults and sidecars that a template does not show, and a template may be
     newer than its pods, so each request is the largest that either states.
     """
     running: dict[tuple[str, str, bool], dict[PodSpec, Pod]] = {}
     members = {node.name for node in snapshot.nodes_in(nodepool)}
-    for pod in snapshot.pods.values():
-        if pod.is_mirror and pod.node_name in members:
-            name = pod.name.removesuffix(f"-{pod.node_name}")
-            running.setdefault((pod.namespace, name, True), {})[pod.spec] = pod
+    custom = []
+    for pod in [pod for pod in snapshot.pods.values() if pod.is_node_bound]:
+        if pod.is_mirror:
+            if pod.node_name in members:
+                name = pod.name.removesuffix(f"-{pod.node_name}")
+                running.setdefault((pod.namespace, name, True), {})[pod.spec] = pod
         elif pod.owner is not None and pod.owner.kind == "DaemonSet":
             running.setdefault((pod.namespace, pod.owner.name, False), {})[pod.spec] = pod
+        elif pod.node_name and pod.deleted_at is None and not pod.is_finished:
+            custom.append(pod)
+    for name, pod in _name_custom_daemons(custom):
+        running.setdefault((pod.namespace, name, False), {})[pod.spec] = pod
     declared = {
         (each.namespace, each.name, False): each
         for each in snapshot.workloads.values()
@@ -52,13 +60,28 @@ def daemons_of(snapshot: Snapshot, nodepool: str) -> tuple[Daemon, ...]:
     )
 
 
+def _name_custom_daemons(pods: Iterable[Pod]) -> Iterator[tuple[str, Pod]]:
+    """Gives pods that do the same job on different nodes the same name.
+
+    Their owner does not tell: it may be one object for each node, or one for all daemons. So pods
+    with the same rules for nodes are matched up by their order of size on their node.
+    """
+    seen: Counter[tuple[object, ...]] = Counter()
+    names: dict[tuple[object, ...], str] = {}
+    for pod in sorted(pods, key=lambda pod: (pod.spec.requests, pod.key), reverse=True):
+        spec = _unpinned(pod.spec)
+        rules = pod.namespace, spec.node_selector, spec.node_terms, spec.tolerations
+        seen[pod.node_name, rules] += 1
+        yield names.setdefault((rules, seen[pod.node_name, rules]), f"(daemon-{len(names)})"), pod
+
+
 def _daemon(key: tuple[str, str, bool], workload: Workload | None, pods: list[Pod]) -> Daemon:
     namespace, name, is_mirror = key
     if workload is not None and workload.template is not None:
         spec, labels = workload.template, workload.template_labels
     else:
         newest = max(pods, key=lambda pod: (pod.created_at, pod.name))
-        spec = replace(newest.spec, node_terms=_unpinned(newest.spec.node_terms))
+        spec = _unpinned(newest.spec)
         labels = newest.labels
     requests = dict(spec.requests)
     for stated in {pod.spec.requests for pod in pods}:
@@ -73,7 +96,14 @@ def _daemon(key: tuple[str, str, bool], workload: Workload | None, pods: list[Po
     return Daemon(namespace, name, tuple(sorted(labels.items())), spec, is_mirror)
 
 
-def _unpinned(terms: Iterable[NodeTerm] | None) -> tuple[NodeTerm, ...] | None:
-    """Without the node's name, which the DaemonSet controller writes into each pod."""
-    stripped = tuple(NodeTerm(term.labels) for term in terms or ())
-    return stripped if stripped and all(term.labels for term in stripped) else None
+def _unpinned(spec: PodSpec) -> PodSpec:
+    """Without the node's name, which a daemon's controller writes into each pod."""
+    terms = tuple(
+        NodeTerm(tuple(it for it in term.labels if (it.key, it.operator) != (keys.HOSTNAME, "In")))
+        for term in spec.node_terms or ()
+    )
+    return replace(
+        spec,
+        node_selector=tuple(pair for pair in spec.node_selector if pair[0] != keys.HOSTNAME),
+        node_terms=terms if terms and all(term.labels for term in terms) else None,
+    )
