@@ -9,8 +9,8 @@ from karpweb.core.errors import Refused
 from karpweb.core.gateway import ClaimRequest
 from karpweb.core.objects import Labels, NodeClaim, NodePool, Requirement, Resources
 from karpweb.core.plan import Launch, Option
-from karpweb.core.planner.supply.labels import ALIASES, is_custom
-from karpweb.core.planner.supply.sizes import nominal_capacity
+from karpweb.core.scheduling.offerings.labels import ALIASES, is_custom
+from karpweb.core.scheduling.offerings.sizes import nominal_capacity
 from karpweb.core.selectors import matches_all
 
 MAX_LABEL_GUESSES = 100

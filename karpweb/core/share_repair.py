@@ -10,27 +10,27 @@ from msgspec.structs import replace
 from karpweb.core import claims, gates, keys, shares, strategies
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Circumstances
-from karpweb.core.fit import ClusterFit, unmodelled
 from karpweb.core.gates.nodes import NodeView, protected
 from karpweb.core.gates.pods import PodContext, blockers_in
 from karpweb.core.gates.pools import PoolView
 from karpweb.core.objects import Node, NodePool, Pod
 from karpweb.core.plan import Blocker, Launch, Move, Option, Plan, Step
-from karpweb.core.planner.supply.blueprints import Blueprint
-from karpweb.core.planner.supply.labels import is_custom, is_exotic
-from karpweb.core.planner.supply.market import Market, market_of
 from karpweb.core.policy import DAY, DEFAULT_POLICY, Mode, Policies
 from karpweb.core.reservations import serves
+from karpweb.core.scheduling import ClusterFit, unmodelled
+from karpweb.core.scheduling.offerings.instance_types import InstanceTypes, instance_types_of
+from karpweb.core.scheduling.offerings.labels import is_custom, is_exotic
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.shares import Group
 from karpweb.core.snapshot import Snapshot
 
 # Of a workload's replicas in one run.
 BATCH_FRACTION = 0.2
-MOST_MOVES = 20
+MAX_MOVES = 20
 LAUNCH_NAME = "new-1"
 # No saving bounds what a repair may launch, so the cheapest node that would do bounds it.
-MOST_PRICE_RATIO = 1.5
-MOST_BLUEPRINTS_TRIED = 200
+MAX_PRICE_RATIO = 1.5
+MAX_BLUEPRINTS_TRIED = 200
 
 OTHER_SIDE = {keys.SPOT: keys.ON_DEMAND, keys.ON_DEMAND: keys.SPOT}
 
@@ -158,7 +158,7 @@ class _Repair:
 
     def _is_full(self) -> bool:
         limit = self.policy.max_evictions_per_run
-        return self.taken.total() >= (MOST_MOVES if limit is None else min(limit, MOST_MOVES))
+        return self.taken.total() >= (MAX_MOVES if limit is None else min(limit, MAX_MOVES))
 
     def _may_evict(self, pod: Pod) -> bool:
         node = self.snapshot.nodes.get(pod.node_name)
@@ -192,25 +192,25 @@ class _Repair:
 
     def _launch_in(self, pool: NodePool, pods: list[Pod], side: str) -> Launch | None:
         policy, catalog = self.scene.policies[pool.name], self.scene.catalog
-        fitting = {each.offering: each for each in self._blueprints_for(pool, pods, side)}
+        fitting = {each.offering: each for each in self._templates_for(pool, pods, side)}
         shaped = strategies.shape_options(fitting, policy, catalog, self.scene.circumstances.now)
         if not shaped:
             return None
-        likeliest, blueprint = shaped[0], fitting[shaped[0]]
+        likeliest, template = shaped[0], fitting[shaped[0]]
         # One zone, so that the NodeClaim allows no pair of type and zone that we have not tried.
         listed = [each for each in shaped if each.zone == likeliest.zone]
-        market = market_of(pool, self.snapshot, catalog)
+        types = instance_types_of(pool, self.snapshot, catalog)
         for each in fitting:
             # The pool's demand for variety outranks the strategy's taste.
-            if _is_varied([fitting[offering] for offering in listed], market):
+            if _is_varied([fitting[offering] for offering in listed], types):
                 break
             is_alike = (each.zone, each.capacity_type) == (likeliest.zone, likeliest.capacity_type)
             if is_alike and each not in listed:
                 listed.append(each)
-        if not _is_varied([fitting[offering] for offering in listed], market):
+        if not _is_varied([fitting[offering] for offering in listed], types):
             return None
         requests = _requests_of(pods)
-        for daemon in blueprint.daemons:
+        for daemon in template.daemons:
             requests.update(dict(daemon.spec.requests) | {"pods": 1})
         options = tuple(
             Option(
@@ -230,20 +230,20 @@ class _Repair:
             requests=dict(requests),
         )
 
-    def _blueprints_for(self, pool: NodePool, pods: list[Pod], side: str) -> Iterator[Blueprint]:
+    def _templates_for(self, pool: NodePool, pods: list[Pod], side: str) -> Iterator[NodeTemplate]:
         """Cheapest first."""
         scene, needed = self.scene, _requests_of(pods)
         policy, now = scene.policies[pool.name], scene.circumstances.now
-        market = market_of(pool, self.snapshot, scene.catalog)
+        types = instance_types_of(pool, self.snapshot, scene.catalog)
         # Karpenter drops GPU and metal types from a list that has others.
         needs_devices = any("/" in name for name in needed)
         ceiling, tried = math.inf, 0
-        for each in market.blueprints:
-            if each.usd_per_hour > ceiling or tried >= MOST_BLUEPRINTS_TRIED:
+        for each in types.templates:
+            if each.usd_per_hour > ceiling or tried >= MAX_BLUEPRINTS_TRIED:
                 return
             if (
                 each.offering.capacity_type in shares.CAPACITY_TYPES_OF[side]
-                and each.chosen_labels == market.pool.variants[0]
+                and each.chosen_labels == types.pool.variants[0]
                 and all(each.room.get(name, 0) >= amount for name, amount in needed.items())
                 and each.suits(pods[0].spec, if_unknown=False)
                 and (needs_devices or not is_exotic(each.offering))
@@ -252,12 +252,12 @@ class _Repair:
             ):
                 tried += 1
                 if self._holds(each, pods):
-                    ceiling = min(ceiling, each.usd_per_hour * MOST_PRICE_RATIO)
+                    ceiling = min(ceiling, each.usd_per_hour * MAX_PRICE_RATIO)
                     yield each
 
-    def _holds(self, blueprint: Blueprint, pods: list[Pod]) -> bool:
-        self.fit.add_node(blueprint.node(LAUNCH_NAME))
-        for daemon in blueprint.daemons:
+    def _holds(self, template: NodeTemplate, pods: list[Pod]) -> bool:
+        self.fit.add_node(template.node(LAUNCH_NAME))
+        for daemon in template.daemons:
             self.fit.add_pod(daemon.pod_on(LAUNCH_NAME), LAUNCH_NAME)
         seated = []
         for pod in pods:
@@ -276,11 +276,11 @@ def _successor(pod: Pod, side: str) -> Pod:
     return replace(pod, spec=spec)
 
 
-def _is_varied(blueprints: Collection[Blueprint], market: Market) -> bool:
+def _is_varied(templates: Collection[NodeTemplate], types: InstanceTypes) -> bool:
     """Whether they leave the choice that the pool's minValues ask for."""
     return all(
-        len({each.labels.get(rule.key) for each in blueprints} - {None}) >= (rule.min_values or 0)
-        for rule in market.min_values
+        len({each.labels.get(rule.key) for each in templates} - {None}) >= (rule.min_values or 0)
+        for rule in types.min_values
         if not is_custom(rule.key)
     )
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
 from karpweb.core.objects import Node, NodePool, Pod, Requirement
-from karpweb.core.planner.supply.blueprints import Blueprint
-from karpweb.core.planner.supply.market import Market, market_of
+from karpweb.core.scheduling.offerings.instance_types import InstanceTypes, instance_types_of
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.snapshot import Snapshot
 
 # Karpenter replaces one spot node with another only if it has this many cheaper types to offer.
@@ -40,11 +40,11 @@ def _choices_in(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Iterato
     nodes = [node for node in snapshot.nodes_in(pool.name) if node.capacity_type == keys.SPOT]
     if not nodes:
         return
-    market = market_of(pool, snapshot, catalog)
+    types = instance_types_of(pool, snapshot, catalog)
     for node in nodes:
         pods = [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
         price = catalog.price_of(node)
-        if pods and price and (choice := _choice_for(node, _Need(pods, price), market)):
+        if pods and price and (choice := _choice_for(node, _Need(pods, price), types)):
             yield choice
 
 
@@ -55,18 +55,18 @@ class _Need:
         for pod in pods:
             self.requests.update(dict(pod.spec.requests))
 
-    def is_met_by(self, blueprint: Blueprint) -> bool:
+    def is_met_by(self, template: NodeTemplate) -> bool:
         return (
-            blueprint.offering.capacity_type == keys.SPOT
-            and blueprint.offering.launchable
-            and all(blueprint.room.get(name, 0) >= most for name, most in self.requests.items())
-            and all(blueprint.suits(spec, if_unknown=False) for spec in self.specs)
+            template.offering.capacity_type == keys.SPOT
+            and template.offering.launchable
+            and all(template.room.get(name, 0) >= most for name, most in self.requests.items())
+            and all(template.suits(spec, if_unknown=False) for spec in self.specs)
         )
 
 
-def _choice_for(node: Node, need: _Need, market: Market) -> NarrowChoice | None:
+def _choice_for(node: Node, need: _Need, types: InstanceTypes) -> NarrowChoice | None:
     cheaper: dict[str, float] = {}
-    for each in market.blueprints:
+    for each in types.templates:
         if each.usd_per_hour >= need.usd_per_hour:
             break
         if need.is_met_by(each):
@@ -76,7 +76,7 @@ def _choice_for(node: Node, need: _Need, market: Market) -> NarrowChoice | None:
     if not cheaper:
         return None
     gains: dict[Requirement, set[str]] = defaultdict(set)
-    for each, requirement in market.stock.near_misses:
+    for each, requirement in types.cache.near_misses:
         if each.usd_per_hour >= need.usd_per_hour:
             break
         if each.offering.instance_type not in cheaper and need.is_met_by(each):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from karpweb.core.plan import Blocker
+from karpweb.core.planner.context import SOON_SECONDS
 from karpweb.core.planner.economics import eviction_usd, per_hour
 from karpweb.core.planner.outcomes import Cause
-from karpweb.core.planner.workspace import SOON_SECONDS
 from karpweb.core.policy import MINUTE, Policy
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.market import Market

@@ -5,8 +5,8 @@ from hashlib import blake2b
 
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
-from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Node, NodeClaim, Owner, Pod, Taint
+from karpweb.core.scheduling import ClusterFit
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation.agenda import Agenda
 from karpweb.simulation.conditions import Faults, Timings

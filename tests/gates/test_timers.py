@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
-from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Owner, PodTerm, Requirement, Spread, Taint
 from karpweb.core.policy import PodHandling
+from karpweb.core.scheduling import ClusterFit
 from karpweb.core.snapshot import Change
 from karpweb.core.timers import timers as timers_module
 from karpweb.core.timers.judge import Judge

@@ -9,9 +9,9 @@ from karpweb.core import planner
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
 from karpweb.core.drain.fences import taints_with
-from karpweb.core.fit import ClusterFit
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import HOUR
+from karpweb.core.scheduling import ClusterFit
 from karpweb.core.snapshot import Change
 from tests.builders import CATALOG, NOW, claim_for, offering, policy
 

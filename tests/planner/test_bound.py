@@ -11,7 +11,7 @@ from karpweb.core import keys
 from karpweb.core.clearance import Clearance
 from karpweb.core.objects import NodeTerm, Requirement, Taint, Toleration
 from karpweb.core.planner.bound import max_savings_per_hour
-from karpweb.core.planner.workspace import Workspace
+from karpweb.core.planner.context import PlanningContext
 from tests.builders import NOW, cluster, node, nodepool, offering, pod, spec
 from tests.planner.support import catalog
 
@@ -65,7 +65,9 @@ def bound_on_savings(nodes, pods, held=()):
         ],
     )
     candidates = [snapshot.nodes[f"n{index}"] for index in range(len(nodes)) if index not in held]
-    return max_savings_per_hour(Workspace(snapshot, PRICES, {}, Clearance(now=NOW), candidates))
+    return max_savings_per_hour(
+        PlanningContext(snapshot, PRICES, {}, Clearance(now=NOW), candidates)
+    )
 
 
 def price(pool, kind, size):

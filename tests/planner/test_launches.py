@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from karpweb.core import keys, planner
 from karpweb.core.catalog import Offering
 from karpweb.core.objects import NodeClassRef, NodeTerm, Requirement
-from karpweb.core.planner.supply.labels import AWS, KWOK, derive_labels
-from karpweb.core.planner.supply.market import market_of
-from karpweb.core.planner.supply.sizes import listed_allocatable
+from karpweb.core.scheduling.offerings.instance_types import instance_types_of
+from karpweb.core.scheduling.offerings.labels import AWS, KWOK, derive_labels
+from karpweb.core.scheduling.offerings.sizes import listed_allocatable
 from tests.builders import (
     CATALOG,
     MIB,
@@ -121,8 +121,8 @@ def test_a_label_seen_on_a_node_of_the_type_is_known():
 def test_observed_allocatable_overrides_the_catalog_and_warns_for_other_types():
     room = {"cpu": 1500, "memory": 8192 * MIB, "pods": 20}
     snapshot = oversized(node("b", "m5.large", allocatable=room))
-    market = market_of(snapshot.nodepools["default"], snapshot, CATALOG)
-    expected = {each.offering.instance_type: each.allocatable for each in market.blueprints}
+    market = instance_types_of(snapshot.nodepools["default"], snapshot, CATALOG)
+    expected = {each.offering.instance_type: each.allocatable for each in market.templates}
     assert expected["m5.large"] == room
     assert (expected["m5.xlarge"]["cpu"], expected["m5.xlarge"]["pods"]) == (3500, 20)
 

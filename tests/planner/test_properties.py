@@ -14,12 +14,12 @@ from benchmarks.planning.offers import read_offers, write_small_catalog
 from karpweb.core import keys
 from karpweb.core.clearance import Circumstances, Clearance, PoolAllowance
 from karpweb.core.decide import decide
-from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import HostPort, PodTerm, Requirement, Spread, Taint, Toleration
 from karpweb.core.planner import Effort, node_for
 from karpweb.core.planner.bound import max_savings_per_hour
-from karpweb.core.planner.workspace import Workspace
+from karpweb.core.planner.context import PlanningContext
 from karpweb.core.policy import SoftRules
+from karpweb.core.scheduling import ClusterFit
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.dumps import read_cluster
 from tests.builders import NOW, ZONES, cluster, deployment, nodepool, pod, policy, selector, spec
@@ -89,7 +89,7 @@ def check_random_plan(seed):
     plan = plan_for(snapshot, PRICES, options={"effort": effort}, **settings)
     plan_for(snapshot, PRICES, options={"effort": effort, "following": plan.steps}, **settings)
     candidates = [it for it in snapshot.nodes.values() if it.name not in settings["held"]]
-    work = Workspace(snapshot, PRICES, {}, settings["clearance"], candidates)
+    work = PlanningContext(snapshot, PRICES, {}, settings["clearance"], candidates)
     assert plan.savings_per_hour <= max_savings_per_hour(work) + 1e-6
     for name, pool in snapshot.nodepools.items():
         steps = [step for step in plan.steps if step.nodepool == name]

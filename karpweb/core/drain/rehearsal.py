@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from karpweb.core.budgets import is_leaving
-from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import Pod
+from karpweb.core.scheduling import ClusterFit
 from karpweb.core.shares import as_recreated
 from karpweb.core.snapshot import Snapshot
 

@@ -1,8 +1,8 @@
 """Decides which nodes go, what replaces them and where their pods fit. See docs/planner.md."""
 
+from karpweb.core.planner.context import Models
 from karpweb.core.planner.effort import Effort
 from karpweb.core.planner.planning import plan
-from karpweb.core.planner.supply.market import node_for, offerings_for
-from karpweb.core.planner.workspace import Models
+from karpweb.core.scheduling.offerings.instance_types import node_for, offerings_for
 
 __all__ = ["Effort", "Models", "node_for", "offerings_for", "plan"]

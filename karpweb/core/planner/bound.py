@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 
 from karpweb.core import keys
-from karpweb.core.fit.model import Host, NodeRules
 from karpweb.core.objects import Labels, Node
+from karpweb.core.planner.candidates import Candidate, demand_of
+from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.lp import Program, in_units
-from karpweb.core.planner.sources import Source, demand_of
-from karpweb.core.planner.supply.blueprints import Blueprint
-from karpweb.core.planner.workspace import Workspace
+from karpweb.core.scheduling.model import NodeInfo, NodeRules
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.selectors import matches, repelling_taint
 
 _GROUP_LABELS = (keys.NODEPOOL, keys.CAPACITY_TYPE, keys.ARCH)
@@ -41,50 +41,52 @@ class NodeGroup:
         )
 
 
-def max_savings_per_hour(work: Workspace) -> float | None:
+def max_savings_per_hour(context: PlanningContext) -> float | None:
     """Solves a linear program in which pods can be split, and nodes kept or bought in fractions.
 
     Blocked nodes stay, the limits on evictions and removals hold, and a pod uses only the node
     groups that may admit it. Other placement rules, headroom and the price of churn are ignored.
     Call it before any step is taken. None if a candidate has no price.
     """
-    sources = [source for source in work.candidates if work.is_free(source)]
+    sources = [source for source in context.candidates if context.is_free(source)]
     if any(source.usd_per_hour is None for source in sources):
         return None
-    floor, program = work.floor, Program()
-    resources = list(demand_of(mover for source in sources for mover in source.movers))
-    pools = [work.pool(name) for name in sorted({source.nodepool for source in sources})]
-    hosts = [floor.hosts[slot] for slot in np.flatnonzero(floor.is_open).tolist()]
+    state, program = context.state, Program()
+    resources = list(demand_of(movable for source in sources for movable in source.movables))
+    pools = [context.pool(name) for name in sorted({source.nodepool for source in sources})]
+    hosts = [state.hosts[slot] for slot in np.flatnonzero(state.is_open).tolist()]
     nodes = [host.node for host in hosts]
     limits: dict[Hashable, float] = defaultdict(float)
     for host in hosts:
         for row, amount in _room_rows(host.labels, host.free, resources):
             limits[row] += amount
     for pool in pools:
-        limits[pool.name, "evictions"] = max(pool.ledger.evictions, 0)
-        limits[pool.name, "removals"] = max(pool.ledger.removals, 0)
-        if shop := pool.shop:
-            eligible = shop.eligible(())
-            nodes += (shop.market.blueprints[n].node("") for n in eligible.nonzero()[0].tolist())
+        limits[pool.name, "evictions"] = max(pool.remaining.evictions, 0)
+        limits[pool.name, "removals"] = max(pool.remaining.removals, 0)
+        if offerings := pool.offerings:
+            eligible = offerings.eligible(())
+            nodes += (offerings.types.templates[n].node("") for n in eligible.nonzero()[0].tolist())
             extras = frozenset(resources[3:])
-            for each in shop.market.front(eligible, frozenset(_GROUP_LABELS), extras, 0.0):
-                _add_launch(program, work, each, resources)
+            for each in offerings.types.front(eligible, frozenset(_GROUP_LABELS), extras, 0.0):
+                _add_launch(program, context, each, resources)
     program.limits = limits
     _add_removals(program, sources, set(hosts), nodes, resources)
     change = program.solve()
     return None if change is None else -change
 
 
-def _add_launch(program: Program, work: Workspace, each: Blueprint, resources: list[str]) -> None:
+def _add_launch(
+    program: Program, context: PlanningContext, each: NodeTemplate, resources: list[str]
+) -> None:
     room = {row: -amount for row, amount in _room_rows(each.labels, each.room, resources)}
-    slots = work.reservation_slots.get(each.offering.reservation_id, math.inf)
+    slots = context.reservation_slots.get(each.offering.reservation_id, math.inf)
     program.add(each.usd_per_hour, room, upper=slots)
 
 
 def _add_removals(
     program: Program,
-    sources: Sequence[Source],
-    destinations: set[Host],
+    sources: Sequence[Candidate],
+    destinations: set[NodeInfo],
     nodes: Sequence[Node],
     resources: list[str],
 ) -> None:
@@ -101,14 +103,14 @@ def _add_removals(
     demands: dict[tuple[tuple[Hashable, ...], str], None] = {}
     for source in sources:
         weights: dict[Hashable, float] = defaultdict(float)
-        for shape, count in Counter(mover.shape for mover in source.movers).items():
+        for shape, count in Counter(movable.shape for movable in source.movables).items():
             for name, amount in shape.requests:
                 demand = usable(shape.node_rules), name
                 demands[demand] = None
                 weights[demand] += in_units(name, amount * count)
         if source.host in destinations:
             weights.update(_room_rows(source.host.labels, source.host.free, resources))
-        weights[source.nodepool, "evictions"] = len(source.movers)
+        weights[source.nodepool, "evictions"] = len(source.movables)
         weights[source.nodepool, "removals"] = 1
         program.add(-(source.usd_per_hour or 0.0), weights, upper=1)
     for targets, name in demands:

@@ -7,40 +7,40 @@ over zones, whether or not any of them was meant for that node.
 from collections.abc import Iterable
 
 from karpweb.core import keys
-from karpweb.core.fit.model import Host, Scope
-from karpweb.core.planner.sources import Mover
+from karpweb.core.planner.candidates import MovablePod
+from karpweb.core.scheduling.model import NodeInfo, Scope
 
 # For each scope, where else a new node may turn up without harm. None stands for outside it.
-Leeway = dict[Scope, frozenset[str | None]]
+AllowedDomains = dict[Scope, frozenset[str | None]]
 
 
-def leeway_of(movers: Iterable[Mover]) -> Leeway:
+def allowed_domains(movables: Iterable[MovablePod]) -> AllowedDomains:
     """By the hard spreads of pods that have just been placed."""
-    leeway: Leeway = {}
-    for shape in dict.fromkeys(mover.shape for mover in movers if mover.shape.spreads):
-        for constraint, tally, _ in shape.spreads:
-            assert tally.scope is not None
+    allowed: AllowedDomains = {}
+    for shape in dict.fromkeys(movable.shape for movable in movables if movable.shape.spreads):
+        for constraint, counter, _ in shape.spreads:
+            assert counter.scope is not None
             if (constraint.min_domains or 1) > 1:
                 # Here a domain too few does harm as well.
-                leeway[tally.scope] = frozenset()
-            elif tally.scope not in leeway:
-                domains = () if tally.topology_key == keys.HOSTNAME else tally.scope.domains
-                leeway[tally.scope] = frozenset({None, *domains})
-    return leeway
+                allowed[counter.scope] = frozenset()
+            elif counter.scope not in allowed:
+                domains = () if counter.topology_key == keys.HOSTNAME else counter.scope.domains
+                allowed[counter.scope] = frozenset({None, *domains})
+    return allowed
 
 
-def narrowed(one: Leeway, other: Leeway) -> Leeway:
+def narrowed(one: AllowedDomains, other: AllowedDomains) -> AllowedDomains:
     return one | {scope: one.get(scope, domains) & domains for scope, domains in other.items()}
 
 
-def holding(leeway: Leeway, arrivals: Iterable[Mover]) -> Leeway:
+def holding(allowed: AllowedDomains, arrivals: Iterable[MovablePod]) -> AllowedDomains:
     """A node whose pods were counted in a domain must be in that one."""
-    counted = {tally.scope for mover in arrivals for tally in mover.shape.counted_in}
-    return {scope: frozenset() if scope in counted else it for scope, it in leeway.items()}
+    counted = {counter.scope for movable in arrivals for counter in movable.shape.counted_in}
+    return {scope: frozenset() if scope in counted else it for scope, it in allowed.items()}
 
 
-def may_stand_in(option: Host, model: Host, leeway: Leeway) -> bool:
+def may_stand_in(option: NodeInfo, model: NodeInfo, allowed: AllowedDomains) -> bool:
     return all(
         (domain := scope.domain_of(option)) in domains or domain == scope.domain_of(model)
-        for scope, domains in leeway.items()
+        for scope, domains in allowed.items()
     )

@@ -11,10 +11,10 @@ from karpweb.core.policy import HOUR, Policy
 # Below this, a difference in USD an hour is rounding.
 TINY = 1e-9
 # Karpenter's scale: these values of deletion cost or priority count as one more pod.
-_DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MOST_PODS = 2**27, 2**25, 10.0
+_DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MAX_PODS = 2**27, 2**25, 10.0
 
 
-class Deal(NamedTuple):
+class StepCost(NamedTuple):
     """The money in one step."""
 
     policy: Policy
@@ -33,17 +33,17 @@ class Deal(NamedTuple):
         return self.drain_usd + self.launches * self.policy.launch_cost_usd
 
     @property
-    def least_savings_per_hour(self) -> float:
+    def min_savings_per_hour(self) -> float:
         by_share = self.removed_per_hour * self.policy.min_savings_percent / 100
         return max(by_share, per_hour(self.churn_usd, self.policy), 1000 * TINY)
 
     @property
     def launch_limit_per_hour(self) -> float:
-        return self.removed_per_hour - self.least_savings_per_hour
+        return self.removed_per_hour - self.min_savings_per_hour
 
     @property
     def margin_per_hour(self) -> float:
-        return self.savings_per_hour - self.least_savings_per_hour
+        return self.savings_per_hour - self.min_savings_per_hour
 
     @property
     def pays(self) -> bool:
@@ -64,7 +64,7 @@ def eviction_usd(pod: Pod, policy: Policy) -> float:
         return stated
     deletion_cost = _number(pod.annotations, keys.DELETION_COST) or 0.0
     weight = 1 + deletion_cost / _DELETION_COST_PER_POD + pod.spec.priority / _PRIORITY_PER_POD
-    return policy.eviction_cost_usd * min(max(weight, 0.0), _MOST_PODS)
+    return policy.eviction_cost_usd * min(max(weight, 0.0), _MAX_PODS)
 
 
 def removal_usd(node: Node) -> float:
@@ -72,7 +72,7 @@ def removal_usd(node: Node) -> float:
 
 
 def has_stated_cost(node: Node, pods: Iterable[Pod], policy: Policy) -> bool:
-    """Whether someone has marked the drain as dearer than an ordinary one."""
+    """Whether someone has marked the drain as more expensive than an ordinary one."""
     stated = (_number(pod.annotations, keys.EVICTION_COST) or 0.0 for pod in pods)
     return removal_usd(node) > 0 or any(usd > policy.eviction_cost_usd for usd in stated)
 

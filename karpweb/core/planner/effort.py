@@ -16,11 +16,11 @@ class Effort(StrEnum):
 
     @property
     def rounds(self) -> int:
-        """How many rounds of repacking one plan may spend, over all of its cells."""
+        """How many rounds of repacking one plan may spend, over all of its partitions."""
         return {Effort.QUICK: 0, Effort.DEFAULT: 600, Effort.THOROUGH: 5_000}[self]
 
 
-class Budget:
+class EffortBudget:
     """Work that is left."""
 
     def __init__(self, units: int) -> None:

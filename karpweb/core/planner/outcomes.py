@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from karpweb.core.catalog import Offering
-from karpweb.core.fit.model import Host
-from karpweb.core.planner.domains import Leeway
-from karpweb.core.planner.economics import Deal
-from karpweb.core.planner.sources import Mover, Source
-from karpweb.core.planner.supply.blueprints import Blueprint
+from karpweb.core.planner.candidates import Candidate, MovablePod
+from karpweb.core.planner.domains import AllowedDomains
+from karpweb.core.planner.economics import StepCost
+from karpweb.core.scheduling.model import NodeInfo
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
-MOST_NODES_PER_STEP = 10
+MAX_NODES_PER_STEP = 10
 
 
 class Cause(StrEnum):
@@ -39,49 +39,49 @@ class Cause(StrEnum):
 class Failure:
     cause: Cause
     # The pods that found no place on the running nodes, largest first.
-    stranded: tuple[Mover, ...] = ()
+    unplaced: tuple[MovablePod, ...] = ()
     detail: str = ""
-    deal: Deal | None = None
+    cost: StepCost | None = None
 
 
 @dataclass(eq=False, slots=True)
-class Purchase:
+class ProposedLaunch:
     """A node to launch in the first step that sends it a pod, with all that it is meant for."""
 
-    blueprint: Blueprint
-    movers: list[Mover]
+    template: NodeTemplate
+    movables: list[MovablePod]
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class ProposedStep:
     """A step as intended. A pod without a target, or whose target fails, goes where it can."""
 
-    sources: tuple[Source, ...]
-    targets: dict[Mover, Host | Purchase]
+    sources: tuple[Candidate, ...]
+    targets: dict[MovablePod, NodeInfo | ProposedLaunch]
 
 
 @dataclass(eq=False, slots=True)
 class NewNode:
-    purchase: Purchase
+    proposal: ProposedLaunch
     nodepool: str
-    blueprint: Blueprint
-    host: Host
+    template: NodeTemplate
+    host: NodeInfo
     replacing: tuple[Offering, ...]
     # The most that any of its options may cost, and may count against the pool's limits.
     price_cap: float
     capacity_cap: dict[str, float]
     # In this step and later ones.
-    arrivals: tuple[Mover, ...] = ()
+    arrivals: tuple[MovablePod, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Taken:
+class ValidatedStep:
     """A step that passed every check."""
 
-    sources: tuple[Source, ...]
-    moves: list[tuple[Mover, Host]]
+    sources: tuple[Candidate, ...]
+    moves: list[tuple[MovablePod, NodeInfo]]
     launches: list[NewNode] = field(default_factory=list)
     # None when the price of a source is unknown.
-    deal: Deal | None = None
+    cost: StepCost | None = None
     # What its moves leave to the launches of this step and of earlier ones.
-    leeway: Leeway = field(default_factory=dict)
+    allowed: AllowedDomains = field(default_factory=dict)

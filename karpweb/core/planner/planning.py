@@ -12,17 +12,17 @@ from karpweb.core.clearance import Clearance
 from karpweb.core.durations import format_time
 from karpweb.core.plan import Blocker, CostPerHour, KeptNode, Plan, Step
 from karpweb.core.planner.bound import max_savings_per_hour
-from karpweb.core.planner.effort import Budget, Effort
+from karpweb.core.planner.context import Models, PlanningContext
+from karpweb.core.planner.effort import Effort, EffortBudget
 from karpweb.core.planner.explaining import Explainer
 from karpweb.core.planner.outcomes import Cause
-from karpweb.core.planner.screening import Screen, out_of_reach
+from karpweb.core.planner.screening import NodeChecks, out_of_reach
 from karpweb.core.planner.search.strategy import search
-from karpweb.core.planner.workspace import Models, Workspace
 from karpweb.core.planner.writing import launch_names, write_steps
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
 
-_MOST_TYPES_NAMED = 5
+_MAX_TYPES_NAMED = 5
 
 
 def plan(
@@ -50,19 +50,23 @@ def plan(
         return _finished(Plan(), kept.values(), None, snapshot, catalog, clearance)
     candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
     recreated = shares.as_recreated(snapshot)
-    work = Workspace(recreated, catalog, policies, clearance, candidates, models)
-    max_savings = max_savings_per_hour(work) if explain else None
-    failures = search(work, effort, following)
-    names = launch_names(work)
-    explainer = Explainer(work, names, Budget(effort.placements if explain else 0))
-    for source in work.candidates:
-        if source.host not in work.removed:
+    context = PlanningContext(recreated, catalog, policies, clearance, candidates, models)
+    max_savings = max_savings_per_hour(context) if explain else None
+    failures = search(context, effort, following)
+    names = launch_names(context)
+    explainer = Explainer(context, names, EffortBudget(effort.placements if explain else 0))
+    for source in context.candidates:
+        if source.host not in context.removed:
             kept[source.name] = explainer.candidate(source, failures.get(source))
-    for name in _dearest_first(blockers.keys() - immovable, snapshot, catalog) if explain else ():
-        kept[name] = explainer.blocked(work.source_of(work.floor.fit.hosts[name]), blockers[name])
-    steps = write_steps(work, names)
+    for name in (
+        _most_expensive_first(blockers.keys() - immovable, snapshot, catalog) if explain else ()
+    ):
+        kept[name] = explainer.blocked(
+            context.source_of(context.state.fit.hosts[name]), blockers[name]
+        )
+    steps = write_steps(context, names)
     if models is not None:
-        work.journal.rewind(0)
+        context.undo_log.revert(0)
     return _finished(Plan(steps=steps), kept.values(), max_savings, snapshot, catalog, clearance)
 
 
@@ -70,7 +74,7 @@ def _blockers(
     snapshot: Snapshot, clearance: Clearance, *, explain: bool
 ) -> tuple[dict[str, list[Blocker]], set[str]]:
     """The gates' and our own by node, and the nodes for which we can give no figures."""
-    screen = Screen(snapshot)
+    screen = NodeChecks(snapshot)
     blockers, immovable = {}, set()
     for name, node in snapshot.nodes.items():
         given = clearance.blockers.get(name) or out_of_reach(node, snapshot)
@@ -83,7 +87,7 @@ def _blockers(
     return blockers, immovable
 
 
-def _dearest_first(names: Iterable[str], snapshot: Snapshot, catalog: Catalog) -> list[str]:
+def _most_expensive_first(names: Iterable[str], snapshot: Snapshot, catalog: Catalog) -> list[str]:
     return sorted(names, key=lambda name: (-(catalog.saving_of(snapshot.nodes[name]) or 0), name))
 
 
@@ -122,7 +126,7 @@ def _notes(prices: Mapping[str, float | None], snapshot: Snapshot) -> tuple[str,
     if not unpriced:
         return ()
     types = sorted({node.instance_type or "no instance type" for node in unpriced})
-    named = ", ".join(types[:_MOST_TYPES_NAMED] + ["..."] * (len(types) > _MOST_TYPES_NAMED))
+    named = ", ".join(types[:_MAX_TYPES_NAMED] + ["..."] * (len(types) > _MAX_TYPES_NAMED))
     return (
         f"The cost is unknown: {len(unpriced)} of {len(prices)} nodes have no price ({named}). "
         "Such a node may be deleted but is never replaced.",

@@ -5,19 +5,19 @@ from itertools import islice
 
 from karpweb.core import keys
 from karpweb.core.durations import format_duration
-from karpweb.core.fit.filters import refusal
 from karpweb.core.objects import Pod, Requirement
 from karpweb.core.plan import Blocker
-from karpweb.core.planner.economics import Deal
-from karpweb.core.planner.floor import ignores_fence
+from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
+from karpweb.core.planner.context import PlanningContext
+from karpweb.core.planner.economics import StepCost
 from karpweb.core.planner.outcomes import Cause, Failure
-from karpweb.core.planner.sources import Mover, Source, demand_of
-from karpweb.core.planner.workspace import Workspace
 from karpweb.core.policy import HOUR
+from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
+from karpweb.core.scheduling.filters import refusal
 from karpweb.core.snapshot import WORKLOAD_KINDS
 
 # How many nodes a summary of refusals looks at.
-_MOST_SURVEYED = 200
+_MAX_SURVEYED = 200
 _FIXED = {
     Cause.EVICTION_LIMIT: (
         "Its pods are more than is left of this run's evictions.",
@@ -44,12 +44,12 @@ _FIXED = {
 }
 
 
-def held_back(work: Workspace, source: Source) -> Blocker | None:
+def held_back(context: PlanningContext, source: Candidate) -> Blocker | None:
     """Why the plan relies on the node, if it does."""
-    if mover := work.receivers.get(source.host):
-        message = f"It takes in pods from nodes that the plan removes, such as {mover.home.name}."
-        return Blocker(Cause.RECEIVES_PODS.value, message, mover.home.name)
-    if pod := work.awaited.get(source.host):
+    if movable := context.receivers.get(source.host):
+        message = f"It takes in pods from nodes that the plan removes, such as {movable.home.name}."
+        return Blocker(Cause.RECEIVES_PODS.value, message, movable.home.name)
+    if pod := context.awaited.get(source.host):
         state = f"is on {pod.node_name}, which is leaving" if pod.node_name else "is pending"
         if pod.node_name == source.name:
             state = "is being replaced by its StatefulSet"
@@ -58,29 +58,31 @@ def held_back(work: Workspace, source: Source) -> Blocker | None:
     return None
 
 
-def blocker_for(work: Workspace, source: Source, failure: Failure, *, in_full: bool) -> Blocker:
+def blocker_for(
+    context: PlanningContext, source: Candidate, failure: Failure, *, in_full: bool
+) -> Blocker:
     """`in_full` adds what takes a search to find: the refusals, and what to widen."""
     cause, detail, pool = failure.cause, failure.detail, source.nodepool
     subject, remedy = pool, ""
     match cause:
-        case Cause.NO_ROOM | Cause.NOT_CHEAPER | Cause.UNKNOWN_PRICE if failure.stranded:
-            subject = failure.stranded[0].key
-            message = _no_place(work, source, failure, in_full=in_full)
+        case Cause.NO_ROOM | Cause.NOT_CHEAPER | Cause.UNKNOWN_PRICE if failure.unplaced:
+            subject = failure.unplaced[0].key
+            message = _no_place(context, source, failure, in_full=in_full)
             if cause == Cause.UNKNOWN_PRICE:
                 remedy = "Load prices that include this node's type."
-            elif _is_pinned_by_operator(failure.stranded[0].pod):
+            elif _is_pinned_by_operator(failure.unplaced[0].pod):
                 remedy = f'If it is a per-node daemon, give it {keys.DAEMONSET_POD}: "true".'
             elif in_full:
-                remedy = _widening(work, source, failure.stranded)
-        case Cause.MIN_SAVINGS | Cause.PAYBACK if failure.deal:
-            message, remedy = _too_little(cause, failure.deal)
+                remedy = _widening(context, source, failure.unplaced)
+        case Cause.MIN_SAVINGS | Cause.PAYBACK if failure.cost:
+            message, remedy = _too_little(cause, failure.cost)
         case Cause.MIN_VALUES:
             key, found = detail.split()
             message = (
-                f"A replacement must leave a choice of {_min_values(work, pool, key)} values of "
+                f"A replacement must leave a choice of {_min_values(context, pool, key)} values of "
                 f"{key} (minValues), and the offerings that fit and pay have {found}."
             )
-            wider = _widening(work, source, failure.stranded) if in_full else ""
+            wider = _widening(context, source, failure.unplaced) if in_full else ""
             remedy = f"Lower minValues on {key}. {wider}".strip()
         case Cause.POOL_LIMIT:
             message = f"A replacement would take NodePool {pool} past its limit on {detail}."
@@ -93,7 +95,7 @@ def blocker_for(work: Workspace, source: Source, failure: Failure, *, in_full: b
             message = f"It has more pods of {detail} than may still be evicted today."
             remedy = "Raise maxEvictionsPerWorkloadPerDay, or wait."
         case Cause.SCHEDULER if any(
-            m.key == detail and ignores_fence(m.shape) for m in source.movers
+            m.key == detail and tolerates_removal_taint(m.shape) for m in source.movables
         ):
             subject = detail
             message = f"Pod {detail} tolerates every taint, so it would be scheduled back here."
@@ -109,10 +111,10 @@ def blocker_for(work: Workspace, source: Source, failure: Failure, *, in_full: b
     return Blocker(cause.value, message, subject, remedy=remedy)
 
 
-def soft_blocker(mover: Mover, preference: str) -> Blocker:
-    message = f"Moving pod {mover.key} would go against {preference}."
+def soft_blocker(movable: MovablePod, preference: str) -> Blocker:
+    message = f"Moving pod {movable.key} would go against {preference}."
     remedy = "Set softRules: ignore to trade such preferences for savings."
-    return Blocker(Cause.SOFT_RULE.value, message, mover.key, remedy=remedy)
+    return Blocker(Cause.SOFT_RULE.value, message, movable.key, remedy=remedy)
 
 
 def _is_pinned_by_operator(pod: Pod) -> bool:
@@ -120,16 +122,18 @@ def _is_pinned_by_operator(pod: Pod) -> bool:
     return is_pinned and pod.owner is not None and pod.owner.kind not in (*WORKLOAD_KINDS, "Job")
 
 
-def _no_place(work: Workspace, source: Source, failure: Failure, *, in_full: bool) -> str:
-    mover, others = failure.stranded[0], len(failure.stranded) - 1
-    pods = f"Pod {mover.key} and {others} more have" if others else f"Pod {mover.key} has"
-    why = f" ({_refusals(work, mover)})" if in_full else ""
+def _no_place(
+    context: PlanningContext, source: Candidate, failure: Failure, *, in_full: bool
+) -> str:
+    movable, others = failure.unplaced[0], len(failure.unplaced) - 1
+    pods = f"Pod {movable.key} and {others} more have" if others else f"Pod {movable.key} has"
+    why = f" ({_refusals(context, movable)})" if in_full else ""
     if failure.cause == Cause.UNKNOWN_PRICE:
         ending = "without this node's price no replacement can be weighed"
-    elif failure.deal:
-        new, old = failure.deal.launched_per_hour, failure.deal.removed_per_hour
+    elif failure.cost:
+        new, old = failure.cost.launched_per_hour, failure.cost.removed_per_hour
         ending = f"the cheapest replacement costs ${new:.4f} an hour against its ${old:.4f}"
-    elif work.pool(source.nodepool).shop is None:
+    elif context.pool(source.nodepool).offerings is None:
         ending = f"NodePool {source.nodepool} has no priced offering that it can launch"
     elif failure.cause == Cause.NOT_CHEAPER:
         ending = "no replacement would save enough"
@@ -138,19 +142,23 @@ def _no_place(work: Workspace, source: Source, failure: Failure, *, in_full: boo
     return f"{pods} no place on the other nodes{why}, and {ending}."
 
 
-def _refusals(work: Workspace, mover: Mover) -> str:
-    floor = work.floor
-    floor.keep_headroom(work.pool(mover.home.node.nodepool).headroom)
-    others = (it for it, n in floor.slots.items() if floor.is_open[n] and it is not mover.home)
+def _refusals(context: PlanningContext, movable: MovablePod) -> str:
+    state = context.state
+    state.keep_headroom(context.pool(movable.home.node.nodepool).headroom)
+    others = (it for it, n in state.slots.items() if state.is_open[n] and it is not movable.home)
     causes: Counter[str] = Counter()
-    with work.journal.trial():
-        floor.lift(mover.key)
-        for host in islice(others, _MOST_SURVEYED):
-            cause = refusal(mover.shape, host)
-            if cause is None and not floor.admits(mover.shape, host):
+    with context.undo_log.trial():
+        state.unbind(movable.key)
+        for host in islice(others, _MAX_SURVEYED):
+            cause = refusal(movable.shape, host)
+            if cause is None and not state.admits(movable.shape, host):
                 cause = "would lose its headroom"
             elif cause is None:
-                cause = "breaks a soft rule" if mover.minds(host) else "is filled by the other pods"
+                cause = (
+                    "breaks a soft rule"
+                    if movable.loses_preference_on(host)
+                    else "is filled by the other pods"
+                )
             causes[cause] += 1
     if not causes:
         return "no other node takes pods"
@@ -159,43 +167,43 @@ def _refusals(work: Workspace, mover: Mover) -> str:
     return "; ".join(f"{count} x {cause}" for cause, count in causes.most_common(3))
 
 
-def _too_little(cause: Cause, deal: Deal) -> tuple[str, str]:
-    saving = f"It would save ${deal.savings_per_hour:.4f} an hour"
+def _too_little(cause: Cause, cost: StepCost) -> tuple[str, str]:
+    saving = f"It would save ${cost.savings_per_hour:.4f} an hour"
     if cause == Cause.MIN_SAVINGS:
-        percent = 100 * deal.savings_per_hour / deal.removed_per_hour
-        asked = f"minSavingsPercent asks for {deal.policy.min_savings_percent:g}%"
+        percent = 100 * cost.savings_per_hour / cost.removed_per_hour
+        asked = f"minSavingsPercent asks for {cost.policy.min_savings_percent:g}%"
         return f"{saving}, {percent:.1f}% of its cost, and {asked}.", "Lower minSavingsPercent."
-    needed = format_duration(round(deal.churn_usd / deal.savings_per_hour * HOUR / 60) * 60)
-    allowed = format_duration(deal.policy.payback_time_seconds or 0)
+    needed = format_duration(round(cost.churn_usd / cost.savings_per_hour * HOUR / 60) * 60)
+    allowed = format_duration(cost.policy.payback_time_seconds or 0)
     return (
-        f"{saving}, which takes {needed} to repay ${deal.churn_usd:.4f} of churn, and "
+        f"{saving}, which takes {needed} to repay ${cost.churn_usd:.4f} of churn, and "
         f"paybackTime is {allowed}.",
         "Raise paybackTime, or lower evictionCost or launchCost.",
     )
 
 
-def _min_values(work: Workspace, pool: str, key: str) -> int:
-    shop = work.pool(pool).shop
-    rules = shop.market.min_values if shop else ()
+def _min_values(context: PlanningContext, pool: str, key: str) -> int:
+    offerings = context.pool(pool).offerings
+    rules = offerings.types.min_values if offerings else ()
     return max(each.min_values or 0 for each in rules if each.key == key)
 
 
-def _widening(work: Workspace, source: Source, movers: tuple[Mover, ...]) -> str:
+def _widening(context: PlanningContext, source: Candidate, movables: tuple[MovablePod, ...]) -> str:
     """The requirement that alone rules out the most cheaper types which would hold the pods."""
-    shop = work.pool(source.nodepool).shop
-    if shop is None or not source.usd_per_hour or not movers:
+    offerings = context.pool(source.nodepool).offerings
+    if offerings is None or not source.usd_per_hour or not movables:
         return ""
-    demand = demand_of(movers).items()
-    choosy = {mover.shape.node_rules: mover for mover in movers}.values()
+    demand = demand_of(movables).items()
+    constrained = {movable.shape.node_rules: movable for movable in movables}.values()
     types: dict[Requirement, dict[str, float]] = {}
-    for each, requirement in shop.market.stock.near_misses:
+    for each, requirement in offerings.types.cache.near_misses:
         if each.usd_per_hour >= source.usd_per_hour:
             break
         if (
             # Another architecture or capacity type is a decision about the workloads.
             requirement.key not in (keys.ARCH, keys.OS, keys.CAPACITY_TYPE)
             and all(each.room.get(name, 0) >= amount for name, amount in demand)
-            and all(shop.suits(mover, each) for mover in choosy)
+            and all(offerings.suits(movable, each) for movable in constrained)
         ):
             found = types.setdefault(requirement, {})
             found.setdefault(each.offering.instance_type, each.usd_per_hour)

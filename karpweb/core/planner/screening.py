@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from karpweb.core import keys
 from karpweb.core.budgets import is_leaving
-from karpweb.core.fit import unmodelled
 from karpweb.core.objects import Node, Pod
 from karpweb.core.plan import Blocker
 from karpweb.core.planner.economics import has_bad_cost
 from karpweb.core.planner.outcomes import Cause
+from karpweb.core.scheduling import unmodelled
 from karpweb.core.snapshot import Snapshot
 
 
-class Screen:
+class NodeChecks:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._has_odd_templates = any(

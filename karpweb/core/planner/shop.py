@@ -8,30 +8,30 @@ import numpy as np
 
 from karpweb.core import keys, strategies
 from karpweb.core.catalog import Catalog, Offering
-from karpweb.core.fit.filters import ports_clash
-from karpweb.core.fit.model import Host, NodeRules
 from karpweb.core.objects import NodePool
-from karpweb.core.planner.floor import host_for
-from karpweb.core.planner.ledger import NODES
+from karpweb.core.planner.candidates import MovablePod
+from karpweb.core.planner.limits import NODES
 from karpweb.core.planner.lp import Program, in_units
-from karpweb.core.planner.sources import Mover
-from karpweb.core.planner.supply.blueprints import UNNAMED, Blueprint
-from karpweb.core.planner.supply.market import Flags, Market, look_of
 from karpweb.core.policy import Policy
 from karpweb.core.reservations import serves
+from karpweb.core.scheduling.cluster_state import host_for
+from karpweb.core.scheduling.filters import ports_clash
+from karpweb.core.scheduling.model import NodeInfo, NodeRules
+from karpweb.core.scheduling.offerings.instance_types import Flags, InstanceTypes, label_values
+from karpweb.core.scheduling.offerings.templates import UNNAMED, NodeTemplate
 
 # Stands in for prices where there are none: USD an hour for a core, a GiB and a pod.
 _TYPICAL_RATES = {"cpu": 0.035, "memory": 0.003, "pods": 0.0}
 # No resource is quite free, or the search would squander it.
-_LEAST_RATE_SHARE = 0.1
+_MIN_RATE_SHARE = 0.1
 _MIX_STEP = 1.1
 
 
-class Shop:
+class OfferingIndex:
     def __init__(
-        self, market: Market, pool: NodePool, policy: Policy, catalog: Catalog, now: float
+        self, types: InstanceTypes, pool: NodePool, policy: Policy, catalog: Catalog, now: float
     ) -> None:
-        self.market, self.pool, self.policy = market, pool, policy
+        self.types, self.pool, self.policy = types, pool, policy
         self.catalog, self.now = catalog, now
         self.headroom = policy.headroom_percent / 100
         self._eligible: dict[int | None, Flags] = {}
@@ -48,86 +48,88 @@ class Shop:
                         each.offering, self.policy, self.catalog, replacing, self.now
                     )
                     and serves(each.offering, self.pool)
-                    for each in self.market.blueprints
+                    for each in self.types.templates
                 ],
                 dtype=bool,
             )
         return self._eligible[band]
 
     def within(self, capacity_cap: Mapping[str, float]) -> Flags:
-        flags = np.ones(len(self.market.blueprints), dtype=bool)
+        flags = np.ones(len(self.types.templates), dtype=bool)
         for name, cap in capacity_cap.items():
             flags &= (
-                cap >= 1 if name == NODES else self.market.column("capacity", name) <= max(cap, 0)
+                cap >= 1 if name == NODES else self.types.column("capacity", name) <= max(cap, 0)
             )
         return flags
 
     def holding(self, demand: Mapping[str, int]) -> Flags:
-        flags = np.ones(len(self.market.blueprints), dtype=bool)
+        flags = np.ones(len(self.types.templates), dtype=bool)
         for name, amount in demand.items():
-            flags &= self.market.room(name, self.headroom) >= amount
+            flags &= self.types.room(name, self.headroom) >= amount
         return flags
 
-    def kinds_for(self, movers: Iterable[Mover], among: Flags) -> list[Blueprint]:
-        """The few blueprints worth considering for these pods, cheapest first."""
+    def kinds_for(self, movables: Iterable[MovablePod], among: Flags) -> list[NodeTemplate]:
+        """The few templates worth considering for these pods, cheapest first."""
         label_keys: set[str] = set()
         extras: set[str] = set()
-        for mover in {mover.shape: mover for mover in movers}.values():
-            label_keys.update(self.keys_of(mover), mover.wide_keys())
-            extras.update(name for name, _ in mover.shape.extras)
-        return self.market.front(among, frozenset(label_keys), frozenset(extras), self.headroom)
+        for movable in {movable.shape: movable for movable in movables}.values():
+            label_keys.update(self.keys_of(movable), movable.wide_keys())
+            extras.update(name for name, _ in movable.shape.extras)
+        return self.types.front(among, frozenset(label_keys), frozenset(extras), self.headroom)
 
-    def keys_of(self, mover: Mover) -> list[str]:
+    def keys_of(self, movable: MovablePod) -> list[str]:
         """The labels that decide whether a node suits the pod."""
-        rules = mover.shape.node_rules
+        rules = movable.shape.node_rules
         if rules not in self._rule_keys:
             reach = (term for _, terms in rules.volume_terms for term in terms)
             terms = (*(rules.spec.node_terms or ()), *reach)
             named = {each.key for term in terms for each in term.labels}
             self._rule_keys[rules] = sorted(named | {key for key, _ in rules.spec.node_selector})
-        preferred = mover.shape.spec.preferred_node_terms
+        preferred = movable.shape.spec.preferred_node_terms
         return self._rule_keys[rules] + [each.key for term in preferred for each in term.labels]
 
-    def suits(self, mover: Mover, blueprint: Blueprint) -> bool:
+    def suits(self, movable: MovablePod, template: NodeTemplate) -> bool:
         """By all that does not depend on the other pods that it is to hold."""
-        shape, rules = mover.shape, mover.shape.node_rules
-        key = (rules, look_of(blueprint, self.keys_of(mover)))
+        shape, rules = movable.shape, movable.shape.node_rules
+        key = (rules, label_values(template, self.keys_of(movable)))
         if key not in self._verdicts:
-            self._verdicts[key] = blueprint.suits(rules.spec, if_unknown=False) and all(
-                blueprint.meets_a_term(terms, if_unknown=False) for _, terms in rules.volume_terms
+            self._verdicts[key] = template.suits(rules.spec, if_unknown=False) and all(
+                template.meets_a_term(terms, if_unknown=False) for _, terms in rules.volume_terms
             )
         if not self._verdicts[key]:
             return False
         if shape.spec.host_ports:
-            taken = [port for daemon in blueprint.daemons for port in daemon.spec.host_ports]
+            taken = [port for daemon in template.daemons for port in daemon.spec.host_ports]
             if any(ports_clash(mine, port) for mine in shape.spec.host_ports for port in taken):
                 return False
-        is_choosy = shape.spec.preferred_node_terms or blueprint.pool.taints
+        has_preferences = shape.spec.preferred_node_terms or template.pool.taints
         return not (
-            is_choosy and mover.comfort and mover.comfort.loss_on_node(self.probe(blueprint))
+            has_preferences
+            and movable.preferences
+            and movable.preferences.loss_on_node(self.probe(template))
         )
 
-    def room_of(self, blueprint: Blueprint, resource: str) -> int:
+    def room_of(self, template: NodeTemplate, resource: str) -> int:
         """Less the headroom."""
         if resource not in ("cpu", "memory"):
-            return blueprint.room.get(resource, 0)
-        kept = math.ceil(self.headroom * blueprint.allocatable.get(resource, 0))
-        return blueprint.room[resource] - kept
+            return template.room.get(resource, 0)
+        kept = math.ceil(self.headroom * template.allocatable.get(resource, 0))
+        return template.room[resource] - kept
 
-    def probe(self, blueprint: Blueprint) -> Host:
-        """An empty host with the blueprint's labels, outside the cluster."""
-        return _probe(blueprint)
+    def probe(self, template: NodeTemplate) -> NodeInfo:
+        """An empty host with the template's labels, outside the cluster."""
+        return _probe(template)
 
     @cached_property
     def reservations(self) -> Flags:
-        reserved = (it.offering.capacity_type == keys.RESERVED for it in self.market.blueprints)
+        reserved = (it.offering.capacity_type == keys.RESERVED for it in self.types.templates)
         return np.fromiter(reserved, dtype=bool)
 
     def rates(self, demand: Mapping[str, int]) -> dict[str, float]:
         """What a unit more of each resource adds to the bill when this demand is bought."""
         among = self.eligible(()) & ~self.reservations
         extras = frozenset(demand).difference(_TYPICAL_RATES)
-        kinds = self.market.front(among, frozenset(), extras, self.headroom)
+        kinds = self.types.front(among, frozenset(), extras, self.headroom)
         offers = (
             (each.usd_per_hour, *(self.room_of(each, name) for name in demand)) for each in kinds
         )
@@ -135,8 +137,8 @@ class Shop:
 
 
 @lru_cache(maxsize=4096)
-def _probe(blueprint: Blueprint) -> Host:
-    return host_for(blueprint, UNNAMED)
+def _probe(template: NodeTemplate) -> NodeInfo:
+    return host_for(template, UNNAMED)
 
 
 def _mix_of(demand: Mapping[str, int]) -> tuple[tuple[str, float], ...]:
@@ -165,7 +167,7 @@ def _rates_for(
         return typical_rates()
     typical = sum(rate * in_units(n, demand[n]) for n, rate in _TYPICAL_RATES.items())
     scale = cost / max(typical, cost / 10)
-    least = {name: rate * scale * _LEAST_RATE_SHARE for name, rate in _TYPICAL_RATES.items()}
+    least = {name: rate * scale * _MIN_RATE_SHARE for name, rate in _TYPICAL_RATES.items()}
     return {n: in_units(n, max(program.price_of(n), least.get(n, 0.0))) for n in sold}
 
 

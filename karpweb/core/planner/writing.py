@@ -4,50 +4,55 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import count
 
-from karpweb.core.fit.model import Host
 from karpweb.core.objects import Requirement
 from karpweb.core.plan import Launch, Move, Option, Step
-from karpweb.core.planner.domains import Leeway, holding, narrowed
-from karpweb.core.planner.options import Shortage, options_for, order_of
-from karpweb.core.planner.outcomes import NewNode, Taken
-from karpweb.core.planner.sources import demand_of
-from karpweb.core.planner.supply.blueprints import Blueprint
-from karpweb.core.planner.workspace import Workspace
+from karpweb.core.planner.candidates import demand_of
+from karpweb.core.planner.context import PlanningContext
+from karpweb.core.planner.domains import AllowedDomains, holding, narrowed
+from karpweb.core.planner.options import Shortage, options_for, request_for
+from karpweb.core.planner.outcomes import NewNode, ValidatedStep
+from karpweb.core.scheduling.model import NodeInfo
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 
-def launch_names(work: Workspace) -> dict[Host, str]:
-    names = (name for n in count(1) if (name := f"new-{n}") not in work.snapshot.nodes)
-    return {node.host: next(names) for step in work.steps for node in step.launches}
+def launch_names(context: PlanningContext) -> dict[NodeInfo, str]:
+    names = (name for n in count(1) if (name := f"new-{n}") not in context.snapshot.nodes)
+    return {node.host: next(names) for step in context.steps for node in step.launches}
 
 
-def write_steps(work: Workspace, names: Mapping[Host, str]) -> tuple[Step, ...]:
+def write_steps(context: PlanningContext, names: Mapping[NodeInfo, str]) -> tuple[Step, ...]:
     """From the last, since a launch must suit every move after it."""
     steps = []
-    leeway: Leeway = {}
-    for step in reversed(work.steps):
-        leeway = narrowed(leeway, step.leeway)
-        steps.append(_step(work, step, names, leeway))
+    allowed: AllowedDomains = {}
+    for step in reversed(context.steps):
+        allowed = narrowed(allowed, step.allowed)
+        steps.append(_step(context, step, names, allowed))
     return tuple(reversed(steps))
 
 
-def _step(work: Workspace, step: Taken, names: Mapping[Host, str], leeway: Leeway) -> Step:
-    launches = tuple(_launch(work, node, names[node.host], leeway) for node in step.launches)
-    deal = step.deal
-    if deal:
-        deal = deal._replace(launched_per_hour=sum(launch.usd_per_hour for launch in launches))
+def _step(
+    context: PlanningContext,
+    step: ValidatedStep,
+    names: Mapping[NodeInfo, str],
+    allowed: AllowedDomains,
+) -> Step:
+    launches = tuple(_launch(context, node, names[node.host], allowed) for node in step.launches)
+    cost = step.cost
+    if cost:
+        cost = cost._replace(launched_per_hour=sum(launch.usd_per_hour for launch in launches))
     return Step(
         nodepool=step.sources[0].nodepool,
         launch=launches,
         moves=tuple(Move(it.key, names.get(to, to.name), it.home.name) for it, to in step.moves),
         remove=tuple(source.name for source in step.sources),
-        savings_per_hour=round(deal.savings_per_hour, 9) if deal else None,
-        churn_usd=round(deal.churn_usd if deal else sum(it.drain_usd for it in step.sources), 9),
-        launch_limit_per_hour=round(deal.launch_limit_per_hour + 2e-9, 9) if deal else None,
+        savings_per_hour=round(cost.savings_per_hour, 9) if cost else None,
+        churn_usd=round(cost.churn_usd if cost else sum(it.drain_usd for it in step.sources), 9),
+        launch_limit_per_hour=round(cost.launch_limit_per_hour + 2e-9, 9) if cost else None,
     )
 
 
-def _launch(work: Workspace, node: NewNode, name: str, leeway: Leeway) -> Launch:
-    options = _options(work, node, leeway)
+def _launch(context: PlanningContext, node: NewNode, name: str, allowed: AllowedDomains) -> Launch:
+    options = _options(context, node, allowed)
     first = options[0]
     requests = Counter(demand_of(node.arrivals))
     # A daemon may run on some types only. The claim states those that run on all of them.
@@ -67,32 +72,34 @@ def _launch(work: Workspace, node: NewNode, name: str, leeway: Leeway) -> Launch
     )
 
 
-def _options(work: Workspace, node: NewNode, leeway: Leeway) -> list[Blueprint]:
+def _options(
+    context: PlanningContext, node: NewNode, allowed: AllowedDomains
+) -> list[NodeTemplate]:
     """For all the pods that the plan sends there, which may be fewer than it was chosen for."""
-    pool, planned = work.pool(node.nodepool), node.blueprint
-    assert pool.shop is not None
-    order = order_of(node, node.arrivals)
-    options = options_for(order._replace(leeway=holding(leeway, node.arrivals)), pool.shop)
+    pool, planned = context.pool(node.nodepool), node.template
+    assert pool.offerings is not None
+    request = request_for(node, node.arrivals)
+    options = options_for(request._replace(allowed=holding(allowed, node.arrivals)), pool.offerings)
     if isinstance(options, Shortage):
         # minValues comes first. A run still rehearses on the real node before it evicts.
-        options = options_for(order, pool.shop)
+        options = options_for(request, pool.offerings)
     if isinstance(options, Shortage):
-        movers = [*dict.fromkeys((*node.purchase.movers, *node.arrivals))]
-        options = options_for(order_of(node, movers), pool.shop)
+        movables = [*dict.fromkeys((*node.proposal.movables, *node.arrivals))]
+        options = options_for(request_for(node, movables), pool.offerings)
     assert not isinstance(options, Shortage)
     # Later steps were checked against the planned size where the pool's totals are bounded.
-    is_binding = pool.ledger.spare or pool.ledger.below_limits
+    is_binding = pool.remaining.spare or pool.remaining.below_limits
     if planned in options and (is_binding or planned.usd_per_hour == options[0].usd_per_hour):
         options = [planned, *(each for each in options if each is not planned)]
     return options
 
 
-def _option(blueprint: Blueprint) -> Option:
-    offering = blueprint.offering
+def _option(template: NodeTemplate) -> Option:
+    offering = template.offering
     return Option(
         instance_type=offering.instance_type,
         zone=offering.zone,
         capacity_type=offering.capacity_type,
-        usd_per_hour=blueprint.usd_per_hour,
+        usd_per_hour=template.usd_per_hour,
         reservation_id=offering.reservation_id or None,
     )

@@ -3,9 +3,9 @@
 from enum import IntEnum
 
 from karpweb.core import keys
-from karpweb.core.fit.model import Host, NodeRules, Shape
 from karpweb.core.gates.usage import fullest
 from karpweb.core.policy import Policy
+from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
 from karpweb.core.timers.placement import Placement
 from karpweb.core.timers.replacement import Quote
 
@@ -27,11 +27,11 @@ class Way(IntEnum):
 
 
 class Candidate:
-    def __init__(self, host: Host, policy: Policy) -> None:
+    def __init__(self, host: NodeInfo, policy: Policy) -> None:
         self.host = host
         self.policy = policy
         # The pods that a drain would evict, their CPU, memory and count, and those that forbid one.
-        self.pods: dict[str, Shape] = {}
+        self.pods: dict[str, PodShape] = {}
         self.demand = [0, 0, 0]
         # The most CPU and memory since the lowest way's timer started.
         self._peak = (0, 0)
@@ -76,7 +76,7 @@ class Candidate:
     def headroom(self) -> float:
         return self.policy.headroom_percent / 100
 
-    def add(self, key: str, shape: Shape) -> None:
+    def add(self, key: str, shape: PodShape) -> None:
         self.pods[key] = shape
         self._count(shape, 1)
         self._peak = max(self._peak[0], self.demand[0]), max(self._peak[1], self.demand[1])
@@ -116,7 +116,7 @@ class Candidate:
             memory - self.demand[1] > STEADY_SHARE * size.get("memory", 0)
         )
 
-    def _count(self, shape: Shape, sign: int) -> None:
+    def _count(self, shape: PodShape, sign: int) -> None:
         demand = self.demand
         demand[0] += sign * shape.cpu
         demand[1] += sign * shape.memory

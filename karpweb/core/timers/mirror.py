@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.fit import ClusterFit
-from karpweb.core.fit.model import Host, Shape, Tally
 from karpweb.core.gates.pods import pins_node
 from karpweb.core.objects import Node, Pod
 from karpweb.core.policy import DEFAULT_POLICY, Policies
+from karpweb.core.scheduling import ClusterFit
+from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.timers.candidate import NO_QUOTE, Candidate
 
@@ -23,15 +23,15 @@ class Mirror:
         # Every node has one, though only those of a NodePool are ever judged.
         self.candidates: dict[str, Candidate] = {}
         # Dicts serve as ordered sets, so that a replay gives the same result each time.
-        self.receivers: dict[Host, None] = {}
+        self.receivers: dict[NodeInfo, None] = {}
         self._touched: dict[Candidate, None] = {}
         # With whether the new pods there may bother their neighbors.
-        self._burdened: dict[Host, bool] = {}
-        self._changed_tallies: dict[Tally, None] = {}
+        self._burdened: dict[NodeInfo, bool] = {}
+        self._changed_counters: dict[TopologyCounter, None] = {}
         self._seated: dict[str, tuple[Candidate, Pod]] = {}
-        # Whose placements rest on a host or a tally. Entries that no longer do go when next met.
-        self._users: dict[Host, dict[Candidate, None]] = defaultdict(dict)
-        self._readers: dict[Tally, dict[Candidate, None]] = defaultdict(dict)
+        # Whose placements rest on a host or a counter. Entries that no longer do go when next met.
+        self._users: dict[NodeInfo, dict[Candidate, None]] = defaultdict(dict)
+        self._readers: dict[TopologyCounter, dict[Candidate, None]] = defaultdict(dict)
         for name in sorted(snapshot.nodes):
             self.put_node(snapshot.nodes[name], snapshot)
 
@@ -69,7 +69,7 @@ class Mirror:
             host = candidate.host
             for key, shape in host.pods.items():
                 del self._seated[key]
-                self._note_tallies(shape)
+                self._note_counters(shape)
             self.fit.remove_node(name)
             self.receivers.pop(host, None)
             self._unsettle(host)
@@ -78,8 +78,8 @@ class Mirror:
 
     def has_seated(self, key: str, pod: Pod) -> bool:
         """Whether the model already has this pod, as far as it matters to the timers."""
-        seat = self._seated.get(key)
-        return seat is not None and _bearing(seat[1]) == _bearing(pod)
+        bind = self._seated.get(key)
+        return bind is not None and _bearing(bind[1]) == _bearing(pod)
 
     def put_pod(self, pod: Pod) -> None:
         key, candidate = pod.key, self.candidates.get(pod.node_name)
@@ -87,11 +87,11 @@ class Mirror:
         if candidate is None or pod.is_finished:
             return
         shape, host = self.fit.shape_of(pod), candidate.host
-        self.fit.seat(key, shape, host)
+        self.fit.bind(key, shape, host)
         self._seated[key] = candidate, pod
         bothers = _may_bother(shape)
         self._burdened[host] = bothers or self._burdened.get(host, False)
-        self._note_tallies(shape)
+        self._note_counters(shape)
         if pod.needs_moving:
             candidate.add(key, shape)
         if pins_node(pod, candidate.policy):
@@ -99,10 +99,10 @@ class Mirror:
         self._review(candidate)
 
     def drop_pod(self, key: str) -> None:
-        if (seat := self._seated.pop(key, None)) is None:
+        if (bind := self._seated.pop(key, None)) is None:
             return
-        candidate = seat[0]
-        self._note_tallies(self.fit.unseat(key)[0])
+        candidate = bind[0]
+        self._note_counters(self.fit.unbind(key)[0])
         if key in candidate.pods:
             candidate.remove(key)
         if key in candidate.pins:
@@ -116,8 +116,8 @@ class Mirror:
         assert candidate.placement is not None
         for host in candidate.placement.needs:
             self._users[host][candidate] = None
-        for tally in candidate.placement.distant_tallies:
-            self._readers[tally][candidate] = None
+        for counter in candidate.placement.distant_counters:
+            self._readers[counter][candidate] = None
 
     def take_touched(self, *, distant: bool) -> Iterable[Candidate]:
         """The candidates whose timers the changes since the last call may have broken.
@@ -127,13 +127,13 @@ class Mirror:
         for host, bothers in self._burdened.items():
             if host in self._users:
                 self._check_users(host, bothers)
-        while distant and self._changed_tallies:
-            self._doubt(self._readers.pop(self._changed_tallies.popitem()[0], ()))
+        while distant and self._changed_counters:
+            self._doubt(self._readers.pop(self._changed_counters.popitem()[0], ()))
         touched = self._touched
         self._touched, self._burdened = {}, {}
         return touched
 
-    def _check_users(self, host: Host, bothers: bool) -> None:
+    def _check_users(self, host: NodeInfo, bothers: bool) -> None:
         users = self._users[host]
         for user in list(users):
             placement = user.placement
@@ -151,9 +151,9 @@ class Mirror:
                 candidate.placement.is_doubted = True
                 self._touched[candidate] = None
 
-    def _note_tallies(self, shape: Shape) -> None:
-        for tally in shape.counted_in:
-            self._changed_tallies[tally] = None
+    def _note_counters(self, shape: PodShape) -> None:
+        for counter in shape.counted_in:
+            self._changed_counters[counter] = None
 
     def _review(self, candidate: Candidate) -> None:
         """An empty node is about to go itself, so it is no home for another's pods."""
@@ -166,22 +166,22 @@ class Mirror:
             del self.receivers[host]
             self._evict_users(host)
 
-    def _unsettle(self, host: Host) -> None:
+    def _unsettle(self, host: NodeInfo) -> None:
         """A node that comes, goes or changes also changes the domains that spreads count."""
         self._evict_users(host)
-        self._changed_tallies.update((each, None) for each in self._readers if each.scope)
+        self._changed_counters.update((each, None) for each in self._readers if each.scope)
 
-    def _evict_users(self, host: Host) -> None:
+    def _evict_users(self, host: NodeInfo) -> None:
         for user in self._users.pop(host, ()):
             if user.placement is not None and host in user.placement.needs:
                 user.placement.vacate(host)
                 self._touched[user] = None
 
 
-def _may_bother(shape: Shape) -> bool:
+def _may_bother(shape: PodShape) -> bool:
     """Whether the pod can keep others off its node by more than its size. Spreads aside."""
     takes_more = shape.extras or shape.attachments or shape.spec.host_ports
-    return bool(takes_more) or any(tally.scope is None for tally in shape.counted_in)
+    return bool(takes_more) or any(counter.scope is None for counter in shape.counted_in)
 
 
 def _looks(node: Node) -> tuple[object, ...]:

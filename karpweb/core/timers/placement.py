@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from karpweb.core import keys
-from karpweb.core.fit import ClusterFit
-from karpweb.core.fit.filters import neighbor_refusal, node_refusal
-from karpweb.core.fit.model import Host, Shape, Tally
+from karpweb.core.scheduling import ClusterFit
+from karpweb.core.scheduling.filters import neighbor_refusal, node_refusal
+from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
 from karpweb.core.timers.replacement import Box, is_within
 from karpweb.core.timers.rooms import Room, Rooms, room_on
 
 _NOTHING = (0, 0, 0)
 
 
-def minds_neighbors(shape: Shape) -> bool:
+def minds_neighbors(shape: PodShape) -> bool:
     """Whether more than CPU, memory, pod slots and the node's own labels decide where it fits."""
     return bool(
         shape.avoids
@@ -27,19 +27,19 @@ def minds_neighbors(shape: Shape) -> bool:
 class Placement:
     """Each node's placement is made as if no other node were leaving."""
 
-    def __init__(self, source: Host, pods: Mapping[str, Shape], headroom: float) -> None:
+    def __init__(self, source: NodeInfo, pods: Mapping[str, PodShape], headroom: float) -> None:
         self.source = source
-        self.spots: dict[str, Host] = {}
+        self.spots: dict[str, NodeInfo] = {}
         # By receiver: the CPU, memory and pod slots that our pods would take there.
-        self.needs: dict[Host, list[int]] = {}
+        self.needs: dict[NodeInfo, list[int]] = {}
         # The pods that mind their neighbors must be checked again.
         self.is_doubted = False
         # The counts that a pod on some other node than our receivers can change against us.
-        self.distant_tallies: list[Tally] = []
+        self.distant_counters: list[TopologyCounter] = []
         self._pods = pods
         self._headroom = headroom
 
-    def still_fits(self, host: Host) -> bool:
+    def still_fits(self, host: NodeInfo) -> bool:
         (cpu, memory, slots), room = self.needs[host], room_on(host, self._headroom)
         return cpu <= room.cpu and memory <= room.memory and slots <= room.slots
 
@@ -53,7 +53,7 @@ class Placement:
             if not need[2]:
                 del self.needs[host]
 
-    def vacate(self, host: Host) -> None:
+    def vacate(self, host: NodeInfo) -> None:
         del self.needs[host]
         self.spots = {key: spot for key, spot in self.spots.items() if spot is not host}
 
@@ -88,7 +88,7 @@ class Placement:
                     return True
         return False
 
-    def may_be_bothered_on(self, host: Host) -> bool:
+    def may_be_bothered_on(self, host: NodeInfo) -> bool:
         pods = self._pods
         return any(spot is host and minds_neighbors(pods[key]) for key, spot in self.spots.items())
 
@@ -115,34 +115,34 @@ class Placement:
         """Moves them in the model one by one, as a drain would, and then puts them back."""
         moved: list[str] = []
         minding = [key for key, shape in self._pods.items() if minds_neighbors(shape)]
-        self.distant_tallies = [each for key in minding for each in _distant(self._pods[key])]
+        self.distant_counters = [each for key in minding for each in _distant(self._pods[key])]
         try:
             for key in sorted(minding, key=self._by_size):
-                shape, _ = fit.unseat(key)
+                shape, _ = fit.unbind(key)
                 if key in self.spots and _neighbors_refuse(shape, self.spots[key]):
                     self.withdraw(key)
                 holding = () if key in self.spots else rooms.holding(shape.cpu, shape.memory)
                 if key not in self.spots and not self.place(key, holding, among_neighbors=True):
-                    fit.seat(key, shape, self.source)
+                    fit.bind(key, shape, self.source)
                     return False
-                fit.seat(key, shape, self.spots[key])
+                fit.bind(key, shape, self.spots[key])
                 moved.append(key)
             return True
         finally:
             for key in moved:
-                fit.seat(key, fit.unseat(key)[0], self.source)
+                fit.bind(key, fit.unbind(key)[0], self.source)
 
     def _by_size(self, key: str) -> tuple[int, int, str]:
         shape = self._pods[key]
         return -shape.cpu, -shape.memory, key
 
 
-def _neighbors_refuse(shape: Shape, host: Host) -> bool:
+def _neighbors_refuse(shape: PodShape, host: NodeInfo) -> bool:
     lacks_extras = any(amount > host.free.get(name, 0) for name, amount in shape.extras)
     return lacks_extras or neighbor_refusal(shape, host) is not None
 
 
-def _distant(shape: Shape) -> Iterator[Tally]:
-    yield from (rule.tally for rule in shape.spreads)
+def _distant(shape: PodShape) -> Iterator[TopologyCounter]:
+    yield from (rule.counter for rule in shape.spreads)
     yield from shape.seeks
     yield from (each for each in shape.avoids if each.topology_key != keys.HOSTNAME)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from karpweb.core.catalog import Catalog
-from karpweb.core.fit.model import NodeRules, Shape
 from karpweb.core.objects import NodePool
-from karpweb.core.planner.supply.market import Flags, Floats, market_of
 from karpweb.core.policy import Policy
 from karpweb.core.reservations import serves
+from karpweb.core.scheduling.model import NodeRules, PodShape
+from karpweb.core.scheduling.offerings.instance_types import Flags, Floats, instance_types_of
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.strategies import eligible
 
@@ -54,17 +54,17 @@ class Shop:
     def __init__(
         self, pool: NodePool, snapshot: Snapshot, catalog: Catalog, policy: Policy, now: float
     ) -> None:
-        self._market = market_of(pool, snapshot, catalog)
+        self._market = instance_types_of(pool, snapshot, catalog)
         self._headroom = policy.headroom_percent / 100
         self._for_sale = self._flags(
             serves(each.offering, pool) and eligible(each.offering, policy, catalog, (), now)
-            for each in self._market.blueprints
+            for each in self._market.templates
         )
         self._suiting: dict[NodeRules, Flags] = {}
         self._shelves: dict[tuple[frozenset[NodeRules], tuple[str, ...]], Shelf] = {}
 
     def quote(
-        self, shapes: Collection[Shape], limit_usd: float, partners: list[list[int]]
+        self, shapes: Collection[PodShape], limit_usd: float, partners: list[list[int]]
     ) -> Quote:
         """For a node's pods, which must cost less than `limit_usd` an hour in their new place."""
         rooms, prices, demand = self._offers_for(shapes)
@@ -83,8 +83,8 @@ class Shop:
         by_kind = together.slack < 1 and self._usd_by_kind(shapes, bool(partners)) < limit_usd
         return Quote(alone.box, together.box, by_kind)
 
-    def _usd_by_kind(self, shapes: Iterable[Shape], shares_nodes: bool) -> float:
-        kinds: dict[NodeRules, list[Shape]] = {}
+    def _usd_by_kind(self, shapes: Iterable[PodShape], shares_nodes: bool) -> float:
+        kinds: dict[NodeRules, list[PodShape]] = {}
         for shape in shapes:
             kinds.setdefault(shape.node_rules, []).append(shape)
         if len(kinds) == 1:
@@ -95,7 +95,7 @@ class Shop:
             total += ((counts if shares_nodes else np.ceil(counts)) * prices).min()
         return total
 
-    def _offers_for(self, shapes: Collection[Shape]) -> tuple[Floats, Floats, Floats]:
+    def _offers_for(self, shapes: Collection[PodShape]) -> tuple[Floats, Floats, Floats]:
         """The rooms and prices of the launches that could take any of the pods, and their sum."""
         extras = tuple(sorted({name for shape in shapes for name, _ in shape.extras}))
         rooms, prices = self._shelf(frozenset(shape.node_rules for shape in shapes), extras)
@@ -125,9 +125,9 @@ class Shop:
 
     def _suits(self, rules: NodeRules) -> Flags:
         if rules not in self._suiting:
-            blueprints = self._market.blueprints
+            templates = self._market.templates
             self._suiting[rules] = self._flags(
-                each.suits(rules.spec, if_unknown=False) for each in blueprints
+                each.suits(rules.spec, if_unknown=False) for each in templates
             )
         return self._suiting[rules]
 
@@ -140,7 +140,7 @@ def is_within(demand: list[int], box: Box | None) -> bool:
     return box is not None and demand[0] <= box[0] and demand[1] <= box[1] and demand[2] <= box[2]
 
 
-def _size(shape: Shape, extras: tuple[str, ...]) -> tuple[int, ...]:
+def _size(shape: PodShape, extras: tuple[str, ...]) -> tuple[int, ...]:
     if not extras:
         return shape.cpu, shape.memory, 1
     return shape.cpu, shape.memory, 1, *(dict(shape.extras).get(name, 0) for name in extras)

@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from karpweb.core.fit.model import Host, Shape
+from karpweb.core.scheduling.model import NodeInfo, PodShape
 
 
 class Room(NamedTuple):
     cpu: int
     memory: int
     slots: int
-    host: Host
+    host: NodeInfo
 
 
 class Rooms:
-    def __init__(self, hosts: Iterable[Host], headroom: float) -> None:
+    def __init__(self, hosts: Iterable[NodeInfo], headroom: float) -> None:
         rooms = (room_on(host, headroom) for host in hosts)
         usable = (room for room in rooms if room.cpu >= 0 and room.memory >= 0 and room.slots > 0)
         self._rooms = sorted(usable, key=lambda room: room.cpu)
@@ -31,7 +31,7 @@ class Rooms:
             self._by_size[cpu, memory] = [room for room in large if room.memory >= memory]
         return self._by_size[cpu, memory]
 
-    def may_hold(self, shapes: Iterable[Shape]) -> bool:
+    def may_hold(self, shapes: Iterable[PodShape]) -> bool:
         """Rules out most hopeless searches: pods above a size need room on hosts of that size."""
         cpu = memory = 0
         least_memory = None
@@ -50,7 +50,7 @@ class Rooms:
         return self._totals[cpu, memory]
 
 
-def room_on(host: Host, headroom: float) -> Room:
+def room_on(host: NodeInfo, headroom: float) -> Room:
     size, free = host.node.allocatable, host.free
     return Room(
         free["cpu"] - int(headroom * size.get("cpu", 0)),

@@ -10,10 +10,10 @@ from karpweb.core.clearance import Activity
 from karpweb.core.objects import Node, Pod
 from karpweb.core.policy import MINUTE, Policies
 from karpweb.core.snapshot import Change, Snapshot
+from karpweb.core.timers.activity import ActivityTracker
 from karpweb.core.timers.candidate import Way
 from karpweb.core.timers.history import History
 from karpweb.core.timers.judge import Judge
-from karpweb.core.timers.ledger import Ledger
 from karpweb.core.timers.mirror import Mirror
 
 # A timer stops at once. In a larger cluster than this it may start a few observations late.
@@ -27,7 +27,7 @@ class Timers:
     """`history` carries the daily limits, delays and peaks over a restart. Timers start anew."""
 
     def __init__(self, history: History | None = None) -> None:
-        self._ledger = Ledger(history)
+        self._activity = ActivityTracker(history)
         self._judge: Judge | None = None
         self._built_from = Snapshot()
         self._built_at = 0.0
@@ -47,11 +47,11 @@ class Timers:
         """`snapshot` has the changes applied already."""
         judge = self._judge
         if judge is None or gap:
-            self._ledger.restart(snapshot, policies, now)
+            self._activity.restart(snapshot, policies, now)
             judge = self._rebuild(snapshot, catalog, policies, now, None)
         else:
-            self._ledger.advance(snapshot, policies, now)
-            self._ledger.note(changes, snapshot)
+            self._activity.advance(snapshot, policies, now)
+            self._activity.note(changes, snapshot)
             judge.mirror.now = now
             if changes or catalog is not judge.catalog:
                 judge.begin(snapshot, catalog)
@@ -66,23 +66,23 @@ class Timers:
         """As `observe`, far faster, for policies that never wait for an idle node's timer."""
         self._judge = None
         if gap:
-            self._ledger.restart(snapshot, policies, snapshot.taken_at)
+            self._activity.restart(snapshot, policies, snapshot.taken_at)
         else:
-            self._ledger.advance(snapshot, policies, snapshot.taken_at)
-            self._ledger.note(changes, snapshot)
+            self._activity.advance(snapshot, policies, snapshot.taken_at)
+            self._activity.note(changes, snapshot)
 
     def activity(self) -> Activity:
         candidates = self._judge.mirror.candidates.items() if self._judge else ()
         return replace(
-            self._ledger.activity(),
+            self._activity.activity(),
             empty_since={n: c.empty_since for n, c in candidates if c.empty_since is not None},
             underutilized_since={name: each.since[-1] for name, each in candidates if each.since},
         )
 
     def history(self) -> History:
-        pools = self._ledger.pools.items()
+        pools = self._activity.pools.items()
         removals = {name: list(pool.removals) for name, pool in pools if name and pool.removals}
-        return History(observed_at=self._ledger.now, activity=self.activity(), removals=removals)
+        return History(observed_at=self._activity.now, activity=self.activity(), removals=removals)
 
     def _follow(self, judge: Judge, changes: Sequence[Change]) -> None:
         """In order, with a check at each moment when the cluster is fullest: before a departure."""

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from karpweb.core.planner.effort import Budget
-from karpweb.core.planner.outcomes import MOST_NODES_PER_STEP, Cause, Failure
-from karpweb.core.planner.rehearsal import Rehearsal
+from karpweb.core.planner.candidates import Candidate
+from karpweb.core.planner.context import PlanningContext
+from karpweb.core.planner.effort import EffortBudget
+from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, Cause, Failure
+from karpweb.core.planner.scheduler_check import SchedulerCheck
 from karpweb.core.planner.search.prospects import ruled_out
-from karpweb.core.planner.sources import Source
 from karpweb.core.planner.stepping import attempt, attempt_roomier
-from karpweb.core.planner.workspace import Workspace
 
 # What a larger step might overcome.
 _TOO_SMALL = (Cause.NOT_CHEAPER, Cause.MIN_SAVINGS, Cause.PAYBACK, Cause.MIN_VALUES)
-_MOST_PASSES = 4
+_MAX_PASSES = 4
 _SHARES_TO_LAUNCH_FOR = (0.1, 0.25, 0.5, 1.0)
 # Groups start from each of this many nodes, so that one awkward node spoils only some.
 _GROUP_STARTS = 3
@@ -22,58 +22,63 @@ _GROUP_STARTS = 3
 
 class Greedy:
     def __init__(
-        self, work: Workspace, budget: Budget, rehearsal: Rehearsal | None = None, *, hasty: bool
+        self,
+        context: PlanningContext,
+        budget: EffortBudget,
+        check: SchedulerCheck | None = None,
+        *,
+        quick: bool,
     ) -> None:
-        """When `hasty`, a node that totals alone rule out is not tried, so its reason is vague."""
-        self._work, self._budget, self._rehearsal, self._hasty = work, budget, rehearsal, hasty
+        """When `quick`, a node that totals alone rule out is not tried, so its reason is vague."""
+        self._context, self._budget, self._check, self._quick = context, budget, check, quick
         # Why each node could not go, the last time that it was tried alone.
-        self.failures: dict[Source, Failure] = {}
+        self.failures: dict[Candidate, Failure] = {}
         self._refusals: dict[tuple[object, ...], Failure] = {}
 
     def run(self) -> None:
-        work = self._work
-        for _ in range(_MOST_PASSES):
-            steps = len(work.steps)
-            for source in _in_turns(work.candidates):
-                failure = self._try((source,)) if work.is_free(source) else None
+        context = self._context
+        for _ in range(_MAX_PASSES):
+            steps = len(context.steps)
+            for source in _in_turns(context.candidates):
+                failure = self._try((source,)) if context.is_free(source) else None
                 if failure and failure.cause != Cause.NOT_EVALUATED:
                     self.failures[source] = failure
-            for members in self._kindred():
+            for members in self._similar_nodes():
                 self._try_groups(members)
-            if len(work.steps) == steps:
+            if len(context.steps) == steps:
                 return
 
-    def _try(self, sources: Sequence[Source]) -> Failure | None:
+    def _try(self, sources: Sequence[Candidate]) -> Failure | None:
         """In haste, what has failed is tried again only once a launch has added room."""
-        if not self._hasty:
+        if not self._quick:
             return self._attempt(sources)
-        key = (len(self._work.new_nodes), *sources)
+        key = (len(self._context.new_nodes), *sources)
         if key not in self._refusals and (failure := self._attempt(sources)):
             self._refusals[key] = failure
         return self._refusals.get(key)
 
-    def _attempt(self, sources: Sequence[Source]) -> Failure | None:
-        is_hasty = self._hasty or len(sources) > 1
-        if is_hasty and (failure := ruled_out(self._work, sources)):
+    def _attempt(self, sources: Sequence[Candidate]) -> Failure | None:
+        is_quick = self._quick or len(sources) > 1
+        if is_quick and (failure := ruled_out(self._context, sources)):
             return failure
-        pods = sum(len(source.movers) for source in sources)
+        pods = sum(len(source.movables) for source in sources)
         if pods and not self._budget.spend(pods):
             return Failure(Cause.NOT_EVALUATED)
-        failure = attempt(self._work, sources, self._rehearsal, hasty=is_hasty)
+        failure = attempt(self._context, sources, self._check, quick=is_quick)
         if failure and failure.cause == Cause.SCHEDULER:
-            shares = _SHARES_TO_LAUNCH_FOR[1:2] if self._hasty else _SHARES_TO_LAUNCH_FOR
-            if attempt_roomier(self._work, sources, self._rehearsal, shares):
+            shares = _SHARES_TO_LAUNCH_FOR[1:2] if self._quick else _SHARES_TO_LAUNCH_FOR
+            if attempt_roomier(self._context, sources, self._check, shares):
                 return None
         return failure
 
-    def _kindred(self) -> Iterator[list[Source]]:
+    def _similar_nodes(self) -> Iterator[list[Candidate]]:
         """Nodes of one pool and zone, then of one pool, the most wasteful first."""
-        work = self._work
+        context = self._context
         groups = defaultdict(list)
         hopeful = [
             source
-            for source in work.candidates
-            if work.is_free(source)
+            for source in context.candidates
+            if context.is_free(source)
             and source.usd_per_hour
             and source in self.failures
             and self.failures[source].cause in _TOO_SMALL
@@ -84,20 +89,20 @@ class Greedy:
         distinct = dict.fromkeys(tuple(groups[key]) for key in sorted(groups))
         return (list(members) for members in distinct if len(members) > 1)
 
-    def _fullness(self, source: Source) -> float:
-        value = self._work.pool(source.nodepool).worth_of(source.demand)
+    def _fullness(self, source: Candidate) -> float:
+        value = self._context.pool(source.nodepool).worth_of(source.demand)
         return value / (source.usd_per_hour or 1.0)
 
-    def _try_groups(self, members: list[Source]) -> None:
+    def _try_groups(self, members: list[Candidate]) -> None:
         start = 0
-        while start < (1 if self._hasty else _GROUP_STARTS):
-            free = [source for source in members if self._work.is_free(source)][start:]
-            sizes = range(2, min(len(free), 4 if self._hasty else MOST_NODES_PER_STEP) + 1)
+        while start < (1 if self._quick else _GROUP_STARTS):
+            free = [source for source in members if self._context.is_free(source)][start:]
+            sizes = range(2, min(len(free), 4 if self._quick else MAX_NODES_PER_STEP) + 1)
             if all(self._try(free[:size]) for size in sizes):
                 start += 1
 
 
-def _in_turns(sources: Iterable[Source]) -> list[Source]:
+def _in_turns(sources: Iterable[Candidate]) -> list[Candidate]:
     """Pools take turns, so that a large one cannot use up the effort."""
     by_pool = defaultdict(list)
     for source in sources:

@@ -7,45 +7,45 @@ from itertools import accumulate
 
 import numpy as np
 
+from karpweb.core.planner.candidates import Candidate
+from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.outcomes import Cause, Failure
-from karpweb.core.planner.sources import Source
-from karpweb.core.planner.stepping import deal_of, refusal_to_pay
-from karpweb.core.planner.workspace import Workspace
+from karpweb.core.planner.stepping import refusal_to_pay, step_cost
 
 
-def ruled_out(work: Workspace, sources: Sequence[Source]) -> Failure | None:
+def ruled_out(context: PlanningContext, sources: Sequence[Candidate]) -> Failure | None:
     """By sizes alone, and as if the pods could be poured into whatever room suits them."""
-    pool = work.pool(sources[0].nodepool)
-    deal = deal_of(pool, sources, ())
-    if deal is None or not deal.pays:
-        return refusal_to_pay(deal)
-    work.floor.keep_headroom(pool.headroom)
-    lacking = _lacking(work, sources)
-    if not any(lacking.values()) or any(work.reservation_slots.values()):
+    pool = context.pool(sources[0].nodepool)
+    cost = step_cost(pool, sources, ())
+    if cost is None or not cost.pays:
+        return refusal_to_pay(cost)
+    context.state.keep_headroom(pool.headroom)
+    lacking = _lacking(context, sources)
+    if not any(lacking.values()) or any(context.reservation_slots.values()):
         return None
-    if pool.shop is None or not pool.shop.market.blueprints:
+    if pool.offerings is None or not pool.offerings.types.templates:
         return Failure(Cause.NO_ROOM)
-    prices = pool.shop.market.usd_per_hour
+    prices = pool.offerings.types.usd_per_hour
     # The overflow takes one node that holds it, or else two nodes at least.
-    holding = pool.shop.holding(lacking)
+    holding = pool.offerings.holding(lacking)
     one = float(prices[holding.argmax()]) if holding.any() else np.inf
     poured = pool.worth_of(lacking)
     for launches, price in ((1, one), (2, max(poured, 2 * float(prices[0])))):
-        if deal._replace(launches=launches, launched_per_hour=price).pays:
+        if cost._replace(launches=launches, launched_per_hour=price).pays:
             return None
     return Failure(Cause.NOT_CHEAPER)
 
 
-def _lacking(work: Workspace, sources: Sequence[Source]) -> dict[str, int]:
+def _lacking(context: PlanningContext, sources: Sequence[Candidate]) -> dict[str, int]:
     """For every size of pod, those of that size or more need room where such a pod fits."""
-    floor = work.floor
+    state = context.state
     counts = sources[0].sizes if len(sources) == 1 else sum((it.sizes for it in sources), Counter())
     if not counts:
         return {}
-    usable = floor.is_open & (floor.pods > 0)
+    usable = state.is_open & (state.pods > 0)
     for source in sources:
-        usable[floor.slots[source.host]] = False
-    sizes, cpu, memory = list(counts), floor.cpu[usable], floor.memory[usable]
+        usable[state.slots[source.host]] = False
+    sizes, cpu, memory = list(counts), state.cpu[usable], state.memory[usable]
     table = np.array(sizes, dtype=float) - 0.01
     fits = (table[:, :1] <= cpu) & (table[:, 1:] <= memory)
     lacking = {}

@@ -1,33 +1,33 @@
-"""Iterated local search over a cell's final layout: which nodes go, and where their pods end up."""
+"""Iterated local search for which nodes of a partition go, and where their pods end up."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from karpweb.core.planner.buying import by_value, cost_of
-from karpweb.core.planner.packing import Load, Parcel, Space, fill, load_of
-from karpweb.core.planner.search.cells import Cell, Tenant
+from karpweb.core.planner.launch_choice import by_value, cost_of
+from karpweb.core.planner.packing import Bin, Item, PackedBin, fill, load_of
+from karpweb.core.planner.search.partitions import Member, Partition
 
-# How many loose parcels one refill looks at.
+# How many loose items one refill looks at.
 _SAMPLE = 24
 _REFILLS_PER_ROUND = 30
-_LEAST_PATIENCE = 25
+_MIN_PATIENCE = 25
 # How many nodes a shake brings back, and how many it removes.
 _EXCHANGES = ((0, 1), (0, 1), (1, 1), (1, 1), (1, 0), (1, 2), (2, 1), (0, 3))
 
 
 @dataclass(slots=True)
 class Layout:
-    removed: dict[Tenant, None]
+    removed: dict[Member, None]
     # The guests of each running node that stays.
-    holes: dict[Space, Load]
-    launches: list[Load]
-    # Parcels without a place, while the layout is being changed.
-    loose: list[Parcel]
+    running: dict[Bin, PackedBin]
+    launches: list[PackedBin]
+    # Items without a place, while the layout is being changed.
+    loose: list[Item]
 
     def copy(self) -> "Layout":
-        return Layout(dict(self.removed), dict(self.holes), list(self.launches), list(self.loose))
+        return Layout(dict(self.removed), dict(self.running), list(self.launches), list(self.loose))
 
     @property
     def cost_per_hour(self) -> float:
@@ -36,33 +36,37 @@ class Layout:
 
     @property
     def evictions(self) -> int:
-        return sum(len(tenant.parcels) for tenant in self.removed)
+        return sum(len(member.items) for member in self.removed)
 
 
 class Repacker:
-    def __init__(self, cell: Cell) -> None:
-        self._cell, self._buyer = cell, cell.buyer
-        self._rng = Random(len(cell.tenants))
-        self._cpu_rate, self._memory_rate = (cell.rates.get(it, 0.0) for it in ("cpu", "memory"))
-        self._owners = {parcel: it for it in cell.tenants for parcel in it.parcels}
-        self._turns = {tenant: turn for turn, tenant in enumerate(_by_zone(cell.tenants))}
-        self._burdens: dict[Parcel, float] = {
-            parcel: (parcel.value + 1e-6) ** 1.03 * (1 if cell.buyer.can_hold(parcel) else 10)
-            for parcel in self._owners
+    def __init__(self, partition: Partition) -> None:
+        self._partition, self._chooser = partition, partition.chooser
+        self._rng = Random(len(partition.members))
+        self._cpu_rate, self._memory_rate = (
+            partition.rates.get(it, 0.0) for it in ("cpu", "memory")
+        )
+        self._owners = {item: it for it in partition.members for item in it.items}
+        self._turns = {member: turn for turn, member in enumerate(_by_zone(partition.members))}
+        self._burdens: dict[Item, float] = {
+            item: (item.value + 1e-6) ** 1.03 * (1 if partition.chooser.can_hold(item) else 10)
+            for item in self._owners
         }
         # From the node that is best removed to the one that is best kept.
-        self._ranked = sorted(cell.tenants, key=self._waste, reverse=True)
+        self._ranked = sorted(partition.members, key=self._waste, reverse=True)
 
-    def search(self, chosen: Sequence[Tenant], rounds: int) -> Layout:
+    def search(self, chosen: Sequence[Member], rounds: int) -> Layout:
         """It ends early when it stalls, unless a limit on evictions makes each round cheap."""
         current = best = self._first_layout(chosen, 3 * rounds)
-        gains = [max(tenant.gain_per_hour, 0) for tenant in self._cell.tenants]
-        warmth, improved_in = 0.01 * sum(gains) / len(gains), 0
-        patience = max(rounds // 3 if self._cell.evictions == math.inf else rounds, _LEAST_PATIENCE)
+        gains = [max(member.gain_per_hour, 0) for member in self._partition.members]
+        temperature, improved_in = 0.01 * sum(gains) / len(gains), 0
+        patience = max(
+            rounds // 3 if self._partition.evictions == math.inf else rounds, _MIN_PATIENCE
+        )
         for done in range(rounds):
             trial = current.copy()
-            if self._shake(trial) and self._mend(trial):
-                tolerance = warmth * (1 - done / rounds) * self._rng.expovariate(1)
+            if self._perturb(trial) and self._repair(trial):
+                tolerance = temperature * (1 - done / rounds) * self._rng.expovariate(1)
                 if self._score(trial) <= self._score(current) + tolerance:
                     current = trial
                 if trial.cost_per_hour < best.cost_per_hour - 1e-9:
@@ -71,53 +75,62 @@ class Repacker:
                 break
         return self._fold(best)
 
-    def pack(self, parcels: Sequence[Parcel], refills: int) -> Iterable[Load]:
+    def pack(self, items: Sequence[Item], refills: int) -> Iterable[PackedBin]:
         """As many as it can, into the nodes that are not candidates, and with no launch."""
-        going = {tenant.space for tenant in self._cell.tenants}
-        holes = {hole: load_of(hole) for hole in self._cell.holes if hole not in going}
-        layout = Layout({}, holes, [], list(parcels))
+        going = {member.space for member in self._partition.members}
+        running = {
+            running_bin: load_of(running_bin)
+            for running_bin in self._partition.running
+            if running_bin not in going
+        }
+        layout = Layout({}, running, [], list(items))
         self._top_up(layout)
         self._refill(layout, refills)
-        return layout.holes.values()
+        return layout.running.values()
 
     def _fold(self, layout: Layout) -> Layout:
         """Remove now each node that the next plan would, or its guests would move twice."""
-        for tenant in self._ranked:
-            if tenant not in layout.removed and self._may_remove(layout, tenant):
+        for member in self._ranked:
+            if member not in layout.removed and self._may_remove(layout, member):
                 trial = layout.copy()
-                self._remove(trial, tenant)
+                self._remove(trial, member)
                 self._top_up(trial)
-                if self._may_beat(trial, layout) and self._buy(trial, None):
+                if self._may_beat(trial, layout) and self._choose_launches(trial, None):
                     is_better = trial.cost_per_hour < layout.cost_per_hour - 1e-9
                     layout = trial if is_better and self._keeps_spare(trial) else layout
         return layout
 
     def _may_beat(self, trial: Layout, layout: Layout) -> bool:
-        least = 0.0 if self._cell.reservation_slots else sum(it.value for it in trial.loose)
+        least = 0.0 if self._partition.reservation_slots else sum(it.value for it in trial.loose)
         return trial.cost_per_hour + 0.9 * least < layout.cost_per_hour
 
     def _score(self, layout: Layout) -> float:
         """Of equal costs, the layout with less on new nodes is nearer to dropping one."""
         return layout.cost_per_hour + 0.1 * sum(load.value for load in layout.launches)
 
-    def _waste(self, tenant: Tenant) -> float:
-        waste = tenant.gain_per_hour - sum(parcel.value for parcel in tenant.parcels)
-        return waste / (len(tenant.parcels) + 1)
+    def _waste(self, member: Member) -> float:
+        waste = member.gain_per_hour - sum(item.value for item in member.items)
+        return waste / (len(member.items) + 1)
 
-    def _first_layout(self, chosen: Sequence[Tenant], refills: int) -> Layout:
-        layout = Layout({}, {hole: load_of(hole) for hole in self._cell.holes}, [], [])
-        for tenant in chosen:
-            if self._may_remove(layout, tenant):
-                self._remove(layout, tenant)
+    def _first_layout(self, chosen: Sequence[Member], refills: int) -> Layout:
+        layout = Layout(
+            {},
+            {running_bin: load_of(running_bin) for running_bin in self._partition.running},
+            [],
+            [],
+        )
+        for member in chosen:
+            if self._may_remove(layout, member):
+                self._remove(layout, member)
         self._top_up(layout)
         self._refill(layout, refills)
-        while not self._buy(layout, None):
-            stuck = [parcel for parcel in layout.loose if not self._buyer.can_hold(parcel)]
+        while not self._choose_launches(layout, None):
+            stuck = [item for item in layout.loose if not self._chooser.can_hold(item)]
             self._restore(layout, self._owners[max(stuck or layout.loose, key=by_value)])
             self._top_up(layout)
         return layout
 
-    def _shake(self, layout: Layout) -> bool:
+    def _perturb(self, layout: Layout) -> bool:
         """Drop some launches, or change which nodes go, or both. False if nothing changed."""
         rng, before = self._rng, (len(layout.launches), set(layout.removed))
         if layout.launches and rng.random() < 0.8:
@@ -126,77 +139,78 @@ class Repacker:
             if rng.random() < 0.5:
                 return True
         restores, removals = rng.choice(_EXCHANGES)
-        kept = [tenant for tenant in self._ranked if tenant not in layout.removed]
-        gone = [tenant for tenant in reversed(self._ranked) if tenant in layout.removed]
+        kept = [member for member in self._ranked if member not in layout.removed]
+        gone = [member for member in reversed(self._ranked) if member in layout.removed]
         for _ in range(min(restores, len(gone))):
-            self._restore(layout, self._draw(gone))
+            self._restore(layout, self._pick(gone))
         for turn in range(min(removals, len(kept))):
-            tenant = self._draw(kept)
-            while not turn and gone and not self._may_remove(layout, tenant):
-                self._restore(layout, self._draw(gone))
-            if self._may_remove(layout, tenant):
-                self._remove(layout, tenant)
+            member = self._pick(kept)
+            while not turn and gone and not self._may_remove(layout, member):
+                self._restore(layout, self._pick(gone))
+            if self._may_remove(layout, member):
+                self._remove(layout, member)
         return before != (len(layout.launches), set(layout.removed))
 
-    def _draw(self, tenants: list[Tenant]) -> Tenant:
+    def _pick(self, members: list[Member]) -> Member:
         """Takes one out, most likely from the front."""
-        return tenants.pop(int(len(tenants) * self._rng.random() ** 3))
+        return members.pop(int(len(members) * self._rng.random() ** 3))
 
     def _drop_a_launch(self, layout: Layout) -> None:
         weights = [self._slack(it) + 0.02 * it.space.usd_per_hour + 1e-9 for it in layout.launches]
         index = self._rng.choices(range(len(weights)), weights)[0]
-        layout.loose += layout.launches.pop(index).parcels
+        layout.loose += layout.launches.pop(index).items
 
-    def _mend(self, layout: Layout) -> bool:
+    def _repair(self, layout: Layout) -> bool:
         self._top_up(layout)
-        self._refill(layout, min(_REFILLS_PER_ROUND, 2 * len(layout.holes)))
-        return self._buy(layout, self._rng) and self._keeps_spare(layout)
+        self._refill(layout, min(_REFILLS_PER_ROUND, 2 * len(layout.running)))
+        return self._choose_launches(layout, self._rng) and self._keeps_spare(layout)
 
-    def _may_remove(self, layout: Layout, tenant: Tenant) -> bool:
-        cell = self._cell
-        return len(layout.removed) + 1 <= cell.removals and (
-            cell.evictions == math.inf or layout.evictions + len(tenant.parcels) <= cell.evictions
+    def _may_remove(self, layout: Layout, member: Member) -> bool:
+        partition = self._partition
+        return len(layout.removed) + 1 <= partition.removals and (
+            partition.evictions == math.inf
+            or layout.evictions + len(member.items) <= partition.evictions
         )
 
     def _keeps_spare(self, layout: Layout) -> bool:
         return all(
-            sum(tenant.space.host.node.allocatable.get(name, 0) for tenant in layout.removed)
+            sum(member.space.host.node.allocatable.get(name, 0) for member in layout.removed)
             - sum(load.space.host.node.allocatable.get(name, 0) for load in layout.launches)
             <= spare
-            for name, spare in self._cell.spare.items()
+            for name, spare in self._partition.spare.items()
         )
 
-    def _remove(self, layout: Layout, tenant: Tenant) -> None:
-        layout.removed[tenant] = None
-        layout.loose += (*tenant.parcels, *layout.holes.pop(tenant.space).parcels)
+    def _remove(self, layout: Layout, member: Member) -> None:
+        layout.removed[member] = None
+        layout.loose += (*member.items, *layout.running.pop(member.space).items)
 
-    def _restore(self, layout: Layout, tenant: Tenant) -> None:
-        del layout.removed[tenant]
-        own = set(tenant.parcels)
+    def _restore(self, layout: Layout, member: Member) -> None:
+        del layout.removed[member]
+        own = set(member.items)
 
-        def without(load: Load) -> Load:
-            if own.isdisjoint(load.parcels):
+        def without(load: PackedBin) -> PackedBin:
+            if own.isdisjoint(load.items):
                 return load
-            return load_of(load.space, (it for it in load.parcels if it not in own))
+            return load_of(load.space, (it for it in load.items if it not in own))
 
-        layout.holes = {space: without(load) for space, load in layout.holes.items()}
-        layout.holes[tenant.space] = load_of(tenant.space)
+        layout.running = {space: without(load) for space, load in layout.running.items()}
+        layout.running[member.space] = load_of(member.space)
         layout.launches = [without(load) for load in layout.launches]
-        layout.loose = [parcel for parcel in layout.loose if parcel not in own]
+        layout.loose = [item for item in layout.loose if item not in own]
 
-    def _slack(self, load: Load) -> float:
+    def _slack(self, load: PackedBin) -> float:
         """The worth of the room that is left, mostly by the part that a pod could use."""
         cpu, memory = max(load.cpu, 0) * self._cpu_rate, max(load.memory, 0) * self._memory_rate
         return (cpu + memory) * (0.2 + min(cpu, memory) / (max(cpu, memory) + 1e-12))
 
     def _top_up(self, layout: Layout) -> None:
-        """Put loose parcels into the room that there is, the smallest room first."""
+        """Put loose items into the room that there is, the smallest room first."""
         loose = sorted(layout.loose, key=by_value, reverse=True)
         if loose:
             cpu, memory = min(it.cpu for it in loose), min(it.memory for it in loose)
-            roomy = [it for it in layout.holes.values() if it.cpu >= cpu and it.memory >= memory]
+            roomy = [it for it in layout.running.values() if it.cpu >= cpu and it.memory >= memory]
             for load in sorted(roomy, key=self._slack):
-                layout.holes[load.space], loose = fill(load, loose)
+                layout.running[load.space], loose = fill(load, loose)
             for index, load in enumerate(layout.launches):
                 layout.launches[index], loose = fill(load, loose)
         layout.loose = loose
@@ -204,7 +218,7 @@ class Repacker:
     def _refill(self, layout: Layout, count: int) -> None:
         """Empty a few spaces and fill them again, if that leaves less worth loose."""
         rng, loose = self._rng, layout.loose
-        loads = [*layout.holes.values(), *layout.launches]
+        loads = [*layout.running.values(), *layout.launches]
         weights = [self._slack(load) + 1e-9 for load in loads]
         indexes = range(len(loads))
         for _ in range(count if loads else 0):
@@ -222,39 +236,41 @@ class Repacker:
                 loose[-_SAMPLE:] = rest
                 for index, load in zip(picked, refilled, strict=True):
                     loads[index], weights[index] = load, self._slack(load) + 1e-9
-        layout.launches = loads[len(layout.holes) :]
-        layout.holes = dict(zip(layout.holes, loads, strict=False))
+        layout.launches = loads[len(layout.running) :]
+        layout.running = dict(zip(layout.running, loads, strict=False))
 
-    def _pack(self, loads: list[Load], loose: list[Parcel]) -> tuple[list[Load], list[Parcel]]:
+    def _pack(
+        self, loads: list[PackedBin], loose: list[Item]
+    ) -> tuple[list[PackedBin], list[Item]]:
         random = self._rng.random
-        offered = [*loose, *(parcel for load in loads for parcel in load.parcels)]
-        offered.sort(key=lambda parcel: parcel.value * (0.4 + random()), reverse=True)
+        offered = [*loose, *(item for load in loads for item in load.items)]
+        offered.sort(key=lambda item: item.value * (0.4 + random()), reverse=True)
         refilled = []
         for old in loads:
             space = old.space
-            empty = Load(space, (), space.cpu, space.memory, space.pods, 0.0)
+            empty = PackedBin(space, (), space.cpu, space.memory, space.pods, 0.0)
             load, offered = fill(empty, offered, 0.6 + 0.8 * random())
             refilled.append(load)
         return refilled, offered
 
-    def _burden(self, parcels: Iterable[Parcel]) -> float:
-        """A large parcel is worse loose than two of half its size, which fit in more places."""
-        return sum(map(self._burdens.__getitem__, parcels))
+    def _burden(self, items: Iterable[Item]) -> float:
+        """A large item is worse loose than two of half its size, which fit in more places."""
+        return sum(map(self._burdens.__getitem__, items))
 
-    def _buy(self, layout: Layout, rng: Random | None) -> bool:
-        buyer = self._buyer
-        launches: list[Load] = []
-        unsized = [load for load in layout.launches if load.parcels]
+    def _choose_launches(self, layout: Layout, rng: Random | None) -> bool:
+        chooser = self._chooser
+        launches: list[PackedBin] = []
+        unsized = [load for load in layout.launches if load.items]
         while unsized:
             load = unsized.pop()
-            kinds = buyer.on_sale((*launches, *unsized))
-            launches.append(buyer.smallest(load.parcels, kinds) or load)
-        layout.loose.sort(key=lambda parcel: self._turns[self._owners[parcel]])
-        bought = buyer.buy(layout.loose, launches, rng)
-        if bought is not None:
-            layout.launches, layout.loose = launches + bought, []
-        return bought is not None
+            kinds = chooser.available((*launches, *unsized))
+            launches.append(chooser.smallest(load.items, kinds) or load)
+        layout.loose.sort(key=lambda item: self._turns[self._owners[item]])
+        chosen = chooser.choose(layout.loose, launches, rng)
+        if chosen is not None:
+            layout.launches, layout.loose = launches + chosen, []
+        return chosen is not None
 
 
-def _by_zone(tenants: Iterable[Tenant]) -> list[Tenant]:
-    return sorted(tenants, key=lambda tenant: tenant.space.host.node.zone)
+def _by_zone(members: Iterable[Member]) -> list[Member]:
+    return sorted(members, key=lambda member: member.space.host.node.zone)

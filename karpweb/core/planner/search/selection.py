@@ -1,4 +1,4 @@
-"""Chooses the nodes to remove from a cell, by a linear program in which pods are liquid.
+"""Chooses the nodes to remove from a partition, by a linear program in which pods are liquid.
 
 Pods are pooled in classes of like size, shape and reach. Each node keeps its own free room, so the
 program sees that spare CPU on one node is of no use with spare memory on another.
@@ -10,14 +10,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from karpweb.core.planner.lp import Program, in_units
-from karpweb.core.planner.packing import Parcel, Space
-from karpweb.core.planner.search.cells import Cell, Tenant
+from karpweb.core.planner.packing import Bin, Item
+from karpweb.core.planner.search.partitions import Member, Partition
 
 # The share of a space that real pods can be expected to fill.
-_HOLE_FILL, _LAUNCH_FILL = 0.99, 0.97
+_RUNNING_FILL, _LAUNCH_FILL = 0.99, 0.97
 _NEARLY = 0.02
-_MOST_CLASSES = 120
-_SOLVES_FOR_WHOLE, _MOST_COLUMNS_FOR_WHOLE = 12, 5000
+_MAX_CLASSES = 120
+_SOLVES_FOR_WHOLE, _MAX_COLUMNS_FOR_WHOLE = 12, 5000
 _RESOURCES = ("cpu", "memory", "pods")
 
 
@@ -29,7 +29,7 @@ class _Class:
     value: float = 0.0
     places: int = 0
 
-    def fits(self, space: Space) -> bool:
+    def fits(self, space: Bin) -> bool:
         has_room = self.cpu <= space.cpu * self.count and self.memory <= space.memory * self.count
         return bool(has_room and space.pods > 0 and self.places & space.bit)
 
@@ -43,19 +43,19 @@ class _Class:
         }
 
 
-def select(cell: Cell, solves: int) -> list[Tenant]:
+def select(partition: Partition, solves: int) -> list[Member]:
     """The surest first. `solves` bounds the work."""
-    program, columns = _program(cell)
+    program, columns = _program(partition)
     if program.solve() is None:
         return []
     values = program.values()
     # A limit on evictions makes it a knapsack, which rounding solves badly.
-    is_knapsack = sum(len(tenant.parcels) for tenant in cell.tenants) > cell.evictions
-    if is_knapsack and solves >= _SOLVES_FOR_WHOLE and program.size <= _MOST_COLUMNS_FOR_WHOLE:
+    is_knapsack = sum(len(member.items) for member in partition.members) > partition.evictions
+    if is_knapsack and solves >= _SOLVES_FOR_WHOLE and program.size <= _MAX_COLUMNS_FOR_WHOLE:
         values = program.values() if program.solve_whole(columns.values()) else values
     else:
         values = _dive(program, list(columns.values()), solves)
-    shares = {tenant: values[column] for tenant, column in columns.items()}
+    shares = {member: values[column] for member, column in columns.items()}
     return sorted((it for it in shares if shares[it] > 0.5), key=lambda it: -shares[it])
 
 
@@ -77,51 +77,53 @@ def _dive(program: Program, columns: list[int], solves: int) -> Sequence[float]:
     return values
 
 
-def _program(cell: Cell) -> tuple[Program, dict[Tenant, int]]:
+def _program(partition: Partition) -> tuple[Program, dict[Member, int]]:
     program = Program()
-    classes = _classify(cell)
+    classes = _classify(partition)
     distinct = list(dict.fromkeys(classes.values()))
-    for hole in cell.holes:
+    for running_bin in partition.running:
         for each in distinct:
-            if each.fits(hole):
-                program.add(0.0, each.needs(hole))
-        program.limits.update(_room(hole, hole, _HOLE_FILL))
-    _add_launches(program, cell, distinct)
+            if each.fits(running_bin):
+                program.add(0.0, each.needs(running_bin))
+        program.limits.update(_room(running_bin, running_bin, _RUNNING_FILL))
+    _add_launches(program, partition, distinct)
     columns = {}
-    for tenant in cell.tenants:
+    for member in partition.members:
         weights: dict[Hashable, float] = defaultdict(float)
-        weights.update(_room(tenant.space, tenant.space, _HOLE_FILL))
-        for parcel in tenant.parcels:
-            its_class = classes[parcel]
-            weights[its_class] += (parcel.value + 1e-9) / (its_class.value / its_class.count + 1e-9)
-        weights.update(evictions=len(tenant.parcels), removals=1)
-        for name in cell.spare:
-            weights["spare", name] = in_units(name, tenant.space.host.node.allocatable.get(name, 0))
-        columns[tenant] = program.add(-tenant.gain_per_hour, weights, upper=1)
-    program.limits.update(evictions=cell.evictions, removals=cell.removals)
-    program.limits.update({("spare", n): in_units(n, amount) for n, amount in cell.spare.items()})
+        weights.update(_room(member.space, member.space, _RUNNING_FILL))
+        for item in member.items:
+            its_class = classes[item]
+            weights[its_class] += (item.value + 1e-9) / (its_class.value / its_class.count + 1e-9)
+        weights.update(evictions=len(member.items), removals=1)
+        for name in partition.spare:
+            weights["spare", name] = in_units(name, member.space.host.node.allocatable.get(name, 0))
+        columns[member] = program.add(-member.gain_per_hour, weights, upper=1)
+    program.limits.update(evictions=partition.evictions, removals=partition.removals)
+    program.limits.update(
+        {("spare", n): in_units(n, amount) for n, amount in partition.spare.items()}
+    )
     return program, columns
 
 
-def _add_launches(program: Program, cell: Cell, classes: list[_Class]) -> None:
+def _add_launches(program: Program, partition: Partition, classes: list[_Class]) -> None:
     """Kinds that take the same classes pool their room."""
-    groups: dict[tuple[bool, ...], list[Space]] = defaultdict(list)
-    for kind in cell.buyer.kinds:
+    groups: dict[tuple[bool, ...], list[Bin]] = defaultdict(list)
+    for kind in partition.chooser.kinds:
         groups[tuple(bool(each.places & kind.bit) for each in classes)].append(kind)
     for group, kinds in enumerate(groups.values()):
         for each in classes:
             if any(each.fits(kind) for kind in kinds):
                 program.add(0.0, each.needs(group))
         for kind in kinds:
-            assert kind.blueprint is not None
+            assert kind.template is not None
             weights = {row: -amount for row, amount in _room(group, kind, _LAUNCH_FILL).items()}
-            for name in cell.spare:
-                weights["spare", name] = -in_units(name, kind.blueprint.allocatable.get(name, 0))
-            slots = cell.reservation_slots.get(kind.blueprint.offering.reservation_id, math.inf)
+            for name in partition.spare:
+                weights["spare", name] = -in_units(name, kind.template.allocatable.get(name, 0))
+            slots = partition.reservation_slots.get(kind.template.offering.reservation_id, math.inf)
             program.add(kind.usd_per_hour, weights, upper=slots)
 
 
-def _room(owner: Hashable, space: Space, fill: float) -> dict[Hashable, float]:
+def _room(owner: Hashable, space: Bin, fill: float) -> dict[Hashable, float]:
     amounts = (space.cpu * fill, space.memory * fill, space.pods)
     return {
         (owner, name): max(in_units(name, amount), 0.0)
@@ -129,26 +131,26 @@ def _room(owner: Hashable, space: Space, fill: float) -> dict[Hashable, float]:
     }
 
 
-def _classify(cell: Cell) -> dict[Parcel, _Class]:
-    parcels = [parcel for tenant in cell.tenants for parcel in tenant.parcels]
-    mean_value = sum(parcel.value for parcel in parcels) / max(len(parcels), 1) + 1e-9
+def _classify(partition: Partition) -> dict[Item, _Class]:
+    items = [item for member in partition.members for item in member.items]
+    mean_value = sum(item.value for item in items) / max(len(items), 1) + 1e-9
     traits: list[tuple[int, ...]] = [
         (
-            round(math.log2((parcel.memory / 2**20 + 16) / (parcel.cpu + 16))),
-            parcel.places,
-            max(int(math.log2(parcel.value / mean_value + 1e-9)), 0),
+            round(math.log2((item.memory / 2**20 + 16) / (item.cpu + 16))),
+            item.places,
+            max(int(math.log2(item.value / mean_value + 1e-9)), 0),
         )
-        for parcel in parcels
+        for item in items
     ]
-    while len(set(traits)) > _MOST_CLASSES:
+    while len(set(traits)) > _MAX_CLASSES:
         traits = [each[:-1] for each in traits]
     by_traits: dict[Hashable, _Class] = defaultdict(_Class)
     classes = {}
-    for parcel, its_traits in zip(parcels, traits, strict=True):
-        each = classes[parcel] = by_traits[its_traits]
+    for item, its_traits in zip(items, traits, strict=True):
+        each = classes[item] = by_traits[its_traits]
         each.count += 1
-        each.cpu += parcel.cpu
-        each.memory += parcel.memory
-        each.value += parcel.value
-        each.places |= parcel.places
+        each.cpu += item.cpu
+        each.memory += item.memory
+        each.value += item.value
+        each.places |= item.places
     return classes

@@ -1,20 +1,20 @@
-"""Cuts a cell's final layout into steps that each pay, and are as small as that allows."""
+"""Cuts a partition's final layout into steps that each pay, and are as small as that allows."""
 
 from collections.abc import Sequence
 
-from karpweb.core.fit.model import Host
-from karpweb.core.planner.drafting import purchase_of
-from karpweb.core.planner.outcomes import MOST_NODES_PER_STEP, Draft, Purchase
+from karpweb.core.planner.candidates import Candidate, MovablePod
+from karpweb.core.planner.context import Pool
+from karpweb.core.planner.drafting import proposal_of
+from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, ProposedLaunch, ProposedStep
 from karpweb.core.planner.search.repacking import Layout
-from karpweb.core.planner.sources import Mover, Source
-from karpweb.core.planner.stepping import deal_of
-from karpweb.core.planner.workspace import Pool
+from karpweb.core.planner.stepping import step_cost
+from karpweb.core.scheduling.model import NodeInfo
 
-Group = tuple[Source, ...]
+Group = tuple[Candidate, ...]
 
 
 class _Sequencer:
-    def __init__(self, pool: Pool, needs: dict[Source, list[Purchase]]) -> None:
+    def __init__(self, pool: Pool, needs: dict[Candidate, list[ProposedLaunch]]) -> None:
         self._pool = pool
         # For each node that has no step yet, the launches that its pods await.
         self._needs = dict(needs)
@@ -36,11 +36,11 @@ class _Sequencer:
             }
         return groups
 
-    def _grow(self, seed: Source) -> Group | None:
+    def _grow(self, seed: Candidate) -> Group | None:
         group: Group = (seed,)
         while self._margin(group) < 0:
             others = [source for source in self._needs if source not in group]
-            if not others or len(group) == MOST_NODES_PER_STEP:
+            if not others or len(group) == MAX_NODES_PER_STEP:
                 return None
             margins = {source: self._margin((*group, source)) for source in others}
             enough = [source for source in others if margins[source] >= 0]
@@ -54,48 +54,52 @@ class _Sequencer:
                 group = fewer
         return group
 
-    def _price(self, source: Source) -> float:
+    def _price(self, source: Candidate) -> float:
         return source.usd_per_hour or 0.0
 
-    def _launches(self, group: Group) -> list[Purchase]:
+    def _launches(self, group: Group) -> list[ProposedLaunch]:
         return list(dict.fromkeys(each for source in group for each in self._needs[source]))
 
     def _margin(self, group: Group) -> float:
-        deal = deal_of(self._pool, group, [each.blueprint for each in self._launches(group)])
-        assert deal is not None
-        return deal.margin_per_hour
+        cost = step_cost(self._pool, group, [each.template for each in self._launches(group)])
+        assert cost is not None
+        return cost.margin_per_hour
 
 
-def sequence(layout: Layout, pool: Pool) -> list[Draft]:
-    targets: dict[Mover, Host | Purchase] = {}
-    for load in layout.holes.values():
-        targets |= dict.fromkeys((parcel.mover for parcel in load.parcels), load.space.host)
+def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:
+    targets: dict[MovablePod, NodeInfo | ProposedLaunch] = {}
+    for load in layout.running.values():
+        targets |= dict.fromkeys((item.movable for item in load.items), load.space.host)
     for load in layout.launches:
-        targets |= purchase_of(load)
-    sources = sorted((tenant.source for tenant in layout.removed), key=_urgency)
-    needs = {source: _purchases([targets[mover] for mover in source.movers]) for source in sources}
+        targets |= proposal_of(load)
+    sources = sorted((member.source for member in layout.removed), key=_urgency)
+    needs = {
+        source: _proposals([targets[movable] for movable in source.movables]) for source in sources
+    }
     groups = _Sequencer(pool, needs).launching_groups()
     grouped = {source for group in groups for source in group}
     alone = [source for source in sources if source not in grouped]
     ordered: list[Group] = []
-    launched: set[Purchase] = set()
+    launched: set[ProposedLaunch] = set()
     for group in (*groups, ()):
         ordered += ((source,) for source in alone if launched.issuperset(needs[source]))
         alone = [source for source in alone if not launched.issuperset(needs[source])]
         ordered.append(group)
         launched.update(each for source in group for each in needs[source])
     return [
-        Draft(group, {mover: targets[mover] for source in group for mover in source.movers})
+        ProposedStep(
+            group, {movable: targets[movable] for source in group for movable in source.movables}
+        )
         for group in ordered
         if group
     ]
 
 
-def _purchases(targets: Sequence[Host | Purchase]) -> list[Purchase]:
-    return [each for each in dict.fromkeys(targets) if isinstance(each, Purchase)]
+def _proposals(targets: Sequence[NodeInfo | ProposedLaunch]) -> list[ProposedLaunch]:
+    return [each for each in dict.fromkeys(targets) if isinstance(each, ProposedLaunch)]
 
 
-def _urgency(source: Source) -> tuple[bool, float, str]:
+def _urgency(source: Candidate) -> tuple[bool, float, str]:
     """Empty nodes, then those with the largest pods, before the scheduler breaks up the room."""
-    largest = max((mover.size for mover in source.movers), default=0.0)
-    return bool(source.movers), -largest, source.name
+    largest = max((movable.size for movable in source.movables), default=0.0)
+    return bool(source.movables), -largest, source.name

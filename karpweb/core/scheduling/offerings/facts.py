@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog, Offering
 from karpweb.core.objects import Node, NodePool, Pairs, Requirement, Resources, Taint, Value
-from karpweb.core.planner.supply.daemons import Daemon, daemons_of
-from karpweb.core.planner.supply.labels import ALIASES, TYPE_PREFIXES, is_custom
-from karpweb.core.planner.supply.sizes import listed_allocatable
+from karpweb.core.scheduling.offerings.daemons import Daemon, daemons_of
+from karpweb.core.scheduling.offerings.labels import ALIASES, TYPE_PREFIXES, is_custom
+from karpweb.core.scheduling.offerings.sizes import listed_allocatable
 from karpweb.core.selectors import matches_all
 from karpweb.core.snapshot import Snapshot
 
 Amounts = tuple[tuple[str, int], ...]
 AttachLimits = tuple[tuple[str, int | None], ...]
-MOST_LABEL_VARIANTS = 12
+MAX_LABEL_VARIANTS = 12
 _ZONAL_LABELS = (keys.REGION, "topology.k8s.aws/zone-id")
 # One node's value of these says nothing of another's.
 _PER_NODE_LABELS = frozenset({keys.HOSTNAME, keys.ZONE, keys.INSTANCE_TYPE, keys.CAPACITY_TYPE})
@@ -162,7 +162,7 @@ def _variants(
         values = values or {node.labels[key] for node in nodes if key in node.labels}
         if allowed := [value for value in sorted(values) if matches_all(rules, {key: value})]:
             choices.append([(key, value) for value in allowed])
-    return tuple(islice(product(*choices), MOST_LABEL_VARIANTS))
+    return tuple(islice(product(*choices), MAX_LABEL_VARIANTS))
 
 
 def _calibration(

@@ -1,6 +1,6 @@
 """A model of kube-scheduler: where a pod may go, and where it would."""
 
-from karpweb.core.fit.cluster import ClusterFit
-from karpweb.core.fit.limits import unmodelled
+from karpweb.core.scheduling.fit import ClusterFit
+from karpweb.core.scheduling.unsupported import unmodelled
 
 __all__ = ["ClusterFit", "unmodelled"]

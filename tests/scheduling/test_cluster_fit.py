@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.fit import ClusterFit
 from karpweb.core.objects import LabelSelector, NodeTerm, Requirement, Taint, Toleration
+from karpweb.core.scheduling import ClusterFit
 from karpweb.core.selectors import matches, selects, tolerates
 from karpweb.core.snapshot import Snapshot
 from karpweb.kube.decode import decode_object
 from tests.builders import ZONES, cluster, deployment, node, pod, spec
-from tests.fit.scenes import Scene
+from tests.scheduling.scenes import Scene
 
 
 @pytest.mark.parametrize(

@@ -10,20 +10,20 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from karpweb.core import keys
-from karpweb.core.fit import ClusterFit
-from karpweb.core.fit.filters import neighbor_refusal, node_refusal, room_refusal
-from karpweb.core.fit.model import Host, NodeRules, Shape
 from karpweb.core.objects import Taint
-from karpweb.core.planner.supply.blueprints import Blueprint
-from karpweb.core.planner.supply.market import Flags, Floats
+from karpweb.core.scheduling import ClusterFit
+from karpweb.core.scheduling.filters import neighbor_refusal, node_refusal, room_refusal
+from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
+from karpweb.core.scheduling.offerings.instance_types import Flags, Floats
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.selectors import tolerates
 
 Slots = NDArray[np.intp]
-FENCE = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
-_ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "reluctance")
+REMOVAL_TAINT = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
+_ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "penalty")
 
 
-class Journal:
+class UndoLog:
     """How to take back every change made since some moment."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Journal:
     def mark(self) -> int:
         return len(self._undos)
 
-    def rewind(self, mark: int) -> None:
+    def revert(self, mark: int) -> None:
         while len(self._undos) > mark:
             self._undos.pop()()
 
@@ -41,7 +41,7 @@ class Journal:
     def trial(self) -> Iterator[None]:
         mark = self.mark()
         yield
-        self.rewind(mark)
+        self.revert(mark)
 
     def assign(self, owner: object, attribute: str, value: object) -> None:
         self.on_undo(partial(setattr, owner, attribute, getattr(owner, attribute)))
@@ -55,7 +55,7 @@ class Journal:
         mapping[key] = value
 
 
-class Floor:
+class ClusterState:
     """Each host has a slot in the arrays for good, so that cached masks stay true."""
 
     cpu: Floats
@@ -66,10 +66,12 @@ class Floor:
     # Whether the host may receive pods.
     is_open: Flags
     # Added to a host's score, to keep pods off nodes that could themselves go.
-    reluctance: Floats
+    penalty: Floats
 
-    def __init__(self, fit: ClusterFit, journal: Journal, is_open: Callable[[Host], bool]) -> None:
-        self.fit, self.journal = fit, journal
+    def __init__(
+        self, fit: ClusterFit, undo_log: UndoLog, is_open: Callable[[NodeInfo], bool]
+    ) -> None:
+        self.fit, self.undo_log = fit, undo_log
         self._masks: dict[NodeRules, Flags] = {}
         self._headroom = 0.0
         self._launched = 0
@@ -95,54 +97,54 @@ class Floor:
             self.memory += (self._headroom - share) * self.all_memory
             self._headroom = share
 
-    def size_of(self, shape: Shape) -> float:
+    def size_of(self, shape: PodShape) -> float:
         """As a share of the average node, by the resource that it needs most."""
         shares = (shape.cpu / self.mean_cpu, shape.memory / self.mean_memory)
         scarce = any(name != "ephemeral-storage" for name, _ in shape.extras)
         return max(shares) + min(shares) / 100 + scarce
 
-    def lift(self, key: str) -> None:
-        shape, host = self._unseat(key)
-        self.journal.on_undo(partial(self._seat, key, shape, host))
+    def unbind(self, key: str) -> None:
+        shape, host = self._unbind(key)
+        self.undo_log.on_undo(partial(self._bind, key, shape, host))
 
-    def seat(self, key: str, shape: Shape, host: Host) -> None:
-        self._seat(key, shape, host)
-        self.journal.on_undo(partial(self._unseat, key))
+    def bind(self, key: str, shape: PodShape, host: NodeInfo) -> None:
+        self._bind(key, shape, host)
+        self.undo_log.on_undo(partial(self._unbind, key))
 
-    def close(self, host: Host) -> None:
+    def close(self, host: NodeInfo) -> None:
         self._set(host, "is_open", False)
 
-    def reopen(self, host: Host) -> None:
+    def reopen(self, host: NodeInfo) -> None:
         self._set(host, "is_open", True)
 
-    def settle(self, host: Host) -> None:
+    def clear_penalty(self, host: NodeInfo) -> None:
         """The host is going to stay, so there is no more reason to spare it."""
-        if self.reluctance[self.slots[host]]:
-            self._set(host, "reluctance", 0.0)
+        if self.penalty[self.slots[host]]:
+            self._set(host, "penalty", 0.0)
 
-    def fence(self, host: Host) -> None:
+    def mark_for_removal(self, host: NodeInfo) -> None:
         self.close(host)
         if self.fit.spreads_honor_taints:
-            self.journal.on_undo(partial(self.fit.update_node, host.node))
-            self.fit.update_node(replace(host.node, taints=(*host.node.taints, FENCE)))
+            self.undo_log.on_undo(partial(self.fit.update_node, host.node))
+            self.fit.update_node(replace(host.node, taints=(*host.node.taints, REMOVAL_TAINT)))
 
-    def retire(self, host: Host) -> None:
+    def remove_node(self, host: NodeInfo) -> None:
         self.fit.remove_node(host.name)
-        self.journal.on_undo(partial(self.fit.add_host, host))
+        self.undo_log.on_undo(partial(self.fit.add_host, host))
 
-    def launch(self, blueprint: Blueprint) -> Host:
+    def launch(self, template: NodeTemplate) -> NodeInfo:
         self._launched += 1
-        host = host_for(blueprint, f"(new-{self._launched})")
+        host = host_for(template, f"(new-{self._launched})")
         self.fit.add_host(host)
-        for daemon in blueprint.daemons:
+        for daemon in template.daemons:
             pod = daemon.pod_on(host.name)
-            self.fit.seat(pod.key, self.fit.shape_of(pod), host)
-        self.journal.on_undo(partial(self.fit.remove_node, host.name))
-        self._enrol(host)
+            self.fit.bind(pod.key, self.fit.shape_of(pod), host)
+        self.undo_log.on_undo(partial(self.fit.remove_node, host.name))
+        self._add_slot(host)
         self._set(host, "is_open", True)
         return host
 
-    def admits(self, shape: Shape, host: Host) -> bool:
+    def admits(self, shape: PodShape, host: NodeInfo) -> bool:
         slot = self.slots[host]
         return bool(
             self.is_open[slot]
@@ -153,7 +155,7 @@ class Floor:
             and not neighbor_refusal(shape, host)
         )
 
-    def with_room(self, shape: Shape) -> Slots:
+    def with_room(self, shape: PodShape) -> Slots:
         """The slots of the open hosts that pass the filters which arrays can answer."""
         fits = self.cpu >= shape.cpu - 0.01
         fits &= self.memory >= shape.memory - 0.01
@@ -162,16 +164,16 @@ class Floor:
         mask = self._mask(shape.node_rules)
         return (fits[: len(mask)] & mask).nonzero()[0]
 
-    def passing(self, shape: Shape, slots: Slots) -> Iterator[Host]:
+    def passing(self, shape: PodShape, slots: Slots) -> Iterator[NodeInfo]:
         """Of slots from `with_room`, the hosts that pass the other filters too."""
-        hosts: Iterator[Host] = map(self.hosts.__getitem__, slots.tolist())
+        hosts: Iterator[NodeInfo] = map(self.hosts.__getitem__, slots.tolist())
         if shape.extras:
             hosts = (host for host in hosts if not room_refusal(shape, host))
-        if shape.minds_neighbors:
+        if shape.depends_on_other_pods:
             hosts = (host for host in hosts if not neighbor_refusal(shape, host))
         return hosts
 
-    def tightest(self, shape: Shape) -> Iterator[Host]:
+    def tightest(self, shape: PodShape) -> Iterator[NodeInfo]:
         """The hosts that admit the pod, starting with the one that it fills best."""
         slots = self.with_room(shape)
         if len(slots) < 2:
@@ -179,7 +181,7 @@ class Floor:
         cpu = (self.cpu[slots] - shape.cpu) / self.mean_cpu
         memory = (self.memory[slots] - shape.memory) / self.mean_memory
         left = cpu + memory + np.maximum(cpu, memory)
-        return self.passing(shape, slots[(left + self.reluctance[slots]).argsort(kind="stable")])
+        return self.passing(shape, slots[(left + self.penalty[slots]).argsort(kind="stable")])
 
     def _mask(self, rules: NodeRules) -> Flags:
         mask = self._masks.get(rules)
@@ -189,7 +191,7 @@ class Floor:
             mask = self._masks[rules] = more if mask is None else np.concatenate((mask, more))
         return mask
 
-    def _enrol(self, host: Host) -> int:
+    def _add_slot(self, host: NodeInfo) -> int:
         slot = self.slots[host] = len(self.hosts)
         self.hosts.append(host)
         if slot == len(self.cpu):
@@ -202,22 +204,22 @@ class Floor:
         self.pods[slot] = host.free["pods"]
         return slot
 
-    def _set(self, host: Host, array: str, value: float) -> None:
+    def _set(self, host: NodeInfo, array: str, value: float) -> None:
         slot = self.slots[host]
         old = getattr(self, array)[slot]
         # By name, since the arrays are replaced as they grow.
-        self.journal.on_undo(lambda: getattr(self, array).__setitem__(slot, old))
+        self.undo_log.on_undo(lambda: getattr(self, array).__setitem__(slot, old))
         getattr(self, array)[slot] = value
 
-    def _seat(self, key: str, shape: Shape, host: Host) -> None:
-        self.fit.seat(key, shape, host)
+    def _bind(self, key: str, shape: PodShape, host: NodeInfo) -> None:
+        self.fit.bind(key, shape, host)
         slot = self.slots[host]
         self.cpu[slot] -= shape.cpu
         self.memory[slot] -= shape.memory
         self.pods[slot] -= 1
 
-    def _unseat(self, key: str) -> tuple[Shape, Host]:
-        shape, host = self.fit.unseat(key)
+    def _unbind(self, key: str) -> tuple[PodShape, NodeInfo]:
+        shape, host = self.fit.unbind(key)
         slot = self.slots[host]
         self.cpu[slot] += shape.cpu
         self.memory[slot] += shape.memory
@@ -225,11 +227,11 @@ class Floor:
         return shape, host
 
 
-def ignores_fence(shape: Shape) -> bool:
+def tolerates_removal_taint(shape: PodShape) -> bool:
     """Such a pod can be scheduled back onto the node that it was evicted from."""
-    return tolerates(shape.spec.tolerations, FENCE)
+    return tolerates(shape.spec.tolerations, REMOVAL_TAINT)
 
 
-def host_for(blueprint: Blueprint, name: str) -> Host:
-    limits = blueprint.attach_limits
-    return Host(blueprint.node(name), None if limits is None else dict(limits))
+def host_for(template: NodeTemplate, name: str) -> NodeInfo:
+    limits = template.attach_limits
+    return NodeInfo(template.node(name), None if limits is None else dict(limits))

@@ -1,9 +1,9 @@
 """The pods about which the model cannot answer."""
 
-from karpweb.core.fit.shapes import needs_namespace_labels
-from karpweb.core.fit.volumes import claims_of
 from karpweb.core.objects import Pod
 from karpweb.core.plan import Blocker
+from karpweb.core.scheduling.shapes import needs_namespace_labels
+from karpweb.core.scheduling.volumes import claims_of
 from karpweb.core.snapshot import Snapshot
 
 _SHAREABLE = {"ReadWriteMany", "ReadOnlyMany"}

@@ -1,13 +1,20 @@
-"""Sorts pods into shapes, and links each shape to the tallies that it feeds and reads."""
+"""Sorts pods into shapes, and links each shape to the counters that it feeds and reads."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from karpweb.core.fit.model import Host, NodeRules, Scope, Shape, SpreadRule, Tally
-from karpweb.core.fit.volumes import claims_of, reach_of
 from karpweb.core.objects import LabelSelector, Pod, PodSpec, PodTerm, Requirement, Spread
+from karpweb.core.scheduling.model import (
+    NodeInfo,
+    NodeRules,
+    PodShape,
+    Scope,
+    SpreadRule,
+    TopologyCounter,
+)
+from karpweb.core.scheduling.volumes import claims_of, reach_of
 from karpweb.core.selectors import matches_all, selects
 from karpweb.core.snapshot import Snapshot
 
@@ -39,30 +46,30 @@ class Match(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Audience:
+class SelectedPods:
     """The shapes that satisfy all of some matches, now or when they appear."""
 
     matches: tuple[Match, ...]
-    members: list[Shape] = field(default_factory=list)
-    tallies: dict[tuple[str, Scope | None], Tally] = field(default_factory=dict)
+    members: list[PodShape] = field(default_factory=list)
+    counters: dict[tuple[str, Scope | None], TopologyCounter] = field(default_factory=dict)
     # By topology key and weight: the pods with a term aimed at these. Weight 0 forbids.
-    aimed: dict[tuple[str, int], Tally] = field(default_factory=dict)
+    aimed: dict[tuple[str, int], TopologyCounter] = field(default_factory=dict)
 
 
 class ShapeIndex:
-    def __init__(self, snapshot: Snapshot, hosts: dict[str, Host]) -> None:
+    def __init__(self, snapshot: Snapshot, hosts: dict[str, NodeInfo]) -> None:
         self.scopes: dict[Hashable, Scope] = {}
         self._snapshot = snapshot
         self._hosts = hosts
-        self._shapes: dict[Hashable, Shape] = {}
+        self._shapes: dict[Hashable, PodShape] = {}
         self._node_rules: dict[Hashable, NodeRules] = {}
-        self._families: dict[Hashable, list[Shape]] = defaultdict(list)
-        self._claim_users: dict[str, Tally] = {}
-        self._audiences: dict[tuple[Match, ...], Audience] = {}
-        self._shapes_under: dict[Posting, list[Shape]] = defaultdict(list)
-        self._audiences_under: dict[Posting, list[Audience]] = defaultdict(list)
+        self._families: dict[Hashable, list[PodShape]] = defaultdict(list)
+        self._claim_users: dict[str, TopologyCounter] = {}
+        self._selections: dict[tuple[Match, ...], SelectedPods] = {}
+        self._shapes_under: dict[Posting, list[PodShape]] = defaultdict(list)
+        self._selections_under: dict[Posting, list[SelectedPods]] = defaultdict(list)
 
-    def shape_of(self, pod: Pod) -> Shape:
+    def shape_of(self, pod: Pod) -> PodShape:
         key = (
             pod.namespace, pod.spec, pod.owner, pod.volume_claims, pod.deleted_at is None,
             *pod.labels.items(),
@@ -75,7 +82,7 @@ class ShapeIndex:
             self._link_spreads(shape)
         return shape
 
-    def _new_shape(self, pod: Pod) -> Shape:
+    def _new_shape(self, pod: Pod) -> PodShape:
         spec = pod.spec
         requests = {name: amount for name, amount in spec.requests if amount > 0} | {"pods": 1}
         claims = list(claims_of(pod, self._snapshot))
@@ -83,7 +90,7 @@ class ShapeIndex:
         reach = tuple((volume.name, terms) for volume in volumes for terms in reach_of(volume))
         places = tuple(terms for _, terms in reach)
         rules_key = (spec.node_selector, spec.node_terms, spec.tolerations, places)
-        shape = Shape(
+        shape = PodShape(
             example=pod,
             spec=spec,
             labels=pod.labels,
@@ -96,53 +103,55 @@ class ShapeIndex:
         )
         for key, claim, _ in claims:
             if claim and "ReadWriteOncePod" in claim.access_modes:
-                shape.sole_claims.append(self._claim_users.setdefault(key, Tally("")))
+                shape.sole_claims.append(self._claim_users.setdefault(key, TopologyCounter("")))
         if pod.owner is not None and pod.deleted_at is None:
             shape.siblings = self._families[pod.namespace, pod.owner]
             shape.siblings.append(shape)
         return shape
 
-    def _file(self, shape: Shape) -> None:
+    def _file(self, shape: PodShape) -> None:
         postings = [ANYWHERE]
         for space in dict.fromkeys((shape.example.namespace, "")):
             postings += [(space, key, value) for key, value in shape.labels.items()]
         for posting in postings:
             self._shapes_under[posting].append(shape)
-            for audience in self._audiences_under.get(posting, ()):
-                if self._satisfies(shape, audience.matches):
-                    audience.members.append(shape)
-                    shape.counted_in += audience.tallies.values()
-                    for (_, weight), tally in audience.aimed.items():
-                        _heed(shape, tally, weight)
+            for selection in self._selections_under.get(posting, ()):
+                if self._satisfies(shape, selection.matches):
+                    selection.members.append(shape)
+                    shape.counted_in += selection.counters.values()
+                    for (_, weight), counter in selection.aimed.items():
+                        _add_affinity(shape, counter, weight)
 
-    def _link_affinities(self, shape: Shape) -> None:
+    def _link_affinities(self, shape: PodShape) -> None:
         spec = shape.spec
         required = [term for term in spec.affinity if not term.weight]
         if required:
             # The scheduler counts only the pods that satisfy every required term at once.
-            audience = self._audience(*(_match_of_term(term, shape) for term in required))
-            shape.seeks = [self._tally(audience, term.topology_key) for term in required]
+            selection = self._selection(*(_match_of_term(term, shape) for term in required))
+            shape.seeks = [self._counter(selection, term.topology_key) for term in required]
         weighted = [(term, term.weight) for term in spec.affinity if term.weight]
         for term, weight in weighted + [(term, -term.weight) for term in spec.anti_affinity]:
-            audience = self._audience(_match_of_term(term, shape))
-            _heed(shape, self._tally(audience, term.topology_key), weight)
-            holders = audience.aimed.get((term.topology_key, weight))
+            selection = self._selection(_match_of_term(term, shape))
+            _add_affinity(shape, self._counter(selection, term.topology_key), weight)
+            holders = selection.aimed.get((term.topology_key, weight))
             if holders is None:
-                holders = audience.aimed[term.topology_key, weight] = Tally(term.topology_key)
-                for member in audience.members:
-                    _heed(member, holders, weight)
+                holders = selection.aimed[term.topology_key, weight] = TopologyCounter(
+                    term.topology_key
+                )
+                for member in selection.members:
+                    _add_affinity(member, holders, weight)
             shape.counted_in.append(holders)
 
-    def _link_spreads(self, shape: Shape) -> None:
+    def _link_spreads(self, shape: PodShape) -> None:
         for spread in shape.spec.spreads:
             selector = _narrowed(spread.selector, shape, spread.match_label_keys)
             # To the scheduler an empty selector counts no pods here.
             match = Match(selector or None, (shape.example.namespace,), counts_terminating=False)
             scope = self._scope(spread, shape.spec)
-            tally = self._tally(self._audience(match), spread.topology_key, scope)
+            counter = self._counter(self._selection(match), spread.topology_key, scope)
             own = selector is not None and matches_all(selector, shape.labels)
             rules = shape.spreads if spread.required else shape.soft_spreads
-            rules.append(SpreadRule(spread, tally, int(own)))
+            rules.append(SpreadRule(spread, counter, int(own)))
 
     def _scope(self, spread: Spread, spec: PodSpec) -> Scope:
         keys = frozenset(s.topology_key for s in spec.spreads if s.required == spread.required)
@@ -158,27 +167,29 @@ class ShapeIndex:
                 self.scopes[key].enter(host)
         return self.scopes[key]
 
-    def _audience(self, *matches: Match) -> Audience:
-        audience = self._audiences.get(matches)
-        if audience is None:
-            audience = self._audiences[matches] = Audience(matches)
+    def _selection(self, *matches: Match) -> SelectedPods:
+        selection = self._selections.get(matches)
+        if selection is None:
+            selection = self._selections[matches] = SelectedPods(matches)
             for posting in matches[0].postings():
-                self._audiences_under[posting].append(audience)
+                self._selections_under[posting].append(selection)
                 shapes = self._shapes_under.get(posting, ())
-                audience.members += (each for each in shapes if self._satisfies(each, matches))
-        return audience
+                selection.members += (each for each in shapes if self._satisfies(each, matches))
+        return selection
 
-    def _tally(self, audience: Audience, topology_key: str, scope: Scope | None = None) -> Tally:
-        tally = audience.tallies.get((topology_key, scope))
-        if tally is None:
-            tally = audience.tallies[topology_key, scope] = Tally(topology_key, scope)
-            for member in audience.members:
-                member.counted_in.append(tally)
+    def _counter(
+        self, selection: SelectedPods, topology_key: str, scope: Scope | None = None
+    ) -> TopologyCounter:
+        counter = selection.counters.get((topology_key, scope))
+        if counter is None:
+            counter = selection.counters[topology_key, scope] = TopologyCounter(topology_key, scope)
+            for member in selection.members:
+                member.counted_in.append(counter)
                 for host, count in member.hosts.items():
-                    tally.add(host, count)
-        return tally
+                    counter.add(host, count)
+        return counter
 
-    def _satisfies(self, shape: Shape, matches: Iterable[Match]) -> bool:
+    def _satisfies(self, shape: PodShape, matches: Iterable[Match]) -> bool:
         return all(
             match.requirements is not None
             and (match.counts_terminating or shape.example.deleted_at is None)
@@ -204,14 +215,14 @@ def needs_namespace_labels(selector: LabelSelector | None) -> bool:
     return selector is not None and any(r.key != NAMESPACE_NAME for r in selector.requirements)
 
 
-def _heed(shape: Shape, tally: Tally, weight: int) -> None:
+def _add_affinity(shape: PodShape, counter: TopologyCounter, weight: int) -> None:
     if weight:
-        shape.leanings.append((tally, weight))
+        shape.weighted_affinities.append((counter, weight))
     else:
-        shape.avoids.append(tally)
+        shape.avoids.append(counter)
 
 
-def _match_of_term(term: PodTerm, shape: Shape) -> Match:
+def _match_of_term(term: PodTerm, shape: PodShape) -> Match:
     namespaces = tuple(dict.fromkeys(term.namespaces))
     if not namespaces and term.namespace_selector is None:
         namespaces = (shape.example.namespace,)
@@ -221,7 +232,7 @@ def _match_of_term(term: PodTerm, shape: Shape) -> Match:
 
 def _narrowed(
     selector: LabelSelector | None,
-    shape: Shape,
+    shape: PodShape,
     same_keys: Iterable[str],
     other_keys: Iterable[str] = (),
 ) -> tuple[Requirement, ...] | None:

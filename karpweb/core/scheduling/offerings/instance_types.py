@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog, Offering
 from karpweb.core.objects import Node, NodePool, Pod, Requirement
-from karpweb.core.planner.supply.blueprints import Blueprint, draw
-from karpweb.core.planner.supply.facts import PoolFacts, TypeFacts, pool_facts, type_facts
 from karpweb.core.reservations import serves
+from karpweb.core.scheduling.offerings.facts import PoolFacts, TypeFacts, pool_facts, type_facts
+from karpweb.core.scheduling.offerings.templates import NodeTemplate, template_for
 from karpweb.core.snapshot import Snapshot
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-_MOST_CACHED_FRONTS = 64
+_MAX_CACHED_FRONTS = 64
 
 
 class _PriceList:
@@ -35,23 +35,23 @@ class _PriceList:
         )
 
 
-class _Stock:
-    """The blueprints of each instance type, drawn again only when we learn more of the type."""
+class _TemplateCache:
+    """The templates of each instance type, drawn again only when we learn more of the type."""
 
     def __init__(self, prices: _PriceList, pool: PoolFacts) -> None:
         self.pool = pool
         self.by_type: dict[str, list[Offering]] = defaultdict(list)
         for offering in prices.offerings:
             self.by_type[offering.instance_type].append(offering)
-        self._drawn: dict[str, tuple[TypeFacts | None, list[Blueprint]]] = {}
+        self._built: dict[str, tuple[TypeFacts | None, list[NodeTemplate]]] = {}
 
-    def allowed(self, instance_type: str, seen: TypeFacts | None) -> list[Blueprint]:
-        drawn = self._drawn.get(instance_type)
-        if drawn is None or drawn[0] != seen:
-            drawn = self._drawn[instance_type] = (seen, list(self._draw(instance_type, seen)))
-        return drawn[1]
+    def allowed(self, instance_type: str, seen: TypeFacts | None) -> list[NodeTemplate]:
+        built = self._built.get(instance_type)
+        if built is None or built[0] != seen:
+            built = self._built[instance_type] = (seen, list(self._build(instance_type, seen)))
+        return built[1]
 
-    def _draw(self, instance_type: str, seen: TypeFacts | None) -> Iterator[Blueprint]:
+    def _build(self, instance_type: str, seen: TypeFacts | None) -> Iterator[NodeTemplate]:
         offerings = self.by_type[instance_type]
         # A price for one zone overrides the price for all.
         zoned = {(each.capacity_type, each.os, each.zone) for each in offerings if each.zone}
@@ -60,7 +60,9 @@ class _Stock:
                 is_overridden = (offering.capacity_type, offering.os, zone[0]) in zoned
                 if offering.zone != zone[0] and (offering.zone or is_overridden):
                     continue
-                drafts = (draw(self.pool, offering, zone, it, seen) for it in self.pool.variants)
+                drafts = (
+                    template_for(self.pool, offering, zone, it, seen) for it in self.pool.variants
+                )
                 first = next(drafts)
                 unmet = [each.key for each in first.unmet_requirements()]
                 if not unmet:
@@ -69,37 +71,39 @@ class _Stock:
                     break
 
     @cached_property
-    def near_misses(self) -> list[tuple[Blueprint, Requirement]]:
+    def near_misses(self) -> list[tuple[NodeTemplate, Requirement]]:
         """What a single requirement rules out, cheapest first."""
         misses = []
         zones = dict(self.pool.zones)
         for offering in (each for offerings in self.by_type.values() for each in offerings):
             zone = offering.zone or next(iter(zones), "")
             if zone in zones and offering.launchable and not offering.reservation_id:
-                draft = draw(self.pool, offering, (zone, zones[zone]), self.pool.variants[0], None)
+                draft = template_for(
+                    self.pool, offering, (zone, zones[zone]), self.pool.variants[0], None
+                )
                 if len(unmet := list(draft.unmet_requirements())) == 1:
                     misses.append((draft, unmet[0]))
         return sorted(misses, key=lambda miss: _by_price(miss[0]))
 
 
-class Market:
-    """Blueprints from the cheapest up, with their figures in arrays of the same order."""
+class InstanceTypes:
+    """Templates from the cheapest up, with their figures in arrays of the same order."""
 
-    def __init__(self, stock: _Stock, seen: dict[str, TypeFacts]) -> None:
-        self.stock = stock
-        self.pool = stock.pool
-        drawn = (each for name in stock.by_type for each in stock.allowed(name, seen.get(name)))
-        self.blueprints = sorted(drawn, key=_by_price)
-        self.usd_per_hour = _floats(each.usd_per_hour for each in self.blueprints)
+    def __init__(self, cache: _TemplateCache, seen: dict[str, TypeFacts]) -> None:
+        self.cache = cache
+        self.pool = cache.pool
+        built = (each for name in cache.by_type for each in cache.allowed(name, seen.get(name)))
+        self.templates = sorted(built, key=_by_price)
+        self.usd_per_hour = _floats(each.usd_per_hour for each in self.templates)
         self.min_values = tuple(each for each in self.pool.requirements if each.min_values)
         self._columns: dict[tuple[str, str], Floats] = {}
         self._rooms: dict[tuple[str, float], Floats] = {}
-        self._fronts: dict[Hashable, list[Blueprint]] = {}
+        self._fronts: dict[Hashable, list[NodeTemplate]] = {}
 
     def column(self, table: str, resource: str) -> Floats:
         """`table` is `capacity`, `allocatable` or `room`."""
         if (table, resource) not in self._columns:
-            amounts = (getattr(each, table).get(resource, 0) for each in self.blueprints)
+            amounts = (getattr(each, table).get(resource, 0) for each in self.templates)
             self._columns[table, resource] = _floats(amounts)
         return self._columns[table, resource]
 
@@ -113,49 +117,49 @@ class Market:
 
     def front(
         self, among: Flags, label_keys: frozenset[str], extras: frozenset[str], headroom: float
-    ) -> list[Blueprint]:
+    ) -> list[NodeTemplate]:
         """Those that no other beats on price and room while looking the same by these labels."""
         key = (among.tobytes(), label_keys, extras, headroom)
         front = self._fronts.get(key)
         if front is None:
-            if len(self._fronts) >= _MOST_CACHED_FRONTS:
+            if len(self._fronts) >= _MAX_CACHED_FRONTS:
                 self._fronts = {}
             front = self._fronts[key] = self._find_front(among, label_keys, extras, headroom)
         return front
 
     def _find_front(
         self, among: Flags, label_keys: frozenset[str], extras: frozenset[str], headroom: float
-    ) -> list[Blueprint]:
+    ) -> list[NodeTemplate]:
         resources = ("cpu", "memory", "pods", *sorted(extras))
         rooms = np.column_stack([self.room(name, headroom) for name in resources])
         ordered_keys = sorted(label_keys | {keys.ZONE})
         groups = defaultdict(list)
         for index in np.flatnonzero(among & (rooms[:, :3] > 0).all(axis=1)).tolist():
-            each = self.blueprints[index]
-            groups[look_of(each, ordered_keys), each.offering.reservation_id].append(index)
+            each = self.templates[index]
+            groups[label_values(each, ordered_keys), each.offering.reservation_id].append(index)
         kept = []
         for members in groups.values():
             left = np.array(members)
             while len(left):
                 kept.append(int(left[0]))
                 left = left[(rooms[left] > rooms[left[0]]).any(axis=1)]
-        return [self.blueprints[index] for index in sorted(kept)]
+        return [self.templates[index] for index in sorted(kept)]
 
 
-def look_of(blueprint: Blueprint, label_keys: Iterable[str]) -> tuple[str | bool, ...]:
-    """Equal for blueprints that rules on these labels cannot tell apart."""
-    labels = blueprint.labels
-    return tuple(labels[key] if key in labels else blueprint.knows(key) for key in label_keys)
+def label_values(template: NodeTemplate, label_keys: Iterable[str]) -> tuple[str | bool, ...]:
+    """Equal for templates that rules on these labels cannot tell apart."""
+    labels = template.labels
+    return tuple(labels[key] if key in labels else template.knows(key) for key in label_keys)
 
 
-def market_of(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Market:
-    stock = _stock(_PriceList(catalog.offerings), pool_facts(pool, snapshot, catalog))
-    return _market(stock, frozenset(type_facts(pool, snapshot).items()))
+def instance_types_of(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> InstanceTypes:
+    cache = _template_cache(_PriceList(catalog.offerings), pool_facts(pool, snapshot, catalog))
+    return _instance_types(cache, frozenset(type_facts(pool, snapshot).items()))
 
 
 def offerings_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> list[Offering]:
     """What the pool may launch, each with its zone filled in, cheapest first."""
-    offerings = (each.offering for each in market_of(pool, snapshot, catalog).blueprints)
+    offerings = (each.offering for each in instance_types_of(pool, snapshot, catalog).templates)
     return [each for each in dict.fromkeys(offerings) if each.launchable and serves(each, pool)]
 
 
@@ -166,24 +170,24 @@ def node_for(
     facts = pool_facts(pool, snapshot, Catalog(offerings=(offering,)))
     seen = type_facts(pool, snapshot).get(offering.instance_type)
     place = (zone, dict(facts.zones).get(zone, ()))
-    blueprint = draw(facts, offering, place, facts.variants[0], seen)
-    return blueprint.node(name), [daemon.pod_on(name) for daemon in blueprint.daemons]
+    template = template_for(facts, offering, place, facts.variants[0], seen)
+    return template.node(name), [daemon.pod_on(name) for daemon in template.daemons]
 
 
 @lru_cache(maxsize=32)
-def _stock(prices: _PriceList, pool: PoolFacts) -> _Stock:
-    return _Stock(prices, pool)
+def _template_cache(prices: _PriceList, pool: PoolFacts) -> _TemplateCache:
+    return _TemplateCache(prices, pool)
 
 
 @lru_cache(maxsize=32)
-def _market(stock: _Stock, seen: frozenset[tuple[str, TypeFacts]]) -> Market:
-    return Market(stock, dict(seen))
+def _instance_types(cache: _TemplateCache, seen: frozenset[tuple[str, TypeFacts]]) -> InstanceTypes:
+    return InstanceTypes(cache, dict(seen))
 
 
-def _by_price(blueprint: Blueprint) -> tuple[float, int, int, str, str, str]:
-    offering, room = blueprint.offering, blueprint.room
+def _by_price(template: NodeTemplate) -> tuple[float, int, int, str, str, str]:
+    offering, room = template.offering, template.room
     names = (offering.instance_type, offering.zone, offering.reservation_id)
-    return blueprint.usd_per_hour, -room["cpu"], -room["memory"], *names
+    return template.usd_per_hour, -room["cpu"], -room["memory"], *names
 
 
 def _floats(values: Iterable[float]) -> Floats:

@@ -4,7 +4,7 @@ import math
 
 from karpweb.core.catalog import Offering
 from karpweb.core.objects import Resources
-from karpweb.core.planner.supply.labels import KWOK, Ec2Name, parse_ec2_name
+from karpweb.core.scheduling.offerings.labels import KWOK, Ec2Name, parse_ec2_name
 
 MIB = 2**20
 KUBELET_MAX_PODS = 110

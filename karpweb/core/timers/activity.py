@@ -16,7 +16,7 @@ EVICTED = "EvictionByEvictionAPI"
 _FORGET_EVERY_SECONDS = 600.0
 
 
-class PoolLedger:
+class PoolTracker:
     def __init__(self, past: PoolActivity | None = None, removals: Iterable[float] = ()) -> None:
         self.events = replace(past or PoolActivity(), peak_demand={})
         self.removals = list(removals)
@@ -42,19 +42,19 @@ class PoolLedger:
             self.peak[resource] = demand + (peak - demand) * kept
 
 
-class Ledger:
+class ActivityTracker:
     def __init__(self, history: History | None) -> None:
         past = history or History(observed_at=0.0, activity=Activity())
-        self.pools: dict[str, PoolLedger] = defaultdict(PoolLedger)
+        self.pools: dict[str, PoolTracker] = defaultdict(PoolTracker)
         for name, events in past.activity.pools.items():
-            self.pools[name] = PoolLedger(events, past.removals.get(name, ()))
+            self.pools[name] = PoolTracker(events, past.removals.get(name, ()))
         self.evictions = {key: list(times) for key, times in past.activity.evictions.items()}
         self.rollouts = dict(past.activity.rollout_progressed_at)
         self.now = past.observed_at
         self._policies: Policies = {}
         self._pool_of_node: dict[str, str] = {}
         self._leaving: set[str] = set()
-        self._counted: dict[str, tuple[PoolLedger, Pod]] = {}
+        self._counted: dict[str, tuple[PoolTracker, Pod]] = {}
         self._forgot_at = 0.0
 
     def restart(self, snapshot: Snapshot, policies: Policies, now: float) -> None:
@@ -110,7 +110,7 @@ class Ledger:
             rollout_progressed_at=dict(self.rollouts),
         )
 
-    def _activity_of(self, name: str, pool: PoolLedger) -> PoolActivity:
+    def _activity_of(self, name: str, pool: PoolTracker) -> PoolActivity:
         policy, removed, peak = self._policies.get(name, DEFAULT_POLICY), 0, {}
         if policy.max_nodes_per_window is not None:
             since = counting_since(policy.windows, self.now)

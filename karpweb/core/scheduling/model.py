@@ -22,7 +22,7 @@ NOT_READY = Taint("node.kubernetes.io/not-ready", "NoSchedule")
 CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
-class Host:
+class NodeInfo:
     """A node and what is on it."""
 
     __slots__ = (
@@ -32,7 +32,7 @@ class Host:
 
     def __init__(self, node: Node, attach_limits: dict[str, int | None] | None = None) -> None:
         self.name = node.name
-        self.pods: dict[str, Shape] = {}
+        self.pods: dict[str, PodShape] = {}
         self.ports: list[HostPort] = []
         # By CSI driver, then volume: how many of the pods use it.
         self.volumes: dict[str, dict[str, int]] = {}
@@ -77,10 +77,10 @@ class Scope:
     # Holds only the node affinity and tolerations that the constraint honours.
     spec: PodSpec
     honors_taints: bool
-    hosts: set[Host] = field(default_factory=set)
+    hosts: set[NodeInfo] = field(default_factory=set)
     domains: dict[str, int] = field(default_factory=dict)
 
-    def domain_of(self, host: Host) -> str | None:
+    def domain_of(self, host: NodeInfo) -> str | None:
         """None if the host does not count."""
         counts = (
             self.required_keys <= host.labels.keys()
@@ -89,55 +89,55 @@ class Scope:
         )
         return host.labels[self.topology_key] if counts else None
 
-    def enter(self, host: Host) -> None:
+    def enter(self, host: NodeInfo) -> None:
         if (domain := self.domain_of(host)) is not None:
             self.hosts.add(host)
             bump(self.domains, domain, 1)
 
-    def leave(self, host: Host) -> None:
+    def leave(self, host: NodeInfo) -> None:
         if host in self.hosts:
             self.hosts.remove(host)
             bump(self.domains, host.labels[self.topology_key], -1)
 
 
 @dataclass(eq=False, slots=True)
-class Tally:
+class TopologyCounter:
     """How many of a set of pods are in each domain. Empty domains have no entry."""
 
     topology_key: str
     scope: Scope | None = None
     counts: dict[str, int] = field(default_factory=dict)
 
-    def add(self, host: Host, change: int) -> None:
+    def add(self, host: NodeInfo, change: int) -> None:
         domain = host.labels.get(self.topology_key)
         if domain is not None and (self.scope is None or host in self.scope.hosts):
             bump(self.counts, domain, change)
 
-    def beside(self, host: Host) -> int:
+    def beside(self, host: NodeInfo) -> int:
         domain = host.labels.get(self.topology_key)
         return 0 if domain is None else self.counts.get(domain, 0)
 
 
 class SpreadRule(NamedTuple):
     constraint: Spread
-    tally: Tally
+    counter: TopologyCounter
     # 1 if the pod matches its own selector.
     own: int
 
     def fewest(self) -> int:
-        assert self.tally.scope is not None
-        domains, counts = len(self.tally.scope.domains), self.tally.counts
+        assert self.counter.scope is not None
+        domains, counts = len(self.counter.scope.domains), self.counter.counts
         if len(counts) < domains or domains < (self.constraint.min_domains or 1):
             return 0
         return min(counts.values())
 
-    def skew_on(self, host: Host) -> int:
+    def skew_on(self, host: NodeInfo) -> int:
         """The skew if the pod joined the host."""
-        return self.tally.beside(host) + self.own - self.fewest()
+        return self.counter.beside(host) + self.own - self.fewest()
 
 
 @dataclass(eq=False, slots=True)
-class Shape:
+class PodShape:
     """Pods that the scheduler cannot tell apart."""
 
     example: Pod
@@ -153,21 +153,21 @@ class Shape:
     # Pairs of CSI driver and volume.
     attachments: tuple[tuple[str, str], ...]
     # For each ReadWriteOncePod claim, the count of its users.
-    sole_claims: list[Tally] = field(default_factory=list)
-    hosts: dict[Host, int] = field(default_factory=dict)
+    sole_claims: list[TopologyCounter] = field(default_factory=list)
+    hosts: dict[NodeInfo, int] = field(default_factory=dict)
     # The shapes with the same controller, this one included.
-    siblings: list["Shape"] = field(default_factory=list)
-    counted_in: list[Tally] = field(default_factory=list)
+    siblings: list["PodShape"] = field(default_factory=list)
+    counted_in: list[TopologyCounter] = field(default_factory=list)
     # Pods that it must not be beside, by its own anti-affinity or by theirs.
-    avoids: list[Tally] = field(default_factory=list)
-    seeks: list[Tally] = field(default_factory=list)
+    avoids: list[TopologyCounter] = field(default_factory=list)
+    seeks: list[TopologyCounter] = field(default_factory=list)
     spreads: list[SpreadRule] = field(default_factory=list)
     soft_spreads: list[SpreadRule] = field(default_factory=list)
     # Its own and others' preferred affinities, with weights that are negative for anti-affinity.
-    leanings: list[tuple[Tally, int]] = field(default_factory=list)
+    weighted_affinities: list[tuple[TopologyCounter, int]] = field(default_factory=list)
 
     @property
-    def minds_neighbors(self) -> bool:
+    def depends_on_other_pods(self) -> bool:
         """Whether other pods can keep it off a host by more than their size."""
         rules = self.avoids or self.spreads or self.seeks
         return bool(rules or self.spec.host_ports or self.sole_claims or self.attachments)

@@ -7,50 +7,50 @@ from functools import cached_property
 
 from karpweb.core import keys
 from karpweb.core.catalog import Offering
-from karpweb.core.fit.model import Host, Shape, Tally
 from karpweb.core.objects import Pod
-from karpweb.core.planner.soft import Comfort
+from karpweb.core.planner.preferences import Preferences
+from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
 
 
 @dataclass(eq=False, slots=True)
-class Mover:
+class MovablePod:
     pod: Pod
     key: str
-    shape: Shape
-    home: Host
+    shape: PodShape
+    home: NodeInfo
     size: float
     eviction_usd: float
     # None where the policy ignores soft rules.
-    comfort: Comfort | None
+    preferences: Preferences | None
 
-    def minds(self, host: Host) -> bool:
-        return self.comfort is not None and self.comfort.loss_on(host) is not None
+    def loses_preference_on(self, host: NodeInfo) -> bool:
+        return self.preferences is not None and self.preferences.loss_on(host) is not None
 
     @property
     def depends_on_order(self) -> bool:
         """Another pod's move may open a place for it."""
         shape = self.shape
-        return bool(shape.spreads or shape.seeks or shape.avoids or self.soft_tallies())
+        return bool(shape.spreads or shape.seeks or shape.avoids or self.soft_counters())
 
-    def soft_tallies(self) -> list[Tally]:
-        return list(self.comfort.company) if self.comfort else []
+    def soft_counters(self) -> list[TopologyCounter]:
+        return list(self.preferences.neighbors) if self.preferences else []
 
     def wide_keys(self) -> set[str]:
         """The topology keys, other than the hostname, of the rules that bind it."""
         shape = self.shape
-        spread = (rule.tally for rule in shape.spreads)
-        tallies = (*shape.avoids, *shape.seeks, *spread, *self.soft_tallies())
-        return {tally.topology_key for tally in tallies} - {keys.HOSTNAME}
+        spread = (rule.counter for rule in shape.spreads)
+        counters = (*shape.avoids, *shape.seeks, *spread, *self.soft_counters())
+        return {counter.topology_key for counter in counters} - {keys.HOSTNAME}
 
 
 @dataclass(eq=False)
-class Source:
-    host: Host
+class Candidate:
+    host: NodeInfo
     nodepool: str
     offering: Offering | None
     # What its removal saves. None when unknown.
     usd_per_hour: float | None
-    movers: list[Mover]
+    movables: list[MovablePod]
     # The price of its evictions and of its removal.
     drain_usd: float
     # Its pods, for each workload that has a daily limit.
@@ -62,21 +62,21 @@ class Source:
 
     @cached_property
     def demand(self) -> dict[str, int]:
-        return demand_of(self.movers)
+        return demand_of(self.movables)
 
     @cached_property
     def sizes(self) -> Counter[tuple[int, int]]:
         """How many of its pods request each pair of CPU and memory."""
-        return Counter([(mover.shape.cpu, mover.shape.memory) for mover in self.movers])
+        return Counter([(movable.shape.cpu, movable.shape.memory) for movable in self.movables])
 
 
-def largest_first(sources: Iterable[Source]) -> list[Mover]:
-    movers = [mover for source in sources for mover in source.movers]
-    return sorted(movers, key=lambda mover: (-mover.size, mover.key))
+def largest_first(sources: Iterable[Candidate]) -> list[MovablePod]:
+    movables = [movable for source in sources for movable in source.movables]
+    return sorted(movables, key=lambda movable: (-movable.size, movable.key))
 
 
-def demand_of(movers: Iterable[Mover]) -> dict[str, int]:
-    shapes = [mover.shape for mover in movers]
+def demand_of(movables: Iterable[MovablePod]) -> dict[str, int]:
+    shapes = [movable.shape for movable in movables]
     demand = {
         "cpu": sum([shape.cpu for shape in shapes]),
         "memory": sum([shape.memory for shape in shapes]),

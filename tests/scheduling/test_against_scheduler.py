@@ -7,15 +7,15 @@ from contextlib import suppress
 
 import pytest
 
-from karpweb.core.fit import ClusterFit
+from karpweb.core.scheduling import ClusterFit
 from karpweb.kube.decode import decode_object
 from karpweb.kube.gateway import connect
-from tests.fit.scenes import NAMESPACES, RUNTIME_CLASS, Scene, ticket
 from tests.harness.api import ApiError
 from tests.harness.fields import condition_of, name_of, taints_of
 from tests.harness.manifests import manifest
 from tests.harness.waiting import wait_until
 from tests.harness.wiping import wipe
+from tests.scheduling.scenes import NAMESPACES, RUNTIME_CLASS, Scene, ticket
 
 PODS_PER_SCENE = 14
 # The scheduler hears of nodes, volumes and deletions on separate watches, so it can lag behind.

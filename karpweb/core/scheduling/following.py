@@ -1,6 +1,6 @@
 """Keeps a scheduler's model up to date, for those who look at a cluster again and again."""
 
-from karpweb.core.fit.cluster import ClusterFit
+from karpweb.core.scheduling.fit import ClusterFit
 from karpweb.core.snapshot import Snapshot
 
 # The model never forgets a kind of pod, so it is built anew at times.
@@ -19,10 +19,10 @@ class FitFollower:
     def fit_of(self, snapshot: Snapshot) -> ClusterFit:
         """The caller may change nodes freely, but must put all else back before the next call."""
         fit, shown = self._fit, self._shown
-        is_worn = self._changes > REBUILD_AFTER_CHANGES or any(
+        is_outdated = self._changes > REBUILD_AFTER_CHANGES or any(
             getattr(shown, kind) != getattr(snapshot, kind) for kind in _READ_ONCE
         )
-        if fit is None or is_worn:
+        if fit is None or is_outdated:
             fit, self._changes = ClusterFit(snapshot), 0
         else:
             if snapshot is not shown:

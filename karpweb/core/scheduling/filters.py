@@ -6,14 +6,14 @@ The answers are phrases that follow "the node", such as "has too little cpu".
 import math
 from collections.abc import Iterable
 
-from karpweb.core.fit.model import Host, NodeRules, Shape
 from karpweb.core.objects import HostPort
+from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
 from karpweb.core.selectors import matches_node_terms, repelling_taint, wants_node
 
 _EVERY_ADDRESS = ("", "0.0.0.0")
 
 
-def refusal(shape: Shape, host: Host) -> str | None:
+def refusal(shape: PodShape, host: NodeInfo) -> str | None:
     return (
         node_refusal(shape.node_rules, host)
         or room_refusal(shape, host)
@@ -21,7 +21,7 @@ def refusal(shape: Shape, host: Host) -> str | None:
     )
 
 
-def admitting(shape: Shape, hosts: Iterable[Host]) -> list[Host]:
+def admitting(shape: PodShape, hosts: Iterable[NodeInfo]) -> list[NodeInfo]:
     """Those with no refusal. Most hosts are simply full, so that is asked first."""
     cpu, memory, rules = shape.cpu or -math.inf, shape.memory or -math.inf, shape.node_rules
     found = [
@@ -34,21 +34,21 @@ def admitting(shape: Shape, hosts: Iterable[Host]) -> list[Host]:
     ]
     if shape.extras:
         found = [host for host in found if not room_refusal(shape, host)]
-    if shape.minds_neighbors:
+    if shape.depends_on_other_pods:
         found = [host for host in found if not neighbor_refusal(shape, host)]
     return found
 
 
-def node_refusal(rules: NodeRules, host: Host) -> str | None:
+def node_refusal(rules: NodeRules, host: NodeInfo) -> str | None:
     """By the node's labels and taints alone."""
     try:
         return host.verdicts[rules]
     except KeyError:
-        verdict = host.verdicts[rules] = _judge_node(rules, host)
+        verdict = host.verdicts[rules] = _find_node_refusal(rules, host)
         return verdict
 
 
-def room_refusal(shape: Shape, host: Host) -> str | None:
+def room_refusal(shape: PodShape, host: NodeInfo) -> str | None:
     free = host.free
     for name, amount in shape.requests:
         if amount > free.get(name, 0):
@@ -56,11 +56,11 @@ def room_refusal(shape: Shape, host: Host) -> str | None:
     return None
 
 
-def neighbor_refusal(shape: Shape, host: Host) -> str | None:
+def neighbor_refusal(shape: PodShape, host: NodeInfo) -> str | None:
     """By the other pods, on this host or elsewhere."""
-    for tally in shape.avoids:
-        if tally.beside(host):
-            return f"breaks a pod anti-affinity on {tally.topology_key}"
+    for counter in shape.avoids:
+        if counter.beside(host):
+            return f"breaks a pod anti-affinity on {counter.topology_key}"
     for rule in shape.spreads:
         key = rule.constraint.topology_key
         if key not in host.labels or rule.skew_on(host) > rule.constraint.max_skew:
@@ -81,7 +81,7 @@ def ports_clash(one: HostPort, other: HostPort) -> bool:
     )
 
 
-def _judge_node(rules: NodeRules, host: Host) -> str | None:
+def _find_node_refusal(rules: NodeRules, host: NodeInfo) -> str | None:
     if taint := repelling_taint(rules.spec.tolerations, host.taints):
         return f"has the taint {taint.key}"
     if not wants_node(rules.spec, host.labels, host.name):
@@ -92,16 +92,16 @@ def _judge_node(rules: NodeRules, host: Host) -> str | None:
     return None
 
 
-def _meets_affinity(shape: Shape, host: Host) -> bool:
-    if any(tally.topology_key not in host.labels for tally in shape.seeks):
+def _meets_affinity(shape: PodShape, host: NodeInfo) -> bool:
+    if any(counter.topology_key not in host.labels for counter in shape.seeks):
         return False
-    if all(tally.beside(host) for tally in shape.seeks):
+    if all(counter.beside(host) for counter in shape.seeks):
         return True
     # The first of a group of pods that seek each other may go anywhere.
-    return shape.seeks[0] in shape.counted_in and not any(tally.counts for tally in shape.seeks)
+    return shape.seeks[0] in shape.counted_in and not any(counter.counts for counter in shape.seeks)
 
 
-def _attachment_refusal(shape: Shape, host: Host) -> str | None:
+def _attachment_refusal(shape: PodShape, host: NodeInfo) -> str | None:
     if host.attach_limits is None:
         return None
     for driver in dict.fromkeys(driver for driver, _ in shape.attachments):

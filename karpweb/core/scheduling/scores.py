@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from karpweb.core import keys
-from karpweb.core.fit.model import Host, Shape
+from karpweb.core.scheduling.model import NodeInfo, PodShape
 from karpweb.core.selectors import matches_node_term, tolerates
 
 # What scoring assumes of a pod that states no request.
@@ -13,7 +13,7 @@ _DEFAULT_HOST_SKEW, _DEFAULT_ZONE_SKEW = 3, 5
 _SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
-def best_host(shape: Shape, hosts: Sequence[Host]) -> Host:
+def best_host(shape: PodShape, hosts: Sequence[NodeInfo]) -> NodeInfo:
     """Of hosts that pass the filters. The scheduler breaks ties at random; we take the first."""
     if len(hosts) == 1:
         return hosts[0]
@@ -29,19 +29,19 @@ def best_host(shape: Shape, hosts: Sequence[Host]) -> Host:
     return hosts[totals.index(max(totals))]
 
 
-def discouraging_taints(shape: Shape, host: Host) -> int:
+def discouraging_taints(shape: PodShape, host: NodeInfo) -> int:
     return sum(
         taint.effect == "PreferNoSchedule" and not tolerates(shape.spec.tolerations, taint)
         for taint in host.taints
     )
 
 
-def preferred_weight(shape: Shape, host: Host) -> int:
+def preferred_weight(shape: PodShape, host: NodeInfo) -> int:
     terms = shape.spec.preferred_node_terms
     return sum(term.weight for term in terms if matches_node_term(term, host.labels, host.name))
 
 
-def _resource_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+def _resource_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
     """LeastAllocated plus BalancedAllocation."""
     scores, cpu, memory = [], shape.cpu, shape.memory
     assumed_cpu, assumed_memory = cpu or UNSTATED_CPU, memory or UNSTATED_MEMORY
@@ -57,13 +57,13 @@ def _resource_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
     return scores
 
 
-def _taint_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+def _taint_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
     counts = [discouraging_taints(shape, host) if host.taints else 0 for host in hosts]
     most = max(counts)
     return [100 - 100 * count / most for count in counts] if most else []
 
 
-def _node_affinity_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+def _node_affinity_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
     if not shape.spec.preferred_node_terms:
         return []
     weights = [preferred_weight(shape, host) for host in hosts]
@@ -71,15 +71,18 @@ def _node_affinity_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
     return [100 * weight / most for weight in weights] if most else []
 
 
-def _pod_affinity_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
-    if not shape.leanings:
+def _pod_affinity_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
+    if not shape.weighted_affinities:
         return []
-    sums = [sum(tally.beside(host) * weight for tally, weight in shape.leanings) for host in hosts]
+    sums = [
+        sum(counter.beside(host) * weight for counter, weight in shape.weighted_affinities)
+        for host in hosts
+    ]
     least, span = min(sums), max(sums) - min(sums)
     return [100 * (each - least) / span for each in sums] if span else []
 
 
-def _spread_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
+def _spread_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
     if not (spreads := _soft_spreads(shape)):
         return []
     crowding = [0.0] * len(hosts)
@@ -95,12 +98,12 @@ def _spread_scores(shape: Shape, hosts: Sequence[Host]) -> list[float]:
     return [100 * (most + least - each) / most for each in rounded] if most > least else []
 
 
-def _soft_spreads(shape: Shape) -> list[tuple[str, int, dict[str, int]]]:
+def _soft_spreads(shape: PodShape) -> list[tuple[str, int, dict[str, int]]]:
     """A pod without constraints of its own gets the scheduler's, over its controller's pods."""
     owner = shape.example.owner
     if shape.spec.spreads or owner is None or owner.kind not in _SPREAD_BY_DEFAULT:
         return [
-            (rule.constraint.topology_key, rule.constraint.max_skew, rule.tally.counts)
+            (rule.constraint.topology_key, rule.constraint.max_skew, rule.counter.counts)
             for rule in shape.soft_spreads
         ]
     by_host: dict[str, int] = {}

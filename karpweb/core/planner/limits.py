@@ -7,16 +7,16 @@ from typing import NamedTuple, Self
 
 from karpweb.core.clearance import Clearance, PoolAllowance
 from karpweb.core.objects import Machine, NodePool
+from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.outcomes import Cause, Failure
-from karpweb.core.planner.sources import Source
-from karpweb.core.planner.supply.blueprints import Blueprint
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.snapshot import Snapshot
 
 # The one limit of a NodePool that is not a resource.
 NODES = "nodes"
 
 
-class Ledger(NamedTuple):
+class RemainingLimits(NamedTuple):
     evictions: float
     removals: float
     workload_evictions: Mapping[str, int]
@@ -25,10 +25,10 @@ class Ledger(NamedTuple):
     # The capacity below the NodePool's limits.
     below_limits: Mapping[str, float]
 
-    def refusal_to_drain(self, sources: Sequence[Source]) -> Failure | None:
+    def refusal_to_drain(self, sources: Sequence[Candidate]) -> Failure | None:
         if len(sources) > self.removals:
             return Failure(Cause.NODE_LIMIT)
-        if sum(len(source.movers) for source in sources) > self.evictions:
+        if sum(len(source.movables) for source in sources) > self.evictions:
             return Failure(Cause.EVICTION_LIMIT)
         if self.workload_evictions:
             for workload, count in _limited(sources).items():
@@ -37,7 +37,7 @@ class Ledger(NamedTuple):
         return None
 
     def refusal_to_swap(
-        self, sources: Sequence[Source], launches: Sequence[Blueprint]
+        self, sources: Sequence[Candidate], launches: Sequence[NodeTemplate]
     ) -> Failure | None:
         """The old nodes still count against the limits when the new ones start."""
         if launches:
@@ -50,13 +50,13 @@ class Ledger(NamedTuple):
                 return Failure(Cause.SPARE_CAPACITY, detail=name)
         return None
 
-    def after(self, sources: Sequence[Source], launches: Sequence[Blueprint]) -> Self:
+    def after(self, sources: Sequence[Candidate], launches: Sequence[NodeTemplate]) -> Self:
         workloads = self.workload_evictions
         if workloads:
             evicted = _limited(sources)
             workloads = {key: left - evicted[key] for key, left in workloads.items()}
         return self._replace(
-            evictions=self.evictions - sum(len(source.movers) for source in sources),
+            evictions=self.evictions - sum(len(source.movables) for source in sources),
             removals=self.removals - len(sources),
             workload_evictions=workloads,
             spare=self._spare_after(sources, launches),
@@ -68,21 +68,21 @@ class Ledger(NamedTuple):
         )
 
     def _spare_after(
-        self, sources: Sequence[Source], launches: Sequence[Blueprint]
+        self, sources: Sequence[Candidate], launches: Sequence[NodeTemplate]
     ) -> dict[str, float]:
         removed = [source.host.node.allocatable for source in sources]
         return _shifted(self.spare, [each.allocatable for each in launches], removed)
 
 
-def open_ledger(
+def remaining_limits(
     name: str, pool: NodePool | None, snapshot: Snapshot, clearance: Clearance
-) -> Ledger:
+) -> RemainingLimits:
     allowance = clearance.allowances.get(name, PoolAllowance())
     staying = [node for node in snapshot.nodes_in(name) if not node.is_leaving]
     must_keep = {resource: -amount for resource, amount in allowance.keep_allocatable.items()}
     limits = pool.limits if pool else {}
     in_use = [each.capacity for each in _machines(name, snapshot)] if limits else []
-    return Ledger(
+    return RemainingLimits(
         evictions=math.inf if allowance.max_evictions is None else allowance.max_evictions,
         removals=math.inf if allowance.max_nodes is None else allowance.max_nodes,
         workload_evictions=clearance.evictions_left.get(name, {}),
@@ -105,7 +105,7 @@ def _machines(pool: str, snapshot: Snapshot) -> Iterable[Machine]:
     return (each for each in (*nodes, *claims) if each.deleted_at is None)
 
 
-def _limited(sources: Sequence[Source]) -> Counter[str]:
+def _limited(sources: Sequence[Candidate]) -> Counter[str]:
     return sum((source.limited for source in sources), Counter[str]())
 
 

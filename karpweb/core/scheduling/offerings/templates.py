@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from karpweb.core import keys
 from karpweb.core.catalog import Offering
 from karpweb.core.objects import Labels, Node, NodeTerm, Pairs, PodSpec, Requirement, Resources
-from karpweb.core.planner.supply import sizes
-from karpweb.core.planner.supply.daemons import Daemon
-from karpweb.core.planner.supply.facts import AttachLimits, PoolFacts, TypeFacts
-from karpweb.core.planner.supply.labels import (
+from karpweb.core.scheduling.offerings import sizes
+from karpweb.core.scheduling.offerings.daemons import Daemon
+from karpweb.core.scheduling.offerings.facts import AttachLimits, PoolFacts, TypeFacts
+from karpweb.core.scheduling.offerings.labels import (
     ALIASES,
     PROVIDER_PREFIXES,
     TYPE_PREFIXES,
@@ -26,7 +26,7 @@ UNNAMED = "(new)"
 
 
 @dataclass(eq=False, slots=True)
-class Blueprint:
+class NodeTemplate:
     pool: PoolFacts
     # With its zone filled in.
     offering: Offering
@@ -99,14 +99,14 @@ class Blueprint:
         )
 
 
-def draw(
+def template_for(
     pool: PoolFacts,
     offering: Offering,
     zone: tuple[str, Pairs],
     chosen_labels: Pairs,
     seen: TypeFacts | None,
-) -> Blueprint:
-    """The blueprint, whether or not the pool allows it."""
+) -> NodeTemplate:
+    """The template, whether or not the pool allows it."""
     offering = replace(offering, zone=zone[0])
     labels = dict(pool.labels) | derive_labels(offering, pool.provider)
     labels.update((*zone[1], *chosen_labels, *(seen.labels if seen else ())))
@@ -120,14 +120,14 @@ def draw(
         # kwok reports a claim's requests as its node's capacity.
         capacity |= {name: n for name, n in seen.capacity if n >= allocatable.get(name, 0)}
     room = {"cpu": 0, "memory": 0, "pods": 0} | allocatable
-    blueprint = Blueprint(
+    template = NodeTemplate(
         pool, offering, chosen_labels, labels, seen, capacity, allocatable, (), room
     )
-    blueprint.daemons = tuple(d for d in pool.daemons if blueprint.suits(d.spec, if_unknown=True))
-    for daemon in blueprint.daemons:
+    template.daemons = tuple(d for d in pool.daemons if template.suits(d.spec, if_unknown=True))
+    for daemon in template.daemons:
         for name, amount in (*daemon.spec.requests, ("pods", 1)):
             room[name] = room.get(name, 0) - amount
-    return blueprint
+    return template
 
 
 def _estimated_allocatable(pool: PoolFacts, offering: Offering) -> Resources:

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from karpweb.core.fit.filters import admitting, refusal
-from karpweb.core.fit.model import Host, Shape, bump
-from karpweb.core.fit.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
-from karpweb.core.fit.shapes import ShapeIndex
 from karpweb.core.objects import Node, Pod, Resources
+from karpweb.core.scheduling.filters import admitting, refusal
+from karpweb.core.scheduling.model import NodeInfo, PodShape, bump
+from karpweb.core.scheduling.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
+from karpweb.core.scheduling.shapes import ShapeIndex
 from karpweb.core.snapshot import Snapshot
 
 
@@ -19,25 +19,25 @@ class ClusterFit:
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.hosts: dict[str, Host] = {}
+        self.hosts: dict[str, NodeInfo] = {}
         self._snapshot = snapshot
-        self._homes: dict[str, Host] = {}
+        self._homes: dict[str, NodeInfo] = {}
         self._index = ShapeIndex(snapshot, self.hosts)
         self.shape_of = self._index.shape_of
         for name in sorted(snapshot.nodes):
             host = self.add_node(snapshot.nodes[name])
             for pod in snapshot.pods_on(name):
-                self.seat(pod.key, self.shape_of(pod), host)
+                self.bind(pod.key, self.shape_of(pod), host)
 
-    def add_node(self, node: Node) -> Host:
+    def add_node(self, node: Node) -> NodeInfo:
         if node.name in self.hosts:
             return self.update_node(node)
         csi_node = self._snapshot.csi_nodes.get(node.name)
-        host = Host(node, csi_node.attach_limits if csi_node else None)
+        host = NodeInfo(node, csi_node.attach_limits if csi_node else None)
         self.add_host(host)
         return host
 
-    def add_host(self, host: Host) -> None:
+    def add_host(self, host: NodeInfo) -> None:
         """Add a host that is new, or that `remove_node` took out, with the pods that it has."""
         self.hosts[host.name] = host
         for scope in self._index.scopes.values():
@@ -57,7 +57,7 @@ class ClusterFit:
         for scope in self._index.scopes.values():
             scope.leave(host)
 
-    def update_node(self, node: Node) -> Host:
+    def update_node(self, node: Node) -> NodeInfo:
         host = self.hosts.get(node.name)
         if host is None:
             return self.add_node(node)
@@ -75,18 +75,18 @@ class ClusterFit:
     def add_pod(self, pod: Pod, node_name: str) -> None:
         """Place the pod without checking that it fits. A pod that is placed already moves."""
         self.remove_pod(pod)
-        self.seat(pod.key, self.shape_of(pod), self.hosts[node_name])
+        self.bind(pod.key, self.shape_of(pod), self.hosts[node_name])
 
     def remove_pod(self, pod: Pod) -> None:
         if pod.key in self._homes:
-            self.unseat(pod.key)
+            self.unbind(pod.key)
 
-    def seat(self, key: str, shape: Shape, host: Host) -> None:
+    def bind(self, key: str, shape: PodShape, host: NodeInfo) -> None:
         self._homes[key] = host
         host.pods[key] = shape
         _count(shape, host, 1)
 
-    def unseat(self, key: str) -> tuple[Shape, Host]:
+    def unbind(self, key: str) -> tuple[PodShape, NodeInfo]:
         host = self._homes.pop(key)
         shape = host.pods.pop(key)
         _count(shape, host, -1)
@@ -96,17 +96,17 @@ class ClusterFit:
         """A phrase that follows "the node", such as "has too little cpu". None if the pod fits."""
         if node_name not in self.hosts:
             return "does not exist"
-        with self._lifted(pod) as shape:
+        with self._unbound(pod) as shape:
             return refusal(shape, self.hosts[node_name])
 
     def feasible_nodes(self, pod: Pod) -> list[str]:
-        with self._lifted(pod) as shape:
+        with self._unbound(pod) as shape:
             return [host.name for host in admitting(shape, self.hosts.values())]
 
     def likely_node(self, pod: Pod, excluding: Collection[str] = ()) -> str | None:
         """Where the default scheduler would put the pod."""
         if pod.key in self._homes:
-            with self._lifted(pod):
+            with self._unbound(pod):
                 return self.likely_node(pod, excluding)
         shape = self.shape_of(pod)
         hosts = admitting(shape, self.hosts.values())
@@ -115,7 +115,7 @@ class ClusterFit:
         return best_host(shape, hosts).name if hosts else None
 
     def has_room_for(self, pod: Pod) -> bool:
-        with self._lifted(pod) as shape:
+        with self._unbound(pod) as shape:
             return bool(admitting(shape, self.hosts.values()))
 
     def free(self, node_name: str) -> Resources:
@@ -127,32 +127,32 @@ class ClusterFit:
         return any(scope.honors_taints for scope in self._index.scopes.values())
 
     @contextmanager
-    def _lifted(self, pod: Pod) -> Iterator[Shape]:
-        seat = self.unseat(pod.key) if pod.key in self._homes else None
+    def _unbound(self, pod: Pod) -> Iterator[PodShape]:
+        bind = self.unbind(pod.key) if pod.key in self._homes else None
         try:
             yield self.shape_of(pod)
         finally:
-            if seat:
-                self.seat(pod.key, *seat)
+            if bind:
+                self.bind(pod.key, *bind)
 
 
-def _count(shape: Shape, host: Host, change: int) -> None:
+def _count(shape: PodShape, host: NodeInfo, change: int) -> None:
     free = host.free
     free["cpu"] -= change * shape.cpu
     free["memory"] -= change * shape.memory
     free["pods"] -= change
     bump(shape.hosts, host, change)
-    for tally in shape.counted_in:
-        tally.add(host, change)
+    for counter in shape.counted_in:
+        counter.add(host, change)
     if shape.extras or shape.spec.host_ports or shape.attachments or shape.sole_claims:
-        _count_rarities(shape, host, change)
+        _count_extras(shape, host, change)
     if not shape.cpu:
         host.unstated[0] += change * UNSTATED_CPU
     if not shape.memory:
         host.unstated[1] += change * UNSTATED_MEMORY
 
 
-def _count_rarities(shape: Shape, host: Host, change: int) -> None:
+def _count_extras(shape: PodShape, host: NodeInfo, change: int) -> None:
     for name, amount in shape.extras:
         host.free[name] = host.free.get(name, 0) - change * amount
     for port in shape.spec.host_ports:

@@ -1,0 +1,145 @@
+"""Cuts a pool into partitions: packing problems small enough to search well."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from karpweb.core import keys
+from karpweb.core.planner.candidates import Candidate
+from karpweb.core.planner.context import PlanningContext, Pool
+from karpweb.core.planner.economics import per_hour
+from karpweb.core.planner.launch_choice import LaunchChooser
+from karpweb.core.planner.packing import Bin, Item
+from karpweb.core.scheduling.model import NodeInfo
+
+MAX_SOURCES = 130
+MAX_OTHER_HOSTS = 130
+# The search avoids an eviction that saves less than this share of the average pod's cost.
+EVICTION_FRICTION = 0.02
+# With few evictions allowed, nodes with this many times as many pods are considered.
+_CHOICE = 6
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    """A candidate within a partition."""
+
+    source: Candidate
+    # Its free room, should it stay.
+    space: Bin
+    items: tuple[Item, ...]
+    # What its removal saves, less the priced churn.
+    gain_per_hour: float
+
+
+class NodeSet(NamedTuple):
+    sources: Sequence[Candidate]
+    # Further nodes that may take pods.
+    hosts: Sequence[NodeInfo]
+
+
+@dataclass(eq=False, slots=True)
+class Partition:
+    members: list[Member]
+    running: list[Bin]
+    chooser: LaunchChooser
+    rates: dict[str, float]
+    reservation_slots: dict[str, int]
+    evictions: float
+    removals: float
+    # How much allocatable the partition may give up, where the pool must keep some.
+    spare: dict[str, float]
+
+
+def divide(context: PlanningContext, pool: Pool) -> list[NodeSet]:
+    """Like cards are dealt, so that each partition is a fair sample of the pool."""
+    sources = list(_worth_searching(context, pool))
+    if not sources:
+        return []
+    # Other pools' candidates are left for their own turn.
+    elsewhere = (
+        it for it in context.candidates if it.nodepool != pool.name and context.is_free(it)
+    )
+    hosts = roomiest(context, pool, {source.host for source in (*sources, *elsewhere)})
+    count = math.ceil(len(sources) / MAX_SOURCES)
+    return [NodeSet(sources[n::count], hosts[n::count][:MAX_OTHER_HOSTS]) for n in range(count)]
+
+
+def roomiest(
+    context: PlanningContext, pool: Pool, excluded: Collection[NodeInfo]
+) -> list[NodeInfo]:
+    """Hosts that take pods. Tainted ones of other pools come last, as the pods may not go there."""
+    state = context.state
+    state.keep_headroom(pool.headroom)
+    room = {
+        host: min(state.cpu[slot] / state.mean_cpu, state.memory[slot] / state.mean_memory)
+        for host, slot in state.slots.items()
+        if state.is_open[slot] and state.pods[slot] > 0 and host not in excluded
+    }
+    return sorted(
+        (host for host in room if room[host] >= 0),
+        key=lambda host: (host.node.nodepool != pool.name and bool(host.taints), -room[host]),
+    )
+
+
+def build_partition(
+    context: PlanningContext, pool: Pool, nodes: NodeSet, share: float, slack: float
+) -> Partition:
+    """`share` is the partition's part of what is left of the pool's allowances."""
+    context.state.keep_headroom(pool.headroom)
+    sources = [source for source in nodes.sources if context.is_free(source)]
+    movables = [movable for source in sources for movable in source.movables]
+    problem, chooser = context.problem(
+        pool, sources, movables, [*(it.host for it in sources), *nodes.hosts]
+    )
+    problem.leave_free(slack)
+    items = [tuple(problem.item(movable, pool.rates) for movable in it.movables) for it in sources]
+    mean_value = sum(item.value for own in items for item in own) / max(len(movables), 1)
+    launch_per_hour = per_hour(pool.policy.launch_cost_usd, pool.policy)
+    members = []
+    for source, space, own in zip(sources, problem.running, items, strict=False):
+        price = source.usd_per_hour or 0.0
+        churn = per_hour(source.drain_usd, pool.policy) + EVICTION_FRICTION * mean_value * len(own)
+        # A step must beat the larger of its churn and its least saving, not their sum, and the
+        # search counts the churn of launches apart. The last term only breaks ties.
+        least = price * pool.policy.min_savings_percent / 100 - 2 * launch_per_hour
+        gain = price - max(churn, least) - churn / 100
+        members.append(Member(source, space, own, gain))
+    remaining = pool.remaining
+    return Partition(
+        members=members,
+        running=problem.running,
+        chooser=chooser,
+        rates=pool.rates,
+        reservation_slots=dict(context.reservation_slots),
+        evictions=remaining.evictions * share,
+        removals=remaining.removals * share,
+        spare={name: max(amount, 0) * share for name, amount in remaining.spare.items()},
+    )
+
+
+def _worth_searching(context: PlanningContext, pool: Pool) -> Iterator[Candidate]:
+    pods = count = 0
+    for source in context.candidates:
+        if (
+            source.nodepool == pool.name
+            and source.usd_per_hour
+            and context.is_free(source)
+            and context.state.is_open[context.state.slots[source.host]]
+            and not pool.remaining.refusal_to_drain((source,))
+            and not _has_hostname_affinity(source)
+        ):
+            yield source
+            pods, count = pods + len(source.movables), count + 1
+            remaining = pool.remaining
+            has_choice = (
+                pods > _CHOICE * remaining.evictions or count > _CHOICE * remaining.removals
+            )
+            if has_choice and count >= MAX_SOURCES:
+                return
+
+
+def _has_hostname_affinity(source: Candidate) -> bool:
+    """The light model cannot express this, so such nodes are left to the greedy search."""
+    return any(t.topology_key == keys.HOSTNAME for it in source.movables for t in it.shape.seeks)
