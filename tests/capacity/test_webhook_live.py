@@ -4,7 +4,6 @@ import pytest
 
 from tests.capacity.webhooks import (
     NINETY,
-    RULES,
     SMALL,
     Balancer,
     Webhook,
@@ -26,7 +25,7 @@ pytestmark = pytest.mark.live
 @pytest.fixture
 def start_webhook(kube, tmp_path):
     started, plane = [], kube.control_plane
-    kubeconfig = kube.kubeconfig_with(RULES)
+    kubeconfig = kube.kubeconfig_of("karpweb-webhook")
 
     def start():
         started.append(Webhook(tmp_path, kubeconfig, plane.certificate, plane.key))

@@ -11,15 +11,12 @@ from contextlib import suppress
 from http.client import HTTPSConnection
 from itertools import cycle
 
-import yaml
-
 from tests.harness.manifests import manifest, one_of
 from tests.harness.offerings import CAPACITY_TYPE
 from tests.harness.processes import HOST, Process, free_port
 from tests.harness.tools import REPOSITORY
 from tests.harness.waiting import wait_until
 
-RULES = yaml.safe_load((REPOSITORY / "deploy/helm/karpweb/files/rbac/webhook.yaml").read_text())
 NINETY = {"karpweb.io/spot-percentage": "90"}
 SMALL = {"cpu": "10m", "memory": "16Mi"}
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.deploy.fixtures import CHART
+from tests.harness.chart import CHART
 
 pytestmark = pytest.mark.long
 

@@ -10,7 +10,7 @@ from django.core.management import get_commands, load_command_class
 from karpweb.core.doctor import Ability
 from karpweb.kube.inspection import RIGHTS
 from karpweb.kube.resources import RESOURCES
-from tests.deploy.fixtures import CHART
+from tests.harness.chart import CHART
 from tests.harness.tools import REPOSITORY
 
 EVERYTHING = (

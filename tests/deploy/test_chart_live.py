@@ -8,7 +8,7 @@ import base64
 import pytest
 import urllib3
 
-from tests.deploy.fixtures import CHART
+from tests.harness.chart import CHART
 from tests.harness.fields import name_of
 from tests.harness.mirror import tolerating_faults
 from tests.harness.processes import HOST, free_port, is_listening
@@ -16,7 +16,6 @@ from tests.harness.waiting import stays_true, wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
-ACCOUNT = "system:serviceaccount:karpweb:karpweb"
 HOLDS, DRIVE = "holds.enabled=true", "drive.enabled=true"
 # So that the only run is the one that a test triggers.
 CLOSED = [{"action": "deny", "from": "2020-01-01T00:00:00Z", "until": "2100-01-01T00:00:00Z"}]
@@ -27,7 +26,7 @@ NO_PODS = ",".join(
 
 @pytest.fixture
 def install(helm, kube):
-    helm.env["KUBECONFIG"] = str(kube.control_plane.kubeconfig_of("karpweb"))
+    helm.env["KUBECONFIG"] = str(kube.kubeconfig_of("admin"))
     # Pods that break the strictest Pod Security Standard are refused here.
     kube.add_namespace("karpweb", labels={"pod-security.kubernetes.io/enforce": "restricted"})
 
@@ -43,6 +42,10 @@ def thin_pool(kube, count=3):
     kube.add_pool()
     kube.add_nodes(count, "m5.xlarge")
     kube.add_deployment("web", on=list(kube.nodes()), cpu="200m", pdb={"maxUnavailable": 1})
+
+
+def cluster_roles(kube):
+    return {name_of(role) for role in kube.api.list("clusterroles")}
 
 
 def run_hook(helm, kube, shell, *arguments, values=None):
@@ -78,31 +81,35 @@ def test_the_default_install_observes_without_one_write_and_says_that_a_pause_ca
     assert run["plan"]["steps"], "there should have been something to do"
     stack.request("POST", "runs/", {"nodepool": "default"})
     kube.scale("web", 2)
-    stays_true(lambda: not kube.writes(ACCOUNT), 5)
+    stays_true(lambda: not kube.writes(), 5)
+    assert not kube.forbidden()
 
+    kube.expects_forbidden = True
     pause = stack.post("pauses/", {"duration": "5m", "reason": "deploy"})["id"]
     wait_until(lambda: stack.get(f"pauses/{pause}/")["state"] == "unenforced")
-    assert {write.status for write in kube.writes(ACCOUNT)} == {403}
+    assert {write.status for write in kube.writes()} == {403}
 
 
 def test_the_drive_account_holds_and_replaces_nodes_and_uninstalling_releases_them(
     install, helm, kube, stack, shell
 ):
     thin_pool(kube)
+    other_roles = cluster_roles(kube)
     stack.start(kubeconfig=install(NO_PODS, HOLDS, DRIVE))
     stack.apply_policy(mode="drive", windows=CLOSED)
     run = stack.wait_for_run(stack.trigger(ignore_windows=True))
     assert run["status"] == "succeeded", run
-    assert len(kube.evictions(ACCOUNT)) == 3 and kube.witness.claims_created
-    assert kube.writes(ACCOUNT, "events")
+    assert len(kube.evictions()) == 3 and kube.witness.claims_created
+    assert kube.writes(resource="events")
     stack.pause()
     assert kube.held_nodes()
-    assert [write for write in kube.writes(ACCOUNT) if write.status == 403] == []
+    assert not kube.forbidden()
 
     # The observer is left running, as a pod that is slow to stop would be.
+    kube.expects_forbidden = True
     assert run_hook(helm, kube, shell, "uninstall", "karpweb") == ["karpweb-release"]
     stays_true(lambda: not kube.leftovers() and not kube.held_nodes(), 3)
-    assert not [role for role in kube.api.list("clusterroles") if "karpweb" in name_of(role)]
+    assert cluster_roles(kube) == other_roles
 
 
 @pytest.mark.long
@@ -114,7 +121,7 @@ def test_with_every_right_observe_mode_still_writes_nothing(install, kube, stack
     stack.request("POST", "runs/", {"nodepool": "default"})
     kube.add_node("late")
     kube.scale("web", 1)
-    stays_true(lambda: not kube.writes(ACCOUNT), 70)
+    stays_true(lambda: not kube.writes(), 70)
 
 
 @pytest.mark.long
@@ -122,6 +129,7 @@ def test_the_upgrade_that_turns_holds_off_lifts_them(install, helm, kube, stack,
     thin_pool(kube)
     stack.start(kubeconfig=install(NO_PODS, HOLDS))
     stack.pause()
+    kube.expects_forbidden = True
     jobs = run_hook(helm, kube, shell, "upgrade", "karpweb", CHART, values=[NO_PODS])
     assert jobs == ["karpweb-setup", "karpweb-release"]
     assert not kube.leftovers()
@@ -139,7 +147,7 @@ def test_karpweb_drains_the_nodes_that_its_own_pods_are_on(install, kube, stack)
     run_id, seen = stack.trigger(ignore_windows=True), set()
 
     def restart_what_was_evicted():
-        for eviction in kube.evictions(ACCOUNT):
+        for eviction in kube.evictions():
             role = eviction.name.split("-")[1]
             if eviction.name not in seen and role != "web":
                 stack[role].stop()

@@ -11,9 +11,8 @@ from apps.policies.services import save_policy
 from karpweb.files.catalogs import read_catalog
 from karpweb.kube.gateway import connect
 from tests.harness import manifests
+from tests.harness.chart import rules_of
 from tests.harness.processes import free_port
-
-READ_ONLY = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
 
 
 def doctor(*arguments):
@@ -48,7 +47,7 @@ def test_its_one_line_change_ends_the_contest_over_a_pool(kube, drive_policy, pr
     assert exit_code == 0 and "Karpenter 1.14.1" in found["karpenter-version"]["message"]
     assert {write.resource for write in kube.writes()} == {"selfsubjectaccessreviews"}
     _, *change = shlex.split(found["both-consolidate"]["command"])
-    options = ["--kubeconfig", kube.kubeconfig, "--cache-dir", drive_policy.parent]
+    options = ["--kubeconfig", kube.kubeconfig_of("admin"), "--cache-dir", drive_policy.parent]
     subprocess.run([program("kubectl"), *options, *change], check=True, timeout=60)
 
     assert {each["severity"] for each in doctor(*arguments)[0].values()} == {"ok"}
@@ -56,7 +55,7 @@ def test_its_one_line_change_ends_the_contest_over_a_pool(kube, drive_policy, pr
 
 def test_it_names_the_rights_that_are_missing(kube, drive_policy):
     kube.add_pool()
-    read_only = kube.kubeconfig_with(READ_ONLY)
+    read_only = kube.kubeconfig_with(rules_of("read"))
 
     found, exit_code = doctor("--kubeconfig", kube.kubeconfig_with([]))
     assert exit_code == 1 and "list nodes, watch nodes" in found["rights-read"]["message"]

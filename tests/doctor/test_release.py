@@ -35,13 +35,13 @@ def test_release_takes_away_all_of_ours_and_nothing_of_theirs(kube, karpweb):
 
     preview = karpweb.command("release", "--kubeconfig", kube.kubeconfig, "--dry-run")
     assert "would release Node held" in preview.stdout and kube.writes() == []
-    karpweb.env["KUBECONFIG"] = str(kube.kubeconfig)
+    karpweb.env["KUBECONFIG"] = str(kube.kubeconfig_of("admin"))
     done = karpweb.command("release")
 
     assert "Nothing of karpweb's is left on 127.0.0.1" in done.stdout
     wait_until(lambda: len(kube.claims()) == 5)
     assert set(kube.nodes()) == {"held", "theirs", "kept", "draining", "used"}
-    assert kube.leftovers() == [f"nodes/kept: {keys.KEEP}"]
+    assert kube.leftovers() == [] and keys.KEEP in annotations_of(kube.nodes()["kept"])
     assert kube.held_nodes() == {"theirs", "kept"}
     assert taints_of(kube.nodes()["draining"]) == [THEIR_TAINT]
     workloads = kube.api.list("deployments") + kube.api.list("replicasets")

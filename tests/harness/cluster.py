@@ -4,7 +4,7 @@ import json
 import secrets
 
 from tests.harness import manifests
-from tests.harness.api import path_of
+from tests.harness.control_plane import WRITE_VERBS
 from tests.harness.fields import (
     annotations_of,
     has_condition,
@@ -34,6 +34,11 @@ from tests.harness.witness import Witness
 
 MIRRORED = ("pods", "nodes", "nodeclaims", "nodepools", "poddisruptionbudgets")
 RBAC = "rbac.authorization.k8s.io"
+MARKABLE = """nodes nodeclaims nodepools pods deployments replicasets statefulsets daemonsets jobs
+    cronjobs poddisruptionbudgets horizontalpodautoscalers namespaces"""
+#: The keys under karpweb.io/ that people set. Any other is taken for a mark that karpweb made.
+USERS_KEYS = """keep paused spot-percentage on-demand-base spot-fallback-after min-pod-age
+    eviction-cost"""
 
 
 class Kube:
@@ -41,8 +46,8 @@ class Kube:
 
     def __init__(self, control_plane, *, stand_in=True):
         self.control_plane, self.api = control_plane, control_plane.api
-        #: For the product: all rights, and the user "karpweb" in the audit log.
-        self.kubeconfig = control_plane.kubeconfig_of("karpweb")
+        #: Unless a test sets this, it fails if RBAC refuses any request of karpweb's.
+        self.expects_forbidden = False
         self.catalog_path = write_catalog(control_plane.folder / "catalog.csv")
         self.mirror = Mirror(control_plane.api_as("kubelet"), MIRRORED)
         self.witness = Witness(self.mirror)
@@ -54,6 +59,8 @@ class Kube:
     def __enter__(self):
         self.control_plane.start_api_server()
         wipe(self.api)
+        #: The chart's main account, with every right that the chart can give it.
+        self.kubeconfig = self.kubeconfig_of("karpweb")
         self.api.apply(manifests.node_class())
         self._audit_position = self.control_plane.audit_position()
         for part in filter(None, (self.mirror, self.kubelet, self.karpenter)):
@@ -63,6 +70,8 @@ class Kube:
     def __exit__(self, *_):
         for part in filter(None, (self.karpenter, self.kubelet, self.mirror)):
             part.stop()
+        forbidden = self.forbidden()
+        assert self.expects_forbidden or not forbidden, f"karpweb lacks the rights to {forbidden}"
 
     # Setting the scene
 
@@ -188,8 +197,13 @@ class Kube:
 
     # Other users
 
+    def kubeconfig_of(self, user):
+        """Of "karpweb-release", "karpweb-webhook", or "admin" for a person's own commands."""
+        return self.control_plane.kubeconfig_of(user)
+
     def kubeconfig_with(self, rules):
         """A kubeconfig that has only the rights in `rules`, the rules of a ClusterRole."""
+        self.expects_forbidden = True
         name = f"limited-{secrets.token_hex(3)}"
         self.api.create(manifest("v1", "ServiceAccount", name, "default"))
         self.api.create(manifest(f"{RBAC}/v1", "ClusterRole", name, rules=rules))
@@ -201,9 +215,8 @@ class Kube:
         return self.kubeconfig_of_account(name)
 
     def kubeconfig_of_account(self, name, namespace="default"):
-        path = path_of("serviceaccounts", name, namespace) + "/token"
-        token = self.api.request("POST", path, {"spec": {"expirationSeconds": 86400}})["status"]
-        return self.control_plane.write_kubeconfig(f"{namespace}.{name}", {"token": token["token"]})
+        token = self.control_plane.token_of_account(name, namespace)
+        return self.control_plane.write_kubeconfig(f"{namespace}.{name}", {"token": token})
 
     # Looking
 
@@ -238,28 +251,39 @@ class Kube:
         return sum(offer_for(labels_of(node)).usd_per_hour for node in self.nodes().values())
 
     def leftovers(self):
-        """Every label, annotation and taint of karpweb's on nodes and claims."""
+        """Every label, annotation and taint that karpweb has left on any object."""
         return sorted(
             f"{plural}/{name_of(item)}: {key}"
-            for plural in ("nodes", "nodeclaims")
+            for plural in MARKABLE.split()
             for item in self.api.list(plural)
-            for key in [
-                *labels_of(item),
-                *annotations_of(item),
-                *(t["key"] for t in taints_of(item)),
-            ]
-            if key.startswith("karpweb.io/")
+            for key in _marks_on(item)
         )
+
+    def _requests(self, user):
+        requests = self.control_plane.requests_since(self._audit_position)
+        return [request for request in requests if request.is_by(user)]
+
+    def forbidden(self):
+        """What RBAC has refused karpweb in this test, reads included, as "VERB RESOURCE"."""
+        return {f"{r.verb} {r.resource}" for r in self._requests("karpweb") if r.forbidden}
 
     def writes(self, user="karpweb", resource=None):
         """The audit log of this test, refused requests included. A user of None is anyone."""
         return [
-            write
-            for write in self.control_plane.writes_since(self._audit_position)
-            if user in (None, write.user) and resource in (None, write.resource)
+            request
+            for request in self._requests(user)
+            if request.verb in WRITE_VERBS and resource in (None, request.resource)
         ]
 
     def evictions(self, user="karpweb"):
         """The evictions that the API server granted."""
         granted = (write for write in self.writes(user, "pods/eviction") if write.status < 300)
         return [write for write in granted if "dryRun" not in json.dumps(write.body)]
+
+
+def _marks_on(item):
+    template = item["spec"].get("template", {}).get("metadata", {})
+    keys = [*labels_of(item), *annotations_of(item), *(taint["key"] for taint in taints_of(item))]
+    keys += [*template.get("labels", {}), *template.get("annotations", {})]
+    ours = (key for key in keys if key.startswith("karpweb.io/"))
+    return [key for key in ours if key.removeprefix("karpweb.io/") not in USERS_KEYS.split()]

@@ -8,13 +8,18 @@ from typing import NamedTuple
 
 from tests.harness.api import TRANSPORT_ERRORS, Api, ApiError, path_of
 from tests.harness.certificates import write_certificate, write_key
+from tests.harness.chart import Helm, access_manifests
 from tests.harness.crds import karpenter_definitions
+from tests.harness.manifests import manifest
 from tests.harness.processes import HOST, Process, free_port
 from tests.harness.tools import locate
 
 COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
-# All may do anything. They have their own names so that the audit log tells them apart.
-USERS = ("admin", "karpweb", "karpenter", "kubelet", "controllers")
+# The tests and the stand-ins may do anything. They have their own names for the audit log.
+ADMINS = ("admin", "karpenter", "kubelet", "controllers")
+# Not `karpweb`, where the tests of the chart install and uninstall it.
+ACCOUNTS_NAMESPACE = "platform"
+WRITE_VERBS = ["create", "update", "patch", "delete", "deletecollection"]
 CONTROLLERS = """cronjob daemonset deployment disruption garbagecollector job namespace
     nodelifecycle podgc replicaset resourcequota serviceaccount statefulset
     taint-eviction-controller persistentvolume-binder pvc-protection pv-protection"""
@@ -22,16 +27,17 @@ PODS = {"group": "", "resources": ["pods"]}
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
-    "omitStages": ["RequestReceived"],
+    "omitStages": ["RequestReceived", "ResponseStarted"],
     "rules": [
         {"level": "Metadata", "users": ["controllers"], "verbs": ["delete"], "resources": [PODS]},
         {"level": "None", "users": ["kubelet", "controllers", "system:apiserver"]},
-        {"level": "Request", "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
+        {"level": "Request", "verbs": WRITE_VERBS},
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
     ],
 }
 
 
-class Write(NamedTuple):
+class Request(NamedTuple):
     """One request in the audit log. `resource` is such as "nodes" or "pods/eviction"."""
 
     at: float
@@ -42,13 +48,22 @@ class Write(NamedTuple):
     name: str
     status: int
     body: object
+    #: RBAC refused it. An admission plugin may answer 403 too.
+    forbidden: bool
+
+    def is_by(self, user):
+        """Only karpweb acts under ServiceAccounts, so "karpweb" stands for all of them."""
+        if user == "karpweb":
+            return self.user.startswith("system:serviceaccount:")
+        return user in (None, self.user)
 
 
 class ControlPlane:
     def __init__(self, folder, definitions=None):
         self._programs = {name: locate(name) for name in COMPONENTS}
+        self._helm = Helm(locate("helm"), folder, ACCOUNTS_NAMESPACE)
         self._definitions = karpenter_definitions() if definitions is None else definitions
-        self._tokens = {user: secrets.token_hex(24) for user in USERS}
+        self._tokens = {user: secrets.token_hex(24) for user in ADMINS}
         self.folder, self.port, self.processes = folder, free_port(), {}
         self.server = f"https://{HOST}:{self.port}"
         # A webhook on loopback can serve this certificate too, and give it as its caBundle.
@@ -61,13 +76,19 @@ class ControlPlane:
         self.api = self.api_as("admin")
 
     def api_as(self, user):
-        return Api(self.port, self.certificate, self._tokens[user])
+        return Api(self.port, self.certificate, self.token_of(user))
 
     def token_of(self, user):
-        return self._tokens[user]
+        """Of an admin, or of the chart's `karpweb`, `karpweb-release` or `karpweb-webhook`."""
+        return self._tokens.get(user) or self.token_of_account(user, ACCOUNTS_NAMESPACE)
+
+    def token_of_account(self, name, namespace):
+        path = path_of("serviceaccounts", name, namespace) + "/token"
+        body = {"spec": {"expirationSeconds": 86400}}
+        return self.api.request("POST", path, body)["status"]["token"]
 
     def kubeconfig_of(self, user):
-        return self.write_kubeconfig(user, {"token": self._tokens[user]})
+        return self.write_kubeconfig(user, {"token": self.token_of(user)})
 
     def write_kubeconfig(self, name, credentials, server=None):
         cluster = {"server": server or self.server, "certificate-authority": str(self.certificate)}
@@ -109,6 +130,9 @@ class ControlPlane:
         self._wait_for("/readyz")
         for definition in self._definitions:
             self.api.create(definition)
+        self.api.create(manifest("v1", "Namespace", ACCOUNTS_NAMESPACE))
+        for each in access_manifests(self._helm):
+            self.api.create(each)
         self._start_controllers()
         for definition in self._definitions:
             self._wait_for(path_of_definition(definition))
@@ -166,11 +190,11 @@ class ControlPlane:
     def audit_position(self):
         return (self.folder / "audit.log").stat().st_size
 
-    def writes_since(self, position):
+    def requests_since(self, position):
         with (self.folder / "audit.log").open("rb") as log:
             log.seek(position)
             lines = [line for line in log if line.startswith(b'{"kind"') and line.endswith(b"}\n")]
-        return [_as_write(json.loads(line)) for line in lines]
+        return [_as_request(json.loads(line)) for line in lines]
 
 
 def path_of_definition(definition):
@@ -178,9 +202,9 @@ def path_of_definition(definition):
     return f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
 
 
-def _as_write(entry):
+def _as_request(entry):
     target = entry.get("objectRef", {})
-    return Write(
+    return Request(
         at=datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp(),
         user=entry["user"].get("username", ""),
         verb=entry["verb"],
@@ -189,4 +213,5 @@ def _as_write(entry):
         name=target.get("name", ""),
         status=entry.get("responseStatus", {}).get("code", 0),
         body=entry.get("requestObject"),
+        forbidden=entry.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid",
     )

@@ -1,8 +1,11 @@
 """Other tests trust the rig's verdicts, so it must be seen to catch what it is there to catch."""
 
 import psycopg
+import pytest
 import redis
 
+from tests.harness.api import ApiError
+from tests.harness.cluster import Kube
 from tests.harness.fields import has_condition, name_of, node_of
 from tests.harness.offerings import INSTANCE_TYPE
 from tests.harness.waiting import stays_true, wait_until
@@ -31,6 +34,31 @@ def test_the_witness_sees_a_breached_pdb(kube):
 
     (breach,) = wait_until(lambda: kube.witness.pdb_breaches)
     assert "needs 2 and had 1" in breach
+
+
+def test_a_test_fails_if_karpweb_asks_for_more_than_the_chart_allows(control_plane):
+    karpweb = control_plane.api_as("karpweb")
+
+    def list_nodes_and_secrets():
+        with Kube(control_plane) as kube:
+            karpweb.list("nodes")
+            with pytest.raises(ApiError, match="403"):
+                karpweb.list("secrets")
+            wait_until(kube.forbidden)
+
+    with pytest.raises(AssertionError, match="list secrets"):
+        list_nodes_and_secrets()
+
+
+def test_marks_are_found_on_workloads_and_pods_and_settings_are_not(kube):
+    kube.add_deployment("web", replicas=0, annotations={"karpweb.io/min-pod-age": "1h"})
+    kube.add_pod("bare", labels={"karpweb.io/run": "7"})
+    (replica_set,) = map(name_of, kube.api.list("replicasets"))
+
+    kube.annotate("replicasets", replica_set, {"karpweb.io/surged": "7"}, "default")
+
+    marks = ["pods/bare: karpweb.io/run", f"replicasets/{replica_set}: karpweb.io/surged"]
+    assert kube.leftovers() == marks
 
 
 def test_the_stand_in_can_launch_badly(kube):

@@ -286,7 +286,7 @@ def test_after_release_nothing_of_ours_is_left_and_karpenter_consolidates(kube, 
     kube.witness.reset()
     nothing_goes(kube)
 
-    stack.command("release", "--kubeconfig", kube.kubeconfig)
+    stack.command("release", "--kubeconfig", kube.kubeconfig_of("karpweb-release"))
 
     assert kube.leftovers() == [] and kube.held_nodes() == set()
     wait_for(lambda: len(kube.nodes()) == 1, "Karpenter to consolidate")

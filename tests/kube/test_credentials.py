@@ -22,7 +22,7 @@ def plugin(script):
 
 def whoami(client):
     review = client.json("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body={})
-    return review["status"]["userInfo"]["username"]
+    return review["status"]["userInfo"]["username"].rpartition(":")[2]
 
 
 @pytest.fixture

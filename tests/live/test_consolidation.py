@@ -89,7 +89,8 @@ def test_a_lone_replica_moves_without_an_outage(kube, stack):
     kube.annotate("nodes", staying, {"karpweb.io/keep": "true"})
     kube.add_deployment("solo", on=[leaving], pdb={"minAvailable": 1})
     kube.witness.reset()
-    stack.start().apply_policy(mode="drive", interval=None, singleReplica="surge")
+    stack.start(kubeconfig=kube.kubeconfig_of("admin"))
+    stack.apply_policy(mode="drive", interval=None, singleReplica="surge")
 
     run = stack.wait_for_run(stack.trigger())
 
@@ -115,7 +116,7 @@ def test_the_stop_and_release_work_with_web_database_and_broker_down(kube, stack
         kube.annotate("namespaces", "kube-system", {"karpweb.io/paused": "true"})
         stopped_at = time.time()
         kube.kubelet.keeps_unready = lambda pod: False
-        stack.command("release", "--kubeconfig", kube.kubeconfig)
+        stack.command("release", "--kubeconfig", kube.kubeconfig_of("karpweb-release"))
         assert not kube.leftovers() and not kube.held_nodes()
         stays_true(lambda: len(kube.evictions()) == 1, 2)
     finally:

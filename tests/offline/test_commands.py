@@ -165,7 +165,13 @@ def test_a_snapshot_of_a_real_cluster_equals_kubectls_dump(kube, program):
     ours, catalog = read_cluster(["saved.json"])
     assert catalog.price_of(ours.nodes["a"]) and len(ours.pods) == 3
     for form in ("json", "yaml"):
-        command = [program("kubectl"), "--kubeconfig", kube.kubeconfig, "--cache-dir", "cache"]
+        command = [
+            program("kubectl"),
+            "--kubeconfig",
+            kube.kubeconfig_of("admin"),
+            "--cache-dir",
+            "cache",
+        ]
         text = subprocess.check_output([*command, "get", "-A", "-o", form, kinds], text=True)
         dumped, _ = read_cluster([write("kubectl.out", text)])
         assert {key: pod.spec for key, pod in dumped.pods.items()} == {

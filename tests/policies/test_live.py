@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.gates.reference import DOCS
+from tests.harness.chart import rules_of
 
 pytestmark = pytest.mark.live
 
@@ -54,8 +55,7 @@ def test_a_pipeline_pauses_resumes_and_triggers(kube, stack, wait_until):
 def test_a_read_only_install_fails_the_pause_and_runs_nothing(kube, stack):
     kube.add_pool("default")
     kube.add_nodes(1, "m5.xlarge")
-    reading = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
-    stack.start(roles=("web", "observer"), kubeconfig=kube.kubeconfig_with(reading))
+    stack.start(roles=("web", "observer"), kubeconfig=kube.kubeconfig_with(rules_of("read")))
 
     failed = stack.command("pause", "--", "echo", "deployed", check=False)
 
