@@ -13,7 +13,7 @@ from tests.harness.cluster import Kube
 from tests.harness.control_plane import ControlPlane
 from tests.harness.offerings import write_kwok_instance_types
 from tests.harness.processes import HOST, Process, free_port
-from tests.harness.tools import REPOSITORY, MissingTool
+from tests.harness.tools import MissingTool
 
 NEEDED_KINDS = {"NodePool", "NodeClaim", "KWOKNodeClass"}
 
@@ -28,9 +28,9 @@ def controller_path():
 
 
 def real_definitions():
-    default = REPOSITORY.parent / "shared/data/manifests/crds"
-    folder = Path(os.environ.get("KARPWEB_TEST_KARPENTER_CRDS", default))
-    found = [yaml.safe_load(path.read_text()) for path in sorted(folder.glob("*.yaml"))]
+    folder = os.environ.get("KARPWEB_TEST_KARPENTER_CRDS")
+    paths = sorted(Path(folder).glob("*.yaml")) if folder else []
+    found = [yaml.safe_load(path.read_text()) for path in paths]
     definitions = [each for each in found if each["spec"]["names"]["kind"] in NEEDED_KINDS]
     if len(definitions) != len(NEEDED_KINDS):
         raise MissingTool(

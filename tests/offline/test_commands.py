@@ -8,6 +8,10 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
+from benchmarks.planning.checker import check
+from benchmarks.planning.dumps import dump
+from benchmarks.planning.growth import fragmented
+from benchmarks.planning.offers import read_offers, write_small_catalog
 from karpweb.files.dumps import read_cluster
 from tests.builders import CATALOG
 from tests.decode.manifests import as_list, small_cluster
@@ -185,16 +189,12 @@ def test_a_real_dump_without_karpenter_is_explained(shared):
     assert [node["blockers"][0]["code"] for node in result["nodes"]] == ["unmanaged"] * 3
 
 
-def test_a_plan_for_100_nodes_saves_and_passes_an_independent_check(shared):
-    make = [sys.executable, shared / "tools/make-cluster", "--nodes", "100"]
-    write("dump.json", subprocess.check_output(make, text=True))
-    result = plan("--catalog", shared / "data/ec2/catalog.csv")
-    assert result["cost_per_hour"]["after"] < 0.8 * result["cost_per_hour"]["before"]
-    check = [
-        sys.executable,
-        shared / "tools/check-plan",
-        "dump.json",
-        write("plan.json", json.dumps(result)),
-    ]
-    checked = subprocess.run(check, capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout
+def test_a_plan_for_100_nodes_saves_and_passes_an_independent_check(tmp_path):
+    catalog = write_small_catalog(tmp_path / "catalog.csv")
+    offers = read_offers(catalog)
+    items = dump(fragmented(100, 1, offers))["items"]
+    write_dump(items)
+
+    costs = check(items, plan("--catalog", catalog), offers)
+
+    assert costs["after"] < 0.8 * costs["before"]

@@ -1,10 +1,13 @@
 """The model of Karpenter's consolidation."""
 
-import subprocess
-import sys
+import json
 
 import pytest
 
+from benchmarks.planning import baseline
+from benchmarks.planning.dumps import dump
+from benchmarks.planning.growth import fragmented
+from benchmarks.planning.offers import read_offers, write_small_catalog
 from karpweb.core import keys
 from karpweb.core.objects import Budget
 from karpweb.files.catalogs import read_catalog
@@ -100,28 +103,26 @@ def test_the_budget_bounds_how_many_nodes_go_at_once():
 
 
 @pytest.mark.parametrize(
-    ("nodes", "seed", "default_usd", "balanced_usd"),
+    ("size", "seed"),
     [
-        (30, 1, 11.62, 11.62),
-        (100, 1, 43.566, 44.003),
-        pytest.param(100, 2, 40.734, 41.647, marks=pytest.mark.long),
-        pytest.param(100, 3, 54.073, 54.977, marks=pytest.mark.long),
-        pytest.param(300, 1, 123.612, 126.126, marks=pytest.mark.long),
-        pytest.param(1000, 1, 414.188, 420.233, marks=pytest.mark.long),
+        (30, 1),
+        (100, 1),
+        pytest.param(100, 2, marks=pytest.mark.long),
+        pytest.param(100, 3, marks=pytest.mark.long),
+        pytest.param(300, 1, marks=pytest.mark.long),
+        pytest.param(1000, 1, marks=pytest.mark.long),
     ],
 )
-def test_it_ends_near_an_independent_model(
-    shared, tmp_path, nodes, seed, default_usd, balanced_usd
-):
-    command = [sys.executable, shared / "tools/make-cluster", f"--nodes={nodes}", f"--seed={seed}"]
-    (tmp_path / "dump.json").write_bytes(subprocess.check_output(command))
+def test_it_ends_near_an_independent_model(tmp_path, size, seed):
+    prices = write_small_catalog(tmp_path / "catalog.csv")
+    offers, catalog = read_offers(prices), read_catalog(prices)
+    nodes = fragmented(size, seed, offers)
+    (tmp_path / "dump.json").write_text(json.dumps(dump(nodes)))
     snapshot, _ = read_cluster([tmp_path / "dump.json"])
     snapshot.taken_at = b.NOW
-    catalog = read_catalog(shared / "data/ec2/catalog.csv")
-    ends = [
-        fixed_point(snapshot, catalog, name) for name in ("WhenEmptyOrUnderutilized", "Balanced")
-    ]
-    print(nodes, seed, ends)
-    assert [end.usd_per_hour for end in ends] == pytest.approx(
-        [default_usd, balanced_usd], rel=0.03
-    )
+
+    for policy in ("WhenEmptyOrUnderutilized", "Balanced"):
+        ours = fixed_point(snapshot, catalog, policy).usd_per_hour
+        theirs = baseline.karpenter(nodes, offers, balanced=policy == "Balanced").usd_per_hour
+        print(f"{size} nodes, seed {seed}, {policy}: {ours:.2f} against {theirs:.2f}")
+        assert ours == pytest.approx(theirs, rel=0.03)
