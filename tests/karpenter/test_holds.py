@@ -1,7 +1,5 @@
 """What a hold does and does not stop in Karpenter's own controller. The docs rest on these."""
 
-import time
-
 import pytest
 
 from karpweb.core import keys
@@ -33,7 +31,7 @@ def test_a_hold_cancels_a_consolidation_that_is_still_being_validated(real_kube)
     for node in nodes:
         real_kube.annotate("nodes", node, NO_HOLD)
     # Karpenter decides within 10 s and acts 15 s later, so this falls between the two.
-    time.sleep(12.5)
+    stays_true(lambda: not real_kube.witness.claims_deleted, 12.5)
 
     real_kube.annotate("nodes", nodes[0], HOLD)
 

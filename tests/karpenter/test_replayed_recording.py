@@ -10,7 +10,10 @@ import time
 from datetime import UTC, datetime
 from random import Random
 
+import psycopg
 import pytest
+
+from tests.harness.waiting import wait_until
 
 pytestmark = [pytest.mark.karpenter, pytest.mark.long, pytest.mark.timeout(2400)]
 
@@ -53,7 +56,9 @@ def test_it_gives_the_real_cost_and_evictions(kube, stack, seed):
             earlier, sampled_at = sampled_at, time.time()
             usd += kube.cost_per_hour() * (sampled_at - earlier) / 3600
     evictions = len(kube.evictions()) - before
-    time.sleep(15)
+    with psycopg.connect(stack.database_url, autocommit=True) as database:
+        query = "select max(ended_at) >= %s from replays_recordedstretch"
+        wait_until(lambda: database.execute(query, [sampled_at]).fetchone()[0], what="the record")
 
     start, end = (datetime.fromtimestamp(each, UTC).isoformat() for each in (started, sampled_at))
     arguments = ["--history", "--policy=current", f"--start={start}", f"--end={end}", "-o", "json"]
