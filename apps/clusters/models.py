@@ -5,8 +5,10 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
+from karpweb.core.snapshot import STALE_SECONDS
+
 DEFAULT_CLUSTER = "default"
-STALE_AFTER = timedelta(seconds=45)
+STALE_AFTER = timedelta(seconds=STALE_SECONDS)
 
 
 class Cluster(models.Model):

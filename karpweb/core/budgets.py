@@ -13,7 +13,7 @@ from karpweb.core.snapshot import Snapshot
 from karpweb.core.spans import Span, merged, without
 from karpweb.core.windows import zone_named
 
-EMPTY, UNDERUTILIZED = "Empty", "Underutilized"
+EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
 # What `allowed_disruptions` gives while no budget is active.
 UNLIMITED = 2**31 - 1
 
@@ -37,6 +37,17 @@ def allowed_disruptions(
     if not limits:
         return UNLIMITED
     return max(0, min(limits) - sum(is_disrupted(node, snapshot) for node in nodes))
+
+
+def awaits_drift(node: Node, snapshot: Snapshot, now: float) -> bool:
+    """Whether the node has drifted, and no budget forbids Karpenter to replace it for that.
+
+    While one does, Karpenter treats the node like any other, and so must we.
+    """
+    claim, pool = snapshot.claim_of(node), snapshot.nodepools.get(node.nodepool)
+    if claim is None or DRIFTED not in claim.conditions or pool is None or budget_fault(pool):
+        return False
+    return all(scaled(budget.nodes, 1) for budget in active_budgets(pool, now, DRIFTED))
 
 
 def counted_nodes(pool: NodePool, snapshot: Snapshot) -> list[Node]:

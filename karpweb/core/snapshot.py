@@ -1,7 +1,7 @@
 """A cluster at one moment, and the changes between moments."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +26,10 @@ from karpweb.core.objects import (
 )
 
 WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout")
+# Without one of these we can vouch for no node at all. The Namespace carries the stop.
+ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespace")
+# A snapshot older than this is no ground for removing a node or lifting a hold.
+STALE_SECONDS = 45.0
 _TEMPLATE_HASH = "pod-template-hash"
 
 # Each Kubernetes kind that we read, and the Snapshot field that holds it.
@@ -90,18 +94,28 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     def changed(self, changes: Iterable[Change], taken_at: float | None = None) -> Self:
         """A copy with the changes applied in order."""
         copies: dict[str, dict[str, Any]] = {}
+        pod_keys: dict[str, None] = {}
+        owners_changed = False
         for old, new in changes:
             subject = new or old
             assert subject is not None
             field = FIELD_OF_TYPE[type(subject)]
             if field not in copies:
                 copies[field] = dict(getattr(self, field))
+            if field == "pods":
+                pod_keys[subject.key] = None
+            elif field == "workloads":
+                known = copies[field].get(subject.key)
+                owners_changed |= known is None or new is None or known.owner != new.owner
             if new is None:
                 copies[field].pop(subject.key, None)
             else:
                 copies[field][new.key] = new
         when = self.taken_at if taken_at is None else taken_at
-        return msgspec.structs.replace(self, taken_at=when, **copies)
+        later = msgspec.structs.replace(self, taken_at=when, **copies)
+        if len(pod_keys) < len(self.pods) // 4:
+            later._inherit_indexes(self, pod_keys, owners_changed=owners_changed)
+        return later
 
     def changes_since(self, earlier: "Snapshot") -> list[Change]:
         changes: list[Change] = []
@@ -154,6 +168,18 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     def workload_of(self, pod: Pod) -> Workload | None:
         return self.workloads.get(self.workload_key(pod))
 
+    def _inherit_indexes(
+        self, earlier: "Snapshot", pod_keys: Collection[str], *, owners_changed: bool
+    ) -> None:
+        """Updates the indexes of pods that `earlier` has built, which is faster than a rebuild."""
+        groupings: dict[str, Callable[[Pod], str]] = {"_pods_by_node": lambda pod: pod.node_name}
+        if not owners_changed:
+            groupings["_pods_by_workload"] = self.workload_key
+        pairs = [(earlier.pods.get(key), self.pods.get(key)) for key in pod_keys]
+        for name, group_of in groupings.items():
+            if name in vars(earlier):
+                vars(self)[name] = _reindexed(vars(earlier)[name], pairs, group_of)
+
     @cached_property
     def _nodes_by_pool(self) -> dict[str, list[Node]]:
         index = defaultdict(list)
@@ -190,6 +216,26 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
             for handle in (claim.provider_id, claim.node_name)
             if handle
         }
+
+
+def _reindexed(
+    index: dict[str, list[Pod]],
+    pairs: Iterable[tuple[Pod | None, Pod | None]],
+    group_of: Callable[[Pod], str],
+) -> dict[str, list[Pod]]:
+    """A copy of the index with each old pod replaced by its new version."""
+    updates: dict[str, dict[str, Pod | None]] = defaultdict(dict)
+    for old, new in pairs:
+        if old is not None and not old.is_finished:
+            updates[group_of(old)][old.key] = None
+        if new is not None and not new.is_finished:
+            updates[group_of(new)][new.key] = new
+    index = dict(index)
+    for group, changed in updates.items():
+        pods = {pod.key: pod for pod in index.pop(group, ())} | changed
+        if left := [pod for pod in pods.values() if pod is not None]:
+            index[group] = left
+    return index
 
 
 def carries_stop(namespace: Namespace) -> bool:

@@ -11,7 +11,6 @@ from karpweb.core.clearance import Circumstances, Clearance
 from karpweb.core.gates import spare
 from karpweb.core.gates.clearing import clear, staying_nodes
 from karpweb.core.gates.marks import is_kept, stops_karpenter
-from karpweb.core.gates.nodes import is_drifted
 from karpweb.core.objects import Machine, Node, NodeClaim, NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica
 from karpweb.core.snapshot import Snapshot
@@ -36,7 +35,8 @@ def wanted_holds(
     def is_wanted(machine: Machine) -> bool:
         if all_paused or machine.nodepool in paused or keys.RUN in machine.annotations:
             return True
-        if isinstance(machine, Node) and is_drifted(machine, snapshot) and not is_kept(machine):
+        is_drifting = isinstance(machine, Node) and budgets.awaits_drift(machine, snapshot, now)
+        if is_drifting and not is_kept(machine):
             return False
         mode = policies.get(machine.nodepool, DEFAULT_POLICY).mode
         if mode == Mode.GATE:

@@ -13,7 +13,6 @@ from karpweb.core.gates.waiting import clears_at, wait
 from karpweb.core.objects import Node, Pod
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import DAY
-from karpweb.core.snapshot import Snapshot
 
 
 class NodeView(NamedTuple):
@@ -28,16 +27,11 @@ def unmanaged(node: Node) -> Blocker:
     return Blocker(codes.UNMANAGED, message, node.name)
 
 
-def is_drifted(node: Node, snapshot: Snapshot) -> bool:
-    claim = snapshot.claim_of(node)
-    return claim is not None and "Drifted" in claim.conditions
-
-
 def healthy(view: NodeView) -> Iterator[Blocker]:
     node, name, snapshot = view.node, view.node.name, view.pool.snapshot
     if budgets.is_leaving(node, snapshot):
         yield Blocker(codes.LEAVING, "The node is already being removed.", name)
-    elif is_drifted(node, snapshot):
+    elif budgets.awaits_drift(node, snapshot, view.pool.now):
         yield Blocker(codes.DRIFTED, "The node has drifted, so Karpenter will replace it.", name)
     if not node.is_initialized:
         yield Blocker(codes.UNINITIALIZED, "Karpenter has not yet initialized the node.", name)

@@ -11,11 +11,8 @@ from karpweb.core.gates.waiting import clears_at, wait
 from karpweb.core.objects import NodePool
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import Policy
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.snapshot import ESSENTIAL_KINDS, Snapshot
 from karpweb.core.windows import window_state
-
-# Without one of these we can vouch for no node at all. The Namespace carries the stop.
-_ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespace")
 
 
 @dataclass
@@ -131,7 +128,7 @@ def usable_pool(view: PoolView) -> Iterator[Blocker]:
 
 
 def readable(view: PoolView) -> Iterator[Blocker]:
-    for kind in _ESSENTIAL_KINDS:
+    for kind in ESSENTIAL_KINDS:
         if kind in view.snapshot.unreadable:
             yield unreadable(kind, view.name)
 

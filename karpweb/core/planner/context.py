@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.budgets import is_leaving
+from karpweb.core.budgets import awaits_drift, is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
 from karpweb.core.durations import format_time
@@ -210,13 +210,12 @@ class PlanningContext:
         return {name for name, node in self.snapshot.nodes.items() if self._is_destination(node)}
 
     def _is_destination(self, node: Node) -> bool:
-        claim = self.snapshot.claim_of(node)
         return (
             node.ready
             and not node.unschedulable
             and (node.is_initialized or not node.nodepool)
             and not is_leaving(node, self.snapshot)
-            and not (claim and "Drifted" in claim.conditions)
+            and not awaits_drift(node, self.snapshot, self.clearance.now)
             and not self._is_empty_and_waiting(node)
         )
 
