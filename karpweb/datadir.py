@@ -1,4 +1,4 @@
-"""KARPWEB_DATA_DIR, which is created only when something must be kept in it."""
+"""Creates and locks files in KARPWEB_DATA_DIR. The folder is made when it is first needed."""
 
 import fcntl
 import os
@@ -23,7 +23,7 @@ def create_data_dir(path: Path) -> Path:
 
 @contextmanager
 def file_lock(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Without `wait`, raises BlockingIOError when another process has the lock."""
+    """Locks a file for the block. Without `wait`, raises BlockingIOError if it is locked."""
     create_data_dir(path.parent)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -31,7 +31,7 @@ def file_lock(path: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def create_private_file(path: Path) -> None:
-    """The folder may have been made by someone else, and be open to other users."""
+    """Creates a file that only its owner can read, since the folder may be open to others."""
     create_data_dir(path.parent)
     if not path.exists():
         path.touch(mode=0o600)

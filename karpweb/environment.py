@@ -1,4 +1,4 @@
-"""Reading KARPWEB_* variables. A bad value raises InputError, which names the variable."""
+"""Reads KARPWEB_* variables. A bad value raises InputError, which names the variable."""
 
 import os
 from collections.abc import Collection
@@ -16,7 +16,7 @@ names_read: set[str] = set()
 
 
 def text(name: str, default: str = "") -> str:
-    """An empty variable counts as unset, since Compose and Helm pass those on."""
+    """Reads a variable. An empty one counts as unset, since Compose and Helm pass those on."""
     names_read.add(PREFIX + name)
     return os.environ.get(PREFIX + name, "").strip() or default
 
@@ -48,7 +48,7 @@ def count(name: str, default: int, *, least: int = 0, most: int = 100_000) -> in
 
 
 def url(name: str, schemes: Collection[str]) -> str:
-    """The value may hold a password, so errors never repeat it."""
+    """Reads a URL. It may hold a password, so errors never repeat it."""
     value = text(name)
     if not value:
         return ""
@@ -71,6 +71,7 @@ def data_dir() -> Path:
 
 
 def database(data_dir: Path) -> dict[str, Any]:
+    """Django's settings for KARPWEB_DATABASE_URL, or for SQLite in the data folder."""
     address = url("DATABASE_URL", ("postgres", "postgresql"))
     if not address:
         return {
@@ -83,6 +84,7 @@ def database(data_dir: Path) -> dict[str, Any]:
                 "timeout": 20,
             },
         }
+    # Imported here, since it takes 50 ms and only PostgreSQL needs it.
     import environ
 
     parsed: dict[str, Any] = environ.Env.db_url_config(address)

@@ -1,4 +1,4 @@
-"""Log lines as text or JSON. Whatever a call passes as `extra` becomes a field."""
+"""Formats log lines as text or JSON. Whatever a call passes as `extra` becomes a field."""
 
 import json
 import logging

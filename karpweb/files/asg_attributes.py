@@ -1,4 +1,4 @@
-"""An Auto Scaling group's InstanceRequirements, as a NodePool's requirements."""
+"""Converts an Auto Scaling group's InstanceRequirements into a NodePool's requirements."""
 
 import re
 from collections.abc import Iterator
@@ -32,13 +32,13 @@ def one_of(key: str, values: list[str], operator: str = "In") -> Json:
 
 
 def requirements_for(attributes: Json) -> tuple[list[Json], list[tuple[str, str]]]:
-    """The requirements, and each attribute that they leave out with advice on it."""
+    """Returns the requirements, and each attribute that they leave out with advice on it."""
     requirements: list[Json] = []
     left = []
     # Auto Scaling leaves these two kinds out unless it is told otherwise.
     defaults = {"BurstablePerformance": "excluded", "BareMetal": "excluded"}
     for name, value in (defaults | attributes).items():
-        converted = _convert(name, value) if value not in (None, []) else []
+        converted = _convert(name, value) if value != [] else []
         if converted is None:
             left.append((name, "no NodePool requirement says this; narrow the types yourself"))
         requirements += converted or ()

@@ -1,4 +1,4 @@
-"""Auto Scaling groups with a mixed instances policy, as Karpenter and karpweb would say them."""
+"""Converts Auto Scaling groups with a mixed instances policy into NodePools and policies."""
 
 import re
 from collections.abc import Iterator
@@ -12,13 +12,14 @@ from karpweb.core import keys
 from karpweb.core.errors import InputError
 from karpweb.core.policy import SpotStrategy
 from karpweb.core.pricing.facts import arch_of
-from karpweb.files.asg_attributes import one_of, requirements_for
+from karpweb.files.asg_attributes import Json, one_of, requirements_for
+from karpweb.files.documents import without_nulls
+from karpweb.files.names import unique_name
 from karpweb.files.reading import MIB, read_documents, source_name
 
 MAX_BYTES = 32 * MIB
 TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
 
-Json = dict[str, Any]
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -42,29 +43,29 @@ _NO_EQUIVALENT = {
 }
 
 
-class _Wire(Struct, rename="pascal"):
-    pass
+class _AwsObject(Struct, rename="pascal"):
+    """Part of a reply, whose fields are in PascalCase."""
 
 
-class _Template(_Wire):
+class _Template(_AwsObject):
     launch_template_name: str = ""
     launch_template_id: str = ""
 
 
-class _Override(_Wire):
+class _Override(_AwsObject):
     instance_type: str = ""
     weighted_capacity: str | int | None = None
     instance_requirements: Json | None = None
     launch_template_specification: _Template | None = None
 
 
-class _Launch(_Wire):
+class _Launch(_AwsObject):
     launch_template_specification: _Template = msgspec.field(default_factory=_Template)
     overrides: list[_Override] = []
 
 
-class _Distribution(_Wire):
-    """With the defaults of Auto Scaling."""
+class _Distribution(_AwsObject):
+    """The split between on-demand and spot, with the defaults of Auto Scaling."""
 
     on_demand_allocation_strategy: str = "prioritized"
     on_demand_base_capacity: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
@@ -74,18 +75,18 @@ class _Distribution(_Wire):
     spot_max_price: str | float | None = None
 
 
-class _Mixed(_Wire):
+class _Mixed(_AwsObject):
     launch_template: _Launch = msgspec.field(default_factory=_Launch)
     instances_distribution: _Distribution = msgspec.field(default_factory=_Distribution)
 
 
-class _Tag(_Wire):
+class _Tag(_AwsObject):
     key: str
     value: str = ""
     propagate_at_launch: bool = False
 
 
-class _Group(_Wire):
+class _Group(_AwsObject):
     auto_scaling_group_name: str
     mixed_instances_policy: _Mixed | None = None
     availability_zones: list[str] = []
@@ -120,12 +121,14 @@ class Imported(Struct):
 
 def import_groups(path: str | Path, node_class: str = "default") -> Imported:
     result, source = Imported(), source_name(path)
-    names: set[str] = set()
     for index, raw in enumerate(_raw_groups(path)):
         try:
             group = msgspec.convert(raw, _Group, strict=False)
             if mixed := group.mixed_instances_policy:
-                name = _free_name(group.auto_scaling_group_name, names)
+                taken = {each.nodepool["metadata"]["name"] for each in result.groups}
+                name = unique_name(
+                    group.auto_scaling_group_name, taken, default="imported", length=58
+                )
                 result.groups.append(_convert(group, mixed, raw, name, node_class))
             else:
                 result.skipped.append(group.auto_scaling_group_name)
@@ -138,7 +141,7 @@ def import_groups(path: str | Path, node_class: str = "default") -> Imported:
 
 
 def _raw_groups(path: str | Path) -> Iterator[Any]:
-    """Also takes what `--query AutoScalingGroups` or `--query 'AutoScalingGroups[0]'` leaves."""
+    """Yields the groups of a whole reply, or of one cut down by `--query AutoScalingGroups`."""
     documents = read_documents(path, MAX_BYTES)
     for document in documents or [None]:
         if isinstance(document, dict) and "AutoScalingGroupName" in document:
@@ -147,17 +150,7 @@ def _raw_groups(path: str | Path) -> Iterator[Any]:
         if not isinstance(groups, list):
             cause = "is not the output of `aws autoscaling describe-auto-scaling-groups`"
             raise InputError(cause, source=source_name(path))
-        yield from groups
-
-
-def _free_name(group_name: str, taken: set[str]) -> str:
-    stem = re.sub("[^a-z0-9]+", "-", group_name.lower()).strip("-")[:58].rstrip("-") or "imported"
-    name, number = stem, 1
-    while name in taken:
-        number += 1
-        name = f"{stem}-{number}"
-    taken.add(name)
-    return name
+        yield from without_nulls(groups)
 
 
 def _convert(group: _Group, mixed: _Mixed, raw: Json, name: str, node_class: str) -> ImportedGroup:
@@ -232,7 +225,7 @@ def _is_weighted(mixed: _Mixed) -> bool:
 
 
 def _node_template(tags: list[_Tag], gaps: list[Gap]) -> tuple[dict[str, str], list[Json]]:
-    """Cluster Autoscaler's tags are the one place where a group states labels and taints."""
+    """Reads labels and taints from Cluster Autoscaler's tags, the only place that has them."""
     labels, taints, others = {}, [], []
     for tag in tags:
         kind, _, key = tag.key.removeprefix(TEMPLATE_TAG).partition("/")
@@ -276,5 +269,5 @@ def _gaps(group: _Group, mixed: _Mixed, raw: Json) -> Iterator[Gap]:
     if set(group.termination_policies) - {"Default"}:
         yield Gap("TerminationPolicies", "the plan removes whichever nodes save the most")
     for field, advice in _NO_EQUIVALENT.items():
-        if raw.get(field) and raw[field] != {"CapacityReservationPreference": "default"}:
+        if raw.get(field) and raw[field] not in ("0", {"CapacityReservationPreference": "default"}):
             yield Gap(field, advice)

@@ -1,4 +1,4 @@
-"""Our catalog format: one offering a row."""
+"""Reads and writes the catalog CSV, which has one offering in each row."""
 
 import csv
 import difflib
@@ -23,7 +23,11 @@ RESERVATION_TYPES = ("open", "targeted", "capacity-block")
 ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
 # Spot Advisor's own words for its bands.
 BANDS = {"<5%": 0, "5-10%": 1, "10-15%": 2, "15-20%": 3, ">20%": 4}
-MOST_OF_ANYTHING = 10**9
+MAX_COUNT = 10**9
+
+_EC2_NAME = re.compile(
+    r"[a-z0-9-]+\.(nano|micro|small|medium|\d*x?large|metal.*)|[a-z]{2}(-[a-z]+)+-\d[a-z]?"
+)
 
 
 def parse_catalog_csv(text: str) -> PriceFacts:
@@ -66,7 +70,7 @@ def write_catalog_csv(offerings: Iterable[Offering]) -> str:
 
 
 def _check_columns(columns: list[str]) -> None:
-    """Columns of the user's own are welcome, but a misspelt `zone` would misprice every row."""
+    """Refuses missing and misspelt columns: a misspelt `zone` would misprice every row."""
     absent = [name for name in COLUMNS if name not in columns]
     for column in columns:
         if column not in COLUMNS and (meant := difflib.get_close_matches(column, absent, 1, 0.85)):
@@ -78,11 +82,11 @@ def _check_columns(columns: list[str]) -> None:
 
 
 def _offering(row: Row) -> Offering:
-    name = _name(row, "instance_type", required=True)
+    name = name_in(row, "instance_type", required=True)
     arch = row.text("arch").lower()
     capacity_type = _capacity_type(row)
-    vcpu = _amount(row, "vcpu", most=100_000)
-    memory_mib = _count(row, "memory_mib", least=1, required=True) or 0
+    vcpu = _amount(row, "vcpu", maximum=100_000)
+    memory_mib = _count(row, "memory_mib", minimum=1, required=True) or 0
     is_reserved = capacity_type == keys.RESERVED
     kind = _choice(row, "reservation_type", RESERVATION_TYPES) if is_reserved else ""
     if not is_reserved and row.text("reservation_id"):
@@ -91,20 +95,22 @@ def _offering(row: Row) -> Offering:
         instance_type=name,
         vcpu=vcpu,
         memory_mib=memory_mib,
-        usd_per_hour=_amount(row, "usd_per_hour", most=MOST_USD_PER_HOUR, may_be_zero=is_reserved),
-        arch=ARCHITECTURES.get(arch) or _name(row, "arch").lower() or arch_of(name),
+        usd_per_hour=_amount(
+            row, "usd_per_hour", maximum=MOST_USD_PER_HOUR, may_be_zero=is_reserved
+        ),
+        arch=ARCHITECTURES.get(arch) or name_in(row, "arch").lower() or arch_of(name),
         os=_choice(row, "os", ("linux", "windows")),
         gpu_count=_count(row, "gpu_count") or 0,
         max_pods=_count(row, "max_pods"),
-        alloc_cpu_milli=_count(row, "alloc_cpu_milli", most=round(vcpu * 1000)),
-        alloc_memory_mib=_count(row, "alloc_memory_mib", most=memory_mib),
-        zone=_name(row, "zone", required=is_reserved),
+        alloc_cpu_milli=_count(row, "alloc_cpu_milli", maximum=round(vcpu * 1000)),
+        alloc_memory_mib=_count(row, "alloc_memory_mib", maximum=memory_mib),
+        zone=name_in(row, "zone", required=is_reserved),
         capacity_type=capacity_type,
         interruption_band=band_in(row, "interruption_band"),
-        reservation_id=_name(row, "reservation_id", required=is_reserved),
+        reservation_id=name_in(row, "reservation_id", required=is_reserved),
         available=_count(row, "available", required=True) if is_reserved else None,
         total=_count(row, "total") if is_reserved else None,
-        ends_at=moment_in(row, "ends_at") if is_reserved else None,
+        ends_at=row.time("ends_at") if is_reserved else None,
         capacity_block=kind == "capacity-block",
         targeted=kind in ("targeted", "capacity-block"),
     )
@@ -112,17 +118,7 @@ def _offering(row: Row) -> Offering:
 
 def band_in(row: Row, column: str) -> int | None:
     band = BANDS.get(row.text(column).replace(" ", ""))
-    return _count(row, column, most=WORST_BAND) if band is None else band
-
-
-def moment_in(row: Row, column: str) -> float | None:
-    if not row.text(column):
-        return None
-    try:
-        moment = datetime.fromisoformat(row.text(column))
-    except ValueError:
-        raise row.error(column, "is not a time such as 2027-03-01T12:00:00Z") from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return _count(row, column, maximum=WORST_BAND) if band is None else band
 
 
 def _capacity_type(row: Row) -> str:
@@ -132,37 +128,39 @@ def _capacity_type(row: Row) -> str:
 
 
 def _choice(row: Row, column: str, choices: tuple[str, ...]) -> str:
-    """The first choice is the default."""
+    """Reads one of `choices`; an empty cell means the first."""
     value = row.text(column).lower() or choices[0]
     if value not in choices:
         raise row.error(column, f"is not one of {', '.join(choices)}")
     return value
 
 
-def _name(row: Row, column: str, *, required: bool = False) -> str:
+def name_in(row: Row, column: str, *, required: bool = False) -> str:
+    """Reads a cell that will be the value of a label."""
     value = row.text(column)
     if required and not value:
         raise row.error(column, "is required")
     if value and not LABEL_VALUE.fullmatch(value):
         raise row.error(column, "is not a valid Kubernetes label value")
-    return value
+    # Spreadsheets capitalise words, but EC2's types and zones exist only in lower case.
+    return value.lower() if _EC2_NAME.fullmatch(value.lower()) else value
 
 
-def _amount(row: Row, column: str, *, most: float, may_be_zero: bool = False) -> float:
+def _amount(row: Row, column: str, *, maximum: float, may_be_zero: bool = False) -> float:
     number = row.number(column)
     if number is None:
         raise row.error(column, "is required")
-    if not 0 <= number <= most or not (number or may_be_zero):
-        raise row.error(column, f"must be above 0 and at most {most:g}")
+    if not 0 <= number <= maximum or not (number or may_be_zero):
+        raise row.error(column, f"must be above 0 and at most {maximum:g}")
     return number
 
 
 def _count(
-    row: Row, column: str, *, least: int = 0, most: int = MOST_OF_ANYTHING, required: bool = False
+    row: Row, column: str, *, minimum: int = 0, maximum: int = MAX_COUNT, required: bool = False
 ) -> int | None:
     number = row.whole_number(column)
     if number is None and required:
         raise row.error(column, "is required")
-    if number is not None and not least <= number <= most:
-        raise row.error(column, f"must be from {least} to {most}")
+    if number is not None and not minimum <= number <= maximum:
+        raise row.error(column, f"must be from {minimum} to {maximum}")
     return number

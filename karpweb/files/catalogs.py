@@ -1,4 +1,4 @@
-"""Price files of every supported kind, told apart by their content."""
+"""Reads price files of every supported kind, and tells them apart by their content."""
 
 import re
 from collections.abc import Iterable
@@ -9,48 +9,40 @@ from karpweb.core.errors import InputError
 from karpweb.core.pricing import ec2, karpenter
 from karpweb.core.pricing.facts import PriceFacts, joined
 from karpweb.core.pricing.merging import merge
-from karpweb.files import kwok_types, spot_advisor
+from karpweb.files import kwok_types, reading, spot_advisor
 from karpweb.files.catalog_csv import parse_catalog_csv
-from karpweb.files.reading import (
-    MIB,
-    decode_text,
-    looks_like_json,
-    parse_documents,
-    read_bytes,
-    source_name,
-    unpack,
-)
-from karpweb.files.tables import has_column
+from karpweb.files.documents import without_nulls
+from karpweb.files.tables import columns_of, decode_table
 
-MAX_BYTES = 64 * MIB
+MAX_BYTES = 64 * reading.MIB
 SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".yaml", ".yml", ".prom", ".gz"}
-KINDS = (
-    "a catalog CSV with the columns instance_type, vcpu, memory_mib and usd_per_hour, a saved AWS "
-    "CLI reply, Spot Advisor data, Karpenter's metrics or kwok's instance types"
+_NOT_A_PRICE_FILE = (
+    "is not a price file. Give a catalog CSV with the columns instance_type, vcpu, memory_mib and "
+    "usd_per_hour, a saved AWS CLI reply, Spot Advisor data, Karpenter's metrics or kwok's "
+    "instance types"
 )
-
 _YAML_START = re.compile(r"^(---|- |[A-Za-z_]+:(\s|$))", re.MULTILINE)
 
 
 def read_catalog(path: str | Path) -> Catalog:
-    """One price file, or a folder of them."""
+    """Reads one price file, or a folder of them."""
     return read_catalogs([path])[0]
 
 
 def read_catalogs(paths: Iterable[str | Path], region: str = "") -> tuple[Catalog, list[str]]:
-    """The catalog that the files make between them, and notes on what it leaves out."""
+    """Joins the files into one catalog. Also returns notes on what it leaves out."""
     paths = list(paths)
     sources = [read_price_facts(path) for path in paths]
     offerings, notes = merge(sources, region)
     if not offerings:
         cause = " ".join(notes) or "gives no prices; put it in a folder with files that do"
-        raise InputError(cause, source=", ".join(map(source_name, paths)))
+        raise InputError(cause, source=", ".join(map(reading.source_name, paths)))
     return Catalog(offerings=offerings), [n for facts in sources for n in facts.notes] + notes
 
 
 def read_price_facts(path: str | Path) -> PriceFacts:
     if not Path(path).is_dir():
-        return parse_price_facts(read_bytes(path, MAX_BYTES), source_name(path))
+        return parse_price_facts(reading.read_bytes(path, MAX_BYTES), reading.source_name(path))
     files = [
         each
         for each in sorted(Path(path).iterdir())
@@ -62,46 +54,34 @@ def read_price_facts(path: str | Path) -> PriceFacts:
 
 
 def parse_price_facts(data: bytes, source: str) -> PriceFacts:
-    try:
-        return _parse(unpack(data, source, MAX_BYTES), source)
-    except InputError as error:
-        raise error.within(source) from None
-
-
-def _parse(data: bytes, source: str) -> PriceFacts:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError("is a workbook or an archive; save the sheet as CSV")
-    if not data.strip():
-        raise InputError("is empty")
-    if not looks_like_json(data):
-        text = _as_text(data, source)
-        if spot_advisor.is_advice_table(text):
-            return spot_advisor.parse_advice_table(text)
-        if has_column(text, "instance_type") and not karpenter.is_metrics(text):
-            return parse_catalog_csv(text)
-        if karpenter.is_metrics(text):
-            return karpenter.read_metrics(text)
-        if not _YAML_START.search(text[:4096]):
-            raise InputError(f"is not a price file. Give {KINDS}")
-    return joined(map(_read_document, parse_documents(data, source, max_bytes=MAX_BYTES)))
-
-
-def _as_text(data: bytes, source: str) -> str:
-    try:
-        return decode_text(data, source)
-    except InputError:
-        # Excel's plain CSV. All that we read is ASCII, so the code page cannot change a value.
-        return data.decode("cp1252", errors="replace")
+    with reading.errors_in(source):
+        data = reading.unzip(data, MAX_BYTES)
+        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise InputError("is a workbook or an archive; save the sheet as CSV")
+        text = decode_table(data)
+        if not text.strip():
+            raise InputError("is empty")
+        if not reading.looks_like_json(text.encode()):
+            if karpenter.is_metrics(text):
+                return karpenter.read_metrics(text)
+            if columns := columns_of(text, "instance_type"):
+                is_advice = spot_advisor.is_advice_table(columns)
+                return (
+                    spot_advisor.parse_advice_table(text) if is_advice else parse_catalog_csv(text)
+                )
+            if not _YAML_START.search(text[:4096]):
+                raise InputError(_NOT_A_PRICE_FILE)
+        return joined(map(_read_document, reading.parse_documents(data, source)))
 
 
 def _read_document(document: object) -> PriceFacts:
     if isinstance(document, list) and kwok_types.is_kwok_list(document):
-        return kwok_types.read_kwok_list(document)
-    if isinstance(document, dict) and spot_advisor.is_advice(document):
-        return spot_advisor.read_advice(document)
+        return kwok_types.read_kwok_list(without_nulls(document))
+    if isinstance(document, dict) and "spot_advisor" in document:
+        return spot_advisor.read_advice(without_nulls(document))
     if isinstance(document, dict) and ec2.is_reply(document):
         facts = ec2.read_reply(document)
         if document.get("NextToken"):
             facts.notes.append("The reply has a NextToken, so its later pages are missing.")
         return facts
-    raise InputError(f"is not a price file. Give {KINDS}")
+    raise InputError(_NOT_A_PRICE_FILE)

@@ -1,9 +1,11 @@
-"""A cluster from files: `kubectl get -o json|yaml` dumps, or a saved snapshot."""
+"""Reads a cluster from files: `kubectl get -o json|yaml` dumps, or a saved snapshot."""
 
+import json
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,7 +36,17 @@ _GROUPS = {
     "Rollout": "argoproj.io",
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps"),
 }
+# What kubectl prints among the objects, which makes the file invalid.
+_KUBECTL_MESSAGE = re.compile(
+    rb"^(==== START logs for |Warning: |error: |Error from server|No resources found|[EW]\d{4} )",
+    re.MULTILINE,
+)
 _GET_A_DUMP = "give the output of `kubectl get -o json` or `-o yaml`, or of `karpweb snapshot`"
+_CLUSTER_INFO_DUMP = (
+    "is the output of `kubectl cluster-info dump`, which has no NodePools or PodDisruptionBudgets; "
+    "use `kubectl get -A -o json "
+    "nodes,pods,nodepools,nodeclaims,pdb,deploy,rs,sts,ds,hpa,pvc,pv,csinodes,ns`"
+)
 
 
 class _Envelope(Struct, rename="camel", gc=False):
@@ -70,7 +82,7 @@ _split_documents = msgspec.json.Decoder(Raw).decode_lines
 
 @dataclass
 class Dump:
-    """`snapshot.taken_at` is 0 unless the files held a saved snapshot."""
+    """What the files held. `snapshot.taken_at` is 0 unless they held a saved snapshot."""
 
     snapshot: Snapshot
     catalog: Catalog | None = None
@@ -85,11 +97,11 @@ def read_cluster(paths: Iterable[str | Path]) -> tuple[Snapshot, Catalog | None]
 
 
 def read_dump(paths: Iterable[str | Path]) -> Dump:
-    """Each path is a file, a folder of them, or "-"."""
+    """Reads files, folders of them, or "-" for standard input, as one cluster."""
     given = list(dict.fromkeys(paths))
     collector = _Collector()
     for path in given:
-        if str(path) != reading.STDIN and _is_folder(path):
+        if str(path) != reading.STDIN and os.path.isdir(path):
             collector.add_folder(Path(path))
         else:
             collector.add_file(path)
@@ -100,14 +112,9 @@ def read_dump(paths: Iterable[str | Path]) -> Dump:
     return dump
 
 
-def _is_folder(path: str | Path) -> bool:
-    try:
-        return str(path) != "" and Path(path).is_dir()
-    except OSError:
-        return False
-
-
 class _Collector:
+    """Gathers the objects of all the files, and the signs that some are missing."""
+
     def __init__(self) -> None:
         self.saved: snapshots.SnapshotFile | None = None
         self._fields: dict[str, dict[str, ClusterObject]] = {name: {} for name in KINDS.values()}
@@ -132,20 +139,16 @@ class _Collector:
     def add_file(self, path: str | Path, *, may_skip: bool = False) -> None:
         source = reading.source_name(path)
         data = reading.read_bytes(path, MAX_JSON_BYTES)
-        try:
-            for document in _documents(data, source):
+        with reading.errors_in(source):
+            for document in _documents(data):
                 try:
                     self._add(document)
                 except _NotKubernetes:
                     if not may_skip:
                         raise
                     self._skipped_files.append(source)
-        except InputError as error:
-            raise error.within(source) from error
-        except MemoryError:
-            raise InputError(reading.NO_MEMORY, source=source) from None
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise InputError(f"not a dump of a cluster: {error}", source=source) from error
+                except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                    raise InputError(f"not a dump of a cluster: {error}") from None
 
     def _add(self, raw: Raw, parent: _Envelope | None = None, depth: int = 0) -> None:
         try:
@@ -239,22 +242,37 @@ class _Collector:
         return dump
 
 
-def _documents(data: bytes, source: str) -> Iterator[Raw]:
-    """Valid JSON is never built into dicts: each object is decoded in place."""
-    is_json = reading.looks_like_json(data)
-    if is_json:
+def _documents(data: bytes) -> list[Raw]:
+    """Splits a file into JSON documents. Where kubectl's messages break it, the error says so."""
+    if not reading.looks_like_json(data):
+        data = reading.decode_text(data).encode()
+    try:
+        return _as_json(data)
+    except InputError:
+        if (message := _KUBECTL_MESSAGE.search(data)) is None:
+            raise
+        if b"\n==== START logs for " in data:
+            raise InputError(_CLUSTER_INFO_DUMP) from None
+        line = data.count(b"\n", 0, message.start()) + 1
+        cause = f"line {line} is a message from kubectl; save only its output, without `2>&1`"
+        raise InputError(cause) from None
+
+
+def _as_json(data: bytes) -> list[Raw]:
+    if is_json := reading.looks_like_json(data):
         try:
-            documents = _split_documents(data)
+            # For speed, valid JSON is never built into dicts: each object is decoded in place.
+            return _split_documents(data)
         except (msgspec.DecodeError, RecursionError) as error:
+            # A smaller file is parsed again below, which finds the line.
             if len(data) > 16 * reading.MIB:
-                raise InputError(_describe_large_json_error(error)) from error
-        else:
-            yield from documents
-            return
+                is_cut = "truncated" in str(error)
+                cause = "it ends too soon; the file may be cut short" if is_cut else error
+                raise InputError(f"not valid JSON: {cause}") from None
     if len(data) > MAX_YAML_BYTES:
         limit = MAX_YAML_BYTES // reading.MIB
         raise InputError(f"is larger than the limit of {limit} MiB for YAML; use -o json")
-    parsed = reading.parse_documents(data, source, scalars_as_text=True)
+    parsed = reading.parse_documents(data, "", scalars_as_text=True)
     if not parsed:
         raise InputError("is empty; did the command that wrote it fail?")
     for document in parsed:
@@ -262,13 +280,8 @@ def _documents(data: bytes, source: str) -> Iterator[Raw]:
         is_list = isinstance(document, dict) and "items" in document
         if is_list and not is_json and not str(document.get("kind")).endswith("List"):
             raise InputError("the list has no `kind: List`; the file may be cut short")
-        yield Raw(msgspec.json.encode(document))
-
-
-def _describe_large_json_error(error: Exception) -> str:
-    if "truncated" in str(error):
-        return "not valid JSON: it ends too soon; the file may be cut short"
-    return f"not valid JSON: {error}"
+    # The standard library's encoder also takes a lone surrogate, which the decoder then refuses.
+    return [Raw(json.dumps(document).encode()) for document in parsed]
 
 
 def _not_an_object(parent: _Envelope | None) -> InputError:

@@ -1,4 +1,4 @@
-"""The instance types of Karpenter's kwok provider."""
+"""Reads the instance types of Karpenter's kwok provider."""
 
 import re
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from karpweb.core import keys
 from karpweb.core.catalog import Offering
 from karpweb.core.errors import InputError
 from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, PriceFacts
+from karpweb.files.reading import MIB
 from karpweb.kube.decode.values import parse_resources
 
-MIB = 2**20
 DEFAULT_PODS = 110
 RESERVED_MILLI, RESERVED_MIB = 100, 10
 _LABEL = "karpenter.kwok.sh/instance-"
@@ -43,10 +43,8 @@ class _Type(msgspec.Struct):
     operatingsystems: list[str] = []
 
 
-def is_kwok_list(document: object) -> bool:
-    return isinstance(document, list) and any(
-        isinstance(each, dict) and "offerings" in each for each in document
-    )
+def is_kwok_list(document: list[Any]) -> bool:
+    return any(isinstance(each, dict) and "offerings" in each for each in document)
 
 
 def read_kwok_list(document: list[Any]) -> PriceFacts:
@@ -60,7 +58,7 @@ def read_kwok_list(document: list[Any]) -> PriceFacts:
 
 
 def _lowered(value: Any) -> Any:
-    """Go matches field names in any case."""
+    """Puts keys in lower case, since Go matches field names in any case."""
     if isinstance(value, dict):
         return {key.lower(): _lowered(each) for key, each in value.items()}
     return [_lowered(each) for each in value] if isinstance(value, list) else value

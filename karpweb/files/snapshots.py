@@ -1,4 +1,4 @@
-"""The file that `karpweb snapshot` writes: a cluster and its prices, with nothing secret."""
+"""Writes and reads the file of `karpweb snapshot`: a cluster and its prices, without secrets."""
 
 from datetime import UTC, datetime
 from typing import Any

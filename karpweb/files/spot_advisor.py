@@ -1,4 +1,4 @@
-"""Spot Advisor's interruption bands, as AWS publishes them or as a table."""
+"""Reads Spot Advisor's interruption bands, as AWS publishes them or from a CSV."""
 
 from collections import defaultdict
 from typing import Annotated, Any
@@ -8,8 +8,8 @@ import msgspec
 from karpweb.core.catalog import WORST_BAND
 from karpweb.core.errors import InputError
 from karpweb.core.pricing.facts import PriceFacts
-from karpweb.files.catalog_csv import band_in
-from karpweb.files.tables import Table, has_column
+from karpweb.files.catalog_csv import band_in, name_in
+from karpweb.files.tables import Table
 
 
 class _Rating(msgspec.Struct):
@@ -19,10 +19,6 @@ class _Rating(msgspec.Struct):
 class _Advice(msgspec.Struct):
     # By region, operating system and instance type.
     spot_advisor: dict[str, dict[str, dict[str, _Rating]]]
-
-
-def is_advice(document: object) -> bool:
-    return isinstance(document, dict) and "spot_advisor" in document
 
 
 def read_advice(document: dict[str, Any]) -> PriceFacts:
@@ -38,9 +34,9 @@ def read_advice(document: dict[str, Any]) -> PriceFacts:
     )
 
 
-def is_advice_table(text: str) -> bool:
-    is_rated = has_column(text, "interruption_band") or has_column(text, "interruption_band_index")
-    return is_rated and has_column(text, "region") and not has_column(text, "usd_per_hour")
+def is_advice_table(columns: list[str]) -> bool:
+    is_rated = "interruption_band" in columns or "interruption_band_index" in columns
+    return is_rated and "region" in columns and "usd_per_hour" not in columns
 
 
 def parse_advice_table(text: str) -> PriceFacts:
@@ -50,5 +46,8 @@ def parse_advice_table(text: str) -> PriceFacts:
     for row in table.rows:
         band = band_in(row, "interruption_band_index" if indexed else "interruption_band")
         if band is not None:
-            bands[row.text("region")][row.text("instance_type")] = band
+            region = name_in(row, "region", required=True)
+            bands[region][name_in(row, "instance_type", required=True)] = band
+    if not bands:
+        raise InputError("has a header but no interruption band")
     return PriceFacts(bands=dict(bands))

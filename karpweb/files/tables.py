@@ -1,58 +1,59 @@
-"""CSV as spreadsheets save it: any separator, titles above the header, local number formats."""
+"""Reads CSV as spreadsheets save it: any separator, titles, and local number formats."""
 
 import csv
 import io
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
-from karpweb.core.errors import InputError
+import charset_normalizer
 
-MOST_ROWS = 200_000
+from karpweb.core.errors import InputError
+from karpweb.kube.decode.values import parse_time
+
+MAX_ROWS = 200_000
 # A header further down than this is not looked for.
-MOST_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
 SEPARATORS = ",;\t|"
 BLANKS = {"", "-", "n/a", "na", "#n/a", "null", "none"}
+# cp1252 is Excel's plain CSV. Latin-1 fits any bytes, so a title in another code page does no harm.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
-_DRESSING = re.compile(r"^'|us\$|usd|\$|[\s'\u2019]")
+_CURRENCY_AND_SPACES = re.compile(r"^'|us\$|usd|\$|[\s'\u2019]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\D\d*)?") for mark in ".,"}
 
 
+def decode_table(data: bytes) -> str:
+    # The high threshold stops the library from refusing text for having too few words in it.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
+    return str(matches.best())
+
+
+@dataclass
 class Row:
-    def __init__(self, table: "Table", line: int, cells: dict[str, str]) -> None:
-        self.table, self.line, self.cells = table, line, cells
+    """One row's cells, by column name. Its errors name the line and the column."""
+
+    table: "Table"
+    line: int
+    cells: dict[str, str]
 
     def text(self, column: str) -> str:
         cell = self.cells.get(column, "")
         return "" if cell.lower() in BLANKS else cell
 
     def number(self, column: str) -> float | None:
-        cell = _undressed(self.text(column))
+        cell = _bare_number(self.text(column))
         if not cell:
             return None
         mark = self.table.decimal_mark
-        if mark is None and _EITHER_WAY.fullmatch(cell):
+        if mark is None and _AMBIGUOUS.fullmatch(cell):
             raise self.error(column, "could be a decimal or a number of thousands; add a last 0")
-        return self._parse(column, cell, mark or ".")
-
-    def whole_number(self, column: str) -> int | None:
-        cell = _undressed(self.text(column))
-        if _EITHER_WAY.fullmatch(cell) and not cell.endswith("000"):
-            # As a decimal it would not be whole, so the mark groups thousands.
-            return int(re.sub("[.,]", "", cell))
-        number = self.number(column)
-        if number is not None and not number.is_integer():
-            raise self.error(column, "is not a whole number")
-        return None if number is None else int(number)
-
-    def error(self, column: str, cause: str) -> InputError:
-        cell = self.cells.get(column, "")
-        cause = f"{cell[:40]!r} {cause}" if cell else cause
-        return InputError(cause, field=f"line {self.line}, {column}")
-
-    def _parse(self, column: str, cell: str, mark: str) -> float:
+        mark = mark or "."
         grouping = "," if mark == "." else "."
         if _GROUPED[grouping].fullmatch(cell):
             cell = cell.replace(grouping, "")
@@ -63,11 +64,35 @@ class Row:
             raise self.error(column, "is not a number")
         return float(cell)
 
+    def whole_number(self, column: str) -> int | None:
+        cell = _bare_number(self.text(column))
+        if _AMBIGUOUS.fullmatch(cell) and not cell.endswith("000"):
+            # As a decimal it would not be whole, so the mark groups thousands.
+            return int(re.sub("[.,]", "", cell))
+        number = self.number(column)
+        if number is not None and not number.is_integer():
+            raise self.error(column, "is not a whole number")
+        return None if number is None else int(number)
+
+    def time(self, column: str, example: str = "2027-03-01T12:00:00Z") -> float | None:
+        """Reads an ISO 8601 time as Unix seconds. It is in UTC unless it has an offset."""
+        try:
+            return parse_time(self.text(column).upper().removesuffix(" UTC").replace("/", "-"))
+        except InputError:
+            raise self.error(column, f"is not a time such as {example}") from None
+
+    def error(self, column: str, cause: str) -> InputError:
+        cell = self.cells.get(column, "")
+        cause = f"{cell[:40]!r} {cause}" if cell else cause
+        return InputError(cause, field=f"line {self.line}, {column}")
+
 
 class Table:
     def __init__(self, text: str, key_column: str, number_columns: Collection[str]) -> None:
-        """`key_column` marks the header. The decimal mark is learnt from `number_columns`."""
+        """The header is the row with `key_column`. `number_columns` tell the decimal mark."""
         self.separator, header_line, self.columns = _find_header(text, key_column)
+        if not self.columns:
+            raise InputError(f"has no header row with a column named {key_column}")
         named = [column for column in self.columns if column]
         if repeated := next((column for column in named if named.count(column) > 1), None):
             raise InputError("the column appears twice", field=f"line {header_line}, {repeated}")
@@ -76,11 +101,11 @@ class Table:
 
     def _read_rows(self, text: str, header_line: int) -> Iterator[Row]:
         for count, (line, cells) in enumerate(_records(text, self.separator)):
-            if count > MOST_ROWS:
-                raise InputError(f"has more than {MOST_ROWS:,} rows")
+            if count > MAX_ROWS:
+                raise InputError(f"has more than {MAX_ROWS:,} rows")
             if line <= header_line or not any(cells) or cells[0].startswith("#"):
                 continue
-            if _column_name(cells[0]) == self.columns[0] and _names(cells) == self.columns:
+            if _names(cells[:1]) == self.columns[:1] and _names(cells) == self.columns:
                 continue
             if any(cells[len(self.columns) :]):
                 cause = f"has more cells than the header; quote a value with a {self.separator!r}"
@@ -90,34 +115,30 @@ class Table:
     def _find_decimal_mark(self, columns: Collection[str]) -> str | None:
         for row in self.rows:
             for column in columns:
-                cell = _undressed(row.text(column))
+                cell = _bare_number(row.text(column))
                 marks = re.findall("[.,]", cell)
                 if len(marks) > 1 and len(set(marks)) == 1:
                     return "," if marks[0] == "." else "."
-                if marks and not _EITHER_WAY.fullmatch(cell):
+                if marks and not _AMBIGUOUS.fullmatch(cell):
                     return str(marks[-1])
         return "." if self.separator == "," else None
 
 
-def has_column(text: str, column: str) -> bool:
-    try:
-        _find_header(text, column)
-    except InputError:
-        return False
-    return True
+def columns_of(text: str, key_column: str) -> list[str]:
+    """The columns of the header that has `key_column`, or none if there is no such header."""
+    return _find_header(text, key_column)[2]
 
 
 def _find_header(text: str, key_column: str) -> tuple[str, int, list[str]]:
-    head = "".join(islice(io.StringIO(text[:100_000], newline=None), MOST_TITLE_ROWS))
+    """The separator, the header's line number and its columns."""
+    head = "".join(islice(io.StringIO(text[:100_000], newline=None), MAX_TITLE_ROWS))
     found = [
         (separator, line, _names(cells))
         for separator in SEPARATORS
         for line, cells in _records(head, separator, strict=False)
         if key_column in _names(cells)
     ]
-    if not found:
-        raise InputError(f"has no header row with a column named {key_column}")
-    return max(found, key=lambda header: len(header[2]))
+    return max(found, key=lambda header: len(header[2]), default=("", 0, []))
 
 
 def _records(text: str, separator: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
@@ -131,12 +152,8 @@ def _records(text: str, separator: str, *, strict: bool = True) -> Iterator[tupl
 
 
 def _names(cells: list[str]) -> list[str]:
-    return [_column_name(cell) for cell in cells]
+    return [re.sub(r"[\s_-]+", "_", cell.strip("\ufeff").lower()) for cell in cells]
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip("\ufeff").lower())
-
-
-def _undressed(cell: str) -> str:
-    return _DRESSING.sub("", cell.lower()).replace("\u2212", "-")
+def _bare_number(cell: str) -> str:
+    return _CURRENCY_AND_SPACES.sub("", cell.lower()).replace("\u2212", "-")

@@ -2,23 +2,24 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
 from karpweb.core.errors import InputError
 from karpweb.core.policy import DAY, MINUTE
-from karpweb.files.reading import MIB, decode_text, read_bytes, source_name, unpack
-from karpweb.files.tables import Row, Table, has_column
+from karpweb.files.names import unique_name
+from karpweb.files.reading import MIB, errors_in, read_bytes, source_name, unzip
+from karpweb.files.tables import Row, Table, columns_of, decode_table
 from karpweb.kube.decode.values import parse_milli
 from karpweb.simulation.scenarios import MOST_DAYS
 from karpweb.simulation.traces import MOST_PODS, Series, autoscaled
 
 MAX_TRACE_BYTES = 16 * MIB
-MOST_WORKLOADS = 500
+MAX_WORKLOADS = 500
 MEASURES = ("replicas", "rate", "requests")
 
 _TIME_COLUMNS = ("timestamp", "time", "datetime", "date", "seconds")
@@ -28,6 +29,8 @@ _RATE_COLUMNS = ("value", "rate", "requests", "rps", "count")
 # Unix times above this are in milliseconds, as Grafana exports them.
 _MILLISECONDS_FROM = 1e11
 _LATEST_TIME = 4e9
+# A spreadsheet counts days from 1900; these are the years 2009 to 2064.
+_SPREADSHEET_DAYS = range(40_000, 60_000)
 
 Samples = dict[float, float]
 
@@ -49,20 +52,20 @@ def read_trace(path: str | Path, options: TraceOptions | None = None) -> list[Se
 
 
 def parse_trace(data: bytes, source: str, options: TraceOptions | None = None) -> list[Series]:
-    text = decode_text(unpack(data, source, MAX_TRACE_BYTES), source)
-    try:
+    with errors_in(source):
+        text = decode_table(unzip(data, MAX_TRACE_BYTES))
         return _Reader(text, options or TraceOptions()).series()
-    except InputError as error:
-        raise error.within(source) from None
 
 
 class _Reader:
+    """Finds the columns of a trace and turns its rows into one series for each workload."""
+
     def __init__(self, text: str, options: TraceOptions) -> None:
         self._options = options
-        self._time = next((name for name in _TIME_COLUMNS if has_column(text, name)), "")
+        self._time = next((name for name in _TIME_COLUMNS if columns_of(text, name)), "")
         if not self._time:
             raise InputError("has no header row with a column named timestamp or time")
-        columns = [each for each in Table(_head(text), self._time, ()).columns if each]
+        columns = [each for each in columns_of(text, self._time) if each]
         self._workload = _first(_WORKLOAD_COLUMNS, columns)
         others = [c for c in columns if c not in (*_TIME_COLUMNS, self._workload, "cpu", "memory")]
         named = _first((*_REPLICA_COLUMNS, *_RATE_COLUMNS), others)
@@ -72,17 +75,25 @@ class _Reader:
         if not self._rows:
             raise InputError("has no rows below its header")
         self._times = [self._time_of(row) for row in self._rows]
-        if max(self._times) - min(self._times) > MOST_DAYS * DAY:
+        first, last = min(self._times), max(self._times)
+        if last - first > MOST_DAYS * DAY:
             raise InputError(f"spans more than the limit of {MOST_DAYS} days", field=self._time)
+        if int(first) in _SPREADSHEET_DAYS and 0 < last - first < MINUTE:
+            cause = "looks like a spreadsheet's day number; format the column as yyyy-mm-dd hh:mm"
+            raise self._rows[0].error(self._time, cause)
         self._sizes: dict[str, Row] = {}
+        # Names that differ only in how they were typed are one workload.
+        names = {row.text(self._workload) for row in self._rows}
+        chosen = {_folded(name): name for name in sorted(names, key=_plainest_last)}
+        self._labels = {name: chosen[_folded(name)] for name in names}
 
     def series(self) -> list[Series]:
         measure = self._options.measure or self._guess_measure()
         samples = self._count_requests() if measure == "requests" else self._read_values(measure)
         if not samples:
             raise InputError("has no column of replicas or request rates with a number in it")
-        if len(samples) > MOST_WORKLOADS:
-            raise InputError(f"has more than the limit of {MOST_WORKLOADS} workloads")
+        if len(samples) > MAX_WORKLOADS:
+            raise InputError(f"has more than the limit of {MAX_WORKLOADS} workloads")
         busiest = sum(max(each.values()) for each in samples.values())
         per_pod = self._options.rate_per_pod or busiest / self._options.peak_pods or 1.0
         if busiest / (1 if measure == "replicas" else per_pod) > MOST_PODS:
@@ -92,7 +103,7 @@ class _Reader:
             points = sorted(values.items())
             counts = [(at, math.ceil(value)) for at, value in points]
             replicas = counts if measure == "replicas" else list(autoscaled(points, per_pod))
-            name = _unused_name(label, {each.name for each in found})
+            name = unique_name(label, {each.name for each in found}, default="app", length=50)
             found.append(Series(name, *self._size_of(label), replicas))
         return found
 
@@ -110,21 +121,25 @@ class _Reader:
         minutes: dict[str, Counter[int]] = defaultdict(Counter)
         for row, at in zip(self._rows, self._times, strict=True):
             minutes[self._label_of(row, "app")][int((at - start) // MINUTE)] += 1
-            if len(minutes) > MOST_WORKLOADS:
-                raise InputError(f"has more than the limit of {MOST_WORKLOADS} workloads")
+        last = {label: max(counts) for label, counts in minutes.items()}
         return {
             label: {
                 start + minute * MINUTE: counts[minute] / MINUTE
                 for busy in list(counts)
                 # Idle minutes matter only until an HPA has scaled down.
-                for minute in range(busy, min(busy + 8, max(counts) + 1))
+                for minute in range(busy, min(busy + 8, last[label] + 1))
             }
             for label, counts in minutes.items()
         }
 
     def _read_values(self, measure: str) -> dict[str, Samples]:
         samples: dict[str, Samples] = defaultdict(dict)
+        spellings: dict[tuple[str, float], str] = {}
         for row, at in zip(self._rows, self._times, strict=True):
+            name = row.text(self._workload)
+            if (other := spellings.setdefault((self._labels[name], at), name)) != name:
+                cause = f"and {other[:40]!r} have a row at the same time; rename or remove one"
+                raise row.error(self._workload, cause)
             for column in self._values:
                 if (value := row.number(column)) is None:
                     continue
@@ -138,7 +153,7 @@ class _Reader:
         return samples
 
     def _label_of(self, row: Row, otherwise: str) -> str:
-        label = row.text(self._workload) or otherwise
+        label = self._labels[row.text(self._workload)] or otherwise
         if row.text("cpu") or row.text("memory"):
             self._sizes.setdefault(label, row)
         return label
@@ -156,21 +171,13 @@ class _Reader:
         if re.fullmatch(r"\d{1,16}([.,]\d+)?(e\+?\d\d?)?", text, re.ASCII | re.IGNORECASE):
             seconds = float(text.replace(",", "."))
             seconds = seconds / 1000 if seconds > _MILLISECONDS_FROM else seconds
+        elif (moment := row.time(self._time, "2026-12-01T09:30:00Z, or Unix seconds")) is None:
+            raise row.error(self._time, "is empty")
         else:
-            try:
-                moment = datetime.fromisoformat(text.upper().removesuffix(" UTC").replace("/", "-"))
-            except ValueError:
-                cause = "is not a time such as 2026-12-01T09:30:00Z, or Unix seconds"
-                raise row.error(self._time, cause if text else "is empty") from None
-            seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+            seconds = moment
         if not 0 <= seconds < _LATEST_TIME:
             raise row.error(self._time, "is not a time between 1970 and 2096")
         return seconds
-
-
-def _head(text: str) -> str:
-    """Whole lines from the start, enough to hold the header."""
-    return "\n".join(text[:100_000].splitlines()[:25])
 
 
 def _first(wanted: Sequence[str], columns: Sequence[str]) -> str:
@@ -189,8 +196,10 @@ def _quantity(row: Row | None, column: str) -> int | None:
     return milli
 
 
-def _unused_name(label: str, taken: set[str]) -> str:
-    name = stem = re.sub(r"[^a-z0-9]+", "-", label.lower())[:50].strip("-") or "app"
-    while name in taken:
-        name = f"{stem}-{len(taken)}" if name == stem else f"{name}x"
-    return name
+def _folded(name: str) -> str:
+    """The name without its case, character forms, repeated spaces or a last full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+
+
+def _plainest_last(name: str) -> tuple[bool, str]:
+    return name == _folded(name), name

@@ -1,18 +1,24 @@
-"""YAML into plain values, built from the parser's events.
+"""Builds plain values from the events of PyYAML's parser.
 
-PyYAML's own loaders keep the last of two equal keys, expand aliases without bound and overflow
-the C stack on deep nesting. Building from events avoids all three, and is several times faster.
+PyYAML's loaders first build a graph of the whole document, which on a cluster dump takes several
+times the time and memory. They also expand aliases without bound and overflow the C stack on deep
+nesting.
 """
 
 import re
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 from karpweb.core.errors import InputError
+from karpweb.files.documents import MAX_DEPTH, is_same, is_too_deep
 
 # How many values the aliases of one file may stand for, in all.
 MAX_ALIASED_VALUES = 1_000_000
+# Long text counts as several values, or a few aliases could stand for gigabytes.
+CHARACTERS_PER_VALUE = 100
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
@@ -33,10 +39,9 @@ _TAGS = _TEXT_TAGS | {_STANDARD_TAG + n for n in ("null", "bool", "int", "float"
 _INNER_MARK = re.compile("^\ufeff", re.MULTILINE)
 
 
-def load_documents(text: str, *, max_depth: int, scalars_as_text: bool) -> list[Any]:
+def load_yaml_documents(text: str, scalars_as_text: bool) -> list[Any]:
     try:
-        builder = _Builder(_INNER_MARK.sub("", text), max_depth, scalars_as_text)
-        return [document for document in builder.documents() if document is not None]
+        return list(_Builder(_INNER_MARK.sub("", text), scalars_as_text).documents())
     except yaml.MarkedYAMLError as error:
         place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(part for part in (error.context, error.problem) if part)
@@ -46,65 +51,54 @@ def load_documents(text: str, *, max_depth: int, scalars_as_text: bool) -> list[
 
 
 class _Builder:
-    def __init__(self, text: str, max_depth: int, scalars_as_text: bool) -> None:
+    def __init__(self, text: str, scalars_as_text: bool) -> None:
         parser: Any = _Parser(text)
         self._next = parser.get_event
-        self._max_depth = max_depth
         self._scalars_as_text = scalars_as_text
-        # By anchor: the value, how many values it holds and how deep they go.
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._values = self._aliased_values = self._deepest = 0
-        self._keys: dict[str, str] = {}
+        # By anchor: the value, and how many values it holds.
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._values = self._aliased_values = 0
 
-    def documents(self) -> list[Any]:
-        documents = []
+    def documents(self) -> Iterator[Any]:
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
-                documents.append(self._value(self._next(), 1))
-        return documents
+                if (document := self._value(self._next(), 1)) is not None:
+                    yield document
 
     def _value(self, event: Any, depth: int) -> Any:
-        if event.anchor is None:
-            return self._build(event, depth)
         if type(event) is yaml.AliasEvent:
             return self._alias(event, depth)
-        values_before, deepest_before, self._deepest = self._values, self._deepest, depth
-        value = self._build(event, depth)
-        self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - depth)
-        self._deepest = max(self._deepest, deepest_before)
-        return value
-
-    def _build(self, event: Any, depth: int) -> Any:
-        self._values += 1
         if event.tag is not None and event.tag not in _TAGS:
             raise _at(event, f"the tag {event.tag} is not supported")
+        values_before = self._values
+        self._values += 1
         if type(event) is yaml.ScalarEvent:
-            return self._scalar(event)
-        self._reach(event, depth)
-        if type(event) is yaml.MappingStartEvent:
-            return self._mapping(depth + 1)
-        items = []
-        while type(item := self._next()) is not yaml.SequenceEndEvent:
-            items.append(self._value(item, depth + 1))
-        return items
-
-    def _reach(self, event: Any, depth: int) -> None:
-        if depth > self._deepest:
-            self._deepest = depth
-            if depth > self._max_depth:
-                raise _at(event, f"nested more than {self._max_depth} levels deep")
+            value = self._scalar(event)
+            self._values += len(event.value) // CHARACTERS_PER_VALUE
+        elif depth > MAX_DEPTH:
+            raise _at(event, f"nested more than {MAX_DEPTH} levels deep")
+        elif type(event) is yaml.MappingStartEvent:
+            value = self._mapping(depth + 1)
+        else:
+            value = []
+            while type(item := self._next()) is not yaml.SequenceEndEvent:
+                value.append(self._value(item, depth + 1))
+        if event.anchor is not None:
+            self._anchors[event.anchor] = (value, self._values - values_before)
+        return value
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             cause = f"the alias *{event.anchor} has no anchor before it; quote it if it is text"
             raise _at(event, cause)
-        value, size, height = self._anchors[event.anchor]
-        self._reach(event, depth + height)
+        value, size = self._anchors[event.anchor]
         self._values += size
         self._aliased_values += size
         if self._aliased_values > MAX_ALIASED_VALUES:
             raise _at(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        if is_too_deep(value, MAX_DEPTH - depth + 1):
+            raise _at(event, f"nested more than {MAX_DEPTH} levels deep")
         return value
 
     def _scalar(self, event: Any) -> Any:
@@ -127,10 +121,9 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             if type(event) is not yaml.ScalarEvent:
                 raise _at(event, "a key must be plain text; is this an unrendered template?")
-            key = self._keys.setdefault(event.value, event.value)
-            if key in mapping:
+            key, value = sys.intern(event.value), self._value(self._next(), depth)
+            if key in mapping and not is_same(mapping[key], value):
                 raise _at(event, f"the key {key!r} appears twice; is a `---` line missing?")
-            value = self._value(self._next(), depth)
             if key != "<<" or event.style:
                 mapping[key] = value
                 continue

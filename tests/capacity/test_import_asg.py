@@ -143,3 +143,26 @@ def test_the_api_server_accepts_the_nodepools(convert, control_plane):
     nodepool = yaml.safe_load(convert([FULL], "--only", "nodepool"))
     path = "/apis/karpenter.sh/v1/nodepools?dryRun=All&fieldValidation=Strict"
     assert control_plane.api.request("POST", path, nodepool)["spec"]["limits"] == {"nodes": 20}
+
+
+def test_null_and_empty_fields_read_as_absent(convert):
+    as_go_writes_it = group(
+        overrides=[{"InstanceType": "m5.large", "InstanceRequirements": None}],
+        split={"OnDemandBaseCapacity": None, "SpotAllocationStrategy": ""},
+        Tags=None,
+        AvailabilityZones=None,
+        DesiredCapacityType=None,
+        MinSize="0",
+    )
+    assert convert([as_go_writes_it]) == convert([group()])
+
+
+def test_a_key_may_be_repeated_only_with_the_same_value(tmp_path):
+    def with_second_max_size(size):
+        (path := tmp_path / "a.json").write_text(f'{json.dumps(group())[:-1]}, "MaxSize": {size}}}')
+        call_command("import_asg", path, stdout=(out := StringIO()), stderr=StringIO())
+        return next(yaml.safe_load_all(out.getvalue()))
+
+    assert with_second_max_size(20)["spec"]["limits"] == {"nodes": 20}
+    with pytest.raises(CommandError, match="'MaxSize' appears twice, with different values"):
+        with_second_max_size(21)

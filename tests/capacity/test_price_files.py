@@ -17,6 +17,7 @@ from tests.builders import node
 from tests.capacity import replies
 
 HEADER = "instance_type,vcpu,memory_mib,zone,capacity_type,usd_per_hour,reservation_id,available\n"
+ADVICE_HEADER = "region,instance_type,interruption_band\n"
 CLEAN = HEADER + (
     "m5.large,2,8192,,on-demand,0.096,,\n"
     "m6g.8xlarge,32,131072,us-east-1a,spot,1.232,,\n"
@@ -44,6 +45,11 @@ GERMAN = CLEAN.replace(",", ";").replace("0.096", "0,096").replace("1.232", "1,2
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        GERMAN.replace("131072", "131\xa0072").encode("cp1252"),
+        GERMAN.replace("131072", "131\u2019072").encode("cp1252"),
+        ("価格表、三月\n" + CLEAN).encode("shift-jis"),
+        CLEAN.replace("m5.large", "M5.Large").replace("us-east-1a", "US-EAST-1A"),
         CLEAN + "Total,36,147456,,,1.424,,2\n",
         gzip.compress(CLEAN.encode(), mtime=0),
         "sep=;\n" + GERMAN.replace("131072", "131.072"),
@@ -78,6 +84,11 @@ def test_a_catalog_as_a_spreadsheet_saves_it_reads_the_same(saved):
         (CLEAN.replace("m6g.8xlarge", "=cmd()"), "not a valid Kubernetes label value"),
         ("instance_type;vcpu;memory_mib;usd_per_hour\nx;2;8192;1,232\n", "could be a decimal"),
         ('{"SpotPriceHistory": [{"SpotPrice": "1"}]}', r"SpotPriceHistory\[0\]: lacks"),
+        ('{"InstanceTypes": [{"ProcessorInfo": 3}]}', "ProcessorInfo.*3 is not an object"),
+        (json.dumps({"SpotPriceHistory": [replies.spot_price("nan", 1)]}), "SpotPrice: 'nan'"),
+        (json.dumps({"SpotPriceHistory": [replies.spot_price(None, 1)]}), "lacks SpotPrice"),
+        (ADVICE_HEADER, "no interruption band"),
+        (ADVICE_HEADER + "us-east-1,m5.large,1\n,c5.large,2\n", "line 3, region: is required"),
         ('{"kind": "List"}', "is not a price file"),
     ],
 )
@@ -113,6 +124,63 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(sample, data):
     with contextlib.suppress(InputError):
         facts = parse_price_facts((sample[:start] + insert + sample[end:]).encode(), "p")
         assert all(0 <= each.usd_per_hour <= 10_000 for each in (*facts.offerings, *facts.prices))
+
+
+def facts_of(document):
+    return parse_price_facts(json.dumps(document).encode(), "p.json")
+
+
+def edits(value):
+    """For each field at any depth: the value with that field null, and with it left out."""
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield value | {key: None}, {k: v for k, v in value.items() if k != key}
+            yield from ((value | {key: a}, value | {key: b}) for a, b in edits(child))
+    elif isinstance(value, list) and value:
+        yield from (([a, *value[1:]], [b, *value[1:]]) for a, b in edits(value[0]))
+
+
+GPU_TYPE = replies.TYPES["InstanceTypes"][0] | {
+    "Hypervisor": "nitro",
+    "GpuInfo": {"Gpus": [{"Name": "T4", "Count": 1, "MemoryInfo": {"SizeInMiB": 16384}}]},
+    "InstanceStorageInfo": {"NvmeSupport": "required", "TotalSizeInGB": 125},
+}
+RESERVATION = replies.capacity_reservation("cr-1", Tenancy="default", InstancePlatform="Linux/UNIX")
+
+
+@pytest.mark.parametrize(
+    ("key", "item"),
+    [
+        ("InstanceTypes", GPU_TYPE),
+        ("CapacityReservations", RESERVATION),
+        ("SpotPriceHistory", replies.spot_price("0.03", 1)),
+        ("PriceList", json.loads(replies.product("0.096", operatingSystem="Linux"))),
+        ("spot_advisor", replies.ADVICE["spot_advisor"]),
+    ],
+)
+def test_a_null_in_a_reply_reads_as_an_absent_field(key, item):
+    def outcome(edited):
+        try:
+            return facts_of({key: edited if key == "spot_advisor" else [edited]})
+        except InputError as error:
+            return str(error)
+
+    for with_null, without in edits(item):
+        assert outcome(with_null) == outcome(without)
+
+
+def test_a_reply_as_the_go_sdk_writes_it():
+    item = GPU_TYPE | {"GpuInfo": None, "NetworkInfo": None, "Hypervisor": ""}
+    shape = facts_of({"InstanceTypes": [item], "NextToken": None}).shapes["m5.large"]
+    assert (shape.vcpu, shape.gpu_count, shape.max_pods) == (2, 0, None)
+    assert shape.labels == (("karpenter.k8s.aws/instance-local-nvme", "125"),)
+    assert facts_of({"CapacityReservations": None}).reservations == []
+
+
+def test_names_outside_ec2_keep_their_case():
+    assert (
+        offerings(HEADER + "Standard_D2s_v3,2,8192,,,0.1,,")[0].instance_type == "Standard_D2s_v3"
+    )
 
 
 def test_kwoks_list_in_both_of_its_forms():

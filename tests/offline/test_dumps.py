@@ -74,7 +74,20 @@ def test_the_later_version_of_an_object_counts_in_any_order(tmp_path):
         assert "given twice" in dump.notes[0]
 
 
+@pytest.mark.parametrize("form", ["list", "yaml list"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_every_encoding_gives_the_same_cluster(tmp_path, form, encoding):
+    (tmp_path / "dump").write_text(FORMS[form], encoding=encoding, newline="\r\n")
+    assert read_dump([tmp_path / "dump"]).snapshot == EXPECTED
+
+
+LOGS = "\n==== START logs for container a of pod b/a ====\n==== END logs for container a ====\n"
 REFUSED = {
+    "cluster-info as json": (FORMS["typed lists"] + LOGS, "cluster-info dump.*kubectl get -A"),
+    "cluster-info as yaml": (FORMS["yaml list"] + LOGS, "cluster-info dump.*kubectl get -A"),
+    "a warning first": ("Warning: v1 is old\n" + FORMS["typed lists"], "line 1 is a message"),
+    "an error last": (FORMS["list"] + "\nError from server (Forbidden): no", "line 2 is a message"),
+    "a lone surrogate": ('{"kind": "\\ud800"}', "not a dump"),
     "empty": ("", "is empty"),
     "cut json": (FORMS["list"][:900], "cut short"),
     "cut yaml": ("".join(FORMS["yaml list"].splitlines(keepends=True)[:-9]), "cut short"),

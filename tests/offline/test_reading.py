@@ -51,6 +51,24 @@ def test_yaml_keeps_times_as_text_and_reads_numbers_in_decimal():
     assert parse("v: 1.10\nw: ~", scalars_as_text=True) == [{"v": "1.10", "w": None}]
 
 
+@pytest.mark.parametrize(
+    "text", ['{"a": {"x": 1, "y": 2}, "a": {"y": 2, "x": 1}}', "a: {x: 1, y: 2}\na: {y: 2, x: 1}"]
+)
+def test_a_key_may_be_repeated_with_the_same_value(text):
+    assert parse(text) == [{"a": {"x": 1, "y": 2}}]
+
+
+@pytest.mark.parametrize("form", ["[X]", "- X", "- &a LESS\n- [*a]"])
+def test_nesting_is_allowed_up_to_the_limit(form):
+    def nested(depth):
+        inner = "[" * (depth - 2) + "]" * (depth - 2)
+        return form.replace("X", f"[{inner}]").replace("LESS", inner)
+
+    assert parse(nested(100))
+    with pytest.raises(InputError, match="nested more than 100"):
+        parse(nested(101))
+
+
 def test_anchors_and_merges():
     text = "a: &a {x: 1, y: 1}\nb: {y: 2, <<: *a}"
     assert parse(text)[0]["b"] == {"x": 1, "y": 2}
@@ -60,6 +78,8 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
 ALIAS_CHAIN = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 200))
 REFUSED = {
     "a JSON key twice": ('{"a": 1, "a": 2}', "'a' appears twice"),
+    "true and 1": ('{"a": [true], "a": [1]}', "'a' appears twice"),
+    "aliases of long text": (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 1001}]", "aliases expand"),
     "a YAML key twice": ("a: 1\nb: 2\na: 3", "line 3: the key 'a' appears twice"),
     "cut JSON": ('{"a": [1, 2', "cut short"),
     "cut gzip": (gzip.compress(b"a: 1" * 100)[:-9], "cut short"),

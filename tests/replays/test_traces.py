@@ -25,6 +25,7 @@ def parsed(text, **options):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         gzip.compress(CLEAN.encode()),
+        ("Last im März\n" + CLEAN).encode("cp1252"),
         "Exported load\n\nTime;Replicas\n2026-12-01 01:05:00+01:00;12,0\n2026/12/01 00:00;4\n;\n",
         f"time,pods\n{T * 1000:.0f},4\n{(T + 300) * 1000:.0f},12\n",
     ],
@@ -39,6 +40,17 @@ def test_rows_may_name_and_size_their_workloads():
         Series("web-ui", 250, 1024, [(0, 2), (60, 3)]),
         Series("db", 1000, 2048, [(0, 1)]),
     ]
+
+
+@pytest.mark.parametrize("typed", ["WEB", "Web", "web.", "\uff57\uff45\uff42", " web "])
+def test_a_name_that_is_typed_differently_is_the_same_workload(typed):
+    text = "time,workload,replicas,cpu\n0,{},12,250m\n0,db,1,\n300,web,2,\n"
+    assert parsed(text.format(typed)) == parsed(text.format("web"))
+
+
+def test_names_that_differ_in_punctuation_are_different_workloads():
+    found = parsed("time,workload,replicas\n0,web.api,1\n60,web-api,2\n")
+    assert [each.name for each in found] == ["web-api", "web-api-2"]
 
 
 def test_each_column_of_a_dashboards_export_is_a_workload():
@@ -67,6 +79,8 @@ def test_a_log_of_requests_is_counted_by_the_minute():
         ("", "no header row"),
         ("timestamp,replicas\n", "no rows"),
         ("timestamp,replicas\n01/02/2026,3\n", "line 2, timestamp"),
+        ("timestamp,replicas\n46369.375,3\n46370.5,4\n", "line 2, timestamp: .*day number"),
+        ("time,app,pods\n0,WEB,1\n0,web,2\n", "line 3, app: 'web' and 'WEB'"),
         ("timestamp,replicas\n0,many\n", "line 2, replicas"),
         ("timestamp,replicas\n0,-1\n", "line 2, replicas"),
         ("timestamp,replicas\n0,1e9\n", "limit of 20,000 pods"),

@@ -1,10 +1,10 @@
-"""Replies of the EC2 and Pricing APIs, whether boto3 fetched them or the AWS CLI saved them."""
+"""Reads replies of the EC2 and Pricing APIs, whether boto3 fetched them or a tool saved them."""
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -21,6 +21,10 @@ from karpweb.core.pricing.facts import (
 )
 
 Json = Mapping[str, Any]
+Name = Annotated[str, msgspec.Meta(pattern=f"^{LABEL_VALUE.pattern}$")]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
+Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**40)]
+Usd = Annotated[float, msgspec.Meta(ge=0, le=MOST_USD_PER_HOUR)]
 
 LINUX = ("Linux/UNIX", "Linux/UNIX (Amazon VPC)")
 # What a product must be, beyond its tenancy, to be a plain Linux on-demand price.
@@ -39,67 +43,73 @@ _RESERVED_MILLI_AFTER = 2.5
 _VM_OVERHEAD = 0.075
 
 
-def is_reply(document: object) -> bool:
-    return isinstance(document, Mapping) and (
-        any(key in document for key in _READERS) or {"product", "terms"} <= document.keys()
-    )
+def is_reply(document: Json) -> bool:
+    return any(key in document for key in _READERS) or {"product", "terms"} <= document.keys()
 
 
 def read_reply(reply: Json) -> PriceFacts:
     if "product" in reply:
         reply = {"PriceList": [reply]}
-    parts = []
+    parts = [PriceFacts(reservations=[] if "CapacityReservations" in reply else None)]
     for key, read in _READERS.items():
-        if key not in reply:
-            continue
-        if not isinstance(reply[key], list):
-            raise InputError("must be a list", field=key)
-        parts.append(PriceFacts(reservations=[] if key == "CapacityReservations" else None))
-        parts += _read_each(key, reply[key], read)
+        for index, item in enumerate(_field(reply, key, list, [])):
+            try:
+                parts.append(read(item))
+            except InputError as error:
+                raise InputError(str(error), field=f"{key}[{index}]") from None
+            except (ValueError, OverflowError, RecursionError) as error:
+                cause = f"is not as AWS writes it ({error})"
+                raise InputError(cause, field=f"{key}[{index}]") from None
     return joined(parts)
 
 
-def _read_each(
-    key: str, items: list[Any], read: Callable[[Any], PriceFacts]
-) -> Iterator[PriceFacts]:
-    for index, item in enumerate(items):
-        try:
-            yield read(item)
-        except KeyError as error:
-            raise InputError(f"lacks {error}", field=f"{key}[{index}]") from None
-        except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-            cause = f"is not as AWS writes it ({error})"
-            raise InputError(cause, field=f"{key}[{index}]") from None
+def _field(item: Any, path: str, type_: Any = str, default: Any = ...) -> Any:
+    """Reads the value at a dotted path. Null and "" are absent, as Go's SDKs write them."""
+    for key in path.split("."):
+        if not isinstance(item, Mapping):
+            raise InputError(f"{item!r:.40} is not an object", field=path)
+        item = item.get(key)
+        if item in (None, ""):
+            if default is ...:
+                raise InputError(f"lacks {path}")
+            return default
+    try:
+        return msgspec.convert(item.strip() if isinstance(item, str) else item, type_, strict=False)
+    except msgspec.ValidationError as error:
+        cause = "is not a name" if type_ is Name else f"is not as AWS writes it ({error})"
+        raise InputError(f"{item!r:.40} {cause}", field=path) from None
 
 
 def _instance_type(item: Json) -> PriceFacts:
-    architectures = item["ProcessorInfo"]["SupportedArchitectures"]
-    if not {"arm64", "x86_64"} & {*architectures}:
+    architectures = _field(item, "ProcessorInfo.SupportedArchitectures", set[str])
+    if not {"arm64", "x86_64"} & architectures:
         return PriceFacts()
     arch = "arm64" if "arm64" in architectures else "amd64"
-    vcpu = _count(item["VCpuInfo"]["DefaultVCpus"], least=1)
-    memory_mib = _count(item["MemoryInfo"]["SizeInMiB"], least=1)
-    gpus = item.get("GpuInfo", {}).get("Gpus", ())
-    max_pods = _max_pods(item["NetworkInfo"])
+    vcpu = _field(item, "VCpuInfo.DefaultVCpus", Positive)
+    memory_mib = _field(item, "MemoryInfo.SizeInMiB", Positive)
+    gpus = _field(item, "GpuInfo.Gpus", list[Json], [])
+    max_pods = _max_pods(item) if item.get("NetworkInfo") else None
     shape = Shape(
         vcpu=vcpu,
         memory_mib=memory_mib,
         arch=arch,
-        gpu_count=sum(_count(gpu.get("Count", 0)) for gpu in gpus),
+        gpu_count=sum(_field(gpu, "Count", Count, 0) for gpu in gpus),
         max_pods=max_pods,
         alloc_cpu_milli=_allocatable_milli(vcpu),
-        alloc_memory_mib=_allocatable_mib(memory_mib, arch, max_pods),
-        labels=_labels(item),
+        alloc_memory_mib=_allocatable_mib(memory_mib, arch, max_pods) if max_pods else None,
+        labels=_labels(item, gpus[0] if gpus else {}),
     )
-    return PriceFacts(shapes={_text(item["InstanceType"]): shape})
+    return PriceFacts(shapes={_field(item, "InstanceType", Name): shape})
 
 
-def _max_pods(network: Json) -> int:
-    interfaces = network["MaximumNetworkInterfaces"]
-    for card in network.get("NetworkCards", ()):
-        if card.get("NetworkCardIndex") == network.get("DefaultNetworkCardIndex", 0):
-            interfaces = card["MaximumNetworkInterfaces"]
-    return _count(interfaces) * (_count(network["Ipv4AddressesPerInterface"], least=1) - 1) + 2
+def _max_pods(item: Json) -> int:
+    interfaces: int = _field(item, "NetworkInfo.MaximumNetworkInterfaces", Count)
+    addresses: int = _field(item, "NetworkInfo.Ipv4AddressesPerInterface", Positive)
+    default_card = _field(item, "NetworkInfo.DefaultNetworkCardIndex", Count, 0)
+    for card in _field(item, "NetworkInfo.NetworkCards", list[Json], []):
+        if _field(card, "NetworkCardIndex", Count, None) == default_card:
+            interfaces = _field(card, "MaximumNetworkInterfaces", Count)
+    return interfaces * (addresses - 1) + 2
 
 
 def _allocatable_milli(vcpu: int) -> int:
@@ -108,23 +118,23 @@ def _allocatable_milli(vcpu: int) -> int:
 
 
 def _allocatable_mib(memory_mib: int, arch: str, max_pods: int) -> int:
-    """As Karpenter estimates it: less the hypervisor's, the kubelet's and the eviction margin."""
+    """Estimates as Karpenter does: memory less the hypervisor's, kubelet's and eviction margin."""
     usable = memory_mib - (64 if arch == "arm64" else 0)
     return max(0, usable - math.ceil(usable * _VM_OVERHEAD) - (255 + 11 * max_pods) - 100)
 
 
-def _labels(item: Json) -> tuple[tuple[str, str], ...]:
-    gpu: Json = next(iter(item.get("GpuInfo", {}).get("Gpus", ())), {})
-    storage = item.get("InstanceStorageInfo", {})
-    has_nvme = storage.get("NvmeSupport", "unsupported") != "unsupported"
+def _labels(item: Json, gpu: Json) -> tuple[tuple[str, str], ...]:
+    nvme = _field(item, "InstanceStorageInfo.NvmeSupport", str, "unsupported")
+    disk_gb = _field(item, "InstanceStorageInfo.TotalSizeInGB", Count, None)
+    encrypts = _field(item, "NetworkInfo.EncryptionInTransitSupported", bool, None)
     values = {
-        "hypervisor": item.get("Hypervisor"),
-        "cpu-manufacturer": item["ProcessorInfo"].get("Manufacturer"),
-        "encryption-in-transit-supported": item["NetworkInfo"].get("EncryptionInTransitSupported"),
-        "local-nvme": storage.get("TotalSizeInGB") if has_nvme else None,
-        "gpu-name": gpu.get("Name"),
-        "gpu-manufacturer": gpu.get("Manufacturer"),
-        "gpu-memory": gpu.get("MemoryInfo", {}).get("SizeInMiB"),
+        "hypervisor": _field(item, "Hypervisor", str, None),
+        "cpu-manufacturer": _field(item, "ProcessorInfo.Manufacturer", str, None),
+        "encryption-in-transit-supported": encrypts,
+        "local-nvme": None if nvme == "unsupported" else disk_gb,
+        "gpu-name": _field(gpu, "Name", str, None),
+        "gpu-manufacturer": _field(gpu, "Manufacturer", str, None),
+        "gpu-memory": _field(gpu, "MemoryInfo.SizeInMiB", Count, None),
     }
     return tuple(
         (_LABEL + name, str(value).lower().replace(" ", "-"))
@@ -134,105 +144,87 @@ def _labels(item: Json) -> tuple[tuple[str, str], ...]:
 
 
 def _type_offering(item: Json) -> PriceFacts:
-    if item.get("LocationType") != "availability-zone":
-        raise ValueError("ask with --location-type availability-zone")
-    return PriceFacts(zones={_text(item["InstanceType"]): [_text(item["Location"])]})
+    if _field(item, "LocationType", str, "") != "availability-zone":
+        raise InputError("is not for a zone; ask with --location-type availability-zone")
+    return PriceFacts(zones={_field(item, "InstanceType", Name): [_field(item, "Location", Name)]})
 
 
 def _spot_price(item: Json) -> PriceFacts:
-    if item["ProductDescription"] not in LINUX:
+    if _field(item, "ProductDescription") not in LINUX:
         return PriceFacts()
     price = Price(
-        instance_type=_text(item["InstanceType"]),
+        instance_type=_field(item, "InstanceType", Name),
         capacity_type=keys.SPOT,
-        zone=_text(item["AvailabilityZone"]),
-        usd_per_hour=_usd(item["SpotPrice"]),
-        at=_moment(item["Timestamp"]),
+        zone=_field(item, "AvailabilityZone", Name),
+        usd_per_hour=_field(item, "SpotPrice", Usd),
+        at=_time(item, "Timestamp"),
     )
     return PriceFacts(prices=[price] if price.usd_per_hour else [])
 
 
 def _product(item: Json | str) -> PriceFacts:
     entry = msgspec.json.decode(item) if isinstance(item, str) else item
-    attributes = entry["product"]["attributes"]
-    tenancy = TENANCY_OF_FAMILY.get(entry["product"].get("productFamily"))
-    is_plain = all(attributes.get(name, want) == want for name, want in PRODUCT_FILTERS.items())
-    if not is_plain or tenancy is None or attributes["tenancy"] not in (tenancy, "Shared"):
-        return PriceFacts()
-    if attributes.get("locationType", "AWS Region") != "AWS Region":
+    attributes = _field(entry, "product.attributes", Json)
+    tenancy = TENANCY_OF_FAMILY.get(_field(entry, "product.productFamily", str, ""))
+    wanted = PRODUCT_FILTERS | {"locationType": "AWS Region"}
+    is_plain = all(_field(attributes, name, str, want) == want for name, want in wanted.items())
+    if not is_plain or tenancy is None or _field(attributes, "tenancy") not in (tenancy, "Shared"):
         return PriceFacts()
     rates = [
-        _usd(dimension["pricePerUnit"].get("USD", 0))
-        for term in entry["terms"].get("OnDemand", {}).values()
-        for dimension in term["priceDimensions"].values()
+        _field(dimension, "pricePerUnit.USD", Usd, 0)
+        for term in filter(None, _field(entry, "terms.OnDemand", Json, {}).values())
+        for dimension in filter(None, _field(term, "priceDimensions", Json, {}).values())
     ]
     # AWS lists some types at zero before it sells them.
     if not any(rates):
         return PriceFacts()
-    name = _text(attributes["instanceType"])
-    region = _text(attributes["regionCode"]) if "regionCode" in attributes else ""
+    name = _field(attributes, "instanceType", Name)
+    region = _field(attributes, "regionCode", Name, "")
     price = Price(instance_type=name, usd_per_hour=max(rates), region=region)
-    memory = re.fullmatch(r"([\d,.]+) GiB", attributes.get("memory", ""))
+    memory = re.fullmatch(r"([\d,.]+) GiB", _field(attributes, "memory", str, ""))
     if memory is None:
         return PriceFacts(prices=[price])
     memory_mib = int(float(memory[1].replace(",", "")) * 1024)
-    shape = Shape(vcpu=_count(int(attributes["vcpu"]), least=1), memory_mib=memory_mib)
+    shape = Shape(vcpu=_field(attributes, "vcpu", Positive), memory_mib=memory_mib)
     return PriceFacts(prices=[price], shapes={name: shape})
 
 
 def _reservation(item: Json) -> PriceFacts:
-    name = _text(item["CapacityReservationId"])
+    name, state = _field(item, "CapacityReservationId", Name), _field(item, "State").lower()
     # A cancelled one is still listed, and may still show free instances.
-    if item["State"] in ("cancelled", "expired", "failed"):
+    if state in ("cancelled", "expired", "failed"):
         return PriceFacts()
-    if cause := _unusable(item):
+    if cause := _why_unusable(item, state):
         return PriceFacts(notes=[f"Reservation {name} was left out, because {cause}."])
     reservation = Reservation(
         reservation_id=name,
-        instance_type=_text(item["InstanceType"]),
-        zone=_text(item["AvailabilityZone"]),
-        available=_count(item["AvailableInstanceCount"]),
-        total=_count(item["TotalInstanceCount"]),
-        ends_at=_moment(item["EndDate"]) if item.get("EndDate") else None,
+        instance_type=_field(item, "InstanceType", Name),
+        zone=_field(item, "AvailabilityZone", Name),
+        available=_field(item, "AvailableInstanceCount", Count),
+        total=_field(item, "TotalInstanceCount", Count),
+        ends_at=_time(item, "EndDate") if item.get("EndDate") else None,
         capacity_block=item.get("ReservationType") == "capacity-block",
         targeted=item.get("InstanceMatchCriteria") == "targeted",
     )
     return PriceFacts(reservations=[reservation])
 
 
-def _unusable(item: Json) -> str:
-    if item["State"] != "active":
-        return f"its state is {item['State']!r:.40}"
-    if item.get("InstancePlatform", LINUX[0]) not in LINUX:
-        return f"it is for {item['InstancePlatform']!r:.40}"
-    if item.get("Tenancy", "default") != "default":
+def _why_unusable(item: Json, state: str) -> str:
+    if state != "active":
+        return f"its state is {state!r:.40}"
+    if (platform := _field(item, "InstancePlatform", str, LINUX[0])) not in LINUX:
+        return f"it is for {platform!r:.40}"
+    if _field(item, "Tenancy", str, "default") != "default":
         return "its tenancy is dedicated"
-    return "its owner may take it back at any time" if item.get("Interruptible") else ""
+    is_interruptible = _field(item, "Interruptible", bool, False)
+    return "its owner may take it back at any time" if is_interruptible else ""
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str) or not LABEL_VALUE.fullmatch(value.strip()):
-        raise ValueError(f"{value!r:.40} is not a name")
-    return value.strip()
-
-
-def _count(value: object, least: int = 0) -> int:
-    if type(value) is not int or not least <= value < 2**40:
-        raise ValueError(f"{value!r:.40} is not a count")
-    return value
-
-
-def _usd(value: Any) -> float:
-    price = float(value)
-    if not 0 <= price <= MOST_USD_PER_HOUR:
-        raise ValueError(f"{value!r:.40} is not an hourly price")
-    return price
-
-
-def _moment(value: datetime | str | float) -> float:
-    if isinstance(value, int | float):
-        return datetime.fromtimestamp(value, UTC).timestamp()
-    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+def _time(item: Json, path: str) -> float:
+    value = _field(item, path, Any)
+    moment = (
+        datetime.fromisoformat(value) if isinstance(value, str) else _field(item, path, datetime)
+    )
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 

@@ -26,7 +26,7 @@ _MAX_UNITS = 2**63 - 1
 
 @lru_cache(maxsize=8192)
 def parse_milli(quantity: str) -> int:
-    """Thousandths, rounded up as the API server does when it stores a quantity."""
+    """Parses a quantity into thousandths, rounded up as the API server does."""
     match = _QUANTITY.fullmatch(quantity.strip())
     if match is None:
         raise InputError(f"{quantity[:40]!r} is not a quantity, such as 250m, 2 or 512Mi")
