@@ -6,7 +6,6 @@ nesting.
 """
 
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +16,7 @@ from karpweb.files.documents import MAX_DEPTH, is_same, is_too_deep
 
 # How many values the aliases of one file may stand for, in all.
 MAX_ALIASED_VALUES = 1_000_000
-# Long text counts as several values, or a few aliases could stand for gigabytes.
+# Without a weight for long text, a few aliases could stand for gigabytes.
 CHARACTERS_PER_VALUE = 100
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -55,9 +54,10 @@ class _Builder:
         parser: Any = _Parser(text)
         self._next = parser.get_event
         self._scalars_as_text = scalars_as_text
-        # By anchor: the value, and how many values it holds.
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = self._aliased_values = 0
+        self._anchors: dict[str, Any] = {}
+        self._aliased_values = 0
+        # Equal keys share one string, which saves memory on a dump.
+        self._keys: dict[str, str] = {}
 
     def documents(self) -> Iterator[Any]:
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
@@ -67,34 +67,33 @@ class _Builder:
                     yield document
 
     def _value(self, event: Any, depth: int) -> Any:
+        if event.anchor is None:
+            return self._build(event, depth)
         if type(event) is yaml.AliasEvent:
             return self._alias(event, depth)
+        self._anchors[event.anchor] = value = self._build(event, depth)
+        return value
+
+    def _build(self, event: Any, depth: int) -> Any:
         if event.tag is not None and event.tag not in _TAGS:
             raise _at(event, f"the tag {event.tag} is not supported")
-        values_before = self._values
-        self._values += 1
         if type(event) is yaml.ScalarEvent:
-            value = self._scalar(event)
-            self._values += len(event.value) // CHARACTERS_PER_VALUE
-        elif depth > MAX_DEPTH:
+            return self._scalar(event)
+        if depth > MAX_DEPTH:
             raise _at(event, f"nested more than {MAX_DEPTH} levels deep")
-        elif type(event) is yaml.MappingStartEvent:
-            value = self._mapping(depth + 1)
-        else:
-            value = []
-            while type(item := self._next()) is not yaml.SequenceEndEvent:
-                value.append(self._value(item, depth + 1))
-        if event.anchor is not None:
-            self._anchors[event.anchor] = (value, self._values - values_before)
-        return value
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(depth + 1)
+        items = []
+        while type(item := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(item, depth + 1))
+        return items
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             cause = f"the alias *{event.anchor} has no anchor before it; quote it if it is text"
             raise _at(event, cause)
-        value, size = self._anchors[event.anchor]
-        self._values += size
-        self._aliased_values += size
+        value = self._anchors[event.anchor]
+        self._aliased_values += _size(value)
         if self._aliased_values > MAX_ALIASED_VALUES:
             raise _at(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
         if is_too_deep(value, MAX_DEPTH - depth + 1):
@@ -121,7 +120,8 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             if type(event) is not yaml.ScalarEvent:
                 raise _at(event, "a key must be plain text; is this an unrendered template?")
-            key, value = sys.intern(event.value), self._value(self._next(), depth)
+            key = self._keys.setdefault(event.value, event.value)
+            value = self._value(self._next(), depth)
             if key in mapping and not is_same(mapping[key], value):
                 raise _at(event, f"the key {key!r} appears twice; is a `---` line missing?")
             if key != "<<" or event.style:
@@ -132,6 +132,17 @@ class _Builder:
                     raise _at(event, "only mappings can be merged with <<")
                 merged = parent | merged
         return merged | mapping if merged else mapping
+
+
+def _size(value: Any) -> int:
+    """Counts the values in `value`. Long text, in a key too, counts as several."""
+    if isinstance(value, dict):
+        return 1 + sum(
+            _size(each) + len(key) // CHARACTERS_PER_VALUE for key, each in value.items()
+        )
+    if isinstance(value, list):
+        return 1 + sum(map(_size, value))
+    return 1 + (len(value) // CHARACTERS_PER_VALUE if isinstance(value, str) else 0)
 
 
 def _at(event: Any, cause: str) -> InputError:

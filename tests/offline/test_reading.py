@@ -80,6 +80,7 @@ REFUSED = {
     "a JSON key twice": ('{"a": 1, "a": 2}', "'a' appears twice"),
     "true and 1": ('{"a": [true], "a": [1]}', "'a' appears twice"),
     "aliases of long text": (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 1001}]", "aliases expand"),
+    "aliases of a long key": (f"a: &a\n ? {'x' * 100_000}\nb: [{'*a,' * 1001}]", "aliases expand"),
     "a YAML key twice": ("a: 1\nb: 2\na: 3", "line 3: the key 'a' appears twice"),
     "cut JSON": ('{"a": [1, 2', "cut short"),
     "cut gzip": (gzip.compress(b"a: 1" * 100)[:-9], "cut short"),
