@@ -11,7 +11,7 @@ api: list[URLPattern | URLResolver] = [
     ),
     path("docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
     path("", include("apps.accounts.api.urls")),
-    path("", include("apps.clusters.api.urls")),
+    path("", include("apps.operations.api.urls")),
     path("", include("apps.policies.api.urls")),
     path("", include("apps.runs.api.urls")),
     path("", include("apps.capacity.api.urls")),

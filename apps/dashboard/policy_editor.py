@@ -17,7 +17,7 @@ from apps.policies.revisions import FieldChange
 from apps.policies.services import changes_between, revision_of, save_policy
 from karpweb.core.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
-from karpweb.core.policy_format import FIELDS, dump_settings, parse_settings
+from karpweb.core.policy.documents import dump_settings, parse_settings
 from karpweb.files.reading import parse_documents
 
 HISTORY_LENGTH = 10
@@ -51,7 +51,7 @@ class PolicyEditor:
 
     @property
     def fingerprint(self) -> str:
-        """Ties a review to the values that it showed."""
+        """A hash of the values under review, so that only reviewed values are saved."""
         return hashlib.sha256(json.dumps([self.base_number, self.spec]).encode()).hexdigest()
 
     @property
@@ -90,12 +90,12 @@ class PolicyEditor:
 
     @property
     def move_to_v2(self) -> list[FieldChange]:
-        """What a move to v2 changes: the version, and each field still at its v1 default."""
+        """Lists what a move to v2 changes: the version, and each field still at its v1 default."""
         saved = self.current_spec
         if saved["apiVersion"] == DEFAULT_POLICY.api_version:
             return []
-        moved = {each.name: each.v2_default for each in FIELDS if saved[each.name] == each.default}
-        return changes_between(saved, moved | {"apiVersion": DEFAULT_POLICY.api_version.value})
+        v1, v2 = dump_settings(Policy()), dump_settings(DEFAULT_POLICY)
+        return changes_between(saved, {name: v2[name] for name in v1 if saved[name] == v1[name]})
 
     def rebase(self) -> None:
         """Puts this edit's changes on top of whatever was saved in the meantime."""

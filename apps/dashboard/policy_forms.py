@@ -1,4 +1,4 @@
-"""The policy editor's form. The policy format does all parsing, so it reads as YAML would."""
+"""The policy editor's form. It reads values with the parser of policy files."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,17 +9,16 @@ from django import forms
 from django.http import QueryDict
 from django.utils import timezone
 
-from karpweb.core import windows
 from karpweb.core.errors import InputError
-from karpweb.core.policy import DEFAULTS, Policy, Window
-from karpweb.core.policy_format import FIELDS, GROUPS, Field, parse_settings, parse_spec
-from karpweb.core.policy_format.documents import parse_version
-from karpweb.core.policy_format.fields import REFUSED
-from karpweb.core.policy_format.window_format import MAX_WINDOWS
+from karpweb.core.policy import DEFAULTS, Policy, Window, windows
+from karpweb.core.policy.documents import parse_settings, parse_spec, parse_version
+from karpweb.core.policy.schema import FIELDS, GROUPS, Field
+from karpweb.core.policy.values import REFUSED
+from karpweb.core.policy.window_spec import MAX_WINDOWS
 
 Spec = Mapping[str, Any]
 
-SETTINGS = tuple(field for field in FIELDS if field.type != "windows")
+SETTINGS = tuple(field for field in FIELDS if field.kind.name != "windows")
 WINDOW_PRESETS = {
     "off-hours": "Weekday nights",
     "weekend": "Weekends",
@@ -52,11 +51,8 @@ class WindowForm(forms.Form):
         if self.errors:
             return
         self.cleaned_data["timeZone"] = self.cleaned_data["timeZone"] or None
-        try:
-            (self.window,) = parse_spec({"windows": [self.cleaned_data]}).windows
-        except InputError as error:
-            name = error.field.rpartition(".")[2]
-            self.add_error(name if name in self.fields else None, _sentence(error.cause))
+        if policy := _parse_for(self, {"windows": [self.cleaned_data]}):
+            (self.window,) = policy.windows
 
     @property
     def in_words(self) -> str:
@@ -64,7 +60,7 @@ class WindowForm(forms.Form):
 
 
 class PolicyForm(forms.Form):
-    """Always bound: `form_data` turns a stored policy into what a browser would send."""
+    """The fields of a policy. It is always bound: see `form_data`."""
 
     def __init__(self, data: QueryDict) -> None:
         super().__init__(data, use_required_attribute=False)
@@ -74,22 +70,18 @@ class PolicyForm(forms.Form):
         self.windows = [WindowForm(data, key) for key in _window_keys(data)]
 
     def clean(self) -> None:
-        for field in SETTINGS:
-            if field.name in self.cleaned_data:
-                value = self.cleaned_data[field.name] = _typed(field, self.cleaned_data[field.name])
-                try:
-                    field.parse(value, field.name, self.defaults)
-                except InputError as error:
-                    self.add_error(field.name, _sentence(error.cause))
+        typed = {
+            field.name: _typed(field, self.cleaned_data[field.name], self.defaults)
+            for field in SETTINGS
+            if field.name in self.cleaned_data
+        }
         if self.valid_windows is None:
             self.add_error(None, "A window needs correcting.")
-        if not self.errors:
-            self.cleaned_data["windows"] = [window.cleaned_data for window in self.windows]
-            try:
-                parse_settings(self.cleaned_data)
-            except InputError as error:
-                name = error.field.rpartition(".")[2]
-                self.add_error(name if name in self.fields else None, _sentence(error.cause))
+        else:
+            typed["windows"] = [window.cleaned_data for window in self.windows]
+        self.cleaned_data.update(typed)
+        for name, value in typed.items():
+            _parse_for(self, {name: value})
 
     @property
     def policy(self) -> Policy | None:
@@ -106,11 +98,12 @@ class PolicyForm(forms.Form):
 
 
 def form_data(spec: Spec) -> QueryDict:
+    """Turns the settings of a policy into what a browser would send."""
     data = QueryDict(mutable=True)
     data["apiVersion"] = spec["apiVersion"]
     for field in SETTINGS:
         value = spec[field.name]
-        if field.type == "list":
+        if field.kind.name == "list":
             data[field.name] = ", ".join(value)
         elif value is not None and value is not False:
             data[field.name] = str(value)
@@ -120,7 +113,7 @@ def form_data(spec: Spec) -> QueryDict:
 
 
 def with_windows_edited(posted: QueryDict) -> QueryDict:
-    """The posted form after its `add_window` or `remove_window`, if it has one."""
+    """Returns the posted form after its `add_window` or `remove_window`, if it has one."""
     data = posted.copy()
     data.setlist("window", [key for key in _window_keys(data) if key != data.get("remove_window")])
     if (preset := data.get("add_window")) in WINDOW_PRESETS:
@@ -151,7 +144,7 @@ def _preset(name: str) -> dict[str, str]:
 
 
 def _for_inputs(window: Spec) -> Spec:
-    """A date input has no offset, so it serves only where the window's zone implies that."""
+    """Writes a fixed window's times for date inputs, where its zone implies their offsets."""
     if "timeZone" not in window:
         return window
     clock, shown = windows.zone_named(window["timeZone"]), dict(window)
@@ -163,27 +156,35 @@ def _for_inputs(window: Spec) -> Spec:
 
 
 def _form_field(field: Field, defaults: Policy) -> forms.Field:
-    label = field.name + _UNITS.get(field.type, "")
+    label = field.name + _UNITS.get(field.kind.name, "")
     text = field.help.replace("With null", "Left empty")
-    if field.type == "boolean":
+    if field.kind.name == "boolean":
         return forms.BooleanField(label=label, help_text=text, required=False)
     if (default := field.dump(defaults)) not in (None, []):
         text += f" Default:\N{NO-BREAK SPACE}{default}."
-    if field.choices:
-        choices = [(choice, choice) for choice in field.choices]
+    if field.kind.choices:
+        choices = [(choice, choice) for choice in field.kind.choices]
         return forms.ChoiceField(label=label, help_text=text, choices=choices)
-    blank = field.default if field.when_null is REFUSED else "off"
+    blank = default if field.kind.when_null is REFUSED else "off"
     widget = forms.TextInput({"placeholder": blank, "autocomplete": "off", "spellcheck": "false"})
     return forms.CharField(label=label, help_text=text, required=False, widget=widget)
 
 
-def _typed(field: Field, value: Any) -> Any:
-    if field.type == "list":
+def _typed(field: Field, value: Any, defaults: Policy) -> Any:
+    """Turns what was typed into the value that a file would hold."""
+    if field.kind.name == "list":
         return value.replace(",", " ").split()
-    if value == "" and field.when_null is REFUSED:
-        return field.default
+    if value == "" and field.kind.when_null is REFUSED:
+        return field.dump(defaults)
     return None if value in ("", "off", "null") else value
 
 
-def _sentence(cause: str) -> str:
-    return cause[:1].upper() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")
+def _parse_for(form: forms.Form, spec: Spec) -> Policy | None:
+    """Parses a spec, and shows any error as a sentence at the form's field."""
+    try:
+        return parse_spec(spec)
+    except InputError as error:
+        name, cause = error.field.rpartition(".")[2].partition("[")[0], error.cause
+        sentence = cause[:1].upper() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")
+        form.add_error(name if name in form.fields else None, sentence)
+        return None

@@ -11,11 +11,11 @@ from apps.policies.services import policies_of
 from apps.runs.circumstances import pool_circumstances
 from apps.runs.inventory import Cost, Inventory, NodeRow, Potential
 from apps.runs.models import Run
-from karpweb.core import gates, windows
+from karpweb.core import gates
 from karpweb.core.gates import codes
 from karpweb.core.gates.holds import consolidates
 from karpweb.core.plan import Blocker
-from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy, windows
 
 # By the first blocker that closes a pool. The delays are the rest.
 _STATES = {

@@ -16,7 +16,7 @@ from apps.dashboard.tasks import plan_preview
 from apps.policies.services import policies_of
 from karpweb.celery import wake
 from karpweb.core.policy import Policy
-from karpweb.core.policy_format import dump_spec
+from karpweb.core.policy.documents import dump_spec
 
 MOST_NODES_AT_ONCE, MOST_PODS_AT_ONCE = 100, 3000
 # Long enough for whoever asked to come back for it.

@@ -10,7 +10,7 @@ from apps.policies.services import changes_between, revision_of
 from apps.runs.assessment import preview
 from karpweb.core.plan import KeptNode, Plan
 from karpweb.core.policy import DEFAULT_POLICY, Policy
-from karpweb.core.policy_format import dump_spec
+from karpweb.core.policy.documents import dump_spec
 
 
 class Outcome(NamedTuple):

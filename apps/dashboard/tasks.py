@@ -6,7 +6,7 @@ from django.utils import timezone
 from apps.dashboard.models import PolicyPreview
 from apps.dashboard.previews import preview_policy
 from karpweb.celery import HEAVY_QUEUE, app, periodic
-from karpweb.core.policy_format import parse_spec
+from karpweb.core.policy.documents import parse_spec
 
 # If the worker dies, another may try after this long.
 CLAIM = timedelta(minutes=5)

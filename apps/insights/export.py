@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from apps.insights.measures import HOUR
 from apps.insights.reports.cost import cost_groups
 from apps.insights.reports.history import History
-from karpweb.core.durations import format_time
+from karpweb.core.policy.durations import format_time
 
 # Spreadsheets also take the full-width forms of these for the start of a formula.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from apps.insights.measures import DAY, HOUR, KEEP_SECONDS, MINUTE, TIERS
-from karpweb.core.durations import format_duration, parse_duration
 from karpweb.core.errors import InputError
+from karpweb.core.policy.durations import format_duration, parse_duration
 
 DEFAULT_RANGE = "24h"
 STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY)

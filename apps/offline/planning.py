@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Circumstances
 from karpweb.core.decide import decide
-from karpweb.core.durations import format_time
 from karpweb.core.errors import InputError
 from karpweb.core.plan import Blocker, Plan
 from karpweb.core.policy import Policies
+from karpweb.core.policy.durations import format_time
 from karpweb.core.snapshot import Snapshot
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.dumps import Dump, read_dump

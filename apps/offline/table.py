@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from apps.offline.planning import OfflinePlan
-from karpweb.core.durations import format_time
 from karpweb.core.plan import Step
+from karpweb.core.policy.durations import format_time
 
 HOURS_IN_30_DAYS = 720
 _SCREEN_LINES = 40

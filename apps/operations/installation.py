@@ -20,7 +20,7 @@ from apps.capacity.prices import load_catalog_file
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
 from apps.clusters.services import register_cluster
 from apps.operations.launch import Login
-from apps.policies.services import apply_file
+from apps.policies.services import adopt_waiting_policies, apply_file
 from karpweb.core.errors import ClusterUnavailable, InputError
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
@@ -97,6 +97,7 @@ def set_up_cluster(setup: ClusterSetup, say: Callable[[str], None]) -> None:
         kubeconfig=setup.kubeconfig or "",
         context=setup.context,
     )
+    adopt_waiting_policies(cluster)
     if before is None or before.address != cluster.address:
         details = {"connection": cluster.connection, "context": cluster.context}
         audit.record(actor, "cluster.register", cluster, cluster=cluster.name, details=details)

@@ -1,4 +1,4 @@
-"""Policies as code: files in, and files out."""
+"""Applies and exports policy files."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,7 +18,7 @@ from apps.policies.revisions import (
     stored_fields,
 )
 from karpweb.core.errors import InputError
-from karpweb.core.policy_format import PolicyDocument, dump_settings, parse_settings
+from karpweb.core.policy.documents import PolicyDocument, dump_settings, parse_settings
 from karpweb.files.policies import read_policy_documents
 from karpweb.files.reading import source_name
 
@@ -65,7 +65,7 @@ def apply_documents(
 
 
 def export_documents(cluster: str | None, *, with_revisions: bool = False) -> list[PolicyDocument]:
-    if _is_awaited(cluster or DEFAULT_CLUSTER):
+    if _is_unregistered_default(cluster or DEFAULT_CLUSTER):
         return [
             PolicyDocument(each.nodepool, DEFAULT_CLUSTER, each.resolved)
             for each in WaitingPolicy.objects.all()
@@ -82,6 +82,7 @@ def export_documents(cluster: str | None, *, with_revisions: bool = False) -> li
 
 
 def adopt_waiting_policies(cluster: Cluster) -> None:
+    """Saves the policies that were applied before the cluster was registered."""
     if cluster.name == DEFAULT_CLUSTER:
         for waiting in WaitingPolicy.objects.all():
             policy = parse_settings(waiting.settings)
@@ -96,13 +97,13 @@ def _cluster_name(document: PolicyDocument, asked: str) -> str:
     return asked or document.cluster or DEFAULT_CLUSTER
 
 
-def _is_awaited(name: str) -> bool:
+def _is_unregistered_default(name: str) -> bool:
     return name == DEFAULT_CLUSTER and not Cluster.objects.filter(name=name).exists()
 
 
 def _apply(document: PolicyDocument, cluster_name: str, actor: str) -> Applied:
     nodepool, policy = document.nodepool, document.policy
-    if _is_awaited(cluster_name):
+    if _is_unregistered_default(cluster_name):
         waiting = WaitingPolicy.objects.filter(nodepool=nodepool).first()
         before, number = waiting.settings if waiting else None, None
         WaitingPolicy.objects.update_or_create(stored_fields(policy, actor), nodepool=nodepool)

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster, StoredBlob
 from karpweb.core.policy import ApiVersion, Policy
-from karpweb.core.policy_format import dump_spec, parse_stored_spec
+from karpweb.core.policy.documents import dump_spec, parse_stored_spec
 
 # A pause that no observer has vouched for in this long is not known to hold.
 UNCONFIRMED_AFTER = timedelta(seconds=45)

@@ -10,9 +10,9 @@ from apps.accounts import audit
 from apps.clusters.models import Cluster
 from apps.clusters.services import eviction_lock, load_snapshot
 from apps.policies.models import Pause
-from karpweb.core.durations import format_duration
 from karpweb.core.errors import InputError, Refused
 from karpweb.core.policy import DAY
+from karpweb.core.policy.durations import format_duration
 
 MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 1, 90 * DAY
 MAX_REASON_LENGTH = 500

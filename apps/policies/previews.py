@@ -4,7 +4,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
 from karpweb.core.policy import Mode, Policy
-from karpweb.core.windows import clock_of, describe, next_openings, window_state
+from karpweb.core.policy.windows import clock_of, describe, next_openings, window_state
 
 
 class Opening(NamedTuple):

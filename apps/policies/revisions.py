@@ -11,7 +11,7 @@ from apps.clusters.models import Cluster
 from apps.policies.models import ConsolidationPolicy, PolicyRevision
 from karpweb.core.errors import Refused
 from karpweb.core.policy import DEFAULTS, ApiVersion, Policy
-from karpweb.core.policy_format import dump_settings, dump_spec, parse_name, parse_spec
+from karpweb.core.policy.documents import dump_settings, dump_spec, parse_name, parse_spec
 
 
 class FieldChange(NamedTuple):
@@ -88,7 +88,7 @@ def stored_fields(policy: Policy, author: str) -> dict[str, Any]:
 def delete_policy(
     cluster: Cluster, nodepool: str, *, actor: str, expected_revision: int | None = None
 ) -> None:
-    """The pool goes back to the defaults, and so to observe mode."""
+    """Deletes the policy, which returns the pool to observe mode. Its revisions stay."""
     policy = lock_policy(cluster, nodepool)
     if policy.current is not None:
         check_revision(policy.current, expected_revision, nodepool)
@@ -101,7 +101,7 @@ def delete_policy(
 
 
 def lock_policy(cluster: Cluster, nodepool: str) -> ConsolidationPolicy:
-    """Call it inside a transaction."""
+    """Locks the pool's row, and creates it if needed. Call it inside a transaction."""
     rows = ConsolidationPolicy.objects.select_for_update()
     return rows.get_or_create(cluster=cluster, nodepool=parse_name(nodepool, "nodepool"))[0]
 

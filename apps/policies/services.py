@@ -1,6 +1,6 @@
 """What other apps use of this one. Pauses are in `pauses`, and the calendar in `schedule`."""
 
-from apps.policies.applying import apply_file
+from apps.policies.applying import adopt_waiting_policies, apply_file
 from apps.policies.circumstances import circumstances_of, lift_timer_holds, lifts_of
 from apps.policies.holds import hold_fault
 from apps.policies.revisions import (
@@ -12,6 +12,7 @@ from apps.policies.revisions import (
 )
 
 __all__ = [
+    "adopt_waiting_policies",
     "apply_file",
     "changes_between",
     "circumstances_of",

@@ -7,7 +7,7 @@ from typing import Any
 
 from apps.replays.models import Replay, Trial
 from apps.replays.services import advice_of
-from karpweb.core.durations import format_time
+from karpweb.core.policy.durations import format_time
 from karpweb.simulation.contenders import CURRENT, KARPENTER_DEFAULT
 from karpweb.simulation.results import Figures, Point, Result
 

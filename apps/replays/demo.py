@@ -12,7 +12,7 @@ from apps.clusters.simulated import store_simulation
 from apps.insights.recording import Recorder
 from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
-from apps.policies.services import save_policy
+from apps.policies.services import adopt_waiting_policies, save_policy
 from apps.replays.controllers import DemandRecorder
 from apps.replays.demo_runs import save_runs
 from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
@@ -55,6 +55,7 @@ _BATCH = replace(
 def prepare_demo(history_seconds: float = HISTORY_SECONDS) -> Cluster:
     """Safe to call at every start: a demo that exists already carries on."""
     cluster = register_cluster(DEFAULT_CLUSTER, connection=Cluster.Connection.SIMULATED)
+    adopt_waiting_policies(cluster)
     # In one transaction, so that an interrupted first start leaves no half of a week.
     with transaction.atomic():
         if not SimulatedState.objects.filter(cluster=cluster).exists():

@@ -5,7 +5,7 @@ from django import forms
 from apps.replays.models import Replay
 from apps.replays.services import USUAL_CONTENDERS, ReplayRequest
 from karpweb.core.errors import InputError
-from karpweb.core.policy_format import parse_document, parse_spec
+from karpweb.core.policy.documents import parse_document, parse_spec
 from karpweb.files.reading import parse_documents
 from karpweb.files.traces import MAX_TRACE_BYTES, TraceOptions, parse_trace
 from karpweb.simulation import contenders

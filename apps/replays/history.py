@@ -17,9 +17,9 @@ from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
 from apps.replays.models import RecordedStretch
 from apps.runs.models import Run
-from karpweb.core.durations import format_duration, format_time
 from karpweb.core.errors import InputError
 from karpweb.core.policy import DAY, DEFAULT_POLICY, MINUTE
+from karpweb.core.policy.durations import format_duration, format_time
 from karpweb.simulation.conditions import Timings
 from karpweb.simulation.demand import Control, Pause, Scenario, SetPolicy, Trigger
 from karpweb.simulation.demo import DEMO_TIMINGS

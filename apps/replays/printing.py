@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Sequence
 
-from karpweb.core.durations import format_duration
 from karpweb.core.policy import MINUTE
-from karpweb.core.policy_format import PolicyDocument, dump_document
+from karpweb.core.policy.documents import PolicyDocument, dump_document
+from karpweb.core.policy.durations import format_duration
 from karpweb.files.policies import as_yaml
 from karpweb.simulation.contenders import Contender
 from karpweb.simulation.demand import Scenario

@@ -24,7 +24,7 @@ from apps.replays.player import packed
 from apps.replays.tasks import wake_players
 from karpweb.core.errors import InputError, Refused
 from karpweb.core.policy import DEFAULT_POLICY, DEFAULTS, Policy
-from karpweb.core.policy_format import dump_spec
+from karpweb.core.policy.documents import dump_spec
 from karpweb.simulation import contenders, recommend
 from karpweb.simulation.contenders import Contender
 from karpweb.simulation.demand import Scenario, SetPolicy

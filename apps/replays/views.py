@@ -18,7 +18,7 @@ from apps.replays.history import recorded_range
 from apps.replays.models import Replay
 from apps.replays.printing import verdict
 from karpweb.core.errors import InputError, Refused
-from karpweb.core.policy_format import dump_spec
+from karpweb.core.policy.documents import dump_spec
 from karpweb.simulation.contenders import KARPENTER_DEFAULT, Contender
 
 PAGE_SIZE = 20

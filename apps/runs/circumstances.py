@@ -11,7 +11,7 @@ from apps.policies.services import circumstances_of
 from apps.runs.models import Eviction, PoolState, StepNode
 from karpweb.core.clearance import Activity, Circumstances, PoolActivity
 from karpweb.core.policy import DAY, Policies
-from karpweb.core.windows import counting_since
+from karpweb.core.policy.windows import counting_since
 
 REMOVED_STATES = (StepNode.State.DELETING, StepNode.State.DELETED)
 

@@ -9,10 +9,10 @@ from apps.policies.pauses import active_pauses
 from apps.policies.services import revision_of
 from apps.runs.models import PoolState
 from karpweb.core import keys
-from karpweb.core.durations import format_time
 from karpweb.core.errors import Refused
 from karpweb.core.policy import DEFAULT_POLICY, Policy
-from karpweb.core.windows import window_state
+from karpweb.core.policy.durations import format_time
+from karpweb.core.policy.windows import window_state
 
 STOPPED = f"The kube-system Namespace carries {keys.PAUSED}."
 

@@ -4,7 +4,7 @@ from typing import Any
 from rest_framework import serializers
 
 from karpweb.core.errors import InputError
-from karpweb.core.policy_format.values import fields_of
+from karpweb.core.policy.values import fields_of
 
 
 class StrictSerializer(serializers.Serializer[Any]):
@@ -13,7 +13,7 @@ class StrictSerializer(serializers.Serializer[Any]):
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping):
             try:
-                fields_of(data, self.fields, "")
+                fields_of(data, self.fields)
             except InputError as error:
                 raise serializers.ValidationError({error.field: [error.cause]}) from None
         return super().to_internal_value(data)

@@ -4,14 +4,14 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from karpweb.core.cron import schedule_of
-from karpweb.core.durations import MAX_DURATION_SECONDS, parse_go_duration
 from karpweb.core.errors import InputError
 from karpweb.core.objects import Budget, Node, NodePool
 from karpweb.core.policy import DAY
+from karpweb.core.policy.cron import schedule_of
+from karpweb.core.policy.durations import MAX_DURATION_SECONDS, parse_go_duration
+from karpweb.core.policy.spans import Span, merged, without
+from karpweb.core.policy.windows import zone_named
 from karpweb.core.snapshot import Snapshot
-from karpweb.core.spans import Span, merged, without
-from karpweb.core.windows import zone_named
 
 EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
 # What `allowed_disruptions` gives while no budget is active.

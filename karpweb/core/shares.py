@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 from karpweb.core import keys
 from karpweb.core.catalog import capacity_type_of
-from karpweb.core.durations import parse_duration
 from karpweb.core.errors import InputError
 from karpweb.core.objects import Labels, Node, NodeTerm, Pod, PodSpec, Requirement, Value, Workload
 from karpweb.core.plan import Blocker
+from karpweb.core.policy.durations import parse_duration
 from karpweb.core.snapshot import Change, Snapshot
 
 # What the webhook puts on pods. STEERED is `spot`, `on-demand` or FALLBACK.

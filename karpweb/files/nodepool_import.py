@@ -1,15 +1,15 @@
-"""A first policy from a NodePool (v1, v1beta1) or a Provisioner (v1alpha5)."""
+"""Makes a first policy from a NodePool (v1, v1beta1) or a Provisioner (v1alpha5)."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from karpweb.core.budgets import budget_fault
-from karpweb.core.durations import format_duration, parse_duration
 from karpweb.core.errors import InputError
 from karpweb.core.objects import Budget, NodePool
-from karpweb.core.policy_format import parse_name
-from karpweb.core.policy_format.values import Flag, Percent, fields_of, shown
+from karpweb.core.policy.documents import parse_name
+from karpweb.core.policy.durations import format_duration, parse_duration
+from karpweb.core.policy.values import FLAG, THRESHOLD, fields_of, read_field, shown
 from karpweb.files.policies import manifests_in
 from karpweb.files.reading import source_name
 
@@ -37,7 +37,7 @@ class Imported(NamedTuple):
 
 
 def import_nodepools(path: str | Path) -> list[Imported]:
-    """Other kinds in the file, such as node classes, are passed over."""
+    """Imports each pool in the file, and skips other kinds, such as node classes."""
     imported, other_kinds = [], set()
     for source, manifest in manifests_in(path):
         kind = manifest.get("kind") if isinstance(manifest, dict) else None
@@ -74,7 +74,9 @@ def _import(manifest: Mapping[str, Any]) -> Imported:
 
 def _from_provisioner(spec: Mapping[str, Any], result: Imported) -> None:
     enabled = _section(spec, "spec.consolidation").get("enabled")
-    consolidates = enabled is not None and Flag().parse(enabled, "spec.consolidation.enabled")
+    consolidates = enabled is not None and read_field(
+        "spec.consolidation.enabled", FLAG.read, enabled
+    )
     ttl, field = spec.get("ttlSecondsAfterEmpty"), "spec.ttlSecondsAfterEmpty"
     if consolidates and ttl is not None:
         raise InputError("cannot be set together with consolidation.enabled", field=field)
@@ -105,9 +107,8 @@ def _from_nodepool(spec: Mapping[str, Any], result: Imported) -> None:
         seconds = 0.0 if after is None else parse_duration(after, f"{path}.consolidateAfter")
         _set_timers(result, seconds, only_empty=policy == "WhenEmpty")
     if (threshold := disruption.get("utilizationThreshold")) is not None:
-        percent = Percent(refuses_fractions=True)
-        value = percent.parse(threshold, f"{path}.utilizationThreshold")
-        result.spec.setdefault("utilizationThreshold", percent.dump(value))
+        value = read_field(f"{path}.utilizationThreshold", THRESHOLD.read, threshold)
+        result.spec.setdefault("utilizationThreshold", THRESHOLD.write(value))
     if policy == "Balanced":
         result.notes.append("For Balanced, use evictionCost, launchCost and paybackTime.")
     if spec.get("replicas") is not None:

@@ -9,7 +9,7 @@ import yaml
 
 from karpweb.core.errors import InputError
 from karpweb.core.policy import ApiVersion, Policy
-from karpweb.core.policy_format import PolicyDocument, dump_document, parse_document
+from karpweb.core.policy.documents import PolicyDocument, dump_document, parse_document
 from karpweb.files.reading import MIB, read_documents, source_name
 
 MAX_POLICY_BYTES = 4 * MIB

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core.durations import format_duration, parse_duration
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
+from karpweb.core.policy.durations import format_duration, parse_duration
 
 CURRENT, DEFAULT = "current", "default"
 KARPENTER_DEFAULT = "karpenter-default"

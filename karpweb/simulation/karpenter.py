@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from karpweb.core import keys
-from karpweb.core.durations import parse_go_duration
 from karpweb.core.objects import NodePool
+from karpweb.core.policy.durations import parse_go_duration
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.meter import Cause
 from karpweb.simulation.packing import Purchase, Trial, batch_of, batch_on

@@ -1,8 +1,8 @@
 """Karpenter's reading of `karpenter.sh/do-not-disrupt` on a pod."""
 
 from karpweb.core import keys
-from karpweb.core.durations import parse_go_duration
 from karpweb.core.objects import Pod
+from karpweb.core.policy.durations import parse_go_duration
 
 
 def is_protected(pod: Pod, now: float) -> bool:

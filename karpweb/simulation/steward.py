@@ -13,9 +13,9 @@ from karpweb.core.decide import decide
 from karpweb.core.gates.holds import released_nodes
 from karpweb.core.objects import NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
+from karpweb.core.policy.windows import window_state
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.timers import Timers
-from karpweb.core.windows import window_state
 from karpweb.simulation.breaker import Breaker
 from karpweb.simulation.cluster import SimulatedCluster, SimulatedWatch
 from karpweb.simulation.contenders import Contender

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
-from karpweb.core.policy_format import parse_document
+from karpweb.core.policy.documents import parse_document
 
 TAG = "k8s.io/cluster-autoscaler/node-template/"
 ATTRIBUTES = {

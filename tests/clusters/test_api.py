@@ -6,6 +6,7 @@ from django.utils import timezone
 from apps.clusters import services
 from apps.clusters.models import Cluster
 from apps.clusters.uploads import kubeconfig_file
+from apps.policies.models import WaitingPolicy
 from karpweb.core import keys
 from tests import builders as build
 
@@ -36,6 +37,13 @@ def test_an_uploaded_kubeconfig_is_stored_encrypted_and_never_shown(api_as):
     path = kubeconfig_file(sealed)
     assert SECRET in path.read_text() and path.stat().st_mode & 0o077 == 0
     assert admin.post(CLUSTERS, {"name": "prod", "kubeconfig": kubeconfig()}).status_code == 409
+
+
+def test_a_new_default_cluster_gets_the_policies_that_waited_for_it(api_as):
+    WaitingPolicy.objects.create(nodepool="web", spec={"mode": "gate"}, author="test")
+    admin = api_as("admin")
+    admin.post(CLUSTERS, {"name": "default", "kubeconfig": kubeconfig()})
+    assert admin.get("/api/v1/policies/web/").json()["spec"]["mode"] == "gate"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from apps.dashboard.policy_forms import PolicyForm, form_data
 from apps.dashboard.tasks import plan_preview
 from apps.policies.services import revision_of, save_policy
 from karpweb.core.policy import DEFAULT_POLICY
-from karpweb.core.policy_format import FIELDS, dump_settings, dump_spec, parse_spec
+from karpweb.core.policy.documents import dump_settings, dump_spec, parse_spec
+from karpweb.core.policy.schema import FIELDS
 from tests import builders as make
 from tests.dashboard.scenes import staged, words
 
@@ -64,8 +65,8 @@ def test_opening_a_policy_and_sending_it_back_changes_nothing(seed):
     pick = random.Random(seed)
     spec = {"windows": pick.sample(WINDOWS, pick.randint(0, len(WINDOWS)))}
     for field in FIELDS:
-        if field.type != "windows":
-            spec[field.name] = pick.choice(field.choices or VALUES[field.type])
+        if field.kind.name != "windows":
+            spec[field.name] = pick.choice(field.kind.choices or VALUES[field.kind.name])
     spec = {k: v for k, v in spec.items() if v is not None or not k.endswith("Timeout")}
     policy = parse_spec(spec | {"spotStrategy": "lowest-price"})
     assert PolicyForm(form_data(dump_settings(policy))).policy == policy

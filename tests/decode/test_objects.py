@@ -169,6 +169,7 @@ def test_karpenters_objects():
     assert decoded("NodeClaim", {}, {"conditions": [new]}).launch_error == ""
     assert decoded("NodeClaim", {}, {"conditions": [failed]}).launch_error == "no subnet"
     assert decoded("NodeClaim", {"expireAfter": "1h30m0s"}).expire_after_seconds == 5400
+    assert decoded("NodeClaim", {"expireAfter": "500ms"}).expire_after_seconds == 0.5
     assert decoded("NodeClaim", {"expireAfter": "Never"}).expire_after_seconds is None
 
 

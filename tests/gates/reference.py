@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from karpweb.core.policy_format import GROUPS, json_schema
+from karpweb.core.policy.schema import GROUPS, json_schema
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -20,8 +20,8 @@ def table_of_fields():
             "|---|---|---|---|",
         ]
         for field in fields:
-            kind = ", ".join(f"`{choice}`" for choice in field.choices) or field.type
-            v1, v2 = (json.dumps(each).strip('"') for each in (field.default, field.v2_default))
+            kind = ", ".join(f"`{choice}`" for choice in field.kind.choices) or field.kind.name
+            v1, v2 = (json.dumps(each).strip('"') for each in field.defaults)
             default = f"`{v1}`" if v1 == v2 else f"v1: `{v1}`, v2: `{v2}`"
             lines.append(f"| `{field.name}` | {kind} | {default} | {field.help} |")
     return "\n".join(lines)

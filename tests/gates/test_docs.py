@@ -4,7 +4,7 @@ import yaml
 
 from karpweb.core.gates import codes
 from karpweb.core.planner.outcomes import Cause
-from karpweb.core.policy_format import parse_document
+from karpweb.core.policy.documents import parse_document
 from tests.gates.reference import DOCS, generated
 
 

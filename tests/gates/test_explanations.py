@@ -1,6 +1,6 @@
 from karpweb.core import keys
 from karpweb.core.decide import decide
-from karpweb.core.durations import format_time
+from karpweb.core.policy.durations import format_time
 from tests.builders import CATALOG, NOW, deployment, node, pdb, policy
 from tests.gates.timeline import Timeline
 

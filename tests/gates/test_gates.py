@@ -3,7 +3,6 @@ from msgspec.structs import replace
 
 from karpweb.core import gates, keys
 from karpweb.core.clearance import Activity, Circumstances, PauseLease, PoolActivity
-from karpweb.core.durations import format_time
 from karpweb.core.objects import (
     Autoscaler,
     Budget,
@@ -16,6 +15,7 @@ from karpweb.core.objects import (
     Workload,
 )
 from karpweb.core.policy import HOUR, PodHandling, SingleReplica, Window
+from karpweb.core.policy.durations import format_time
 from tests.builders import (
     CATALOG,
     NOW,

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from karpweb.core import keys
 from karpweb.core.clearance import Circumstances
 from karpweb.core.decide import decide
-from karpweb.core.durations import format_time
 from karpweb.core.gates.holds import released_nodes
 from karpweb.core.objects import NodeTerm, Owner, Requirement, Workload
 from karpweb.core.planner import node_for
 from karpweb.core.policy import HOUR, Mode, Policy
+from karpweb.core.policy.durations import format_time
 from tests.builders import CATALOG, NOW, ZONES, cluster, node, nodepool, offering, pod, spec
 from tests.decode.manifests import decoded, owner
 

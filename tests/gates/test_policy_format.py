@@ -8,10 +8,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karpweb.core.durations import format_duration, parse_duration, parse_go_duration
 from karpweb.core.errors import InputError
 from karpweb.core.policy import Policy
-from karpweb.core.policy_format import FIELDS, dump_spec, json_schema, parse_spec, parse_stored_spec
+from karpweb.core.policy.documents import dump_spec, parse_spec, parse_stored_spec
+from karpweb.core.policy.durations import format_duration, parse_duration, parse_go_duration
+from karpweb.core.policy.schema import FIELDS, json_schema
 from karpweb.files.policies import policies_as_yaml, read_policies, read_policy_documents
 
 FILE = """\

@@ -7,8 +7,14 @@ from hypothesis import strategies as st
 
 from karpweb.core.errors import InputError
 from karpweb.core.policy import DAY, HOUR, Window
-from karpweb.core.policy_format import parse_spec
-from karpweb.core.windows import counting_since, describe, next_openings, open_spans, window_state
+from karpweb.core.policy.documents import parse_spec
+from karpweb.core.policy.windows import (
+    counting_since,
+    describe,
+    next_openings,
+    open_spans,
+    window_state,
+)
 
 BERLIN = "Europe/Berlin"
 

@@ -11,8 +11,8 @@ from apps.insights.reports.history import History
 from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
-from karpweb.core.durations import format_time
 from karpweb.core.gateway import Observation
+from karpweb.core.policy.durations import format_time
 from karpweb.core.snapshot import Change
 from tests import builders
 

@@ -2,9 +2,9 @@ import pytest
 
 from karpweb.core import keys, planner
 from karpweb.core.clearance import Clearance, PoolAllowance
-from karpweb.core.durations import format_time
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import HOUR
+from karpweb.core.policy.durations import format_time
 from tests.builders import NOW, cluster, deployment, node, nodepool, offering, pod, spec
 from tests.planner.support import catalog, codes, kept, launched, plan_for
 

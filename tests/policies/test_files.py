@@ -7,9 +7,10 @@ import yaml
 from django.core.management import CommandError, call_command
 
 from apps.accounts.models import AuditEntry
-from apps.clusters.services import register_cluster
+from apps.clusters.services import get_cluster
+from apps.operations.installation import ClusterSetup, set_up_cluster
 from apps.policies.services import policies_of, revision_of, save_policy
-from karpweb.core.policy_format import parse_document
+from karpweb.core.policy.documents import parse_document
 
 
 def policy_file(name="default", **spec):
@@ -52,9 +53,8 @@ def test_a_conflict_in_one_policy_saves_none(run, cluster):
 def test_a_policy_applied_before_the_first_start_waits_for_the_cluster(run, db):
     run("apply", "-f", text=policy_file(mode="gate"))
     assert "mode: gate" in run("export")
-    assert (
-        policies_of(register_cluster("default", connection="simulated"))["default"].mode == "gate"
-    )
+    set_up_cluster(ClusterSetup("default", "kubeconfig", "it", True, None, None), print)
+    assert policies_of(get_cluster())["default"].mode == "gate"
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import yaml
 
 from apps.clusters.services import register_cluster
 from apps.policies.models import PolicyRevision
-from apps.policies.services import policies_of, save_policy
+from apps.policies.services import adopt_waiting_policies, policies_of, save_policy
 from karpweb.core import gates
 from karpweb.core.clearance import Circumstances
 from karpweb.core.policy import DEFAULT_POLICY
-from karpweb.core.policy_format import parse_document, parse_spec
+from karpweb.core.policy.documents import parse_document, parse_spec
 from tests import builders as b
 from tests.policies.test_files import policy_file, pool_file
 
@@ -70,7 +70,9 @@ def test_a_field_added_after_a_revision_was_saved_stays_off(cluster, api_as):
 def test_a_waiting_policy_and_its_export_keep_their_version(db, run, version, default):
     run("apply", "-f", text=policy_file(mode="drive").replace(V1, version))
     exported = run("export")
-    policy = policies_of(register_cluster("default", connection="simulated"))["default"]
+    cluster = register_cluster("default", connection="simulated")
+    adopt_waiting_policies(cluster)
+    policy = policies_of(cluster)["default"]
     assert (policy.api_version, policy.local_storage) == (version, default)
     assert run("export") == exported and "unchanged" in run("apply", "-f", text=exported)
 

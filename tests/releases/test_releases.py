@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from karpweb.core.policy_format import dump_spec
+from karpweb.core.policy.documents import dump_spec
 from karpweb.files.policies import read_policies
 from tests.releases.record import PASSWORD, TOKEN
 

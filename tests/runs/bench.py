@@ -11,7 +11,7 @@ from apps.runs.controllers import LeftoverSweeper
 from apps.runs.models import Run
 from karpweb.core import keys
 from karpweb.core.gateway import Observation
-from karpweb.core.policy_format import dump_spec
+from karpweb.core.policy.documents import dump_spec
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.conditions import Timings
 from tests import builders as build

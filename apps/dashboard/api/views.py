@@ -19,8 +19,7 @@ from apps.dashboard.preview_requests import Pending, request_preview
 from apps.policies.api.serializers import validated
 from apps.runs.inventory import load_inventory
 from karpweb.core.errors import InputError, Refused
-from karpweb.core.policy import ApiVersion
-from karpweb.core.policy_format import parse_spec
+from karpweb.core.policy.documents import parse_spec
 
 NODEPOOL_PARAMETER = OpenApiParameter("nodepool", str, description="Only this pool's nodes.")
 NAMESPACE_PARAMETER = OpenApiParameter("namespace", str, description="Only this namespace's.")
@@ -94,7 +93,7 @@ class PolicyPreviewView(APIView):
         machines = load_machines(cluster)
         if machines is not None and nodepool not in machines.nodepools:
             raise InputError(f"cluster {cluster} has no NodePool {nodepool!r}", field="nodepool")
-        policy = parse_spec(asked["spec"], asked.get("apiVersion", ApiVersion.V1))
+        policy = parse_spec(asked["spec"], asked.get("apiVersion"))
         where = {"cluster": cluster.name, "nodepool": nodepool}
         answer = request_preview(cluster, nodepool, policy, wait_seconds=PREVIEW_WAIT_SECONDS)
         if isinstance(answer, Pending):

@@ -15,10 +15,10 @@ from apps.dashboard.week import KIND_LABELS
 from apps.runs.findings import Standing
 from apps.runs.inventory import Cost, NodeRow
 from apps.runs.models import Run
-from karpweb.core import windows
 from karpweb.core.catalog import CAPACITY_TYPES
 from karpweb.core.plan import Move
-from karpweb.core.policy_format import parse_spec
+from karpweb.core.policy import windows
+from karpweb.core.policy.documents import parse_spec
 
 register = template.Library()
 

@@ -23,8 +23,8 @@ from apps.policies.models import Pause
 from apps.policies.services import hold_fault
 from apps.runs import services as runs
 from apps.runs.inventory import load_inventory
-from karpweb.core.durations import parse_duration
 from karpweb.core.errors import InputError
+from karpweb.core.policy.durations import parse_duration
 
 LIST_LENGTH = 5
 PAUSE_DURATIONS = ("15m", "30m", "1h", "2h", "4h", "8h", "12h", "1d", "3d", "7d", "30d")

@@ -19,7 +19,7 @@ from apps.insights.measures import Measure
 from apps.insights.reports import churn
 from apps.insights.reports.history import Counts, Frame, History
 from apps.insights.reports.workloads import WorkloadReport
-from karpweb.core.durations import format_duration
+from karpweb.core.policy.durations import format_duration
 
 _STEPPED = {"shape": "hv"}
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from apps.insights.reports.history import History, time_of
 from apps.policies.models import Pause, PolicyRevision
-from karpweb.core.spans import Span, merged, without
-from karpweb.core.windows import open_spans
+from karpweb.core.policy.spans import Span, merged, without
+from karpweb.core.policy.windows import open_spans
 
 MAX_SPANS = 1000
 

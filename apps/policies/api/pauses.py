@@ -10,8 +10,8 @@ from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.policies import pauses
 from apps.policies.api import serializers as shapes
 from apps.policies.models import Pause
-from karpweb.core.durations import parse_duration
 from karpweb.core.errors import InputError
+from karpweb.core.policy.durations import parse_duration
 
 KEY_HEADER = "Idempotency-Key"
 

@@ -22,9 +22,8 @@ from apps.policies.api import serializers as shapes
 from apps.policies.models import PolicyRevision
 from apps.policies.schedule import check_year, schedule_of
 from karpweb.core.errors import InputError
-from karpweb.core.policy import ApiVersion, Policy
-from karpweb.core.policy_format import dump_spec, json_schema, parse_spec
-from karpweb.core.policy_format.documents import NAME_PATTERN
+from karpweb.core.policy.documents import dump_spec, parse_spec
+from karpweb.core.policy.schema import NAME_PATTERN, json_schema
 
 _ONE = [CLUSTER_PARAMETER, OpenApiParameter("nodepool", str, "path")]
 _SAVED = {200: shapes.SavedPolicySerializer, 201: shapes.SavedPolicySerializer}
@@ -80,9 +79,9 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
             revisions.lock_policy(cluster, self._nodepool())
             current = self.get_object()
             # A null takes the default of the body's version, not of the stored one.
-            spec = dump_spec(_policy_in(fields | {"spec": current.full_spec | fields["spec"]}))
+            policy = parse_spec(current.full_spec | fields["spec"], fields.get("apiVersion"))
             kept = {"apiVersion": current.api_version}
-            return self._save(cluster, nodepool, kept | fields | {"spec": spec})
+            return self._save(cluster, nodepool, kept | fields | {"spec": dump_spec(policy)})
 
     @extend_schema(parameters=_ONE)
     def destroy(self, request: Request, nodepool: str) -> Response:
@@ -118,7 +117,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
         saved = revisions.save_policy(
             cluster,
             nodepool,
-            _policy_in(fields),
+            parse_spec(fields["spec"], fields.get("apiVersion")),
             actor=access_of(self.request).actor,
             expected_revision=fields.get("revision"),
         )
@@ -131,10 +130,6 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
         if fields["dry_run"]:
             transaction.set_rollback(True)
         return Response(body, status=200 if before or fields["dry_run"] else 201)
-
-
-def _policy_in(fields: dict[str, Any]) -> Policy:
-    return parse_spec(fields["spec"], fields.get("apiVersion", ApiVersion.V1))
 
 
 class PolicySchemaView(APIView):

@@ -10,29 +10,29 @@ from apps.policies.previews import preview_windows
 from apps.policies.schedule import KINDS
 from karpweb.api.serializers import StrictSerializer
 from karpweb.core.policy import ApiVersion
-from karpweb.core.policy_format import FIELDS
-from karpweb.core.policy_format.documents import NAME_PATTERN
+from karpweb.core.policy.schema import NAME_PATTERN, json_schema
 
-_JSON_TYPES: dict[str, dict[str, Any]] = {
-    "duration": {"type": "string"},
-    "percent": {"oneOf": [{"type": "number"}, {"type": "string"}]},
-    "USD": {"type": "number"},
-    "count": {"type": "integer"},
-    "boolean": {"type": "boolean"},
-    "choice": {"type": "string"},
-    "list": {"type": "array", "items": {"type": "string"}},
-    "windows": {"type": "array", "items": {"type": "object"}},
-}
+_VERSIONS = [version.value for version in ApiVersion]
+
+
+def _openapi_type(schema: dict[str, Any]) -> dict[str, Any]:
+    """Reduces a field's JSON Schema to its types, as OpenAPI 3.0 writes them."""
+    options = {each.get("type", "string"): each for each in schema.get("anyOf", [schema])}
+    types = [{"type": name} for name in options if name != "null"]
+    if "array" in options:
+        types[0]["items"] = {"type": options["array"]["items"]["type"]}
+    typed = types[0] if len(types) == 1 else {"oneOf": types}
+    return {**typed, "nullable": True, "description": schema["description"]}
+
+
+_FIELDS = json_schema()["properties"]["spec"]["properties"]
 
 
 @extend_schema_field(
     {
         "type": "object",
         "description": "As in a policy file. GET policy-schema/ has its full JSON Schema.",
-        "properties": {
-            field.name: {**_JSON_TYPES[field.type], "nullable": True, "description": field.help}
-            for field in FIELDS
-        },
+        "properties": {name: _openapi_type(schema) for name, schema in _FIELDS.items()},
         "additionalProperties": False,
     },
     component_name="PolicySpec",
@@ -41,15 +41,12 @@ class SpecField(serializers.JSONField):
     pass
 
 
-_VERSIONS = [version.value for version in ApiVersion]
-
-
 @extend_schema_field({"type": "string", "enum": _VERSIONS}, component_name="PolicyApiVersion")
 class ApiVersionField(serializers.ChoiceField):
     def __init__(self, **kwargs: Any) -> None:
         errors = {"invalid_choice": f"must be {' or '.join(_VERSIONS)}"}
         text = "The version whose defaults fill the spec. Omitted: `karpweb.io/v1`."
-        options = {
+        options: dict[str, Any] = {
             "required": False,
             "help_text": text,
             "error_messages": errors,

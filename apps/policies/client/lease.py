@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Callable
 
 from apps.policies.client.server import Json, Server, Unavailable
-from karpweb.core.durations import format_duration, parse_duration
 from karpweb.core.errors import KarpwebError, Refused
+from karpweb.core.policy.durations import format_duration, parse_duration
 
 POLL_SECONDS = 0.5
 # So that two renewals can fail before the pause lapses.

@@ -8,8 +8,7 @@ from apps.replays.forms import MOST_SEED
 from apps.replays.models import Replay, Status, Trial
 from apps.replays.services import MOST_CONTENDERS, ReplayRequest, advice_of
 from karpweb.core.errors import InputError
-from karpweb.core.policy import ApiVersion
-from karpweb.core.policy_format import dump_spec, parse_spec
+from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
 from karpweb.simulation import contenders
 from karpweb.simulation.contenders import Contender
@@ -41,7 +40,7 @@ class ContenderField(serializers.Field[Contender, Any, str, Any]):
             name = data.get("name") if isinstance(data, dict) else None
             if isinstance(name, str) and data.keys() - {"apiVersion"} == {"name", "spec"}:
                 name = serializers.CharField(max_length=100).run_validation(name)
-                policy = parse_spec(data["spec"], data.get("apiVersion", ApiVersion.V1))
+                policy = parse_spec(data["spec"], data.get("apiVersion"))
                 return contenders.of_policy(name, policy)
         except InputError as error:
             raise serializers.ValidationError(str(error)) from None

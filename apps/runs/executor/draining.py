@@ -9,8 +9,8 @@ from apps.runs.executor.turn import Turn, cancellation, failure
 from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core.drain import fences
 from karpweb.core.drain.recovery import Stage
-from karpweb.core.durations import format_duration
 from karpweb.core.gates import codes
+from karpweb.core.policy.durations import format_duration
 
 State = StepNode.State
 

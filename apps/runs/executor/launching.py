@@ -9,9 +9,9 @@ from apps.runs.executor.situation import observed_snapshot
 from apps.runs.executor.turn import End, Turn, cancellation, failure
 from apps.runs.models import Run, Step, StepNode
 from karpweb.core import claims
-from karpweb.core.durations import format_duration
 from karpweb.core.objects import Node, NodeClaim
 from karpweb.core.plan import Launch
+from karpweb.core.policy.durations import format_duration
 
 POLL_SECONDS = 1.0
 # A NodeClaim without an instance stalls all of Karpenter's provisioning.

@@ -24,7 +24,7 @@ from apps.runs.permission import STOPPED, refusal
 from karpweb.core import budgets
 from karpweb.core import plan as plans
 from karpweb.core.decide import decide
-from karpweb.core.durations import format_duration
+from karpweb.core.policy.durations import format_duration
 
 WAIT_SECONDS = 1.0
 APPROVAL_POLL_SECONDS = 2.0

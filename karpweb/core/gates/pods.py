@@ -9,7 +9,6 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.durations import format_duration, format_time, parse_duration, parse_go_duration
 from karpweb.core.errors import InputError
 from karpweb.core.gates import codes, replicas
 from karpweb.core.gates.marks import is_true
@@ -19,6 +18,12 @@ from karpweb.core.gates.waiting import clears_at, wait
 from karpweb.core.objects import DisruptionBudget, Owner, Pod, Workload
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import LocalStorage, PodHandling, Policy, SingleReplica
+from karpweb.core.policy.durations import (
+    format_duration,
+    format_time,
+    parse_duration,
+    parse_go_duration,
+)
 from karpweb.core.selectors import selects
 from karpweb.core.snapshot import Snapshot
 

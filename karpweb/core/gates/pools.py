@@ -11,8 +11,8 @@ from karpweb.core.gates.waiting import clears_at, wait
 from karpweb.core.objects import NodePool
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import Policy
+from karpweb.core.policy.windows import window_state
 from karpweb.core.snapshot import ESSENTIAL_KINDS, Snapshot
-from karpweb.core.windows import window_state
 
 
 @dataclass

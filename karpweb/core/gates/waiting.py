@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from karpweb.core.durations import format_duration, format_time
 from karpweb.core.plan import Blocker
+from karpweb.core.policy.durations import format_duration, format_time
 
 
 def clears_at(moment: float | None) -> str | None:

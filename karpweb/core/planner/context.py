@@ -11,7 +11,6 @@ from karpweb.core import keys
 from karpweb.core.budgets import awaits_drift, is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
-from karpweb.core.durations import format_time
 from karpweb.core.gates import codes
 from karpweb.core.objects import Node, Pod
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
@@ -23,6 +22,7 @@ from karpweb.core.planner.packing import BinPackingProblem
 from karpweb.core.planner.preferences import preferences_of
 from karpweb.core.planner.shop import OfferingIndex, typical_rates
 from karpweb.core.policy import DEFAULT_POLICY, Policies, SoftRules
+from karpweb.core.policy.durations import format_time
 from karpweb.core.scheduling import unmodelled
 from karpweb.core.scheduling.cluster_state import ClusterState, UndoLog
 from karpweb.core.scheduling.following import FitFollower

@@ -9,7 +9,6 @@ from karpweb.core import shares
 from karpweb.core.budgets import is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
-from karpweb.core.durations import format_time
 from karpweb.core.plan import Blocker, CostPerHour, KeptNode, Plan, Step
 from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.context import Models, PlanningContext
@@ -20,6 +19,7 @@ from karpweb.core.planner.screening import NodeChecks, out_of_reach
 from karpweb.core.planner.search.strategy import search
 from karpweb.core.planner.writing import launch_names, write_steps
 from karpweb.core.policy import Policies
+from karpweb.core.policy.durations import format_time
 from karpweb.core.snapshot import Snapshot
 
 _MAX_TYPES_NAMED = 5

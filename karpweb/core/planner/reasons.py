@@ -4,7 +4,6 @@ from collections import Counter
 from itertools import islice
 
 from karpweb.core import keys
-from karpweb.core.durations import format_duration
 from karpweb.core.objects import Pod, Requirement
 from karpweb.core.plan import Blocker
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
@@ -12,6 +11,7 @@ from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.economics import StepCost
 from karpweb.core.planner.outcomes import Cause, Failure
 from karpweb.core.policy import HOUR
+from karpweb.core.policy.durations import format_duration
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.filters import refusal
 from karpweb.core.snapshot import WORKLOAD_KINDS

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from karpweb.core.clearance import Activity, PoolActivity
 from karpweb.core.objects import Node, Pod, Workload
 from karpweb.core.policy import DAY, DEFAULT_POLICY, Policies
+from karpweb.core.policy.windows import counting_since
 from karpweb.core.snapshot import Change, Snapshot
 from karpweb.core.timers.history import History
-from karpweb.core.windows import counting_since
 
 EVICTED = "EvictionByEvictionAPI"
 _FORGET_EVERY_SECONDS = 600.0

@@ -1,16 +1,12 @@
 """Nodes, and Karpenter's NodeClaims and NodePools."""
 
-import re
-
 from msgspec import field
 
 from karpweb.core import objects
+from karpweb.core.policy.durations import parse_go_duration
 from karpweb.kube.decode import common
 from karpweb.kube.decode.common import Condition, Expression, Manifest, Metadata, Taint, Wire
 from karpweb.kube.decode.values import parse_resources
-
-_DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)([hms])")
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
 class NodeSpec(Wire, frozen=True):
@@ -102,7 +98,6 @@ def node_claim(wire: NodeClaim) -> objects.NodeClaim:
     status = wire.status
     disruption = common.find_condition(status.conditions, "DisruptionReason")
     launched = common.find_condition(status.conditions, "Launched")
-    expiry = _DURATION_PART.findall(wire.spec.expire_after)
     return objects.NodeClaim(
         **common.identity(wire.metadata),
         provider_id=status.provider_id,
@@ -112,7 +107,7 @@ def node_claim(wire: NodeClaim) -> objects.NodeClaim:
         conditions=frozenset(each.type for each in status.conditions if each.is_true),
         disruption_reason=disruption.reason if disruption and disruption.is_true else "",
         launch_error=_launch_error(launched),
-        expire_after_seconds=sum(float(n) * _SECONDS[unit] for n, unit in expiry) or None,
+        expire_after_seconds=parse_go_duration(wire.spec.expire_after) or None,
         requirements=common.requirements(wire.spec.requirements),
     )
 

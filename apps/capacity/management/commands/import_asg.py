@@ -5,7 +5,7 @@ from django.core.management.base import CommandParser
 
 from apps.capacity.terminal import as_json, printable
 from karpweb.commands import KarpwebCommand
-from karpweb.core.policy_format import parse_name
+from karpweb.core.policy.documents import parse_name
 from karpweb.files.asg_import import ImportedGroup, import_groups
 from karpweb.files.policies import add_api_version_option, as_yaml
 

@@ -11,8 +11,8 @@ from apps.capacity.terminal import as_json, printable, table
 from apps.clusters.models import Cluster
 from apps.clusters.services import get_cluster
 from karpweb.commands import KarpwebCommand
-from karpweb.core.durations import format_duration
 from karpweb.core.errors import InputError, KarpwebError
+from karpweb.core.policy.durations import format_duration
 
 
 class Command(KarpwebCommand):

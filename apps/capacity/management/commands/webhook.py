@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from karpweb.commands import KarpwebCommand
-from karpweb.core.durations import parse_duration
+from karpweb.core.policy.durations import parse_duration
 from karpweb.kube.client import KubeClient
 from karpweb.kube.credentials import default_kubeconfig, load_credentials
 from karpweb.listening import listen, port_number

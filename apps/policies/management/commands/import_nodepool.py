@@ -4,8 +4,8 @@ from typing import Any
 from karpweb.commands import KarpwebCommand
 from karpweb.core.errors import InputError
 from karpweb.core.policy import Mode
-from karpweb.core.policy_format import parse_name
-from karpweb.core.policy_format.documents import KIND
+from karpweb.core.policy.documents import parse_name
+from karpweb.core.policy.schema import KIND
 from karpweb.files.nodepool_import import Imported, import_nodepools
 from karpweb.files.policies import add_api_version_option, as_yaml
 

@@ -8,8 +8,8 @@ from apps.policies.client.child import on_ending_signals, run_child
 from apps.policies.client.lease import Lease
 from apps.policies.client.server import Server
 from karpweb.commands import KarpwebCommand
-from karpweb.core.durations import parse_duration
 from karpweb.core.errors import KarpwebError
+from karpweb.core.policy.durations import parse_duration
 
 # As a shell's.
 CANNOT_RUN, NOT_FOUND = 126, 127

@@ -2,7 +2,7 @@ import json
 from typing import Any
 
 from karpweb.commands import KarpwebCommand
-from karpweb.core.policy_format import json_schema
+from karpweb.core.policy.schema import json_schema
 
 
 class Command(KarpwebCommand):

@@ -5,8 +5,8 @@ from typing import Any
 
 from apps.policies.client.server import Json, Server
 from karpweb.commands import KarpwebCommand
-from karpweb.core.durations import format_duration, parse_duration
 from karpweb.core.errors import InputError, KarpwebError
+from karpweb.core.policy.durations import format_duration, parse_duration
 
 POLL_SECONDS = 1.0
 GOOD_ENDS, BAD_ENDS = ("succeeded", "skipped"), ("cancelled", "failed")

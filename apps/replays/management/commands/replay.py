@@ -19,9 +19,9 @@ from rich.progress import Progress
 from apps.replays import printing
 from apps.replays.player import Abandoned, packed, play_apart
 from karpweb.commands import KarpwebCommand, positive_count
-from karpweb.core.durations import format_time
 from karpweb.core.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Policy
+from karpweb.core.policy.durations import format_time
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
 from karpweb.files.traces import MEASURES, TraceOptions, read_trace

@@ -12,6 +12,7 @@ from apps.accounts.access import Role, access_of
 from apps.clusters import services
 from apps.clusters.models import Cluster
 from apps.clusters.uploads import seal_kubeconfig
+from apps.policies.services import adopt_waiting_policies
 from karpweb.core.errors import Refused
 
 
@@ -81,5 +82,6 @@ class ClusterViewSet(
         cluster = services.register_cluster(
             name, connection=Cluster.Connection.UPLOADED, kubeconfig=sealed, context=context
         )
+        adopt_waiting_policies(cluster)
         audit.record(access_of(self.request).actor, f"cluster.{verb}", name, cluster=name)
         return ClusterSerializer(cluster).data

@@ -1,4 +1,4 @@
-"""Durations and moments, as people type and read them."""
+"""Reads and writes durations and times."""
 
 import re
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ _EXAMPLES = "such as 90s, 1h30m or 2d"
 
 
 def parse_duration(value: object, field: str = "") -> float:
-    """Seconds. A bare number other than 0 is refused, since its unit would be a guess."""
+    """Reads a duration as seconds. A number other than 0 needs a unit."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise InputError(f"must be a duration, {_EXAMPLES}", field=field)
     text = str(value).strip()
@@ -52,7 +52,7 @@ def parse_duration(value: object, field: str = "") -> float:
 
 
 def parse_go_duration(text: str) -> float | None:
-    """Seconds, read exactly as Karpenter reads them. None if it is negative or no duration."""
+    """Reads a duration as Go and Karpenter do, in seconds. None if it is negative or invalid."""
     text = text.removeprefix("+")
     if text == "0":
         return 0.0
@@ -63,7 +63,7 @@ def parse_go_duration(text: str) -> float | None:
 
 
 def format_duration(seconds: float) -> str:
-    """The shortest exact form, which `parse_duration` reads back."""
+    """Writes the shortest exact form, which `parse_duration` reads back."""
     left_ms = max(0, round(seconds * 1000))
     text = ""
     for unit in ("d", "h", "m", "s", "ms"):
@@ -73,5 +73,5 @@ def format_duration(seconds: float) -> str:
 
 
 def format_time(moment: float) -> str:
-    """RFC 3339 in UTC, to the second."""
+    """Writes RFC 3339 in UTC, to the second."""
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,4 +1,7 @@
-"""A NodePool's policy with every value resolved. None turns a limit off."""
+"""A NodePool's policy with every value resolved. None turns a limit off.
+
+`schema` lists the fields as they are written, and `documents` reads and writes them.
+"""
 
 from collections.abc import Mapping
 from enum import StrEnum

@@ -1,6 +1,6 @@
 from rest_framework.routers import SimpleRouter
 
-from apps.clusters.api.views import ClusterViewSet
+from apps.operations.api.clusters import ClusterViewSet
 
 router = SimpleRouter()
 router.register("clusters", ClusterViewSet, basename="cluster")

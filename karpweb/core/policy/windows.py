@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from karpweb.core.cron import schedule_of
-from karpweb.core.durations import format_duration
 from karpweb.core.errors import InputError
 from karpweb.core.policy import DAY, Window
-from karpweb.core.spans import Span, clipped, merged, without
+from karpweb.core.policy.cron import schedule_of
+from karpweb.core.policy.durations import format_duration
+from karpweb.core.policy.spans import Span, clipped, merged, without
 
 # We look further ahead only while nothing changes, and while the spans stay few.
 _HORIZONS_SECONDS = tuple(days * DAY for days in (3, 16, 64, 400, 1500))

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from karpweb.core.errors import InputError
-from karpweb.core.spans import Span, clipped, merged
+from karpweb.core.policy.spans import Span, clipped, merged
 
 _MACROS = {
     "@yearly": "0 0 1 1 *",
