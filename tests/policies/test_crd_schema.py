@@ -61,7 +61,7 @@ def test_a_crd_made_from_the_schema_keeps_good_specs_and_refuses_bad_ones(kube, 
     request.addfinalizer(lambda: kube.api.delete("customresourcedefinitions", NAME))
     wait_until(is_established)
     for spec in ACCEPTED:
-        assert echoed(spec) == spec and parse_spec(spec)
+        assert parse_spec(echoed(spec)) == parse_spec(spec)
     for spec in REFUSED:
         with pytest.raises(ApiError, match=next(iter(spec))):
             echoed(spec)

@@ -205,7 +205,8 @@ def structural_schema(schema: dict[str, Any]) -> dict[str, Any]:
         del result["type"]
         result["x-kubernetes-preserve-unknown-fields"] = True
     elif "enum" in result:
-        result["type"] = "string"
+        # No enum matches null. The API server drops a null instead, which gives the default.
+        result |= {"type": "string", "nullable": False}
     if "items" in result:
         result["items"] = structural_schema(result["items"])
     if "properties" in result:
