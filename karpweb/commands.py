@@ -42,10 +42,12 @@ class KarpwebCommand(BaseCommand):
         try:
             if self.needs_database:
                 from karpweb.checks import check_configuration
-                from karpweb.database import prepare_database
+                from karpweb.database import explained_failures, prepare_database
 
                 check_configuration()
                 prepare_database()
+                with explained_failures():
+                    return super().execute(*args, **options)
             return super().execute(*args, **options)
         except KarpwebError as error:
             exit_code = 2 if isinstance(error, InputError) else 1

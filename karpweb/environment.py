@@ -75,7 +75,7 @@ def database(data_dir: Path) -> dict[str, Any]:
     address = url("DATABASE_URL", ("postgres", "postgresql"))
     if not address:
         return {
-            "ENGINE": "django.db.backends.sqlite3",
+            "ENGINE": "karpweb.sqlite",
             "NAME": data_dir / "karpweb.sqlite3",
             "CONN_MAX_AGE": 600,
             "OPTIONS": {

@@ -4,9 +4,10 @@ import hashlib
 import hmac
 import re
 import secrets
+from contextlib import suppress
 from datetime import timedelta
 
-from django.db import transaction
+from django.db import InternalError, OperationalError, transaction
 from django.utils import timezone
 
 from apps.accounts import audit
@@ -70,7 +71,9 @@ def find_token(secret: str) -> Token | None:
 def note_use(token: Token) -> None:
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
-        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+        # Reads must go on while the database cannot be written.
+        with suppress(OperationalError, InternalError):
+            Token.objects.filter(pk=token.pk).update(last_used_at=now)
 
 
 @transaction.atomic

@@ -1,11 +1,15 @@
 """Registered clusters, and the last observed state of each."""
 
+import hashlib
+import math
+import time
 from datetime import timedelta
 
 from django.db import models
 from django.utils import timezone
 
 from karpweb.core.snapshot import STALE_SECONDS
+from karpweb.database import write_failure
 
 DEFAULT_CLUSTER = "default"
 STALE_AFTER = timedelta(seconds=STALE_SECONDS)
@@ -38,6 +42,9 @@ class Cluster(models.Model):
     observer = models.CharField(max_length=32, blank=True)
     observer_until = models.DateTimeField(null=True, blank=True)
 
+    # Not stored: the monotonic time until which the observer that made this instance surely leads.
+    led_until = math.inf
+
     class Meta:
         ordering = ["name"]
 
@@ -50,12 +57,28 @@ class Cluster(models.Model):
         return self.connection, self.kubeconfig, self.context
 
     @property
+    def installation_id(self) -> str:
+        """Names this registration in the cluster's Lease. Every backup gives the same id."""
+        registration = f"{self.name} {self.created_at.timestamp():.6f}"
+        return hashlib.sha256(registration.encode()).hexdigest()[:16]
+
+    @property
+    def is_led_by_us(self) -> bool:
+        """False once the observer cannot renew its lease, since another may then take the lead."""
+        return time.monotonic() < self.led_until
+
+    @property
     def is_simulated(self) -> bool:
         return self.connection == self.Connection.SIMULATED
 
     @property
     def is_stale(self) -> bool:
         return self.observed_at is None or timezone.now() - self.observed_at > STALE_AFTER
+
+    @property
+    def fault(self) -> str:
+        """Why the stored state is not being updated, if we can tell."""
+        return (write_failure() if self.is_stale else "") or self.error
 
 
 class StoredBlob(models.Model):

@@ -1,11 +1,11 @@
-"""The observer: one thread a cluster, and one leader a cluster among observer processes."""
+"""Watches each cluster in its own thread. One observer process leads for each cluster."""
 
 import logging
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from copy import copy
 from datetime import timedelta
 
 from django.db import Error as DatabaseFailure
@@ -14,7 +14,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.clusters import storage
-from apps.clusters.controller import Controller
+from apps.clusters.controller import Controller, surviving
 from apps.clusters.gateways import gateway_for
 from apps.clusters.identity import check_identity
 from apps.clusters.models import Cluster
@@ -27,23 +27,10 @@ RETRY_SECONDS = 1.0
 LEASE_SECONDS = 15.0
 RENEW_SECONDS = 2.0
 CONFIRM_SECONDS = 2.0
-# Storing a large cluster takes a while, so we rest this many times as long before the next.
-STORE_REST_FACTOR = 5
+# Storing a large cluster takes a while, so we wait this many times as long before the next.
+STORE_BACKOFF_FACTOR = 5
 
 logger = logging.getLogger(__name__)
-
-
-@contextmanager
-def surviving(activity: str, cluster: str = "") -> Iterator[None]:
-    """Log a failure and go on: the loops here must outlive any one fault."""
-    try:
-        yield
-    except (DatabaseFailure, KarpwebError) as error:
-        logger.warning("%s failed: %s", activity, error, extra={"cluster": cluster})
-        if isinstance(error, DatabaseFailure):
-            connection.close()
-    except Exception:
-        logger.exception("%s failed", activity, extra={"cluster": cluster})
 
 
 class SnapshotController(Controller):
@@ -59,7 +46,7 @@ class SnapshotController(Controller):
             cpu_before = time.thread_time()
             storage.store_snapshot(self.cluster, observation.snapshot)
             self.unsaved = False
-            self.store_after = started + STORE_REST_FACTOR * (time.thread_time() - cpu_before)
+            self.store_after = started + STORE_BACKOFF_FACTOR * (time.thread_time() - cpu_before)
         elif not self.unsaved and started >= self.confirm_after:
             storage.confirm_snapshot(self.cluster, observation.snapshot.taken_at)
             self.confirm_after = started + CONFIRM_SECONDS
@@ -72,11 +59,12 @@ class SnapshotController(Controller):
 
 
 class ClusterObserver(threading.Thread):
+    """Watches one cluster, and hands each observation to the controllers in order."""
+
     def __init__(self, cluster: Cluster, kinds: Sequence[type[Controller]]) -> None:
         super().__init__(name=f"observer-{cluster.name}", daemon=True)
         self.cluster, self.kinds = cluster, kinds
         self.stopping = threading.Event()
-        self.leads_until = 0.0
         self.watch: ClusterWatch | None = None
         self.controllers: dict[type[Controller], Controller] = {}
         self.up_to_date: set[type[Controller]] = set()
@@ -85,30 +73,45 @@ class ClusterObserver(threading.Thread):
         try:
             while not self.stopping.is_set():
                 self.pass_on(self.poll())
+                connection.close_if_unusable_or_obsolete()
         finally:
+            for kind, controller in self.controllers.items():
+                with surviving(f"Closing {kind.__name__}", self.cluster.name):
+                    controller.close()
             if self.watch is not None:
                 self.watch.close()
             connection.close()
 
     def poll(self) -> Observation | str:
-        """What happened, or why we cannot tell."""
+        """The next observation, or why the cluster cannot be read."""
         cause = "An unexpected fault; see the observer's log."
         with surviving("Reading the cluster", self.cluster.name):
             try:
                 self.watch = self.watch or gateway_for(self.cluster).watch()
                 observation = self.watch.poll(POLL_SECONDS)
-                check_identity(self.cluster, observation.snapshot)
+                self.check_identity(observation)
                 return observation
             except KarpwebError as error:
                 cause = str(error)
         self.stopping.wait(RETRY_SECONDS)
         return cause
 
+    def check_identity(self, observation: Observation) -> None:
+        try:
+            check_identity(self.cluster, observation.snapshot)
+        except DatabaseFailure:
+            # The first identity is accepted whatever it is, so recording it can wait.
+            if self.cluster.identity:
+                raise
+            connection.close()
+
     def pass_on(self, news: Observation | str) -> None:
         up_to_date, self.up_to_date = self.up_to_date, set()
         for kind in self.kinds:
-            if self.stopping.is_set() or time.monotonic() > self.leads_until:
+            if self.stopping.is_set():
                 return
+            if not (self.cluster.is_led_by_us or kind.runs_without_database):
+                continue
             with surviving(kind.__name__, self.cluster.name):
                 if kind not in self.controllers:
                     self.controllers[kind] = kind(self.cluster)
@@ -122,37 +125,56 @@ class ClusterObserver(threading.Thread):
 
 
 class Observer:
-    """Leads every cluster that no other observer process does."""
+    """Watches every cluster that no other observer process is known to lead."""
 
     def __init__(self, controllers: Sequence[type[Controller]]) -> None:
         self.controllers = controllers
         self.identity = uuid.uuid4().hex
         self.stopping = threading.Event()
+        # As the database last gave them.
+        self.clusters: dict[int, Cluster] = {}
         self.threads: dict[int, ClusterObserver] = {}
 
     def run(self) -> None:
         while not self.stopping.is_set():
-            with surviving("Renewing the observer's leases"):
-                self.lead()
+            self.lead()
+            connection.close_if_unusable_or_obsolete()
             note_alive()
             self.stopping.wait(RENEW_SECONDS)
         self.resign()
 
     def lead(self) -> None:
-        leads_until, now = time.monotonic() + LEASE_SECONDS, timezone.now()
-        free = Q(observer=self.identity) | Q(observer_until=None) | Q(observer_until__lt=now)
-        until = now + timedelta(seconds=LEASE_SECONDS)
-        Cluster.objects.filter(free).update(observer=self.identity, observer_until=until)
-        ours = Cluster.objects.filter(observer=self.identity).in_bulk()
+        """Renew our leases, and start and stop threads to match.
+
+        If the database fails, we go on watching without leading, so that the stop still holds.
+        """
+        led_until, now = time.monotonic() + LEASE_SECONDS, timezone.now()
+        is_renewed = is_read = False
+        with surviving("Renewing the observer's leases"):
+            free = Q(observer=self.identity) | Q(observer_until=None) | Q(observer_until__lt=now)
+            until = now + timedelta(seconds=LEASE_SECONDS)
+            Cluster.objects.filter(free).update(observer=self.identity, observer_until=until)
+            is_renewed = True
+        with surviving("Listing the clusters"):
+            self.clusters, is_read = Cluster.objects.in_bulk(), True
+        ours = {
+            key: cluster
+            for key, cluster in self.clusters.items()
+            if cluster.observer == self.identity or (cluster.observer_until or now) <= now
+        }
         for key, thread in list(self.threads.items()):
             moved = key not in ours or ours[key].address != thread.cluster.address
             if moved or not thread.is_alive():
+                thread.cluster.led_until = 0.0
                 self.threads.pop(key).stopping.set()
         for key, cluster in ours.items():
             is_new = key not in self.threads
             if is_new:
-                self.threads[key] = ClusterObserver(cluster, self.controllers)
-            self.threads[key].leads_until = leads_until
+                watched = copy(cluster)
+                watched.observer, watched.led_until = self.identity, 0.0
+                self.threads[key] = ClusterObserver(watched, self.controllers)
+            if is_renewed and is_read and cluster.observer == self.identity:
+                self.threads[key].cluster.led_until = led_until
             if is_new:
                 self.threads[key].start()
 

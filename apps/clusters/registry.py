@@ -1,14 +1,11 @@
-"""Finds, registers and removes clusters."""
+"""Finds and registers clusters."""
 
 import re
 
 from django.db import transaction
 
-from apps.accounts import audit
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster, EvictionLock, StoredSnapshot
-from apps.clusters.storage import load_snapshot
-from karpweb.core import keys
-from karpweb.core.errors import InputError, Refused
+from karpweb.core.errors import InputError
 
 CLUSTER_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
@@ -25,7 +22,7 @@ def get_cluster(name: str | None = None) -> Cluster:
 def register_cluster(
     name: str, *, connection: str, kubeconfig: str = "", context: str = ""
 ) -> Cluster:
-    """Add a cluster, or change how it is reached."""
+    """Add a cluster, or change how it is reached. Call `refuse_duplicate` first."""
     if not CLUSTER_NAME.fullmatch(name):
         raise InputError("use up to 63 lower-case letters, digits and hyphens", field="name")
     address = {"connection": connection, "kubeconfig": kubeconfig, "context": context}
@@ -45,18 +42,3 @@ def register_cluster(
     StoredSnapshot.objects.filter(cluster=cluster).delete()
     cluster.refresh_from_db()
     return cluster
-
-
-@transaction.atomic
-def remove_cluster(cluster: Cluster, actor: str) -> None:
-    """Forgets its policies and history too. Nobody would lift our holds afterwards."""
-    snapshot = None if cluster.is_stale else load_snapshot(cluster)
-    for node in snapshot.nodes.values() if snapshot else ():
-        if keys.HELD in node.annotations or any(map(node.has_taint, keys.OUR_TAINTS)):
-            raise Refused(
-                "still-held",
-                f"karpweb still holds {node.name}. End the cluster's pauses and runs and put its "
-                "pools in observe mode first.",
-            )
-    audit.record(actor, "cluster.delete", cluster.name, cluster=cluster.name)
-    cluster.delete()

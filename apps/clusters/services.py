@@ -1,9 +1,16 @@
 """What other apps use of this one."""
 
 from apps.clusters.gateways import gateway_for
-from apps.clusters.identity import check_identity, trust_cluster
+from apps.clusters.identity import (
+    check_identity,
+    duplicate_notice,
+    duplicates_of,
+    refuse_duplicate,
+    trust_cluster,
+)
 from apps.clusters.locks import bounded_transaction, eviction_lock
-from apps.clusters.registry import CLUSTER_NAME, get_cluster, register_cluster, remove_cluster
+from apps.clusters.registry import CLUSTER_NAME, get_cluster, register_cluster
+from apps.clusters.removal import remove_cluster
 from apps.clusters.storage import (
     load_catalog,
     load_machines,
@@ -15,11 +22,14 @@ from apps.clusters.storage import (
     store_snapshot,
     stored_versions,
 )
+from apps.clusters.uploads import seal_kubeconfig
 
 __all__ = [
     "CLUSTER_NAME",
     "bounded_transaction",
     "check_identity",
+    "duplicate_notice",
+    "duplicates_of",
     "eviction_lock",
     "gateway_for",
     "get_cluster",
@@ -29,8 +39,10 @@ __all__ = [
     "load_summary",
     "nodes_with_pod",
     "pods_on",
+    "refuse_duplicate",
     "register_cluster",
     "remove_cluster",
+    "seal_kubeconfig",
     "store_catalog",
     "store_snapshot",
     "stored_versions",

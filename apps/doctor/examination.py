@@ -8,7 +8,7 @@ from datetime import datetime
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from apps.clusters.services import gateway_for, load_catalog, load_snapshot
+from apps.clusters.services import duplicates_of, gateway_for, load_catalog, load_snapshot
 from apps.policies.services import hold_fault, policies_of
 from karpweb.core.catalog import Catalog
 from karpweb.core.doctor import Finding, Severity, check_rights, diagnose, gravest_first
@@ -16,8 +16,10 @@ from karpweb.core.errors import ClusterError, ClusterForbidden, InputError
 from karpweb.core.gateway import ClusterGateway
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
+from karpweb.database import write_failure
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.inspection import inspect
+from karpweb.kube.lease import Holder, live_holder
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Report:
 def examine_cluster(
     cluster: Cluster, catalog: Catalog | None = None, policies: Policies | None = None
 ) -> Report:
-    """With the stored prices and policies, unless others are given to try."""
+    """Check a registered cluster, with the stored prices and policies unless others are given."""
     catalog = load_catalog(cluster) if catalog is None else catalog
     policies = policies_of(cluster) if policies is None else policies
     snapshot = None if cluster.is_stale else load_snapshot(cluster)
@@ -50,7 +52,8 @@ def examine_cluster(
         # Not the whole message of an InputError, which would show a path on our host.
         findings = [_unreachable(error.cause if isinstance(error, InputError) else str(error))]
     else:
-        findings = gravest_first([*_check_our_work(cluster), *findings])
+        findings = [*_check_other_installation(cluster), *_check_our_work(cluster), *findings]
+    findings = gravest_first([*_check_database(), *_check_duplicates(cluster), *findings])
     return Report(cluster.name, timezone.now(), findings)
 
 
@@ -61,7 +64,10 @@ def examine_directly(gateway: ClusterGateway, catalog: Catalog, policies: Polici
         raise
     except ClusterError as error:
         findings = [_unreachable(str(error))]
-    return Report(None, timezone.now(), findings)
+    else:
+        if holder := live_holder(gateway):
+            findings.append(_managed_by(holder, Severity.NOTE))
+    return Report(None, timezone.now(), gravest_first(findings))
 
 
 def _examine(
@@ -76,8 +82,37 @@ def _examine(
     return diagnose(snapshot, catalog, policies, inspect(gateway.client, snapshot))
 
 
+def _check_database() -> Iterator[Finding]:
+    if failure := write_failure():
+        message = f"{failure} Meanwhile no pause is taken, no run goes on and no hold is lifted."
+        yield Finding(Severity.PROBLEM, "database-unwritable", message)
+
+
+def _check_duplicates(cluster: Cluster) -> Iterator[Finding]:
+    if duplicates := duplicates_of(cluster):
+        names = [cluster, *duplicates]
+        spare = max(names, key=lambda each: (bool(each.other_installation), each.pk))
+        message = (
+            f"This cluster is also registered as {', '.join(map(str, duplicates))}. Only one name "
+            "can hold and evict. Move any policies to that name, and remove the others."
+        )
+        command = f"karpweb cluster remove {spare}"
+        yield Finding(Severity.PROBLEM, "duplicate-cluster", message, command=command)
+
+
+def _check_other_installation(cluster: Cluster) -> Iterator[Finding]:
+    """Read the Lease itself, since our observer may not be running."""
+    ours = {each.installation_id for each in (cluster, *duplicates_of(cluster))}
+    holder = live_holder(gateway_for(cluster))
+    # A running copy of our database has our id, and only the observer can tell it from us.
+    is_copy = len(ours) == 1 and cluster.other_installation and not cluster.is_stale
+    if holder and (holder.installation not in ours or is_copy):
+        yield _managed_by(holder, Severity.PROBLEM)
+
+
 def _check_our_work(cluster: Cluster) -> Iterator[Finding]:
-    if cluster.is_stale:
+    # The observer cannot record that it runs while the database cannot be written.
+    if cluster.is_stale and not write_failure():
         cause = cluster.error or "Start `karpweb up`, or `karpweb observer`."
         message = f"No observer is following this cluster, so nothing is held or run. {cause}"
         yield Finding(Severity.PROBLEM, "not-observed", message)
@@ -86,6 +121,14 @@ def _check_our_work(cluster: Cluster) -> Iterator[Finding]:
     for name, error in cluster.price_sources.exclude(error="").values_list("name", "error"):
         message = f"This source of prices could not be refreshed: {error}"
         yield Finding(Severity.WARNING, "price-source-failing", message, name)
+
+
+def _managed_by(holder: Holder, severity: Severity) -> Finding:
+    message = (
+        f"An installation of karpweb at {holder.host} manages this cluster. Any other installation "
+        "holds and evicts nothing until that one stops."
+    )
+    return Finding(severity, "other-installation", message)
 
 
 def _unreachable(cause: str) -> Finding:

@@ -3,11 +3,14 @@
 from apps.capacity.controllers import CatalogController
 from apps.clusters.observer import SnapshotController
 from apps.insights.controllers import HistoryController
+from apps.operations.ownership import OwnershipController
 from apps.policies.controllers import HoldController, TimerController
 from apps.replays.controllers import DemandRecorder
 from apps.runs.controllers import LeftoverSweeper
 
 CONTROLLERS = (
+    # First, since it tells the others whether they may write to the cluster.
+    OwnershipController,
     # Before the snapshot is stored, so that no reader pairs it with older timers.
     TimerController,
     SnapshotController,

@@ -1,11 +1,15 @@
 """Errors raised outside DRF: JSON under /api/, and a page elsewhere."""
 
+import sys
 from http import HTTPStatus
 
 from django.core.exceptions import DisallowedHost
+from django.db import InterfaceError, InternalError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from django.views import defaults
+
+from karpweb.database import describe_failure
 
 
 def _is_api(request: HttpRequest) -> bool:
@@ -33,6 +37,8 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    if isinstance(error := sys.exception(), OperationalError | InterfaceError | InternalError):
+        return problem(request, 503, "database_unavailable", describe_failure(error))
     if _is_api(request):
         return problem(request, 500, "server_error", "Something went wrong. The log has the cause.")
     return defaults.server_error(request)

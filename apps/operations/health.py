@@ -1,12 +1,15 @@
 """/healthz: the process answers. /readyz: it can do its work."""
 
+import time
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from django.conf import settings
 from django.db import Error as DatabaseFailure
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from apps.clusters.models import Cluster
+from karpweb.database import describe_failure, write_failure
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
@@ -24,6 +27,14 @@ def _why_not_ready() -> str:
     started_at = datetime.fromtimestamp(settings.SUPERVISED_SINCE, UTC)
     try:
         is_read = Cluster.objects.filter(name="default", observed_at__gte=started_at).exists()
-    except DatabaseFailure:
-        return "The database did not answer."
+    except DatabaseFailure as error:
+        return describe_failure(error)
+    if cause := _write_failure_at(int(time.monotonic())):
+        return cause
     return "The cluster has not been read yet." if settings.SUPERVISED_SINCE and not is_read else ""
+
+
+@lru_cache(maxsize=1)
+def _write_failure_at(second: int) -> str:
+    """Try one write a second at most, since anyone may call /readyz."""
+    return write_failure()

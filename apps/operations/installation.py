@@ -18,7 +18,7 @@ from apps.accounts.models import AuditEntry, User
 from apps.accounts.roles import Grant, Role
 from apps.capacity.prices import load_catalog_file
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
-from apps.clusters.services import register_cluster
+from apps.clusters.services import refuse_duplicate, register_cluster
 from apps.operations.launch import Login
 from apps.policies.services import adopt_waiting_policies, apply_file
 from karpweb.core.errors import ClusterUnavailable, InputError
@@ -48,6 +48,15 @@ class ClusterSetup:
     catalog: Path | None
     policy: Path | None
 
+    @property
+    def address(self) -> dict[str, str]:
+        connection = "kubeconfig" if self.kubeconfig else "in-cluster"
+        return {
+            "connection": connection,
+            "kubeconfig": self.kubeconfig or "",
+            "context": self.context,
+        }
+
 
 def read_setup(options: dict[str, Any]) -> ClusterSetup:
     """Reads every file, so that a bad one is refused before anything is stored."""
@@ -73,13 +82,18 @@ def read_setup(options: dict[str, Any]) -> ClusterSetup:
 
 
 def _current_context(kubeconfigs: list[Path]) -> str:
-    """Stored by name, or a later `kubectl config use-context` would turn us on another cluster."""
+    """The current context's name. We store it, so `kubectl config use-context` cannot move us."""
     documents = (yaml.safe_load(path.read_bytes()) or {} for path in kubeconfigs if path.is_file())
     return next((str(name) for each in documents if (name := each.get("current-context"))), "")
 
 
-@transaction.atomic
 def set_up_cluster(setup: ClusterSetup, say: Callable[[str], None]) -> None:
+    refuse_duplicate(setup.name, **setup.address)
+    _store_setup(setup, say)
+
+
+@transaction.atomic
+def _store_setup(setup: ClusterSetup, say: Callable[[str], None]) -> None:
     actor = command_line_actor()
     before = Cluster.objects.filter(name=setup.name).first()
     if before and before.is_simulated:
@@ -91,12 +105,7 @@ def set_up_cluster(setup: ClusterSetup, say: Callable[[str], None]) -> None:
             f"one is {setup.context!r}; name the one that its stored policies should act on",
             field="--context",
         )
-    cluster = register_cluster(
-        setup.name,
-        connection="kubeconfig" if setup.kubeconfig else "in-cluster",
-        kubeconfig=setup.kubeconfig or "",
-        context=setup.context,
-    )
+    cluster = register_cluster(setup.name, **setup.address)
     adopt_waiting_policies(cluster)
     if before is None or before.address != cluster.address:
         details = {"connection": cluster.connection, "context": cluster.context}
@@ -108,7 +117,7 @@ def set_up_cluster(setup: ClusterSetup, say: Callable[[str], None]) -> None:
 
 
 def _discard_demo(cluster: Cluster) -> None:
-    """Its drive-mode policy and invented evictions must not pass for a real cluster's."""
+    """Delete the demo's data, whose policy and history must not pass for a real cluster's."""
     AuditEntry.objects.filter(cluster=cluster.name).delete()
     User.objects.filter(username=DEMO_USER, single_sign_on=False).delete()
     cluster.delete()
@@ -129,7 +138,7 @@ def set_up_demo(say: Callable[[str], None]) -> None:
 
 
 def demo_login() -> Login:
-    """Passwords cannot be read back, so the demo makes a new one at each start."""
+    """Give the demo's user a new password, since the old one cannot be read back."""
     password, actor = users.generate_password(), command_line_actor()
     if user := User.objects.filter(username=DEMO_USER).first():
         users.update_user(user, actor=actor, password=password, is_active=True)

@@ -1,5 +1,6 @@
 """`up` and `demo`: the whole product on one machine."""
 
+import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +13,7 @@ from apps.operations.supervisor import Child, karpweb_command, stop_on_signals, 
 from apps.operations.webserver import address_of
 from karpweb.checks import check_configuration
 from karpweb.core.errors import InputError
-from karpweb.database import prepare_database
+from karpweb.database import explained_failures, prepare_database, write_failure
 from karpweb.datadir import file_lock
 from karpweb.listening import listen
 
@@ -25,11 +26,14 @@ class Login:
 
 
 def launch(host: str, port: int, prepare: Callable[[], Login], say: Callable[[str], None]) -> None:
-    """Nothing is stored until the port and the folder are ours."""
+    """Run `prepare` and then every process. Nothing is stored until port and folder are ours."""
     check_configuration()
     with listen(host, port) as listener, _sole_use_of_data_dir():
         prepare_database(migrate=True)
-        login = prepare()
+        if (cause := write_failure()) and not _wait_for_disk(cause, listener, say):
+            return
+        with explained_failures():
+            login = prepare()
         connections.close_all()
         if not settings.REDIS_URL:
             from karpweb.broker import discard_messages
@@ -39,6 +43,26 @@ def launch(host: str, port: int, prepare: Callable[[], Login], say: Callable[[st
         stop = stop_on_signals()
         say(_greeting(settings.PUBLIC_URL or address_of(listener), login))
         supervise(_children(listener), stop)
+
+
+def _wait_for_disk(cause: str, listener: socket.socket, say: Callable[[str], None]) -> bool:
+    """Run only the web server and the observer until the database can be written.
+
+    Workers must wait, since the policies that we were started with are not stored yet.
+    Returns False if we were told to stop.
+    """
+
+    def is_writable() -> bool:
+        connections.close_all()
+        return not write_failure()
+
+    stop = stop_on_signals()
+    say(f"karpweb is at {address_of(listener)}\n{cause} Until then it only adds holds.")
+    children = [child for child in _children(listener) if child.name in ("web", "observer")]
+    supervise(children, stop, until=is_writable)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return not stop.is_set()
 
 
 @contextmanager

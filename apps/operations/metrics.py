@@ -23,16 +23,19 @@ from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
 from karpweb.core import keys, reservations, shares
 from karpweb.core.catalog import Catalog, capacity_type_of
 from karpweb.core.snapshot import Snapshot
+from karpweb.database import write_failure
 
 # By name without `karpweb_`. Those that end in `_total` are counters.
 DESCRIPTIONS = {
     "info": "Always 1.",
     "worker_heartbeat_age_seconds": "Since a worker of the queue last took beat's heartbeat.",
     "notifications_failing": "Notifications that have failed and are still being tried.",
+    "database_writable": "0 while the database cannot be written, as when its disk is full.",
     "cluster_stale": "1 while the cluster's state is too old to act on.",
     "cluster_state_age_seconds": "Since the cluster's state was last known to be current.",
     "cluster_stopped": "1 while kube-system carries the stop annotation.",
-    "holds_failing": "1 while holds cannot be written.",
+    "holds_failing": "1 while holds cannot be written or lifted.",
+    "other_installation": "1 while another installation or name manages the cluster.",
     "nodes": "Nodes.",
     "nodes_held": "Nodes that carry our hold.",
     "nodes_unpriced": "Nodes whose price is unknown.",
@@ -71,8 +74,10 @@ class KarpwebCollector(Collector):
 
     def _samples(self) -> Iterator[Sample]:
         yield from _of_installation()
+        is_writable = not write_failure()
+        yield "database_writable", {}, is_writable
         for cluster in self.clusters:
-            for name, labels, value in _of_cluster(cluster):
+            for name, labels, value in _of_cluster(cluster, is_writable):
                 yield name, {"cluster": cluster.name} | labels, value
 
 
@@ -90,11 +95,12 @@ def _of_installation() -> Iterator[Sample]:
     yield "notifications_failing", {}, failing.count()
 
 
-def _of_cluster(cluster: Cluster) -> Iterator[Sample]:
+def _of_cluster(cluster: Cluster, is_writable: bool) -> Iterator[Sample]:
     yield "cluster_stale", {}, cluster.is_stale
     if cluster.observed_at:
         yield "cluster_state_age_seconds", {}, _age_seconds(cluster.observed_at)
-    yield "holds_failing", {}, bool(hold_fault(cluster))
+    yield "holds_failing", {}, not is_writable or bool(hold_fault(cluster))
+    yield "other_installation", {}, bool(cluster.other_installation)
     yield from _of_pauses(cluster)
     # Old counts and costs would be graphed as if they were the present ones.
     snapshot = None if cluster.is_stale else load_snapshot(cluster)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -80,11 +80,13 @@ def karpweb_command(*arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", "karpweb", *arguments]
 
 
-def supervise(children: Sequence[Child], stop: threading.Event) -> None:
-    """Restarts each child that ends, until `stop` is set; then ends them all."""
+def supervise(
+    children: Sequence[Child], stop: threading.Event, until: Callable[[], bool] = lambda: False
+) -> None:
+    """Restarts each child that ends, until `stop` is set or `until` holds; then ends them all."""
     environment = os.environ | {PREFIX + SUPERVISED_SINCE: str(int(time.time()))}
     try:
-        while not stop.is_set():
+        while not (stop.is_set() or until()):
             for child in children:
                 child.tend(environment)
             stop.wait(0.2)

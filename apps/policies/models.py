@@ -11,6 +11,7 @@ from django.utils import timezone
 from apps.clusters.models import Cluster, StoredBlob
 from karpweb.core.policy import ApiVersion, Policy
 from karpweb.core.policy.documents import dump_spec, parse_stored_spec
+from karpweb.database import write_failure
 
 # A pause that no observer has vouched for in this long is not known to hold.
 UNCONFIRMED_AFTER = timedelta(seconds=45)
@@ -142,6 +143,8 @@ class Pause(models.Model):
         if not self.is_active:
             return ""
         if self._is_unconfirmed:
+            if failure := write_failure():
+                return f"The pause cannot be confirmed. {failure}"
             if self.cluster.error:
                 return f"The cluster cannot be read: {self.cluster.error}"
             return "No observer is following the cluster, so nothing holds Karpenter for us."

@@ -8,6 +8,7 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from karpweb.core.errors import ClusterError, InputError, Refused
+from karpweb.database import describe_failure
 
 logger = logging.getLogger(__name__)
 
@@ -21,8 +22,8 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     if isinstance(error, ClusterError):
         return Response({"code": "cluster_error", "detail": str(error)}, status=502)
     if isinstance(error, OperationalError | InterfaceError | InternalError):
-        logger.error("The database did not answer: %s", error)
-        body = {"code": "database_unavailable", "detail": "The database did not answer."}
+        logger.error("The database failed: %s", error)
+        body = {"code": "database_unavailable", "detail": describe_failure(error)}
         return Response(body, status=503, headers={"Retry-After": "5"})
     response = exception_handler(error, context)
     if response is not None and isinstance(response.data, list):

@@ -56,7 +56,7 @@ COMMON_REPLIES = {
     "413": ("Problem", "The body is too large."),
     "415": ("Problem", "The body's media type is not accepted."),
     "502": ("Problem", "The cluster did not answer."),
-    "503": ("Problem", "The database did not answer."),
+    "503": ("Problem", "The database did not answer, or its disk is full."),
 }
 
 

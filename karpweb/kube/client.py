@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
@@ -104,6 +105,17 @@ class KubeClient:
             return msgspec.json.decode(self.request(method, path, body=body, query=query))
         except msgspec.DecodeError:
             raise ClusterUnavailable(f"The reply to {method} {path} is not JSON") from None
+
+    def get_with_server_time(self, path: str, timeout_seconds: float) -> tuple[Any, float]:
+        """A JSON object, and the time by the server's clock at which it was sent."""
+        reply = self._send(
+            "GET", path, NO_QUERY, None, urllib3.Timeout(total=timeout_seconds), streaming=False
+        )
+        try:
+            sent_at = parsedate_to_datetime(reply.headers.get("Date", ""))
+            return msgspec.json.decode(reply.data), sent_at.timestamp()
+        except (msgspec.DecodeError, ValueError):
+            raise ClusterUnavailable(f"The reply to GET {path} is not dated JSON") from None
 
     def request(
         self,

@@ -38,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 EVICTION_SECONDS = 5.0
 EVENT_SECONDS = 3.0
+IDENTITY_SECONDS = 5.0
 
 
 @lru_cache(maxsize=256)
@@ -68,6 +69,12 @@ class KubeGateway:
     def is_stopped(self) -> bool:
         reply = self.client.request("GET", path_of("Namespace", "kube-system"))
         return carries_stop(cast(Namespace, decoded("Namespace", reply)))
+
+    def identity(self) -> str:
+        """The uid of kube-system, which tells this cluster from any other."""
+        path = path_of("Namespace", "kube-system")
+        reply = self.client.request("GET", path, timeout_seconds=IDENTITY_SECONDS)
+        return decoded("Namespace", reply).uid
 
     def get_node(self, name: str) -> Node | None:
         return cast(Node | None, self._get("Node", name))

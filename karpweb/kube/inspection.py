@@ -9,6 +9,7 @@ from karpweb.core.doctor.installation import karpenter_controller
 from karpweb.core.errors import ClusterForbidden
 from karpweb.core.snapshot import KINDS, Snapshot
 from karpweb.kube.client import KubeClient, NotFound
+from karpweb.kube.lease import LEASE_NAME, LEASE_NAMESPACE
 from karpweb.kube.resources import RESOURCES, is_served, path_of
 
 ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -20,6 +21,7 @@ class Right(NamedTuple):
     kind: str
     subresource: str = ""
     name: str = ""
+    namespace: str = ""
 
     def __str__(self) -> str:
         resource = "/".join(filter(None, (RESOURCES[self.kind].plural, self.subresource)))
@@ -36,6 +38,10 @@ RIGHTS = (
     Right(Ability.DRIVE, "get", "Namespace", name="kube-system"),
     *(Right(Ability.DRIVE, "get", k) for k in ("Node", "Deployment", "ReplicaSet", "StatefulSet")),
     Right(Ability.SURGE, "patch", "Deployment"),
+    *(
+        Right(Ability.LEASE, verb, "Lease", name=LEASE_NAME, namespace=LEASE_NAMESPACE)
+        for verb in ("get", "create", "update", "delete")
+    ),
 )
 
 
@@ -58,7 +64,7 @@ def _karpenter_api_versions(client: KubeClient) -> tuple[str, ...]:
 
 
 def _karpenter_version(client: KubeClient, snapshot: Snapshot) -> str:
-    """The image's tag, since the chart's label stays as it is when only the tag is overridden."""
+    """Karpenter's version, from its image tag. The chart's label misses an overridden tag."""
     controller = karpenter_controller(snapshot)
     if controller is None:
         return ""
@@ -74,12 +80,16 @@ def _karpenter_version(client: KubeClient, snapshot: Snapshot) -> str:
 
 
 def _missing_rights(client: KubeClient) -> dict[Ability, tuple[str, ...]]:
-    """One review each: the list of all our rules leaves out what EKS access entries grant."""
+    """Ask about each right in turn, since a rules review omits what EKS access entries grant."""
 
     def is_granted(right: Right) -> bool:
         resource = RESOURCES[right.kind]
         asked = {"group": resource.group, "resource": resource.plural, "verb": right.verb}
-        asked |= {"subresource": right.subresource, "name": right.name}
+        asked |= {
+            "subresource": right.subresource,
+            "name": right.name,
+            "namespace": right.namespace,
+        }
         review = client.json("POST", ACCESS_REVIEWS, body={"spec": {"resourceAttributes": asked}})
         return bool(review["status"]["allowed"])
 

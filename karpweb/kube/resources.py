@@ -31,6 +31,7 @@ RESOURCES = {
     "PersistentVolumeClaim": Resource("", "v1", "persistentvolumeclaims"),
     "PersistentVolume": Resource("", "v1", "persistentvolumes"),
     "Event": Resource("", "v1", "events"),
+    "Lease": Resource("coordination.k8s.io", "v1", "leases"),
     "NodePool": Resource("karpenter.sh", "v1", "nodepools"),
     "NodeClaim": Resource("karpenter.sh", "v1", "nodeclaims"),
     "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),

@@ -1,7 +1,8 @@
-import time
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
+from django.db import OperationalError, connection
 from django.utils import timezone
 
 from apps.clusters import observer, services
@@ -19,9 +20,7 @@ def cluster(db):
 
 
 def leading(cluster, *controllers):
-    thread = observer.ClusterObserver(cluster, controllers)
-    thread.leads_until = time.monotonic() + 300
-    return thread
+    return observer.ClusterObserver(cluster, controllers)
 
 
 def test_a_snapshot_is_stored_whole_and_carries_the_time_it_was_last_confirmed(cluster):
@@ -87,3 +86,61 @@ def test_a_kubeconfig_that_leads_to_another_cluster_is_refused_until_trusted(clu
 def test_a_real_cluster_cannot_become_the_demos(cluster):
     with pytest.raises(InputError, match="KARPWEB_DATA_DIR"):
         services.register_cluster("default", connection="simulated")
+
+
+@contextmanager
+def failing(statements):
+    def fail(execute, sql, *arguments):
+        if sql.startswith(statements):
+            raise OperationalError("database or disk is full")
+        return execute(sql, *arguments)
+
+    with connection.execute_wrapper(fail):
+        yield
+
+
+@pytest.mark.parametrize("statements", ["UPDATE", ("UPDATE", "SELECT")])
+def test_without_the_database_it_watches_on_and_knows_that_it_may_not_lead(
+    transactional_db, monkeypatch, statements
+):
+    services.register_cluster("default", connection="in-cluster")
+    monkeypatch.setattr(observer.ClusterObserver, "run", lambda self: self.stopping.wait(60))
+    calls = []
+
+    class Recorder(Controller):
+        def reconcile(self, observation):
+            calls.append((type(self).__name__, self.cluster.is_led_by_us, observation.gap))
+
+    class Holder(Recorder):
+        runs_without_database = True
+
+    process, calm = observer.Observer([Recorder, Holder]), Observation(build.cluster(), (), False)
+    process.lead()
+    (thread,) = process.threads.values()
+    thread.pass_on(calm)
+    thread.cluster.led_until -= observer.LEASE_SECONDS
+    with failing(statements):
+        process.lead()
+    thread.pass_on(calm)
+    process.lead()
+    thread.pass_on(calm)
+    process.resign()
+    assert calls[2:] == [
+        ("Holder", False, False),
+        ("Recorder", True, True),
+        ("Holder", True, False),
+    ]
+
+
+def test_one_that_starts_on_a_full_disk_watches_what_nobody_leads(transactional_db, monkeypatch):
+    for name in ("default", "led"):
+        services.register_cluster(name, connection="in-cluster")
+    until = timezone.now() + timedelta(hours=1)
+    Cluster.objects.filter(name="led").update(observer="another", observer_until=until)
+    monkeypatch.setattr(observer.ClusterObserver, "run", lambda self: self.stopping.wait(60))
+    process = observer.Observer(())
+    with failing("UPDATE"):
+        process.lead()
+    watched = [(t.cluster.name, t.cluster.is_led_by_us) for t in process.threads.values()]
+    process.resign()
+    assert watched == [("default", False)]

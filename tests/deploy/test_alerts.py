@@ -14,6 +14,7 @@ POOL = 'cluster="prod",nodepool="web"'
 # By alert: its metric and labels, a calm value, a troubled one, and minutes of that until it fires.
 CASES = {
     "KarpwebDown": ("karpweb_info", "", "1", "stale", 5),
+    "KarpwebDatabaseUnwritable": ("karpweb_database_writable", "", 1, 0, 1),
     "KarpwebWorkersSilent": ("karpweb_worker_heartbeat_age_seconds", 'queue="heavy"', 300, 301, 2),
     "KarpwebStateStale": ("karpweb_cluster_stale", 'cluster="prod"', 0, 1, 5),
     "KarpwebDrainStuck": ("karpweb_run_stalled_seconds", POOL, 1200, 1201, 2),

@@ -58,12 +58,27 @@ def test_no_option_reaches_secrets_or_writes_a_nodepool_or_deletes_a_pod(helm):
         assert "*" not in (verb, group, resource)
         assert resource not in ("secrets", "configmaps")
         assert resource != "nodepools" or verb in ("list", "watch")
-        assert verb != "delete" or resource == "nodeclaims"
+        assert verb != "delete" or resource in ("nodeclaims", "leases")
+
+
+def test_only_our_own_lease_may_be_written_and_only_in_kube_system(helm):
+    granted = {
+        (role["kind"], role["metadata"].get("namespace"), *rule["resourceNames"])
+        for role in helm.render(*EVERYTHING)
+        for rule in role.get("rules", ())
+        if "leases" in rule["resources"] and rule["verbs"] != ["get"]
+    }
+    assert granted == {("Role", "kube-system", "karpweb")}
 
 
 @pytest.mark.parametrize(
     ("role", "ability"),
-    [("holds", Ability.HOLD), ("drive", Ability.DRIVE), ("surge", Ability.SURGE)],
+    [
+        ("holds", Ability.HOLD),
+        ("drive", Ability.DRIVE),
+        ("surge", Ability.SURGE),
+        ("lease", Ability.LEASE),
+    ],
 )
 def test_each_opt_in_grants_exactly_what_the_doctor_asks_for(role, ability):
     def granted(name):

@@ -14,6 +14,7 @@ WIPED = """mutatingwebhookconfigurations horizontalpodautoscalers cronjobs jobs 
 def wipe(api):
     wait_until(lambda: not sum(_delete_all(api, plural) for plural in WIPED.split()), what="a wipe")
     _delete_all(api, "events")
+    api.delete("leases", "karpweb", "kube-system")
     for namespace in api.list("namespaces"):
         labels = [key for key in labels_of(namespace) if key != "kubernetes.io/metadata.name"]
         if labels or annotations_of(namespace):

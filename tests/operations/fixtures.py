@@ -55,21 +55,21 @@ class Shell:
 
 
 class Site:
-    def __init__(self, shell, process):
+    def __init__(self, shell, process, until="/readyz"):
         self.shell, self.process = shell, process
         process.wait_for(lambda: self.printed(r"karpweb is at (\S+)"))
         self.url = self.printed(r"karpweb is at (\S+)")
         self.session = requests.Session()
         self.session.trust_env = False
-        process.wait_for(self.is_ready)
+        process.wait_for(lambda: self.is_ready(until))
 
     def printed(self, pattern):
         match = re.search(pattern, self.process.log(10**7))
         return match and match[1]
 
-    def is_ready(self):
+    def is_ready(self, path="/readyz"):
         with suppress(requests.RequestException):
-            return self.get("/readyz").ok
+            return self.get(path).ok
         return False
 
     def get(self, path):

@@ -22,6 +22,7 @@ from apps.runs import executor
 from apps.runs.assessment import assess_if_due
 from apps.runs.models import PoolState, Run
 from apps.runs.services import request_run
+from karpweb.core.errors import ClusterUnavailable
 
 # In the reason of a pause and in the credentials of a cluster.
 PRIVATE_REASON, CREDENTIAL = "only-for-this-cluster", "never-shown-to-anyone"
@@ -103,6 +104,11 @@ def world(seeded, db, monkeypatch):
     def refuse(*args, **kwargs):
         raise AssertionError("a request must not make the web process call another host")
 
+    def no_answer(gateway):
+        raise ClusterUnavailable("no answer")
+
+    # The one exception: an admin's new kubeconfig is asked which cluster it leads to.
+    monkeypatch.setattr("karpweb.kube.gateway.KubeGateway.identity", no_answer)
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(socket.socket, "connect", refuse)
     return seeded

@@ -11,17 +11,26 @@ from apps.accounts import audit
 from apps.accounts.access import Role, access_of
 from apps.clusters import services
 from apps.clusters.models import Cluster
-from apps.clusters.uploads import seal_kubeconfig
 from apps.policies.services import adopt_waiting_policies
 from karpweb.core.errors import Refused
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     stale = serializers.BooleanField(source="is_stale", read_only=True)
+    error = serializers.CharField(source="fault", read_only=True, allow_blank=True)
 
     class Meta:
         model = Cluster
-        fields = ["name", "connection", "context", "created_at", "observed_at", "stale", "error"]
+        fields = [
+            "name",
+            "connection",
+            "context",
+            "created_at",
+            "observed_at",
+            "stale",
+            "error",
+            "other_installation",
+        ]
         read_only_fields = fields
 
 
@@ -35,6 +44,12 @@ class CredentialsSerializer(serializers.Serializer[Any]):
 
 class NewClusterSerializer(CredentialsSerializer):
     name = serializers.RegexField(f"^{services.CLUSTER_NAME.pattern}$")
+
+
+class RemovalSerializer(serializers.Serializer[Any]):
+    force = serializers.BooleanField(
+        default=False, help_text="Do not check for holds. For a cluster that is gone."
+    )
 
 
 class ClusterViewSet(
@@ -68,20 +83,23 @@ class ClusterViewSet(
         given.is_valid(raise_exception=True)
         return Response(self._register(cluster.name, given, "update"))
 
+    @extend_schema(parameters=[RemovalSerializer])
     def destroy(self, request: Request, name: str) -> Response:
         """Forget a cluster, its policies and its history."""
         cluster, access = self.get_object(), access_of(request)
         access.require(Role.ADMIN, cluster.name)
-        services.remove_cluster(cluster, access.actor)
+        given = RemovalSerializer(data=request.query_params)
+        given.is_valid(raise_exception=True)
+        services.remove_cluster(cluster, access.actor, force=given.validated_data["force"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @transaction.atomic
     def _register(self, name: str, given: CredentialsSerializer, verb: str) -> dict[str, Any]:
         context = given.validated_data["context"]
-        sealed = seal_kubeconfig(given.validated_data["kubeconfig"], context)
-        cluster = services.register_cluster(
-            name, connection=Cluster.Connection.UPLOADED, kubeconfig=sealed, context=context
-        )
-        adopt_waiting_policies(cluster)
-        audit.record(access_of(self.request).actor, f"cluster.{verb}", name, cluster=name)
+        sealed = services.seal_kubeconfig(given.validated_data["kubeconfig"], context)
+        address = {"connection": "uploaded", "kubeconfig": sealed, "context": context}
+        services.refuse_duplicate(name, **address)
+        with transaction.atomic():
+            cluster = services.register_cluster(name, **address)
+            adopt_waiting_policies(cluster)
+            audit.record(access_of(self.request).actor, f"cluster.{verb}", name, cluster=name)
         return ClusterSerializer(cluster).data

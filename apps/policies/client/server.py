@@ -1,6 +1,7 @@
 """Requests to a running karpweb, found by KARPWEB_URL and KARPWEB_TOKEN."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import requests
@@ -81,7 +82,10 @@ def _reply_of(response: requests.Response) -> Json:
     if status == 204:
         return {}
     if status >= 500 or status == 429:
-        raise Unavailable(f"karpweb answered {status} {response.reason}")
+        cause = f"karpweb answered {status} {response.reason}"
+        with suppress(ValueError, TypeError, KeyError):  # a proxy's reply has no detail
+            cause += f": {response.json()['detail']}"
+        raise Unavailable(cause)
     try:
         reply = response.json()
     except ValueError:

@@ -12,6 +12,7 @@ class Ability(StrEnum):
     HOLD = "hold"
     DRIVE = "drive"
     SURGE = "surge"
+    LEASE = "lease"
 
 
 class Installation(Value, frozen=True, kw_only=True):

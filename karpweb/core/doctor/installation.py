@@ -27,6 +27,7 @@ _LOSSES = {
     Ability.HOLD: "Pauses and gate mode cannot hold Karpenter",
     Ability.DRIVE: "Runs cannot change the cluster",
     Ability.SURGE: "singleReplica: surge cannot start a second pod",
+    Ability.LEASE: "A second installation of karpweb on this cluster may go undetected",
 }
 
 
@@ -75,7 +76,7 @@ def _version_finding(installation: Installation) -> Finding:
 
 
 def check_rights(installation: Installation, policies: Policies) -> Iterator[Finding]:
-    """A missing right is a problem only if some policy needs it: read-only is a way to install."""
+    """Report missing rights. One is a problem only if some policy needs it."""
     driven = [policy for policy in policies.values() if policy.mode == Mode.DRIVE]
     needed = {
         Ability.READ: True,
@@ -85,7 +86,9 @@ def check_rights(installation: Installation, policies: Policies) -> Iterator[Fin
     }
     for ability in Ability:
         if missing := installation.missing_rights.get(ability):
-            severity = Severity.PROBLEM if needed[ability] else Severity.NOTE
+            severity = Severity.PROBLEM if needed.get(ability) else Severity.NOTE
+            if ability == Ability.LEASE and needed[Ability.HOLD]:
+                severity = Severity.WARNING
             message = f"{_LOSSES[ability]}. karpweb may not {', '.join(missing)}."
             yield Finding(severity, f"rights-{ability}", message)
     if not any(installation.missing_rights.values()):
@@ -93,7 +96,7 @@ def check_rights(installation: Installation, policies: Policies) -> Iterator[Fin
 
 
 def check_neighbours(snapshot: Snapshot) -> Iterator[Finding]:
-    """Pods count too, since a program that runs as a CronJob is no workload that we read."""
+    """Report other programs that move pods. Those run by a CronJob are found by their pods."""
     running = [w for w in snapshot.workloads.values() if w.replicas and w.kind != "ReplicaSet"]
     from_jobs = [p for p in snapshot.pods.values() if p.owner and p.owner.kind == "Job"]
     named = [(item, " ".join(names_of(item))) for item in (*running, *from_jobs)]

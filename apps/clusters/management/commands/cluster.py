@@ -19,14 +19,19 @@ class Command(KarpwebCommand):
         remove = actions.add_parser("remove", help="forget a cluster, its policies and its history")
         for action in (trust, remove):
             action.add_argument("name")
+        remove.add_argument(
+            "--force", action="store_true", help="do not check for holds, as if the cluster is gone"
+        )
 
     def handle(self, *args: Any, action: str, **options: Any) -> None:
         if action == "trust":
             services.trust_cluster(services.get_cluster(options["name"]), ACTOR)
         elif action == "remove":
-            services.remove_cluster(services.get_cluster(options["name"]), ACTOR)
+            cluster = services.get_cluster(options["name"])
+            services.remove_cluster(cluster, ACTOR, force=options["force"])
         else:
             for cluster in Cluster.objects.all():
                 seen = cluster.observed_at
                 read = f"read {seen:%Y-%m-%dT%H:%M:%SZ}" if seen else "never read"
-                self.stdout.write(f"{cluster}\t{cluster.connection}\t{read}\t{cluster.error}")
+                trouble = cluster.fault or cluster.other_installation
+                self.stdout.write(f"{cluster}\t{cluster.connection}\t{read}\t{trouble}")

@@ -6,7 +6,7 @@ from apps.operations import installation
 from karpweb.checks import check_configuration
 from karpweb.commands import KarpwebCommand
 from karpweb.core.errors import InputError
-from karpweb.database import migration_lock, prepare_database
+from karpweb.database import explained_failures, migration_lock, prepare_database
 
 REAL_CLUSTER_OPTIONS = ("kubeconfig", "context", "catalog", "policy", "in_cluster")
 
@@ -33,7 +33,7 @@ class Command(KarpwebCommand):
         check_configuration()
         prepare_database(migrate=True)
         # Every replica of a Helm install runs this at once.
-        with migration_lock():
+        with explained_failures(), migration_lock():
             if setup:
                 installation.set_up_cluster(setup, self.say)
             else:

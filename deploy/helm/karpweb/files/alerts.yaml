@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: karpweb or its database is down
           description: No new pause can be taken, and holds stay until `karpweb release`.
+      - alert: KarpwebDatabaseUnwritable
+        expr: min(karpweb_database_writable == bool 0) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: karpweb cannot write to its database, whose disk may be full
+          description: No new pause can be taken, no run goes on and no hold is lifted.
       - alert: KarpwebWorkersSilent
         expr: min by (queue) (karpweb_worker_heartbeat_age_seconds) > 300
         for: 2m

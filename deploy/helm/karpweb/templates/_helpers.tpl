@@ -95,25 +95,33 @@ spec:
 {{- end -}}
 
 {{/* A ClusterRole with the rules of files/rbac/ROLE.yaml, bound to an account.
-     Takes (dict "root" "role" "account"), and optionally "annotations". */}}
-{{- define "karpweb.clusterRole" -}}
+     Takes (dict "root" "role" "account"), and optionally "annotations".
+     With "namespace" it is a Role in that namespace. */}}
+{{- define "karpweb.role" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
 {{- $name := printf "%s.%s-%s" .account .root.Release.Namespace .role -}}
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $kind }}
 metadata:
   name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ . }}
+  {{- end }}
   labels: {{- include "karpweb.labels" .root | nindent 4 }}
   annotations: {{ .annotations | default dict | toJson }}
 rules:
 {{ .root.Files.Get (printf "files/rbac/%s.yaml" .role) | trim }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $kind }}Binding
 metadata:
   name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ . }}
+  {{- end }}
   labels: {{- include "karpweb.labels" .root | nindent 4 }}
   annotations: {{ .annotations | default dict | toJson }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace }}}
 {{- end -}}

@@ -11,30 +11,12 @@ metadata:
 {{- range $role, $enabled := dict "read" true "holds" .Values.holds.enabled "drive" .Values.drive.enabled "surge" .Values.drive.surge }}
 {{- if $enabled }}
 ---
-{{ include "karpweb.clusterRole" (dict "root" $ "role" $role "account" $account) }}
+{{ include "karpweb.role" (dict "root" $ "role" $role "account" $account) }}
 {{- end }}
 {{- end }}
 {{- if .Values.holds.enabled }}
 ---
-# Events about Nodes live in the namespace `default`.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: {{ include "karpweb.globalName" . }}-events
-  namespace: default
-  labels: {{- include "karpweb.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
+{{ include "karpweb.role" (dict "root" . "role" "events" "account" $account "namespace" "default") }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{ include "karpweb.globalName" . }}-events
-  namespace: default
-  labels: {{- include "karpweb.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "karpweb.globalName" . }}-events}
-subjects:
-  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace }}}
+{{ include "karpweb.role" (dict "root" . "role" "lease" "account" $account "namespace" "kube-system") }}
 {{- end }}

@@ -22,9 +22,11 @@ metadata:
 {{- range $role, $needed := dict "read" true "holds" true "release" true "surge" (or .Values.drive.surge $had.surge) }}
 {{- if $needed }}
 ---
-{{ include "karpweb.clusterRole" (dict "root" $ "role" $role "account" $name "annotations" $earlier) }}
+{{ include "karpweb.role" (dict "root" $ "role" $role "account" $name "annotations" $earlier) }}
 {{- end }}
 {{- end }}
+---
+{{ include "karpweb.role" (dict "root" . "role" "lease" "account" $name "namespace" "kube-system" "annotations" $earlier) }}
 ---
 apiVersion: batch/v1
 kind: Job

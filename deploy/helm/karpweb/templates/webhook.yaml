@@ -9,7 +9,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "karpweb.labels" . | nindent 4 }}
 ---
-{{ include "karpweb.clusterRole" (dict "root" . "role" "webhook" "account" $name) }}
+{{ include "karpweb.role" (dict "root" . "role" "webhook" "account" $name) }}
 ---
 {{- if .Values.webhook.certManager }}
 apiVersion: cert-manager.io/v1

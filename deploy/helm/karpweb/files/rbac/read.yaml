@@ -25,3 +25,8 @@
 - apiGroups: [karpenter.k8s.aws]
   resources: [ec2nodeclasses]
   verbs: [list]
+# To notice another installation.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [karpweb]
+  verbs: [get]

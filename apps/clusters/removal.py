@@ -1,0 +1,77 @@
+"""Removes a cluster from the database, unless that would leave karpweb's marks on it."""
+
+from collections.abc import Iterator
+
+from django.db import transaction
+
+from apps.accounts import audit
+from apps.clusters.gateways import gateway_for
+from apps.clusters.identity import check_identity, duplicates_of
+from apps.clusters.models import Cluster, StoredSummary
+from apps.clusters.storage import load_snapshot
+from karpweb.core import keys
+from karpweb.core.errors import ClusterError, ClusterForbidden, InputError, Refused
+from karpweb.core.objects import Node
+from karpweb.core.snapshot import Snapshot
+from karpweb.kube.lease import live_holder
+
+_MARKED_KINDS = frozenset({"Node", "NodeClaim", "Deployment"})
+
+
+def remove_cluster(cluster: Cluster, actor: str, *, force: bool = False) -> None:
+    """Forget a cluster, its policies and its history. `force` skips the check for marks."""
+    if not force:
+        _refuse_if_marked(cluster)
+    with transaction.atomic():
+        details = {"force": True} if force else None
+        audit.record(actor, "cluster.delete", cluster.name, cluster=cluster.name, details=details)
+        cluster.delete()
+
+
+def _refuse_if_marked(cluster: Cluster) -> None:
+    if cluster.other_installation and duplicates_of(cluster):
+        return  # The marks belong to the cluster's other name.
+    remedy = f"stop karpweb and run `karpweb release --cluster {cluster}`"
+    try:
+        marked = next(_marked_objects(_read(cluster)), None)
+    except ClusterError as error:
+        if not (cluster.identity or StoredSummary.objects.filter(cluster=cluster).exists()):
+            return  # We have never read it, so we have not marked it.
+        # Not the whole message of an InputError, which would show a path on our host.
+        cause = error.cause if isinstance(error, InputError) else str(error)
+        raise Refused(
+            "holds-unknown",
+            f"Cannot tell whether karpweb still holds nodes of {cluster}: {cause.rstrip('.')}. "
+            f"Once it can be read, {remedy}. If the cluster is gone, use --force "
+            "(in the REST API, ?force=true).",
+        ) from None
+    holder = live_holder(gateway_for(cluster)) if marked else None
+    if marked and (holder is None or holder.installation == cluster.installation_id):
+        raise Refused(
+            "still-held",
+            f"karpweb still holds {marked}, and nothing would release it afterwards. End the "
+            "cluster's pauses and runs and put its pools in observe mode while karpweb runs, "
+            f"or {remedy}.",
+        )
+
+
+def _read(cluster: Cluster) -> Snapshot:
+    """The cluster as it is now. For a simulated one, the observer's current copy will do."""
+    stored = load_snapshot(cluster) if cluster.is_simulated and not cluster.is_stale else None
+    snapshot = stored or gateway_for(cluster).snapshot()
+    check_identity(cluster, snapshot)
+    if hidden := sorted(snapshot.unreadable & _MARKED_KINDS):
+        raise ClusterForbidden(f"karpweb may not read {', '.join(hidden)} objects")
+    return snapshot
+
+
+def _marked_objects(snapshot: Snapshot) -> Iterator[str]:
+    for machine in (*snapshot.nodes.values(), *snapshot.claims.values()):
+        is_tainted = isinstance(machine, Node) and any(map(machine.has_taint, keys.OUR_TAINTS))
+        is_annotated = keys.HELD in machine.annotations or keys.RUN in machine.annotations
+        if machine.deleted_at is None and (is_tainted or is_annotated):
+            yield f"{type(machine).__name__} {machine.name}"
+    for workload in snapshot.workloads.values():
+        # A ReplicaSet keeps stale copies of its Deployment's annotations.
+        if keys.SURGED in workload.annotations and workload.kind == "Deployment":
+            yield workload.key
