@@ -11,5 +11,6 @@ def page_url(view: str, cluster: str, /, *args: object, **query: object) -> str:
     pairs = {"cluster": cluster, **query}
     if pairs["cluster"] == DEFAULT_CLUSTER:
         del pairs["cluster"]
-    text = urlencode({key: value for key, value in pairs.items() if value not in (None, "")})
+    given = {key: value for key, value in pairs.items() if value not in (None, "")}
+    text = urlencode(given, doseq=True)
     return reverse(view, args=args) + (f"?{text}" if text else "")

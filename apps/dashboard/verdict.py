@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from apps.dashboard.pools import PoolStatus
 from karpweb.core import keys
-
-MOST_NAMES = 3
+from karpweb.core.wording import listed
 
 
 class Verdict(NamedTuple):
@@ -43,9 +42,4 @@ def _states(pools: list[PoolStatus]) -> str:
     names_by_state: dict[str, list[str]] = {}
     for pool in pools:
         names_by_state.setdefault(pool.state[0], []).append(pool.name)
-    return " ".join(f"{state}: {_some(names)}." for state, names in names_by_state.items())
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(names[:MOST_NAMES]) + more
+    return " ".join(f"{state}: {listed(names, 3)}." for state, names in names_by_state.items())

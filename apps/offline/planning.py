@@ -10,14 +10,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from karpweb.core.advice import Advice, Scenario, advise
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
 from karpweb.core.errors import InputError
 from karpweb.core.plan import Blocker, Plan
 from karpweb.core.policy import Policies
 from karpweb.core.policy.durations import format_time
 from karpweb.core.snapshot import Snapshot
+from karpweb.core.wording import listed
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.dumps import Dump, read_dump
 from karpweb.files.policies import read_policies
@@ -36,21 +37,31 @@ NO_HISTORY = (
 @dataclass(frozen=True)
 class OfflinePlan:
     plan: Plan
-    snapshot: Snapshot
-    catalog: Catalog
-    now: float
+    scenario: Scenario
+    # None if it was not asked for.
+    advice: list[Advice] | None
+
+    @property
+    def now(self) -> float:
+        return self.scenario.circumstances.now
 
     def as_json(self) -> dict[str, Any]:
         return {
             "planned_at": format_time(self.now),
             "savings_per_hour": self.plan.savings_per_hour,
             "evictions": self.plan.evictions,
+            "advice": msgspec.to_builtins(self.advice),
             **msgspec.to_builtins(self.plan),
         }
 
 
 def plan_from_files(
-    paths: Sequence[str], *, policy: str | None, catalogs: Sequence[str], now: str | None
+    paths: Sequence[str],
+    *,
+    policy: str | None,
+    catalogs: Sequence[str],
+    now: str | None,
+    with_advice: bool = True,
 ) -> OfflinePlan:
     if [*paths, policy, *catalogs].count(STDIN) > 1:
         raise InputError("standard input can stand for only one of the files")
@@ -63,11 +74,13 @@ def plan_from_files(
     if moment is None:
         moment = dump.snapshot.taken_at or time.time()
     snapshot = replace(dump.snapshot, taken_at=moment)
-    plan = decide(snapshot, prices, policies, Circumstances(now=moment))
+    scenario = Scenario(snapshot, prices, policies, Circumstances(now=moment))
+    plan = scenario.plan(explain=True)
     if dump.missing_pods:
         plan = _explain_missing_pods(plan, dump.missing_pods)
     notes = [*_notes(dump, prices, policies, moment), *price_notes, *plan.notes, NO_HISTORY]
-    return OfflinePlan(replace(plan, notes=tuple(dict.fromkeys(notes))), snapshot, prices, moment)
+    plan = replace(plan, notes=tuple(dict.fromkeys(notes)))
+    return OfflinePlan(plan, scenario, advise(scenario, plan) if with_advice else None)
 
 
 def parse_now(text: str) -> float:
@@ -109,7 +122,7 @@ def _notes(dump: Dump, catalog: Catalog, policies: Policies, now: float) -> Iter
         yield "The dump holds no PodDisruptionBudget. If the cluster has some, add pdb to it."
     hosts = {pod.node_name for pod in snapshot.pods.values() if not pod.is_finished}
     if absent := sorted(hosts - snapshot.nodes.keys() - {""}):
-        yield f"Some pods run on nodes that are not in the dump: {_some(absent)}."
+        yield f"Some pods run on nodes that are not in the dump: {listed(absent)}."
     if not catalog.offerings and any(catalog.price_of(n) is None for n in snapshot.nodes.values()):
         yield "No prices were given; see --catalog."
     newest = max((node.created_at for node in snapshot.nodes.values()), default=0.0)
@@ -120,15 +133,11 @@ def _notes(dump: Dump, catalog: Catalog, policies: Policies, now: float) -> Iter
 def _notes_on_pools(snapshot: Snapshot, policies: Policies) -> Iterator[str]:
     named = {node.nodepool for node in snapshot.nodes.values() if node.nodepool}
     if absent := sorted(named - snapshot.nodepools.keys()):
-        yield f"The dump lacks the NodePool {_some(absent)}, so its nodes are kept."
+        yield f"The dump lacks the NodePool {listed(absent)}, so its nodes are kept."
     if unmatched := sorted(policies.keys() - snapshot.nodepools.keys() - named):
         yield (
-            f"The policy {_some(unmatched)} matches no NodePool in the dump and has no effect. "
+            f"The policy {listed(unmatched)} matches no NodePool in the dump and has no effect. "
             "A policy is named after its NodePool."
         )
     if policies and (uncovered := sorted(snapshot.nodepools.keys() - policies.keys())):
-        yield f"The NodePool {_some(uncovered)} has no policy in the file, so the defaults apply."
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+        yield f"The NodePool {listed(uncovered)} has no policy in the file, so the defaults apply."

@@ -1,15 +1,20 @@
 """A plan for the terminal. Plain text, so that it survives a pipe or a paste."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from apps.offline.planning import OfflinePlan
-from karpweb.core.plan import Step
+from karpweb.core import money
+from karpweb.core.advice import NOTHING_TO_CLEAR, codes_of, unblocked_savings
+from karpweb.core.gates import codes
+from karpweb.core.plan import KeptNode, Step
 from karpweb.core.policy.durations import format_time
 
 HOURS_IN_30_DAYS = 720
 _SCREEN_LINES = 40
+# More nodes than this are shown only by cause.
+_MAX_NODES_LISTED = 20
 Row = Sequence[str]
 
 
@@ -18,7 +23,9 @@ def render(result: OfflinePlan, width: int) -> str:
         _summary(result),
         _outcome(result),
         _steps(result, width),
+        _causes(result, width),
         _kept(result, width),
+        _advice(result, width),
         _notes(result, width),
     )
     text = "\n\n".join(section for lines in parts if (section := "\n".join(lines)))
@@ -29,7 +36,7 @@ def render(result: OfflinePlan, width: int) -> str:
 
 
 def _summary(result: OfflinePlan) -> Iterator[str]:
-    plan, snapshot = result.plan, result.snapshot
+    plan, snapshot = result.plan, result.scenario.snapshot
     cost, before = plan.cost_per_hour, len(snapshot.nodes)
     launched, removed = sum(len(step.launch) for step in plan.steps), len(plan.removed_nodes)
     yield (
@@ -78,26 +85,66 @@ def _actions(step: Step, result: OfflinePlan) -> Iterator[Row]:
     for new in step.launch:
         yield ["launch", new.name, f"{new.instance_type} {new.capacity_type} {new.zone}"]
     for name in step.remove:
-        node = result.snapshot.nodes[name]
+        node = result.scenario.snapshot.nodes[name]
         yield ["remove", name, f"{node.instance_type} {node.capacity_type} {node.zone}"]
+
+
+def _advice(result: OfflinePlan, width: int) -> Iterator[str]:
+    if not result.advice:
+        return
+    is_estimate = result.advice[0].estimated
+    method = "estimated from a sample of the nodes" if is_estimate else "each measured by planning"
+    yield from textwrap.wrap(f"Changes of policy that would save more, {method}:", width)
+    yield ""
+    rows = [
+        [
+            each.nodepool,
+            ", ".join(each.settings),
+            f"{each.savings_per_hour:+,.3f}",
+            f"{each.evictions:+,}",
+            each.risk,
+        ]
+        for each in result.advice
+    ]
+    yield from _table(["NODEPOOL", "SET", "SAVES/H", "MOVES", "RISK"], rows, {2, 3}, width)
+
+
+def _causes(result: OfflinePlan, width: int) -> Iterator[str]:
+    """Groups the nodes that stay by blocker code, the most common first."""
+    plan, scenario = result.plan, result.scenario
+    if not plan.nodes:
+        return
+    by_code: dict[str, list[KeptNode]] = defaultdict(list)
+    for node in plan.nodes:
+        for code in sorted(codes_of(node)):
+            by_code[code].append(node)
+    unblocked = None if result.advice is None else unblocked_savings(scenario, plan)
+    rows = []
+    for code, nodes in sorted(by_code.items(), key=lambda pair: -len(pair[1])):
+        prices = (scenario.catalog.price_of(scenario.snapshot.nodes[it.name]) for it in nodes)
+        alone = [node for node in nodes if codes_of(node) == {code}]
+        saving = "-"
+        if unblocked and code not in {*NOTHING_TO_CLEAR, codes.UNMANAGED}:
+            saving = _costs(unblocked.estimate(alone, code))[0]
+        example = next(each.message for each in nodes[0].blockers if each.code == code)
+        rows.append([code, f"{len(nodes):,}", _costs(money.total(prices))[0], saving, example])
+    yield f"{_count(len(plan.nodes), 'node')} {'stays' if len(plan.nodes) == 1 else 'stay'}:"
+    yield ""
+    header = ["BLOCKER", "NODES", "USD/HOUR", "SAVES/H IF CLEARED", "EXAMPLE"]
+    yield from _table(header, rows, right={1, 2, 3}, width=width)
 
 
 def _kept(result: OfflinePlan, width: int) -> Iterator[str]:
     nodes = result.plan.nodes
-    if not nodes:
+    if not 0 < len(nodes) <= _MAX_NODES_LISTED:
         return
-    counts = Counter(code for node in nodes for code in {each.code for each in node.blockers})
-    tally = ", ".join(f"{code} {count:,}" for code, count in counts.most_common())
-    heading = f"{_count(len(nodes), 'node')} {'stays' if len(nodes) == 1 else 'stay'}: {tally}"
-    yield from textwrap.wrap(heading, width, break_on_hyphens=False)
-    yield ""
     rows = []
     # What it would be worth to clear the blockers, most first.
     for node in sorted(nodes, key=lambda each: (-(each.savings_per_hour or 0), each.name)):
         by_code = defaultdict(list)
         for blocker in node.blockers:
             by_code[blocker.code].append(blocker)
-        price = result.catalog.price_of(result.snapshot.nodes[node.name])
+        price = result.scenario.catalog.price_of(result.scenario.snapshot.nodes[node.name])
         lead = [node.name, _costs(price)[0]]
         for code, (first, *others) in by_code.items():
             more = f" (and {len(others):,} more)" if others else ""
@@ -120,7 +167,7 @@ def _notes(result: OfflinePlan, width: int) -> Iterator[str]:
         )
     # Not wrapped, so that the command can be pasted.
     yield from (f"- {remedy}" for remedy in remedies)
-    yield "- Use -o json for each move, and for what would clear each blocker."
+    yield "- Use -o json for each move, and for each node's blockers and their remedies."
 
 
 def _table(header: Row, rows: Sequence[Row], right: set[int], width: int = 100) -> Iterator[str]:

@@ -17,11 +17,14 @@ from apps.operations.models import Heartbeat, Notification
 from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause
 from apps.policies.pauses import active_pauses
-from apps.policies.services import hold_fault
+from apps.policies.services import hold_fault, policies_of
+from apps.runs.assessment_store import load_findings
 from apps.runs.models import Eviction, PoolState, Run
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
 from karpweb.core import keys, reservations, shares
 from karpweb.core.catalog import Catalog, capacity_type_of
+from karpweb.core.doctor.blocked_pools import blocked_pool
+from karpweb.core.policy import DEFAULT_POLICY, Mode
 from karpweb.core.snapshot import Snapshot
 from karpweb.database import write_failure
 
@@ -47,6 +50,7 @@ DESCRIPTIONS = {
     "run_stalled_seconds": "Since the running run last made progress.",
     "evictions_total": "Pods that runs have evicted.",
     "breaker_tripped": "1 while the pool's breaker is tripped.",
+    "policy_blocks_pool": "1 while a gate or drive policy blocks nearly every node of its pool.",
     "spot_share_drift_pods": "Pods of the workload that are on the wrong capacity type.",
     "reservation_idle_usd_per_hour": "What the reservation's unused slots cost.",
     "price_source_age_seconds": "Since the price source was last refreshed.",
@@ -114,6 +118,7 @@ def _of_cluster(cluster: Cluster, is_writable: bool) -> Iterator[Sample]:
         yield "cluster_stopped", {}, snapshot.is_stopped
         yield from _of_nodes(snapshot, catalog)
         yield from _of_capacity(snapshot, catalog)
+        yield from _of_policies(cluster, snapshot)
 
 
 def _of_pauses(cluster: Cluster) -> Iterator[Sample]:
@@ -153,6 +158,17 @@ def _of_nodes(snapshot: Snapshot, catalog: Catalog) -> Iterator[Sample]:
         yield "nodes_unpriced", labels, len(nodes) - len(prices)
         if len(prices) == len(nodes):
             yield "cost_usd_per_hour", labels, round(sum(prices), 6)
+
+
+def _of_policies(cluster: Cluster, snapshot: Snapshot) -> Iterator[Sample]:
+    findings, policies = load_findings(cluster)[0], policies_of(cluster)
+    kept = (each.lasting for each in findings.nodes.values()) if findings else ()
+    blockers = {node.name: node.blockers for node in kept if node}
+    for pool in sorted(snapshot.nodepools):
+        policy = policies.get(pool, DEFAULT_POLICY)
+        if findings or policy.mode == Mode.OBSERVE:
+            blocked = blocked_pool(pool, policy, snapshot, blockers)
+            yield "policy_blocks_pool", {"nodepool": pool}, blocked is not None
 
 
 def _of_capacity(snapshot: Snapshot, catalog: Catalog) -> Iterator[Sample]:

@@ -22,9 +22,9 @@ from karpweb.core.errors import Refused
 from karpweb.core.plan import Plan
 from karpweb.core.policy import Policy
 
-SHORTEST_REST_SECONDS = 4.0
-# A cluster that is slow to plan rests this many times as long, so that it cannot crowd out others.
-REST_FACTOR = 5
+MIN_BACKOFF_SECONDS = 4.0
+# A cluster that is slow to plan waits this many times as long, so that it cannot crowd out others.
+BACKOFF_FACTOR = 5
 # If the worker dies, another may try after this long.
 CLAIM = timedelta(seconds=90)
 
@@ -58,8 +58,8 @@ def assess_if_due(cluster: Cluster, on_plan: Callable[[Cluster, Plan], None]) ->
     try:
         _assess(cluster, previous, on_plan)
     finally:
-        rest = max(SHORTEST_REST_SECONDS, REST_FACTOR * (time.thread_time() - started))
-        row.update(due_at=timezone.now() + timedelta(seconds=rest))
+        backoff = max(MIN_BACKOFF_SECONDS, BACKOFF_FACTOR * (time.thread_time() - started))
+        row.update(due_at=timezone.now() + timedelta(seconds=backoff))
 
 
 def _assess(
@@ -72,7 +72,7 @@ def _assess(
     policies = policies_of(cluster)
     circumstances = current_circumstances(cluster, policies, now.timestamp())
     clearance = gates.clear(snapshot, catalog, policies, circumstances)
-    inputs = _digest(versions, policies, replace(clearance, now=0.0))
+    inputs = digest(versions, policies, replace(clearance, now=0.0))
     if inputs == previous.inputs:
         on_plan(cluster, previous.plan)
         Assessment.objects.filter(cluster=cluster).update(made_at=now)
@@ -85,7 +85,7 @@ def _assess(
     store_assessment(cluster, snapshot, (plan, potential), made_at=now, inputs=inputs)
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     encoded = msgspec.msgpack.encode(parts, order="deterministic")
     # As long as a stored blob's version.
     return hashlib.sha256(encoded).hexdigest()[:32]

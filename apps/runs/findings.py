@@ -8,22 +8,12 @@ from django.db import models
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from karpweb.core.advice import NOTHING_TO_CLEAR
 from karpweb.core.gates import codes
 from karpweb.core.plan import Blocker, KeptNode, Move, Plan
 from karpweb.core.planner.outcomes import Cause
 from karpweb.core.snapshot import Snapshot
 
-# These say that a node earns its keep, so there is nothing to clear.
-EARNS_ITS_KEEP = frozenset(
-    {
-        Cause.NO_ROOM,
-        Cause.NOT_CHEAPER,
-        Cause.RECEIVES_PODS,
-        Cause.ROOM_NEEDED,
-        Cause.RESERVED,
-        Cause.SCHEDULER,
-    }
-)
 # Their `object` is a PDB, whose name a pod may share.
 _ABOUT_PDBS = (codes.PDB, codes.MULTIPLE_PDBS)
 
@@ -117,14 +107,14 @@ def moves_by_node(plan: Plan, potential: Plan) -> dict[str, Raw]:
 def _why_kept(lasting: KeptNode | None) -> Standing:
     if lasting is None or any(each.code == Cause.NOT_EVALUATED for each in lasting.blockers):
         return Standing.UNASSESSED
-    is_needed = all(blocker.code in EARNS_ITS_KEEP for blocker in lasting.blockers)
+    is_needed = all(blocker.code in NOTHING_TO_CLEAR for blocker in lasting.blockers)
     return Standing.NEEDED if is_needed else Standing.BLOCKED
 
 
 def _obstacles(lasting: KeptNode, snapshot: Snapshot) -> tuple[tuple[Obstacle, Blocker], ...]:
     found: dict[Obstacle, Blocker] = {}
     for blocker in lasting.blockers:
-        if blocker.code not in EARNS_ITS_KEEP:
+        if blocker.code not in NOTHING_TO_CLEAR:
             pod = None if blocker.code in _ABOUT_PDBS else snapshot.pods.get(blocker.object)
             subject = snapshot.workload_key(pod) if pod else blocker.object
             namespace = subject.partition("/")[0] if "/" in subject else ""

@@ -287,3 +287,17 @@ class StoredFindings(StoredBlob):
 
 class StoredMoves(StoredBlob):
     """Of the assessment whose `inputs` are this version."""
+
+
+class StoredAdvice(models.Model):
+    """The latest advice for a cluster, and what it was measured under."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    report_json = models.TextField(blank=True)
+    measured_at = models.DateTimeField(null=True, blank=True)
+    policies_digest = models.CharField(max_length=32, blank=True)
+    catalog_version = models.CharField(max_length=32, blank=True)
+    not_before = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"advice for {self.cluster}"

@@ -4,7 +4,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from apps.runs import assessment, executor, scheduling
+from apps.runs import advice, assessment, executor, scheduling
 from apps.runs.executor.turn import due_runs
 from apps.runs.models import Assessment, Run
 from karpweb.bulkhead import Bulkhead
@@ -16,6 +16,7 @@ IDLE_RUNS_KEPT = timedelta(days=30)
 MOST_TURNS_A_CLUSTER = 4
 
 _turns = Bulkhead()
+_advisers = Bulkhead()
 
 
 @app.task
@@ -51,6 +52,21 @@ def assess_clusters() -> None:
     due = Cluster.objects.exclude(Q(pk__in=resting) | Q(observed_at=None))
     for cluster_id in due.values_list("pk", flat=True):
         wake(assess_cluster, cluster_id)
+
+
+@app.task(queue=HEAVY_QUEUE, expires=5)
+def advise_cluster(cluster_id: int) -> None:
+    # One thread of a worker at most, so that assessments never wait behind advice.
+    with _advisers.admit("advice", most=1) as is_admitted:
+        if is_admitted and (cluster := Cluster.objects.filter(pk=cluster_id).first()):
+            advice.advise_if_due(cluster)
+
+
+@periodic(seconds=5)
+def advise_clusters() -> None:
+    assessed = Assessment.objects.exclude(made_at=None).values("cluster")
+    for cluster in filter(advice.is_advice_due, Cluster.objects.filter(pk__in=assessed)):
+        wake(advise_cluster, cluster.pk)
 
 
 @periodic(seconds=3600)

@@ -1,6 +1,6 @@
 """The gates, then the planner: the one path from a cluster's state to a plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ def decide(
     *,
     nodepool: str | None = None,
     keep: Mapping[str, Blocker] | None = None,
+    unblocked: Collection[str] = (),
     effort: planner.Effort = planner.Effort.DEFAULT,
     explain: bool = True,
     following: Sequence[Step] = (),
@@ -28,6 +29,7 @@ def decide(
 ) -> Plan:
     """Plan for one pool or all of them, leaving the nodes in `keep` for the reasons given.
 
+    The gates do not apply to the nodes in `unblocked`: such a plan is an estimate, never to run.
     `explain`, `following` and `models` are as for `planner.plan`.
     """
     explain = explain and effort != planner.Effort.QUICK
@@ -35,7 +37,7 @@ def decide(
     clearance = gates.clear(
         snapshot, catalog, policies, circumstances, explain=explain, passing_over=unjudged
     )
-    blockers = dict(clearance.blockers)
+    blockers = {name: its for name, its in clearance.blockers.items() if name not in unblocked}
     for name, blocker in (keep or {}).items():
         blockers[name] = [*blockers.get(name, ()), blocker]
     if nodepool is not None:

@@ -1,6 +1,9 @@
 """What the planner proposes. `msgspec.to_builtins(plan)` is the public JSON: rename nothing."""
 
+from enum import StrEnum
+
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from karpweb.core import money
 from karpweb.core.objects import Requirement
@@ -58,10 +61,20 @@ class Move(Struct, frozen=True):
     source: str = ""
 
 
+class Reason(StrEnum):
+    """Why a step is taken."""
+
+    EMPTY = "empty"
+    UNDERUTILIZED = "underutilized"
+    SPOT_SHARE = "spot-share"
+
+
 class Step(Struct, frozen=True, kw_only=True):
     """It removes nodes of one pool and launches into that pool only."""
 
     nodepool: str = ""
+    # A `Reason`. If left out, as in the first release's stored plans, it follows from the rest.
+    reason: str = ""
     launch: tuple[Launch, ...] = ()
     moves: tuple[Move, ...] = ()
     remove: tuple[str, ...] = ()
@@ -71,6 +84,11 @@ class Step(Struct, frozen=True, kw_only=True):
     churn_usd: float = 0.0
     # The most that the launches may add, in all, for the step still to pay by its policy.
     launch_limit_per_hour: float | None = None
+
+    def __post_init__(self) -> None:
+        if not self.reason:
+            removal = Reason.UNDERUTILIZED if self.moves else Reason.EMPTY
+            force_setattr(self, "reason", (removal if self.remove else Reason.SPOT_SHARE).value)
 
 
 class CostPerHour(Struct, frozen=True):

@@ -9,8 +9,9 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from apps.policies.services import save_policy
+from apps.runs.advice import advise_if_due
 from apps.runs.assessment import assess_if_due
-from apps.runs.models import Assessment
+from apps.runs.models import Assessment, StoredAdvice
 from karpweb.core import keys
 from karpweb.core.snapshot import Snapshot
 from tests import builders as make
@@ -57,6 +58,8 @@ def _born_long_ago(each):
 def assess(cluster):
     Assessment.objects.filter(cluster=cluster).update(due_at=timezone.now())
     assess_if_due(cluster, lambda *_: None)
+    StoredAdvice.objects.filter(cluster=cluster).delete()
+    advise_if_due(cluster)
 
 
 def words(response):

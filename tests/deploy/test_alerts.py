@@ -19,6 +19,7 @@ CASES = {
     "KarpwebStateStale": ("karpweb_cluster_stale", 'cluster="prod"', 0, 1, 5),
     "KarpwebDrainStuck": ("karpweb_run_stalled_seconds", POOL, 1200, 1201, 2),
     "KarpwebBreakerTripped": ("karpweb_breaker_tripped", POOL, 0, 1, 0),
+    "KarpwebPolicyBlocksPool": ("karpweb_policy_blocks_pool", POOL, 0, 1, 60),
     "KarpwebPauseNotHolding": ("karpweb_pause_not_holding_seconds", 'cluster="prod"', 120, 121, 0),
     "KarpwebSpotShareDrift": (
         "karpweb_spot_share_drift_pods", 'cluster="prod",workload="shop/Deployment/web"', 0, 1, 120,

@@ -5,7 +5,7 @@ from karpweb.core.catalog import Catalog
 from karpweb.core.doctor import Ability, Installation, diagnose
 from karpweb.core.objects import Namespace, NodeClaim, Owner
 from karpweb.core.policy import Mode, Policy
-from tests.builders import CATALOG, NOW, cluster, deployment, node, nodepool, pod
+from tests.builders import CATALOG, NOW, cluster, deployment, node, nodepool, pod, spec
 
 
 def findings(*parts, mode="drive", catalog=CATALOG, **installed):
@@ -57,6 +57,31 @@ def test_a_missing_right_is_a_problem_only_where_a_policy_needs_it(mode, severit
     found = findings(mode=mode, missing_rights={Ability.DRIVE: ("create pods/eviction",)})
 
     assert found["rights-drive"] == severity
+
+
+def busy_pool(blocked, free=0, **pod_fields):
+    hosts = [f"n{index}" for index in range(blocked + free)]
+    scratch = spec(local_storage=("emptyDir",))
+    return [
+        *map(node, hosts),
+        *deployment("web", hosts),
+        *deployment("cache", hosts[:blocked], pod_spec=scratch, **pod_fields),
+        nodepool(consolidate_after="0s"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mode", "parts", "expected"),
+    [
+        ("drive", busy_pool(9, free=1), {"policy-blocks-pool"}),
+        ("gate", busy_pool(3), {"policy-blocks-pool"}),
+        ("observe", busy_pool(9), set()),
+        ("drive", busy_pool(8, free=2), {"both-consolidate"}),
+        ("gate", busy_pool(9, annotations={keys.DO_NOT_DISRUPT: "true"}), set()),
+    ],
+)
+def test_a_pool_that_its_policy_blocks_is_reported_and_not_handed_over(mode, parts, expected):
+    assert findings(parts, mode=mode).keys() == expected
 
 
 def test_it_notices_missing_prices():

@@ -69,6 +69,17 @@ def test_a_plan_saves_and_explains_what_stays():
     assert any("count as met" in note for note in result["notes"])
 
 
+def test_advice_is_in_the_table_and_the_json_unless_it_is_skipped():
+    write("policy.yaml", POLICY % ("default", "utilizationThreshold: 1"))
+    options = ("--catalog", "prices.csv", "--policy", "policy.yaml")
+    (advice,) = plan(*options)["advice"]
+    assert (advice["set"], advice["savings_per_hour"]) == ({"utilizationThreshold": None}, 0.384)
+    table = " ".join(run("plan", "dump.json", "--now", NOW, *options).split())
+    assert "default utilizationThreshold: null +0.384 +2" in table
+    assert "utilization 3 0.576 0.384" in table
+    assert plan(*options, "--no-advice")["advice"] is None
+
+
 def test_without_prices_it_still_deletes_and_the_cost_is_unknown():
     result = plan()
     assert len(removed(result)) == 2

@@ -19,6 +19,7 @@ from apps.policies.pauses import create_pause
 from apps.replays.demo import prepare_demo
 from apps.replays.services import ReplayRequest, start_replay
 from apps.runs import executor
+from apps.runs.advice import advise_if_due
 from apps.runs.assessment import assess_if_due
 from apps.runs.models import PoolState, Run
 from apps.runs.services import request_run
@@ -35,6 +36,7 @@ class World:
         register_cluster("other", connection="kubeconfig", kubeconfig=f"/{CREDENTIAL}/kubeconfig")
         self.refresh()
         assess_if_due(cluster, lambda *_: None)
+        advise_if_due(cluster)
         snapshot, by = load_snapshot(cluster), {"actor": "someone"}
         run = request_run(cluster, "default", dry_run=True, **by)
         for _ in range(3):

@@ -18,7 +18,7 @@ class UsdField(serializers.FloatField):
         return round(value, 6)
 
 
-class HoldingSerializer(serializers.Serializer[Any]):
+class BlockedNodesSerializer(serializers.Serializer[Any]):
     nodes = serializers.ListField(child=serializers.CharField())
     cost_per_hour = UsdField("What those nodes cost.")
     savings_per_hour = UsdField("An estimate of what clearing all their blockers would save.")
@@ -30,8 +30,8 @@ class HoldingSerializer(serializers.Serializer[Any]):
         return self.context["assessed_at"]
 
 
-class RankedBlockerSerializer(HoldingSerializer):
-    code = serializers.CharField(source="cause.code")
+class RankedBlockerSerializer(BlockedNodesSerializer):
+    code = serializers.CharField()
     namespace = serializers.CharField(source="cause.namespace", allow_blank=True)
     object = serializers.CharField(
         source="cause.object", allow_blank=True, help_text="A workload stands for its pods."
@@ -40,9 +40,29 @@ class RankedBlockerSerializer(HoldingSerializer):
     remedy = serializers.CharField(source="example.remedy", allow_blank=True)
 
 
-class RankedNamespaceSerializer(HoldingSerializer):
+class BlockerCauseSerializer(BlockedNodesSerializer):
+    code = serializers.CharField()
+    message = serializers.CharField(source="example.message", help_text="Of its first blocker.")
+    remedy = serializers.CharField(source="example.remedy", allow_blank=True)
+
+
+class AdviceSerializer(serializers.Serializer[Any]):
+    nodepool = serializers.CharField()
+    set = serializers.DictField(help_text="Fields of the pool's policy, with their new values.")
+    savings_per_hour = serializers.FloatField(help_text="USD an hour that the change adds.")
+    evictions = serializers.IntegerField(help_text="Those that it adds; negative if fewer.")
+    risk = serializers.CharField()
+    estimated = serializers.BooleanField(help_text="Scaled up from a sample of the nodes.")
+
+
+class AdviceReportSerializer(serializers.Serializer[Any]):
+    measured_at = serializers.DateTimeField()
+    advice = AdviceSerializer(many=True)
+
+
+class RankedNamespaceSerializer(BlockedNodesSerializer):
     namespace = serializers.CharField(allow_blank=True, help_text="Empty for nodes and NodePools.")
-    codes = serializers.ListField(child=serializers.CharField(), help_text="The dearest first.")
+    codes = serializers.ListField(child=serializers.CharField(), help_text="The costliest first.")
 
 
 class PreviewRequestSerializer(StrictSerializer):

@@ -3,6 +3,8 @@ from django.urls import path
 from apps.dashboard.api import views
 
 urlpatterns = [
+    path("advice/", views.AdviceView.as_view(), name="advice"),
+    path("blockers/causes/", views.BlockerCausesView.as_view(), name="blockers-causes"),
     path("blockers/", views.BlockersView.as_view(), name="blockers"),
     path(
         "blockers/namespaces/", views.BlockingNamespacesView.as_view(), name="blockers-namespaces"

@@ -17,6 +17,7 @@ from apps.dashboard.api import serializers as shapes
 from apps.dashboard.blockers import Ranking, rank_blockers
 from apps.dashboard.preview_requests import Pending, request_preview
 from apps.policies.api.serializers import validated
+from apps.runs.advice import load_advice
 from apps.runs.inventory import load_inventory
 from karpweb.core.errors import InputError, Refused
 from karpweb.core.policy.documents import parse_spec
@@ -35,7 +36,8 @@ class RankingView(GenericAPIView[Any]):
         if inventory is None or inventory.findings is None:
             raise Refused("not-assessed", f"Cluster {cluster} has not been assessed yet.")
         self.assessed_at = inventory.assessed_at
-        return rank_blockers(inventory, self.request.query_params.get("nodepool", ""))
+        nodepool = self.request.query_params.get("nodepool", "")
+        return rank_blockers(inventory, load_advice(cluster), nodepool)
 
     def reply(self, ranked: Sequence[Any]) -> Response:
         page = self.paginate_queryset(ranked)
@@ -46,7 +48,7 @@ class RankingView(GenericAPIView[Any]):
 
 
 class BlockersView(RankingView):
-    """What keeps nodes, the dearest first. Timers, windows and pauses are left out."""
+    """What keeps nodes, the costliest first. Timers, windows and pauses are left out."""
 
     serializer_class = shapes.RankedBlockerSerializer
 
@@ -58,6 +60,20 @@ class BlockersView(RankingView):
     def get(self, request: Request) -> Response:
         namespace, ranked = request.query_params.get("namespace"), self.ranking().blockers
         return self.reply([each for each in ranked if namespace in (None, each.cause.namespace)])
+
+
+class BlockerCausesView(RankingView):
+    """The same blockers, grouped by code."""
+
+    serializer_class = shapes.BlockerCauseSerializer
+
+    @extend_schema(
+        operation_id="blockers_causes_list",
+        parameters=[CLUSTER_PARAMETER, NODEPOOL_PARAMETER],
+        responses=shapes.BlockerCauseSerializer(many=True),
+    )
+    def get(self, request: Request) -> Response:
+        return self.reply(self.ranking().causes)
 
 
 class BlockingNamespacesView(RankingView):
@@ -72,6 +88,18 @@ class BlockingNamespacesView(RankingView):
     )
     def get(self, request: Request) -> Response:
         return self.reply(self.ranking().namespaces)
+
+
+class AdviceView(APIView):
+    """The changes of policy that would add most to the assessment's potential plan, best first."""
+
+    @extend_schema(parameters=[CLUSTER_PARAMETER], responses=shapes.AdviceReportSerializer)
+    def get(self, request: Request) -> Response:
+        cluster = requested_cluster(request)
+        if (report := load_advice(cluster)) is None:
+            cause = f"Advice for the present policies of cluster {cluster} is not measured yet."
+            raise Refused("not-assessed", cause)
+        return Response(shapes.AdviceReportSerializer(report).data)
 
 
 class PolicyPreviewView(APIView):

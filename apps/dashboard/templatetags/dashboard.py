@@ -15,6 +15,7 @@ from apps.dashboard.week import KIND_LABELS
 from apps.runs.findings import Standing
 from apps.runs.inventory import Cost, NodeRow
 from apps.runs.models import Run
+from karpweb.core.advice import Advice
 from karpweb.core.catalog import CAPACITY_TYPES
 from karpweb.core.plan import Move
 from karpweb.core.policy import windows
@@ -82,6 +83,13 @@ def move_rows(moves: Iterable[Move]) -> str:
     """Not a template loop, which would be half of a large run's page."""
     cells = ("</td><td>".join(map(escape, (it.pod, it.source, it.to))) for it in moves)
     return mark_safe("".join(f"<tr><td>{each}</td></tr>" for each in cells))
+
+
+@register.simple_tag
+def advice_url(advice: Advice, cluster: str) -> str:
+    """Returns the address of the pool's policy editor, with the change made but not saved."""
+    assignments = [setting.replace(": ", ":", 1) for setting in advice.settings]
+    return page_url("dashboard:policy", cluster, advice.nodepool, set=assignments)
 
 
 @register.simple_tag

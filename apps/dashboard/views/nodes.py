@@ -1,7 +1,7 @@
 """The packing map, each node, and the ranked blockers."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -9,14 +9,15 @@ from django.shortcuts import render
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import nodes_with_pod, pods_on
-from apps.dashboard.blockers import rank_blockers
+from apps.dashboard.blockers import BlockedNodes, rank_blockers
 from apps.dashboard.views.scope import inventory_page, paged
+from apps.runs.advice import load_advice
 from apps.runs.assessment_store import move_lister
 from apps.runs.findings import Standing
 from apps.runs.inventory import Inventory, NodeRow
 
 # Past this many nodes, the map's tiles lose their words.
-MOST_LABELLED_TILES = 120
+MAX_LABELLED_TILES = 120
 
 ORDERS: dict[str, Callable[[NodeRow], Any]] = {
     "emptiest": lambda row: round(100 * max(row.cpu_share, row.memory_share)),
@@ -47,7 +48,7 @@ def nodes(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpR
         "total": counts.total(),
         "orders": ORDERS,
         "map": [(name, found) for name, found in by_pool.items() if found],
-        "is_dense": len(rows) > MOST_LABELLED_TILES,
+        "is_dense": len(rows) > MAX_LABELLED_TILES,
         "page": paged(request, rows),
     }
     return render(request, "dashboard/nodes.html", context)
@@ -82,13 +83,24 @@ def node(request: HttpRequest, cluster: Cluster, inventory: Inventory, name: str
 
 @inventory_page
 def blockers(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpResponse:
-    ranking = rank_blockers(inventory, request.GET.get("nodepool", ""))
-    by_namespace, namespace = request.GET.get("by") == "namespace", request.GET.get("namespace")
-    listed = [each for each in ranking.blockers if namespace in (None, "", each.cause.namespace)]
+    """Shows the blockers by cause or by namespace, or one by one for a cause or a namespace."""
+    pool, code, namespace = (request.GET.get(key, "") for key in ("nodepool", "code", "namespace"))
+    report = load_advice(cluster)
+    ranking = rank_blockers(inventory, report, pool)
+    listed: Sequence[BlockedNodes]
+    if request.GET.get("by") == "namespace":
+        by, listed = "namespace", ranking.namespaces
+    elif code or namespace:
+        of_code = (each for each in ranking.blockers if code in ("", each.code))
+        by, listed = "object", [each for each in of_code if namespace in ("", each.cause.namespace)]
+    else:
+        by, listed = "cause", ranking.causes
     context = {
         "inventory": inventory,
-        "by_namespace": by_namespace,
-        "page": paged(request, ranking.namespaces if by_namespace else listed),
+        "by": by,
+        "page": paged(request, listed),
+        "report": report,
+        "advice": [each for each in report.advice if pool in ("", each.nodepool)] if report else [],
     }
     return render(request, "dashboard/blockers.html", context)
 

@@ -22,6 +22,7 @@ from apps.policies import pauses
 from apps.policies.models import Pause
 from apps.policies.services import hold_fault
 from apps.runs import services as runs
+from apps.runs.advice import load_advice
 from apps.runs.inventory import load_inventory
 from karpweb.core.errors import InputError
 from karpweb.core.policy.durations import parse_duration
@@ -46,13 +47,16 @@ def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
     # Pauses work, and so are shown, even before the cluster is read.
     if inventory is None:
         return render(request, "dashboard/unread.html", context)
+    report = load_advice(cluster)
     figures = {
         "inventory": inventory,
         "potential": inventory.still_to_save(),
         "cpu_share": inventory.requested_share("cpu"),
         "memory_share": inventory.requested_share("memory"),
         "churn": last_day_churn(cluster),
-        "blockers": rank_blockers(inventory, "").blockers[:LIST_LENGTH],
+        "causes": rank_blockers(inventory, report).causes[:LIST_LENGTH],
+        "report": report,
+        "advice": report.advice if report else [],
         "runs": listed_runs(cluster)[:LIST_LENGTH],
     }
     return render(request, "dashboard/overview.html", context | figures)

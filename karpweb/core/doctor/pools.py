@@ -2,22 +2,34 @@
 
 from collections.abc import Iterator
 
-from karpweb.core import keys
+from karpweb.core import gates, keys
 from karpweb.core.catalog import Catalog, capacity_type_of
-from karpweb.core.doctor.facts import Finding, Severity, some_of
+from karpweb.core.clearance import Circumstances
+from karpweb.core.doctor.blocked_pools import BlockedPool, blocked_pool
+from karpweb.core.doctor.facts import Finding, Severity
 from karpweb.core.gates.holds import consolidates
 from karpweb.core.gates.marks import template_protects
 from karpweb.core.objects import NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies
 from karpweb.core.snapshot import Snapshot
+from karpweb.core.wording import listed
 
 STALLED_LAUNCH_SECONDS = 90
 
 
 def check_pools(snapshot: Snapshot, policies: Policies) -> Iterator[Finding]:
+    lasting = Circumstances(now=snapshot.taken_at, hypothetical=True)
+    ours = [name for name, policy in policies.items() if policy.mode != Mode.OBSERVE]
+    blockers = gates.clear(snapshot, Catalog(), policies, lasting, nodepools=ours).blockers
     for name, pool in sorted(snapshot.nodepools.items()):
-        mode = policies.get(name, DEFAULT_POLICY).mode
-        yield _who_consolidates(pool, mode)
+        policy = policies.get(name, DEFAULT_POLICY)
+        blocked = blocked_pool(name, policy, snapshot, blockers)
+        finding = _who_consolidates(pool, policy.mode)
+        if blocked:
+            yield _policy_blocks(pool, blocked)
+        # Handing a blocked pool over to karpweb would leave nobody consolidating it.
+        if not (blocked and finding.code in ("both-consolidate", "consolidator")):
+            yield finding
         if not pool.ready:
             message = "The NodePool is not Ready, so nothing is launched for it. See its NodeClass."
             command = f"kubectl describe nodepool {name}"
@@ -26,6 +38,16 @@ def check_pools(snapshot: Snapshot, policies: Policies) -> Iterator[Finding]:
         for name in sorted(policies.keys() - snapshot.nodepools.keys()):
             message = "There is a policy of this name but no NodePool, so it does nothing."
             yield Finding(Severity.WARNING, "policy-without-pool", message, name)
+
+
+def _policy_blocks(pool: NodePool, blocked: BlockedPool) -> Finding:
+    message = (
+        f"The policy blocks {blocked.blocked_nodes} of the {blocked.nodes} nodes that could be "
+        f"drained, most often with {blocked.commonest_code}, so neither karpweb nor Karpenter "
+        "consolidates them. See the advice on the overview or in `karpweb plan`, or return the "
+        "pool to observe mode."
+    )
+    return Finding(Severity.WARNING, "policy-blocks-pool", message, pool.name)
 
 
 def _who_consolidates(pool: NodePool, mode: Mode) -> Finding:
@@ -77,7 +99,7 @@ def check_prices(snapshot: Snapshot, catalog: Catalog) -> Iterator[Finding]:
         }
         message = (
             f"No price is known for {len(unpriced)} of {len(snapshot.nodes)} nodes "
-            f"({some_of(sorted(kinds))}), so totals that include them are unknown."
+            f"({listed(sorted(kinds))}), so totals that include them are unknown."
         )
         yield Finding(Severity.WARNING, "missing-prices", message)
     else:

@@ -38,6 +38,11 @@ class Command(KarpwebCommand):
             metavar="TIME",
             help="the time for ages, windows and budgets; else a snapshot's, or the present",
         )
+        parser.add_argument(
+            "--no-advice",
+            action="store_true",
+            help="skip the trial plans that measure changes of policy and blockers; faster",
+        )
         parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
 
     def handle(self, *args: Any, paths: list[str], output: str, **options: Any) -> None:
@@ -46,7 +51,11 @@ class Command(KarpwebCommand):
         gc.set_threshold(200_000, 50, 100)
         try:
             result = plan_from_files(
-                paths, policy=options["policy"], catalogs=options["catalog"], now=options["now"]
+                paths,
+                policy=options["policy"],
+                catalogs=options["catalog"],
+                now=options["now"],
+                with_advice=not options["no_advice"],
             )
         finally:
             gc.set_threshold(*thresholds)

@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: Runs in {{ $labels.cluster }}/{{ $labels.nodepool }} keep failing
           description: The pool is not consolidated until its breaker is reset or lapses.
+      - alert: KarpwebPolicyBlocksPool
+        expr: max by (cluster, nodepool) (karpweb_policy_blocks_pool) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The policy of {{ $labels.cluster }}/{{ $labels.nodepool }} blocks nearly every node
+          description: Neither karpweb nor Karpenter consolidates them. See the advice on the overview.
       - alert: KarpwebPauseNotHolding
         expr: max by (cluster) (karpweb_pause_not_holding_seconds) > 120
         labels: {severity: critical}
