@@ -89,8 +89,10 @@ def _sqlite_code(error: BaseException) -> int:
 def _is_disk_full() -> bool:
     if connection.vendor != "sqlite":
         return False
-    folder = Path(connection.settings_dict["NAME"]).parent
-    return folder.is_dir() and shutil.disk_usage(folder).free < MIN_FREE_BYTES
+    try:
+        return shutil.disk_usage(connection.settings_dict["NAME"]).free < MIN_FREE_BYTES
+    except OSError:
+        return False
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from django.db import connection
 from apps.clusters.models import Cluster
 from karpweb.core.errors import KarpwebError
 from karpweb.core.gateway import Observation
+from karpweb.database import describe_failure
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +43,10 @@ def surviving(activity: str, cluster: str = "") -> Iterator[None]:
     try:
         yield
     except (DatabaseFailure, KarpwebError) as error:
-        logger.warning("%s failed: %s", activity, error, extra={"cluster": cluster})
+        cause = str(error)
         if isinstance(error, DatabaseFailure):
             connection.close()
+            cause += f". {describe_failure(error)}"
+        logger.warning("%s failed: %s", activity, cause, extra={"cluster": cluster})
     except Exception:
         logger.exception("%s failed", activity, extra={"cluster": cluster})

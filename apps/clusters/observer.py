@@ -72,7 +72,7 @@ class ClusterObserver(threading.Thread):
     def run(self) -> None:
         try:
             while not self.stopping.is_set():
-                self.pass_on(self.poll())
+                self.dispatch(self.poll())
                 connection.close_if_unusable_or_obsolete()
         finally:
             for kind, controller in self.controllers.items():
@@ -105,7 +105,7 @@ class ClusterObserver(threading.Thread):
                 raise
             connection.close()
 
-    def pass_on(self, news: Observation | str) -> None:
+    def dispatch(self, polled: Observation | str) -> None:
         up_to_date, self.up_to_date = self.up_to_date, set()
         for kind in self.kinds:
             if self.stopping.is_set():
@@ -115,11 +115,11 @@ class ClusterObserver(threading.Thread):
             with surviving(kind.__name__, self.cluster.name):
                 if kind not in self.controllers:
                     self.controllers[kind] = kind(self.cluster)
-                if isinstance(news, str):
-                    self.controllers[kind].on_disconnect(news)
+                if isinstance(polled, str):
+                    self.controllers[kind].on_disconnect(polled)
                 else:
                     self.controllers[kind].reconcile(
-                        news._replace(gap=news.gap or kind not in up_to_date)
+                        polled._replace(gap=polled.gap or kind not in up_to_date)
                     )
                     self.up_to_date.add(kind)
 

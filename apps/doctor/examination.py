@@ -11,7 +11,7 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import duplicates_of, gateway_for, load_catalog, load_snapshot
 from apps.policies.services import hold_fault, policies_of
 from karpweb.core.catalog import Catalog
-from karpweb.core.doctor import Finding, Severity, check_rights, diagnose, gravest_first
+from karpweb.core.doctor import Finding, Severity, by_severity, check_rights, diagnose
 from karpweb.core.errors import ClusterError, ClusterForbidden, InputError
 from karpweb.core.gateway import ClusterGateway
 from karpweb.core.policy import Policies
@@ -53,7 +53,7 @@ def examine_cluster(
         findings = [_unreachable(error.cause if isinstance(error, InputError) else str(error))]
     else:
         findings = [*_check_other_installation(cluster), *_check_our_work(cluster), *findings]
-    findings = gravest_first([*_check_database(), *_check_duplicates(cluster), *findings])
+    findings = by_severity([*_check_database(), *_check_duplicates(cluster), *findings])
     return Report(cluster.name, timezone.now(), findings)
 
 
@@ -67,7 +67,7 @@ def examine_directly(gateway: ClusterGateway, catalog: Catalog, policies: Polici
     else:
         if holder := live_holder(gateway):
             findings.append(_managed_by(holder, Severity.NOTE))
-    return Report(None, timezone.now(), gravest_first(findings))
+    return Report(None, timezone.now(), by_severity(findings))
 
 
 def _examine(

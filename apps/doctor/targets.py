@@ -19,7 +19,7 @@ class ClusterCommand(KarpwebCommand):
         parser.add_argument("--in-cluster", action="store_true", help="use the pod's own account")
 
     def prefers_database(self) -> bool:
-        """When no option names a cluster."""
+        """Whether to use the database when no option names a cluster."""
         raise NotImplementedError
 
     def execute(self, *args: Any, **options: Any) -> Any:

@@ -16,7 +16,7 @@ from karpweb import environment
 from karpweb.checks import CONFIGURATION
 from karpweb.core.errors import InputError
 
-SHORTEST_SECRET_KEY = 32
+MIN_SECRET_KEY_LENGTH = 32
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # Those of the REST clients and the tests, and what Kubernetes injects for a Service of our name.
 OTHERS_VARIABLES = re.compile(r"KARPWEB_(URL|TOKEN|TEST_.*|(.*_)?(PORT|SERVICE)(_.*)?)")
@@ -41,8 +41,8 @@ def _names() -> Iterator[CheckMessage]:
 
 def _secret_key() -> Iterator[CheckMessage]:
     key = environment.text("SECRET_KEY")
-    if key and (len(key) < SHORTEST_SECRET_KEY or len(set(key)) < 5):
-        cause = f"must be at least {SHORTEST_SECRET_KEY} random characters: openssl rand -hex 32"
+    if key and (len(key) < MIN_SECRET_KEY_LENGTH or len(set(key)) < 5):
+        cause = f"must be at least {MIN_SECRET_KEY_LENGTH} random characters: openssl rand -hex 32"
         yield _error("SECRET_KEY", cause)
     if not key and environment.text("DATABASE_URL"):
         cause = "is not set, so only processes that share KARPWEB_DATA_DIR share a key"

@@ -124,6 +124,7 @@ def _discard_demo(cluster: Cluster) -> None:
 
 
 def set_up_demo(say: Callable[[str], None]) -> None:
+    # Imported late, so that `up` and `setup` need not load the simulation.
     from apps.replays.demo import prepare_demo
 
     if Cluster.objects.exclude(connection=Cluster.Connection.SIMULATED).exists():

@@ -57,7 +57,7 @@ def _wait_for_disk(cause: str, listener: socket.socket, say: Callable[[str], Non
         return not write_failure()
 
     stop = stop_on_signals()
-    say(f"karpweb is at {address_of(listener)}\n{cause} Until then it only adds holds.")
+    say(f"karpweb is at {address_of(listener)}\n{cause} Meanwhile karpweb only adds holds.")
     children = [child for child in _children(listener) if child.name in ("web", "observer")]
     supervise(children, stop, until=is_writable)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -12,7 +12,7 @@ PROBES: dict[str, Handler] = {"/healthz": health.healthz, "/readyz": health.read
 
 
 def answer_probes(get_response: Handler) -> Handler:
-    """First in line, since probes name us by an address that is in no list of allowed hosts."""
+    """Answer health probes before the host check, since they call the pod's own address."""
     return lambda request: PROBES.get(request.path.rstrip("/"), get_response)(request)
 
 

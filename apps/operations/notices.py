@@ -1,4 +1,4 @@
-"""What is worth a notification, found in the database so that a crash loses none."""
+"""Finds the events to notify about. They come from the database, so a crash loses none."""
 
 from collections.abc import Iterator
 from datetime import timedelta

@@ -70,7 +70,7 @@ def send(url: str, title: str, body: str, severity: str = "info") -> bool:
 
 
 def _without_mentions(text: str) -> str:
-    """A pause's reason must not be able to page a whole chat room, or hide a link."""
+    """Neutralize markup, so that a pause's reason cannot page a chat room or hide a link."""
     pattern = r"<(?=[!@#]|\w+:)|@(?=(?:all|channel|everyone|here|room)\b)"
     return re.sub(pattern, "\\g<0>\N{ZERO WIDTH SPACE}", text)
 

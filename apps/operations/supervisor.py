@@ -45,7 +45,7 @@ class Child:
     restart_at: float = 0.0
     restart_delay_seconds: float = 0.0
 
-    def tend(self, environment: dict[str, str]) -> None:
+    def keep_running(self, environment: dict[str, str]) -> None:
         now = time.monotonic()
         if self.process and self.process.poll() is not None:
             settled = now - self.started_at > SETTLED_SECONDS
@@ -88,7 +88,7 @@ def supervise(
     try:
         while not (stop.is_set() or until()):
             for child in children:
-                child.tend(environment)
+                child.keep_running(environment)
             stop.wait(0.2)
     finally:
         _stop_all(children)

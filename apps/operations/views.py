@@ -21,7 +21,7 @@ class IgnoreAccept(DefaultContentNegotiation):
 
 
 def _is_open_to(request: Request) -> bool:
-    """Prometheus scrapes us directly. What an ingress passes on needs a token."""
+    """Whether a scrape needs no token. One that came through a proxy always needs one."""
     is_direct = not any(header in request.headers for header in FORWARDING_HEADERS)
     return settings.METRICS_ACCESS == "direct" and is_direct
 

@@ -54,6 +54,7 @@ class WebServer(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Any:
+        # Imported late because importing it builds the application and indexes static files.
         from karpweb.wsgi import application
 
         # Import every view before forking, so that no request waits for it.

@@ -85,3 +85,11 @@ def test_a_cluster_is_not_forgotten_while_we_hold_its_nodes(api_as):
     assert admin.delete(f"{CLUSTERS}prod/").json()["code"] == "still-held"
     services.store_snapshot(cluster, build.cluster(build.node("a"), taken_at=now))
     assert admin.delete(f"{CLUSTERS}prod/").status_code == 204
+
+
+def test_the_api_and_the_pages_name_another_installation_as_text(api_as, browser_as):
+    services.register_cluster("default", connection="in-cluster")
+    notice = "Another installation, at <b>laptop</b>, manages this cluster."
+    Cluster.objects.update(other_installation=notice)
+    assert api_as("viewer").get(f"{CLUSTERS}default/").json()["other_installation"] == notice
+    assert "at &lt;b&gt;laptop" in browser_as("viewer").get("/").text

@@ -46,16 +46,16 @@ def test_a_controller_that_fails_delays_no_other_and_is_told_of_its_gap(cluster)
 
     thread, calm = leading(cluster, Flaky, Steady), Observation(build.cluster(), (), gap=False)
     for news in (calm, calm, calm, calm, "no connection", calm):
-        thread.pass_on(news)
+        thread.dispatch(news)
     assert gaps["Flaky"] == [True, False, True, False, True]
     assert gaps["Steady"] == [True, False, False, False, True]
 
 
 def test_the_cause_shows_while_a_cluster_cannot_be_read(cluster):
     thread = leading(cluster, observer.SnapshotController)
-    thread.pass_on("connection refused")
+    thread.dispatch("connection refused")
     assert Cluster.objects.get().error == "connection refused"
-    thread.pass_on(Observation(build.cluster(), (), gap=True))
+    thread.dispatch(Observation(build.cluster(), (), gap=True))
     assert Cluster.objects.get().error == ""
 
 
@@ -117,13 +117,13 @@ def test_without_the_database_it_watches_on_and_knows_that_it_may_not_lead(
     process, calm = observer.Observer([Recorder, Holder]), Observation(build.cluster(), (), False)
     process.lead()
     (thread,) = process.threads.values()
-    thread.pass_on(calm)
+    thread.dispatch(calm)
     thread.cluster.led_until -= observer.LEASE_SECONDS
     with failing(statements):
         process.lead()
-    thread.pass_on(calm)
+    thread.dispatch(calm)
     process.lead()
-    thread.pass_on(calm)
+    thread.dispatch(calm)
     process.resign()
     assert calls[2:] == [
         ("Holder", False, False),

@@ -16,4 +16,4 @@ class DoctorReportSerializer(serializers.Serializer[Report]):
     cluster = serializers.CharField(allow_null=True)
     checked_at = serializers.DateTimeField()
     healthy = serializers.BooleanField(help_text="No finding is a problem.")
-    findings = FindingSerializer(many=True, help_text="The gravest first.")
+    findings = FindingSerializer(many=True, help_text="The most severe first.")

@@ -12,16 +12,16 @@ __all__ = [
     "Finding",
     "Installation",
     "Severity",
+    "by_severity",
     "check_rights",
     "diagnose",
-    "gravest_first",
 ]
 
 
 def diagnose(
     snapshot: Snapshot, catalog: Catalog, policies: Policies, installation: Installation | None
 ) -> list[Finding]:
-    """The gravest first. A simulated cluster has no installation."""
+    """Run every check, and return the most severe findings first."""
     findings: list[Finding] = []
     if installation is not None:
         findings += check_karpenter(snapshot, installation)
@@ -30,8 +30,8 @@ def diagnose(
     findings += check_pools(snapshot, policies)
     findings += check_prices(snapshot, catalog)
     findings += check_neighbours(snapshot)
-    return gravest_first(findings)
+    return by_severity(findings)
 
 
-def gravest_first(findings: list[Finding]) -> list[Finding]:
+def by_severity(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

@@ -22,7 +22,7 @@ class NoteAlive(bootsteps.StartStopStep):
 
 
 def keep_our_logging(**_: Any) -> None:
-    """Celery sets up logging of its own unless this signal has a receiver."""
+    """Keep Celery from setting up its own logging, by being a receiver of that signal."""
 
 
 class Command(KarpwebCommand):
