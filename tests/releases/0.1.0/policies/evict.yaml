@@ -1,0 +1,4 @@
+apiVersion: karpweb.io/v1
+kind: ConsolidationPolicy
+metadata: {name: default}
+spec: {mode: drive, paybackTime: 24h, localStorage: evict}

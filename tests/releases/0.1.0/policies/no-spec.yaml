@@ -1,0 +1,3 @@
+apiVersion: karpweb.io/v1
+kind: ConsolidationPolicy
+metadata: {name: default}
