@@ -30,7 +30,7 @@ class PolicyEditor:
         self.current_number = self.current.number if self.current else 0
         self.current_spec = _spec_of(self.current)
         # What others saved since the edit began, once `rebase` has taken it in.
-        self.overtaken_by: list[FieldChange] | None = None
+        self.concurrent_changes: list[FieldChange] | None = None
         if posted is None:
             self.base_number, data = self.current_number, form_data(self.current_spec)
         else:
@@ -66,7 +66,7 @@ class PolicyEditor:
         newest = list(self._revisions()[: HISTORY_LENGTH + 1])
         before = [*newest[1:], None]
         return [
-            (revision, changes_between(_spec_of(earlier), _spec_of(revision)))
+            (revision, changes_between(_spec_of(earlier) if earlier else None, _spec_of(revision)))
             for revision, earlier in zip(newest[:HISTORY_LENGTH], before, strict=False)
         ]
 
@@ -98,11 +98,13 @@ class PolicyEditor:
         return changes_between(saved, {name: v2[name] for name in v1 if saved[name] == v1[name]})
 
     def rebase(self) -> None:
-        """Puts this edit's changes on top of whatever was saved in the meantime."""
+        """Applies this edit's changes to whatever was saved in the meantime."""
         if self.base_number == self.current_number or self.spec is None:
             return
         mine = {change.field: change.after for change in self.changes}
-        self.overtaken_by = changes_between(self._spec_at(self.base_number), self.current_spec)
+        self.concurrent_changes = changes_between(
+            self._spec_at(self.base_number), self.current_spec
+        )
         self.base_number = self.current_number
         self.form = PolicyForm(form_data(self.current_spec | mine))
 

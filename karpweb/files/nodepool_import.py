@@ -73,10 +73,9 @@ def _import(manifest: Mapping[str, Any]) -> Imported:
 
 
 def _from_provisioner(spec: Mapping[str, Any], result: Imported) -> None:
-    enabled = _section(spec, "spec.consolidation").get("enabled")
-    consolidates = enabled is not None and read_field(
-        "spec.consolidation.enabled", FLAG.read, enabled
-    )
+    path = "spec.consolidation"
+    enabled = _section(spec, path).get("enabled")
+    consolidates = enabled is not None and read_field(f"{path}.enabled", FLAG.read, enabled)
     ttl, field = spec.get("ttlSecondsAfterEmpty"), "spec.ttlSecondsAfterEmpty"
     if consolidates and ttl is not None:
         raise InputError("cannot be set together with consolidation.enabled", field=field)

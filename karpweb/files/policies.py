@@ -17,7 +17,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read_policies(path: str | Path) -> dict[str, Policy]:
-    """By NodePool, for one cluster."""
+    """Reads the policies of one cluster, by NodePool name."""
     policies: dict[str, Policy] = {}
     for document in read_policy_documents(path):
         if document.nodepool in policies:
@@ -28,7 +28,7 @@ def read_policies(path: str | Path) -> dict[str, Policy]:
 
 
 def read_policy_documents(path: str | Path) -> list[PolicyDocument]:
-    """From a file, standard input, or the YAML and JSON files in a folder."""
+    """Reads a file, standard input, or the YAML and JSON files in a folder."""
     documents: dict[tuple[str | None, str], PolicyDocument] = {}
     for source, mapping in manifests_in(path):
         try:
@@ -44,7 +44,7 @@ def read_policy_documents(path: str | Path) -> list[PolicyDocument]:
 
 
 def manifests_in(path: str | Path) -> Iterator[tuple[str, Any]]:
-    """Each document, with lists unwrapped, and how an error should name it."""
+    """Yields each document's name for errors, and the document. Lists are unwrapped."""
     files: list[str | Path] = [path]
     if str(path) != "-" and Path(path).is_dir():
         files = [each for each in sorted(Path(path).iterdir()) if _is_manifest(each)]

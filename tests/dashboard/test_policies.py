@@ -236,6 +236,8 @@ def test_a_new_policy_is_v2_and_an_edited_one_keeps_its_version(browser_as):
 def test_a_move_to_v2_changes_only_the_fields_left_at_their_defaults(browser_as, before, after):
     cluster, browser = staged(policy=None, assessed=False), browser_as("operator")
     save_policy(cluster, "default", {"localStorage": before}, actor="test")
+    (_, first_changes), *_ = browser.get(EDITOR).context["editor"].history
+    assert {change.after for change in first_changes} <= {"evict"}
     Editing(browser, QueryDict(browser.get(EDITOR).context["move_query"])).save()
     moved = parse_spec({"localStorage": after}, "karpweb.io/v2")
     assert revision_of(cluster, "default").resolved == moved

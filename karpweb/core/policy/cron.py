@@ -1,4 +1,4 @@
-"""Cron schedules as spans of time. cronsim parses; we place each start on the zone's clock."""
+"""Turns cron schedules into spans of time. cronsim parses them; this module applies the zone."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _ONE_DAY = timedelta(days=1)
 
 
 class Schedule:
-    """Raises InputError. With `as_karpenter` it follows robfig/cron, which reads budgets."""
+    """A parsed schedule. With `as_karpenter` it follows robfig/cron, as NodePool budgets do."""
 
     def __init__(self, text: str, *, as_karpenter: bool = False) -> None:
         fields = _fields_of(text)
@@ -62,7 +62,7 @@ class Schedule:
         return clipped(merged(found), start, end)
 
     def _starts_on(self, day: date, zone: ZoneInfo) -> Iterator[float]:
-        """For the days on which the clocks change."""
+        """Yields the starts of a day on which the clocks change."""
         for second in self._seconds_of_day:
             wall = datetime.combine(day, time(), zone) + timedelta(seconds=second)
             # A start in the skipped hour happens as the clocks jump, so no freeze is lost.
@@ -86,7 +86,7 @@ def schedule_of(text: str, *, as_karpenter: bool = False) -> Schedule:
 
 
 def _midnight_of_plain_day(day: date, zone: ZoneInfo) -> float | None:
-    """None if the clocks change during the day or at either end of it."""
+    """Returns the day's first moment, or None if the clocks change on that day."""
     first = datetime.combine(day, time(), zone)
     last = datetime.combine(day, time(23, 59, fold=1), zone)
     return first.timestamp() if first.utcoffset() == last.utcoffset() else None

@@ -65,7 +65,7 @@ GROUPS: dict[str, tuple[Field, ...]] = {
         Field("underutilizedAfter", "underutilized_after_seconds", values.TIMER,
               "How long a node with pods must have been removable, without a break."),
         Field("utilizationThreshold", "utilization_threshold_percent", values.THRESHOLD,
-              "Candidates request less than this share of allocatable CPU, memory and GPU each. "
+              "Only nodes that request less than this share of CPU, memory and GPU are removed. "
               "Empty nodes always pass, so 0 means empty nodes only."),
         Field("minNodeAge", "min_node_age_seconds", values.TIMER, "Younger nodes stay."),
         Field("minPodAge", "min_pod_age_seconds", values.TIMER,
@@ -73,18 +73,18 @@ GROUPS: dict[str, tuple[Field, ...]] = {
     ),
     "Delays and spare capacity": (
         Field("delayAfterAdd", "delay_after_add_seconds", values.TIMER,
-              "Quiet time after a node joins the pool."),
+              "The wait after a node joins the pool."),
         Field("delayAfterPodChange", "delay_after_pod_change_seconds", values.TIMER,
-              "Quiet time after the pool's last new pod."),
+              "The wait after the pool's last new pod."),
         Field("delayAfterDelete", "delay_after_delete_seconds", values.TIMER,
-              "Quiet time after a node leaves the pool."),
+              "The wait after a node leaves the pool."),
         Field("delayAfterFailure", "delay_after_failure_seconds", values.TIMER,
-              "Quiet time after a run of the pool fails."),
+              "The wait after a run of the pool fails."),
         Field("spareCapacityHalfLife", "spare_capacity_half_life_seconds", values.TIMER,
               "Capacity kept above demand halves in this time, from the recent peak. "
               "0s keeps none."),
         Field("headroomPercent", "headroom_percent", values.PERCENT,
-              "Left free on each node that receives pods, since the scheduler places them."),
+              "Room left free on each node that receives pods."),
     ),
     "Which pods": (
         Field("waitForRollouts", "wait_for_rollouts", values.FLAG,
@@ -106,13 +106,13 @@ GROUPS: dict[str, tuple[Field, ...]] = {
     ),
     "What is worth it": (
         Field("minSavingsPercent", "min_savings_percent", values.PERCENT,
-              "The least that a step must save, of the cost of the nodes that it removes."),
+              "A step must save this share of the cost of the nodes that it removes."),
         Field("evictionCost", "eviction_cost_usd", values.USD,
-              "The price put on evicting one ordinary pod."),
+              "The assumed cost of evicting one ordinary pod."),
         Field("launchCost", "launch_cost_usd", values.USD,
-              "The price put on one new node: image pulls, audit tools, overlap."),
+              "The assumed cost of one new node: image pulls, audit tools, overlap."),
         Field("paybackTime", "payback_time_seconds", values.DURATION,
-              "A step's savings must repay those prices within this time."),
+              "A step's savings must repay those costs within this time."),
     ),
     "Limits": (
         Field("maxEvictionsPerRun", "max_evictions_per_run", values.count(),

@@ -10,7 +10,7 @@ class Span(NamedTuple):
 
 
 def merged(spans: Iterable[tuple[float, float]]) -> list[Span]:
-    """In order, with those that overlap or touch joined."""
+    """Sorts the spans, and joins those that overlap or touch."""
     result: list[Span] = []
     for start, end in sorted(spans):
         if result and start <= result[-1].end:
@@ -27,7 +27,7 @@ def clipped(spans: Iterable[Span], start: float, end: float) -> list[Span]:
 
 
 def without(spans: list[Span], holes: list[Span]) -> list[Span]:
-    """Both lists must be merged."""
+    """Cuts the holes out of the spans. Both lists must be merged."""
     result: list[Span] = []
     first = 0
     for start, end in spans:

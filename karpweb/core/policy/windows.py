@@ -43,7 +43,7 @@ def window_state(windows: Sequence[Window], now: float) -> WindowState:
 
 
 def open_spans(windows: Sequence[Window], start: float, end: float) -> list[Span]:
-    """Nothing is open while a window cannot be read."""
+    """Returns the times when the pool is open: none, if a window cannot be read."""
     try:
         return without(*_allowed_and_denied(windows, start, end))
     except InputError:
@@ -72,7 +72,7 @@ def next_openings(
 
 
 def counting_since(windows: Sequence[Window], now: float) -> float:
-    """From when removals count against `maxNodesPerWindow`.
+    """Returns the time from which removals count against `maxNodesPerWindow`.
 
     That is the start of the present allow window, which a deny inside it does not renew, or a
     day ago if there is none.
