@@ -166,3 +166,9 @@ def test_a_key_may_be_repeated_only_with_the_same_value(tmp_path):
     assert with_second_max_size(20)["spec"]["limits"] == {"nodes": 20}
     with pytest.raises(CommandError, match="'MaxSize' appears twice, with different values"):
         with_second_max_size(21)
+
+
+@pytest.mark.parametrize(("flags", "version"), [((), "v1"), (("--api-version", "v2"), "v2")])
+def test_the_policy_is_v1_unless_asked(convert, flags, version):
+    printed = yaml.safe_load(convert([group()], "--only", "policy", *flags))
+    assert printed["apiVersion"] == f"karpweb.io/{version}"

@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
-from apps.policies.services import policies_of, save_policy
+from apps.policies.services import delete_policy, policies_of, save_policy
 from apps.replays import history, tasks, trials
 from apps.replays.controllers import DemandRecorder
 from apps.replays.models import RecordedStretch, Replay, StoredScenario, Trial
@@ -200,3 +200,19 @@ def test_without_a_record_the_page_offers_a_scenario(cluster, browser_as, api_as
     RecordedStretch.objects.all().delete()
     assert "Nothing is recorded yet" in browser_as("operator").get("/replays/").text
     assert api_as("operator").post(URL, {}, format="json").status_code == 400
+
+
+def test_a_spec_without_a_version_is_v1(cluster, api_as):
+    v2 = {"name": "b", "apiVersion": "karpweb.io/v2", "spec": {}}
+    start(api_as("operator"), policies=[{"name": "a", "spec": {}}, v2, "default"])
+    tried = [each.contender.policies[""] for each in Trial.objects.order_by("pk")]
+    assert [each.local_storage for each in tried] == ["block", *["evict-empty-dir"] * 2]
+
+
+def test_a_sweep_made_under_v1_gives_a_pool_without_a_policy_v1(cluster, api_as, in_process):
+    save_policy(cluster, "default", {}, actor="test")
+    client = api_as("operator")
+    url = start(client, goal="recommend", start="2026-12-01T06:00:00Z")
+    tasks.play_trials()
+    delete_policy(cluster, "default", actor="test")
+    assert client.post(f"{url}apply/").json()["spec"]["localStorage"] == "block"
