@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from karpweb.core import keys
 from karpweb.core.errors import InputError
 from karpweb.core.objects import Budget, Node, NodePool
 from karpweb.core.policy import DAY
@@ -64,9 +65,11 @@ def is_disrupted(node: Node, snapshot: Snapshot) -> bool:
 
 
 def is_leaving(node: Node, snapshot: Snapshot) -> bool:
-    """Deleting a NodeClaim reaches its Node a moment later."""
+    """Whether the node or its NodeClaim is being deleted, or Karpenter has begun to disrupt it."""
+    if node.deleted_at is not None or node.has_taint(keys.DISRUPTED_TAINT):
+        return True
     claim = snapshot.claim_of(node)
-    return node.is_leaving or (claim is not None and claim.deleted_at is not None)
+    return claim is not None and claim.deleted_at is not None
 
 
 def active_budgets(pool: NodePool, now: float, reason: str) -> list[Budget]:

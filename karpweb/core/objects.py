@@ -215,11 +215,6 @@ class Node(Machine, frozen=True, kw_only=True):
     def is_initialized(self) -> bool:
         return self.labels.get(keys.INITIALIZED) == "true"
 
-    @property
-    def is_leaving(self) -> bool:
-        """It is being deleted, or Karpenter has begun to disrupt it."""
-        return self.deleted_at is not None or self.has_taint(keys.DISRUPTED_TAINT)
-
     def has_taint(self, key: str) -> bool:
         return bool(self.taints) and any(taint.key == key for taint in self.taints)
 

@@ -1,4 +1,4 @@
-"""Spares the gates and the planner the nodes whose removal cannot pay, which most cannot."""
+"""Skips the nodes whose removal cannot save money, to make replay faster."""
 
 import math
 from collections.abc import Iterator
@@ -11,9 +11,11 @@ from karpweb.core.planner.context import SOON_SECONDS
 from karpweb.core.planner.economics import eviction_usd, per_hour
 from karpweb.core.planner.outcomes import Cause
 from karpweb.core.policy import MINUTE, Policy
+from karpweb.core.scheduling import can_receive_pods
+from karpweb.core.scheduling.bounds import Floats, PriceBound, overflow
+from karpweb.core.snapshot import Snapshot
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.market import Market
-from karpweb.simulation.overflow import Floats, PriceFloor, overflow, rooms_on
 from karpweb.simulation.packing import Batch, batch_on
 from karpweb.simulation.world import Host
 
@@ -24,27 +26,27 @@ _TINY = 1e-6
 SHARING_EVERY_SECONDS = 20 * MINUTE
 
 
-class Load(NamedTuple):
-    """A node's pods, which stay the same while its `batch` does."""
+class _Load(NamedTuple):
+    """A summary of a node's pods, which holds while its `batch` and the policy stay the same."""
 
     batch: Batch
     policy: Policy
     # What its pods may cost elsewhere, an hour.
     allowance_per_hour: float
-    # By size of pod, as numbered in `Prospects`.
+    # Pods by the number of their size.
     counts: dict[int, int]
     # CPU and memory.
     demand: tuple[int, int]
 
 
 class Prospects:
-    """Of one NodePool."""
+    """Filters the candidates of one NodePool by the bounds in `core.scheduling.bounds`."""
 
     def __init__(self, cluster: SimulatedCluster, nodepool: str) -> None:
         self._cluster, self._nodepool = cluster, nodepool
-        self._loads: dict[Host, Load] = {}
+        self._loads: dict[Host, _Load] = {}
         self._sizes: dict[tuple[int, int], int] = {}
-        self._floors: dict[Market, PriceFloor] = {}
+        self._bounds: dict[Market, PriceBound] = {}
         self._shared_at = -math.inf
 
     def shortlists(self, policy: Policy) -> Iterator[dict[str, Blocker]]:
@@ -56,28 +58,29 @@ class Prospects:
             if host.nodepool == self._nodepool and host.movable and host.price
         }
         hopeful = [host for host, load in loads.items() if load.allowance_per_hour >= -_TINY]
-        if hopeful and (floor := self._price_floor()):
-            homes = [host for host in staying if self._is_home(host, policy)]
-            rooms = rooms_on(homes, policy.headroom_percent / 100)
-            to_buy = self._overflow(hopeful, homes, rooms, policy)
-            launch_per_hour = per_hour(policy.launch_cost_usd, policy)
+        if hopeful and (bound := self._price_bound()):
+            snapshot = self._cluster.world.store.snapshot(self._cluster.now)
+            rooms = _rooms_on(staying, policy.headroom_percent / 100)
+            rooms[[not self._is_destination(host, policy, snapshot) for host in staying]] = 0
+            lacking = self._overflow(hopeful, staying, rooms)
             if self._cluster.now >= self._shared_at + SHARING_EVERY_SECONDS:
-                self._shared_at = self._cluster.now
-                hopeful = self._paying(hopeful, floor.shared(to_buy))
+                self._shared_at, prices = self._cluster.now, bound.shared(lacking)
             else:
-                hopeful = self._paying(hopeful, floor.alone(to_buy, launch_per_hour))
-            if len(first := self._first_in_line(hopeful, rooms, floor)) < len(hopeful):
+                launch = per_hour(policy.launch_cost_usd, policy)
+                one, several = bound.on_one_node(lacking), bound.on_several_nodes(lacking)
+                prices = np.where(
+                    lacking.any(axis=1), np.minimum(one, several + launch) + launch, 0
+                )
+            hopeful = self._paying(hopeful, prices)
+            if len(first := self._first_in_line(hopeful, rooms, bound)) < len(hopeful):
                 yield {host.name: _LEFT_OUT for host in loads.keys() - first}
         yield {host.name: _LEFT_OUT for host in loads.keys() - hopeful}
 
     def _paying(self, hosts: list[Host], prices: Floats) -> list[Host]:
-        return [
-            host
-            for host, price in zip(hosts, prices.tolist(), strict=True)
-            if price <= self._loads[host].allowance_per_hour + _TINY
-        ]
+        priced = zip(hosts, prices.tolist(), strict=True)
+        return [it for it, price in priced if price <= self._loads[it].allowance_per_hour + _TINY]
 
-    def _first_in_line(self, hosts: list[Host], rooms: Floats, floor: PriceFloor) -> set[Host]:
+    def _first_in_line(self, hosts: list[Host], rooms: Floats, bound: PriceBound) -> set[Host]:
         """Those that the planner tries first, until they would use up the room, and some more.
 
         With them go the nodes that need no free room to pay.
@@ -86,18 +89,18 @@ class Prospects:
         ranked = sorted(hosts, key=lambda it: -loads[it].allowance_per_hour / len(it.movable))
         demands = np.array([loads[host].demand for host in ranked], dtype=float).reshape(-1, 2)
         # A node that goes takes its own free room with it.
-        used = (demands + rooms_on(ranked, 0.0)).cumsum(axis=0)
+        used = (demands + _rooms_on(ranked, 0.0)).cumsum(axis=0)
         fitting = int((used <= rooms.sum(axis=0)).all(axis=1).sum())
-        return {*ranked[: fitting + _RUNNERS_UP], *self._paying(ranked, floor.shared(demands))}
+        return {*ranked[: fitting + _RUNNERS_UP], *self._paying(ranked, bound.shared(demands))}
 
-    def _is_home(self, host: Host, policy: Policy) -> bool:
-        """The planner gives no pods to an empty node that will soon go."""
+    def _is_destination(self, host: Host, policy: Policy, snapshot: Snapshot) -> bool:
+        """Whether the planner may move pods there. It moves none to an empty node that will go."""
         is_slow = max(policy.empty_after_seconds, policy.min_node_age_seconds) > SOON_SECONDS
         may_stay = is_slow or policy.spare_capacity_half_life_seconds or host.node.annotations
         is_going = host.nodepool == self._nodepool and not (host.movable or may_stay)
-        return host.is_initialized and host.slots > 0 and not is_going
+        return host.slots > 0 and not is_going and can_receive_pods(host.node, snapshot)
 
-    def _load_of(self, host: Host, policy: Policy) -> Load:
+    def _load_of(self, host: Host, policy: Policy) -> _Load:
         batch, known = batch_on([host]), self._loads.get(host)
         if known is not None and known.batch is batch and known.policy is policy:
             return known
@@ -109,23 +112,31 @@ class Prospects:
             cpu, memory = cpu + kind.cpu * count, memory + kind.memory * count
         churn_usd = sum([eviction_usd(member.pod, policy) for member in host.movable])
         allowance = (host.price or 0.0) - per_hour(churn_usd, policy)
-        return Load(batch, policy, allowance, counts, (cpu, memory))
+        return _Load(batch, policy, allowance, counts, (cpu, memory))
 
-    def _overflow(
-        self, hosts: list[Host], homes: list[Host], rooms: Floats, policy: Policy
-    ) -> Floats:
+    def _overflow(self, hosts: list[Host], staying: list[Host], rooms: Floats) -> Floats:
         counts = np.zeros((len(hosts), len(self._sizes)))
         for row, host in zip(counts, hosts, strict=True):
             for size, count in self._loads[host].counts.items():
                 row[size] = count
-        own_rooms = rooms_on(hosts, policy.headroom_percent / 100)
-        own_rooms[[host not in homes for host in hosts]] = 0
-        return overflow(np.array(list(self._sizes), dtype=float), counts, rooms, own_rooms)
+        slots = {host: slot for slot, host in enumerate(staying)}
+        own = np.array([slots[host] for host in hosts])
+        return overflow(np.array(list(self._sizes), dtype=float), counts, rooms, own)
 
-    def _price_floor(self) -> PriceFloor | None:
+    def _price_bound(self) -> PriceBound | None:
         market = self._cluster.machines.supply.market(self._nodepool)
         if market is None or not market.shapes:
             return None
-        if market not in self._floors:
-            self._floors = {market: PriceFloor(market)}
-        return self._floors[market]
+        if market not in self._bounds:
+            offers = ((it.price, it.room["cpu"], it.room["memory"]) for it in market.shapes)
+            self._bounds = {market: PriceBound(offers)}
+        return self._bounds[market]
+
+
+def _rooms_on(hosts: list[Host], headroom: float) -> Floats:
+    figures = [
+        (it.cpu, it.memory, it.node.allocatable.get("cpu", 0), it.node.allocatable.get("memory", 0))
+        for it in hosts
+    ]
+    table = np.array(figures, dtype=float).reshape(-1, 4)
+    return np.asarray(np.maximum(table[:, :2] - headroom * table[:, 2:], 0))

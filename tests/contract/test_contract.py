@@ -87,7 +87,7 @@ def update(world, name, *, add_taints=(), annotations=None):
 
 def is_staying(world, name):
     node = world.gateway.get_node(name)
-    return node is not None and not node.is_leaving
+    return node is not None and not (node.deleted_at or node.has_taint(keys.DISRUPTED_TAINT))
 
 
 def ready_pods(world, **where):

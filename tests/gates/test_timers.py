@@ -10,12 +10,13 @@ from karpweb.core.policy import PodHandling
 from karpweb.core.scheduling import ClusterFit
 from karpweb.core.snapshot import Change
 from karpweb.core.timers import timers as timers_module
-from karpweb.core.timers.judge import Judge
+from karpweb.core.timers.unneeded import UnneededNodeTracker
 from tests.builders import (
     CATALOG,
     MIB,
     NOW,
     ZONES,
+    claim_for,
     node,
     nodepool,
     offering,
@@ -103,6 +104,8 @@ def test_an_empty_node_is_no_home_for_other_pods():
         node("b", unschedulable=True),
         node("b", taints=(Taint("dedicated", "NoSchedule"),)),
         node("b", deleted_at=NOW),
+        claim_for(node("b"), deleted_at=NOW),
+        claim_for(node("b"), conditions=frozenset({"Drifted"})),
     ],
 )
 def test_losing_the_receiver_stops_the_timer(changed):
@@ -244,19 +247,35 @@ def test_timers_survive_a_change_of_policy_that_they_still_meet():
     assert line.at(20).since("a") is None
 
 
+def test_timers_that_no_policy_uses_build_no_model(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(ClusterFit, "__init__", None)
+        line = pair(policy=policy()).at(5, put=[sized("new", "a", 10)])
+    assert line.since("a") is None
+    assert line.timers.activity().pools["default"].pod_added_at == NOW + 5
+    line.policies = {"default": POLICY}
+    assert line.at(10).since("a") == 10
+
+
+def test_a_policy_with_only_empty_after_places_no_pod(monkeypatch):
+    monkeypatch.setattr(UnneededNodeTracker, "_place", None)
+    line = pair(policy=policy(empty_after_seconds=30)).at(5, put=[node("empty")])
+    assert (line.since("a"), line.since("empty")) == (None, 5)
+
+
 def test_an_event_rechecks_only_the_nodes_that_it_touches(monkeypatch):
     parts = []
     for team in range(20):
         own = {"node_selector": (("team", str(team)),)}
         for name in (f"{team}-a", f"{team}-b"):
             parts += [node(name, labels={"team": str(team)}), sized(name, name, 1500, **own)]
-    line, judged, judge = Timeline(*parts, policy=POLICY), set(), Judge._judge
+    line, judged, judge = Timeline(*parts, policy=POLICY), set(), UnneededNodeTracker._set_method
 
     def watched(self, candidate, **found):
         judged.add(candidate.host.name)
         judge(self, candidate, **found)
 
-    monkeypatch.setattr(Judge, "_judge", watched)
+    monkeypatch.setattr(UnneededNodeTracker, "_set_method", watched)
     line.at(5, put=[sized("burst", "7-b", 2000, node_selector=(("team", "7"),))])
     assert judged == {"7-a", "7-b"}
 
@@ -309,11 +328,11 @@ def test_every_kept_placement_is_one_that_a_fresh_model_accepts(seed, monkeypatc
 def check_placements(line):
     checked = 0
     for name in line.timers.activity().underutilized_since:
-        spots = line.timers._judge.mirror.candidates[name].placement.spots
+        targets = line.timers._tracker.cache.nodes[name].placement.targets
         fit, pods = ClusterFit(line.snapshot), line.snapshot.pods_on(name)
         for each in sorted(pods, key=lambda each: (-dict(each.spec.requests)["cpu"], each.key)):
-            assert spots[each.key].name != name
-            assert fit.why_not(each, spots[each.key].name) is None
-            fit.add_pod(each, spots[each.key].name)
+            assert targets[each.key].name != name
+            assert fit.why_not(each, targets[each.key].name) is None
+            fit.add_pod(each, targets[each.key].name)
         checked += 1
     return checked

@@ -65,7 +65,7 @@ def random_cluster(rng):
         pod_spec, hosts = random_spec(rng, app), []
         for index in range(rng.randint(1, 6)):
             replica = pod(f"{app}-{index}", "", app=app, spec=pod_spec)
-            if feasible := fit.feasible_nodes(replica):
+            if feasible := [name for name in fit.hosts if not fit.why_not(replica, name)]:
                 hosts.append(rng.choice(feasible))
                 fit.add_pod(replica, hosts[-1])
         parts += deployment(app, hosts, pod_spec=pod_spec)

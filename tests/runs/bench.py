@@ -121,7 +121,7 @@ class Bench:
 
     @property
     def terminating(self):
-        return {name for name, node in self.nodes.items() if node.is_leaving}
+        return {name for name, node in self.nodes.items() if node.deleted_at is not None}
 
     def tainted(self, key=keys.CONSOLIDATING_TAINT):
         return {name for name, node in self.nodes.items() if node.has_taint(key)}

@@ -49,14 +49,14 @@ def test_a_toleration_must_agree_in_all_that_it_states():
 def test_a_placed_pod_does_not_stand_in_its_replacements_way():
     big = pod("big", "a", spec=spec(3000))
     fit = ClusterFit(cluster(node("a"), big))
-    assert fit.why_not(big, "a") is None and fit.free("a")["cpu"] == 1000
+    assert fit.why_not(big, "a") is None and fit.hosts["a"].free["cpu"] == 1000
     assert fit.why_not(replace(big, name="second"), "a") == "has too little cpu"
 
 
 def test_the_scheduler_picks_the_emptiest_node_unless_it_is_discouraged():
     busy, new = pod("busy", "a", app="other", spec=spec(2000)), pod("new", "")
     fit = ClusterFit(cluster(node("a"), node("b"), busy))
-    assert (fit.likely_node(new), fit.likely_node(new, excluding=["b"])) == ("b", "a")
+    assert fit.likely_node(new) == "b"
     fit.update_node(node("b", taints=(Taint("later", "PreferNoSchedule"),)))
     assert fit.likely_node(new) == "a"
 
@@ -96,4 +96,6 @@ def test_any_series_of_changes_leaves_the_verdicts_of_a_fresh_model(seed):
     fresh = ClusterFit(Snapshot.of([*fixed, *nodes.values(), *pods.values()]))
     for _ in range(20):
         probe = decode_object("Pod", scene.pod("probe", 0.3, among_pods=True))
-        assert sorted(fit.feasible_nodes(probe)) == fresh.feasible_nodes(probe)
+        assert fit.hosts.keys() == fresh.hosts.keys()
+        for name in nodes:
+            assert bool(fit.why_not(probe, name)) == bool(fresh.why_not(probe, name))

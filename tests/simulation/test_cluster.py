@@ -163,7 +163,7 @@ def test_provisioning_stops_at_the_pools_limits():
 def test_deleting_a_claim_drains_and_removes_its_node_and_ends_its_bill():
     cluster = simulated()
     cluster.delete_claim(cluster.list_claims()[0])
-    assert cluster.get_node("a").is_leaving
+    assert cluster.get_node("a").has_taint(keys.DISRUPTED_TAINT)
     wait(cluster, 60)
     assert [node.name for node in cluster.list_nodes()] == ["b"]
     assert cluster.get_workload(WEB).ready_replicas == 3

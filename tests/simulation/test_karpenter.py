@@ -99,7 +99,7 @@ def test_balanced_refuses_many_evictions_for_a_small_share_of_the_cost():
 
 def test_the_budget_bounds_how_many_nodes_go_at_once():
     cluster = consolidated(*map(b.node, "abcde"), seconds=20, budgets=(Budget("2"),))
-    assert sum(node.is_leaving for node in cluster.list_nodes()) == 2
+    assert sum(node.has_taint(keys.DISRUPTED_TAINT) for node in cluster.list_nodes()) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
-"""The scheduler places evicted pods, not we, so a drain is played through before it is done."""
+"""Plays a drain through the scheduler's model, to find an order in which every pod has room."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from karpweb.core.budgets import is_leaving
 from karpweb.core.objects import Pod
-from karpweb.core.scheduling import ClusterFit
+from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
 from karpweb.core.shares import as_recreated
 from karpweb.core.snapshot import Snapshot
 
@@ -28,30 +28,26 @@ class Rehearsal:
         self, snapshot: Snapshot, leaving: Collection[str], fit: ClusterFit | None = None
     ) -> None:
         snapshot = as_recreated(snapshot)
-        self._fit, self._recreated = fit or ClusterFit(snapshot), snapshot.pods
-        going = {name for name, node in snapshot.nodes.items() if is_leaving(node, snapshot)}
-        self._no_home = {*leaving, *going}
+        fit, self._recreated = fit or ClusterFit(snapshot), snapshot.pods
         # Pods that are waiting for the scheduler get their room before ours do.
         for pod in snapshot.pods_on(""):
             waits_for_us = pod.needs_moving and pod.unschedulable_since is None
-            if waits_for_us and (target := self._fit.likely_node(pod)):
-                self._fit.add_pod(pod, target)
+            if waits_for_us and (target := fit.likely_node(pod)):
+                fit.add_pod(pod, target)
+        going = {name for name, node in snapshot.nodes.items() if is_leaving(node, snapshot)}
+        going.update(leaving)
+        self._removing = dict.fromkeys(it for name, it in fit.hosts.items() if name in going)
+        self._state = ClusterState(
+            fit, lambda host: host.name not in going and can_receive_pods(host.node, snapshot)
+        )
 
     def first_stranded(self, pods: Sequence[Pod]) -> Pod | None:
         """The first pod that, evicted in this order, would be Pending or land on a leaving node."""
-        moved = []
-        try:
-            for pod in pods:
-                successor = self._recreated[pod.key]
-                target = self._fit.likely_node(successor)
-                if target is None or target in self._no_home:
-                    return pod
-                self._fit.add_pod(successor, target)
-                moved.append(successor)
-            return None
-        finally:
-            for pod in moved:
-                self._fit.add_pod(pod, pod.node_name)
+        state, by_key = self._state, {pod.key: pod for pod in pods}
+        replacements = ((key, state.fit.shape_of(self._recreated[key])) for key in by_key)
+        with state.forked():
+            key = simulate_scheduling(state, replacements, self._removing)
+        return None if key is None else by_key[key]
 
     def find_order(self, preferred: Sequence[Pod], first: Collection[str]) -> Ordering:
         """An order near `preferred` that strands no pod, with the nodes in `first` going first."""

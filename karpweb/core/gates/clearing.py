@@ -146,4 +146,4 @@ def _evictions_left(view: PoolView) -> dict[str, int]:
         for pod in snapshot.pods_on(node.name)
         if pod.needs_moving
     }
-    return {key: max(0, limit - len(evictions_today(view, key))) for key in workloads}
+    return {key: max(0, limit - len(evictions_today(view.circumstances, key))) for key in workloads}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from karpweb.core import budgets, keys
+from karpweb.core.clearance import Circumstances
 from karpweb.core.gates import codes
 from karpweb.core.gates.marks import SCALE_DOWN_DISABLED, is_true, user_protects
 from karpweb.core.gates.pools import PoolView
@@ -115,7 +116,7 @@ def daily_limit(view: NodeView) -> Iterator[Blocker]:
     if limit is None or view.pool.circumstances.activity is None:
         return
     for key, needed in Counter(map(view.pool.snapshot.workload_key, view.movable)).items():
-        past = evictions_today(view.pool, key)
+        past = evictions_today(view.pool.circumstances, key)
         excess = len(past) + needed - limit
         if excess > 0:
             message = (
@@ -139,10 +140,10 @@ NODE_GATES: tuple[Callable[[NodeView], Iterator[Blocker]], ...] = (
 )
 
 
-def evictions_today(view: PoolView, workload_key: str) -> list[float]:
-    activity = view.circumstances.activity
+def evictions_today(circumstances: Circumstances, workload_key: str) -> list[float]:
+    activity = circumstances.activity
     times = activity.evictions.get(workload_key, ()) if activity else ()
-    return sorted(moment for moment in times if moment > view.now - DAY)
+    return sorted(moment for moment in times if moment > circumstances.now - DAY)
 
 
 def object_name(workload_key: str) -> str:

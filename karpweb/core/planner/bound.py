@@ -65,7 +65,7 @@ def max_savings_per_hour(context: PlanningContext) -> float | None:
         limits[pool.name, "removals"] = max(pool.remaining.removals, 0)
         if offerings := pool.offerings:
             eligible = offerings.eligible(())
-            nodes += (offerings.types.templates[n].node("") for n in eligible.nonzero()[0].tolist())
+            nodes += (offerings.templates[n].node("") for n in eligible.nonzero()[0].tolist())
             extras = frozenset(resources[3:])
             for each in offerings.types.front(eligible, frozenset(_GROUP_LABELS), extras, 0.0):
                 _add_launch(program, context, each, resources)

@@ -10,6 +10,8 @@ from karpweb.core.catalog import Offering
 from karpweb.core.objects import Pod
 from karpweb.core.planner.preferences import Preferences
 from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
+from karpweb.core.scheduling.offerings.index import OfferingIndex, sample_host
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 
 @dataclass(eq=False, slots=True)
@@ -18,13 +20,20 @@ class MovablePod:
     key: str
     shape: PodShape
     home: NodeInfo
-    size: float
-    eviction_usd: float
+    size: float = 0.0
+    eviction_usd: float = 0.0
     # None where the policy ignores soft rules.
-    preferences: Preferences | None
+    preferences: Preferences | None = None
 
     def loses_preference_on(self, host: NodeInfo) -> bool:
         return self.preferences is not None and self.preferences.loss_on(host) is not None
+
+    def accepts(self, offerings: OfferingIndex, template: NodeTemplate) -> bool:
+        """Whether such a new node meets the pod's rules, and its preferences as well as now."""
+        may_lose = self.shape.spec.preferred_node_terms or template.pool.taints
+        return offerings.suits(self.shape, template) and not (
+            may_lose and self.preferences and self.preferences.loss_on_node(sample_host(template))
+        )
 
     @property
     def depends_on_order(self) -> bool:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.budgets import awaits_drift, is_leaving
+from karpweb.core.budgets import is_leaving
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
 from karpweb.core.gates import codes
@@ -20,14 +20,13 @@ from karpweb.core.planner.limits import remaining_limits
 from karpweb.core.planner.outcomes import NewNode, ProposedLaunch, ValidatedStep
 from karpweb.core.planner.packing import BinPackingProblem
 from karpweb.core.planner.preferences import preferences_of
-from karpweb.core.planner.shop import OfferingIndex, typical_rates
+from karpweb.core.planner.rates import marginal_rates, typical_rates
 from karpweb.core.policy import DEFAULT_POLICY, Policies, SoftRules
 from karpweb.core.policy.durations import format_time
-from karpweb.core.scheduling import unmodelled
+from karpweb.core.scheduling import OfferingIndex, can_receive_pods, unmodelled
 from karpweb.core.scheduling.cluster_state import ClusterState, UndoLog
 from karpweb.core.scheduling.following import FitFollower
 from karpweb.core.scheduling.model import NodeInfo, PodShape
-from karpweb.core.scheduling.offerings.instance_types import instance_types_of
 from karpweb.core.shares import ordinal_slot
 from karpweb.core.snapshot import Snapshot
 
@@ -46,22 +45,16 @@ class Models:
 class Pool:
     def __init__(self, name: str, context: "PlanningContext") -> None:
         self.name = name
-        self.nodepool = context.snapshot.nodepools.get(name)
         self.policy = context.policies.get(name, DEFAULT_POLICY)
         self.headroom = self.policy.headroom_percent / 100
-        self.remaining = remaining_limits(name, self.nodepool, context.snapshot, context.clearance)
+        self.remaining = remaining_limits(name, context.snapshot, context.clearance)
         self._context = context
 
     @cached_property
     def offerings(self) -> OfferingIndex | None:
-        """None if the pool can launch nothing."""
-        pool, context = self.nodepool, self._context
-        if pool is None or not pool.ready or pool.deleted_at or pool.replicas is not None:
-            return None
-        if not context.catalog.offerings:
-            return None
-        types = instance_types_of(pool, context.snapshot, context.catalog)
-        return OfferingIndex(types, pool, self.policy, context.catalog, context.clearance.now)
+        context = self._context
+        now = context.clearance.now
+        return OfferingIndex.of(self.name, context.snapshot, context.catalog, self.policy, now)
 
     def worth_of(self, demand: Mapping[str, int]) -> float:
         """About the least that it costs an hour on new nodes, reservations aside."""
@@ -72,7 +65,7 @@ class Pool:
         """USD an hour for a unit of each resource."""
         own = [source for source in self._context.candidates if source.nodepool == self.name]
         demand = demand_of([movable for source in own for movable in source.movables])
-        return self.offerings.rates(demand) if self.offerings else typical_rates()
+        return marginal_rates(self.offerings, demand) if self.offerings else typical_rates()
 
 
 class PlanningContext:
@@ -134,7 +127,7 @@ class PlanningContext:
                 others = tuple(taint for taint in node.taints if taint.key not in keys.OUR_TAINTS)
                 if others != node.taints:
                     fit.update_node(replace(node, taints=others))
-        return ClusterState(fit, self.undo_log, lambda host: host.name in self._destinations)
+        return ClusterState(fit, lambda host: host.name in self._destinations, self.undo_log)
 
     def source_of(self, host: NodeInfo) -> Candidate:
         if host not in self._sources:
@@ -153,10 +146,10 @@ class PlanningContext:
         if offerings:
             replacing = [source.offering for source in sources if source.offering]
             among = offerings.eligible(replacing) & offerings.within(pool.remaining.below_limits)
-            templates = offerings.kinds_for(movables, among)
-            if offerings.types.min_values and any(
-                it.min_values != 1 for it in offerings.types.min_values
-            ):
+            distinct = {movable.shape: movable for movable in movables}
+            domain_keys = (key for movable in distinct.values() for key in movable.wide_keys())
+            templates = offerings.front_for(distinct, among, domain_keys)
+            if any(it.min_values != 1 for it in offerings.min_values):
                 # A claim for one reservation has no variety.
                 templates = [each for each in templates if not each.offering.reservation_id]
         launch_per_hour = per_hour(pool.policy.launch_cost_usd, pool.policy)
@@ -207,17 +200,11 @@ class PlanningContext:
 
     @cached_property
     def _destinations(self) -> set[str]:
-        return {name for name, node in self.snapshot.nodes.items() if self._is_destination(node)}
-
-    def _is_destination(self, node: Node) -> bool:
-        return (
-            node.ready
-            and not node.unschedulable
-            and (node.is_initialized or not node.nodepool)
-            and not is_leaving(node, self.snapshot)
-            and not awaits_drift(node, self.snapshot, self.clearance.now)
-            and not self._is_empty_and_waiting(node)
-        )
+        return {
+            name
+            for name, node in self.snapshot.nodes.items()
+            if can_receive_pods(node, self.snapshot) and not self._is_empty_and_waiting(node)
+        }
 
     def _is_empty_and_waiting(self, node: Node) -> bool:
         """It will soon go for nothing, so evicting pods to fill it would buy nothing."""
@@ -255,7 +242,7 @@ class PlanningContext:
         awaited: dict[NodeInfo, Pod] = {}
         unschedulable: set[PodShape] = set()
         for pod in waiting:
-            shape, mark = shapes[pod.key], self.undo_log.mark()
+            shape, fork = shapes[pod.key], state.fork()
             if pod.node_name:
                 state.unbind(pod.key)
             host = state.fit.hosts.get(pod.nominated_node)
@@ -264,7 +251,7 @@ class PlanningContext:
             if host is None:
                 # Karpenter will launch a node for it.
                 unschedulable.add(shape)
-                self.undo_log.revert(mark)
+                state.revert(fork)
                 continue
             state.bind(pod.key, shape, host)
             state.clear_penalty(host)

@@ -21,7 +21,7 @@ def draft_step(
     pool = context.pool(sources[0].nodepool)
     context.state.keep_headroom(pool.headroom)
     targets: dict[MovablePod, NodeInfo | ProposedLaunch] = {}
-    with context.undo_log.trial():
+    with context.state.forked():
         for source in sources:
             context.state.mark_for_removal(source.host)
         movables = [movable for movable in largest_first(sources) if movable not in launch_for]
@@ -50,9 +50,7 @@ def _limit_in_the_way(pool: Pool, movable: MovablePod) -> str:
     if offerings is None or not pool.remaining.below_limits:
         return ""
     fits = offerings.eligible(()) & offerings.holding(demand_of((movable,)))
-    suitable = [
-        n for n in fits.nonzero()[0] if offerings.suits(movable, offerings.types.templates[n])
-    ]
+    suitable = [n for n in fits.nonzero()[0] if movable.accepts(offerings, offerings.templates[n])]
     for name, left in pool.remaining.below_limits.items():
         if suitable and not offerings.within({name: left})[suitable].any():
             return name
@@ -69,14 +67,14 @@ def place(
     context: PlanningContext, movable: MovablePod, host: NodeInfo | None = None
 ) -> NodeInfo | None:
     """Move the pod to the host, or without one to the best there is. None if it has to stay."""
-    state, shape, mark = context.state, movable.shape, context.undo_log.mark()
+    state, shape, fork = context.state, movable.shape, context.state.fork()
     state.unbind(movable.key)
     for each in state.tightest(shape) if host is None else [host] * state.admits(shape, host):
         if not movable.loses_preference_on(each) and _suits_new_node(context, movable, each):
             state.bind(movable.key, shape, each)
             state.clear_penalty(each)
             return each
-    context.undo_log.revert(mark)
+    context.state.revert(fork)
     return None
 
 
@@ -107,9 +105,9 @@ def _suits_new_node(context: PlanningContext, movable: MovablePod, host: NodeInf
     offerings = context.pool(new_node.nodepool).offerings if new_node else None
     if new_node is None or offerings is None:
         return True
-    if not offerings.suits(movable, new_node.template):
+    if not movable.accepts(offerings, new_node.template):
         return False
-    if offerings.types.min_values and movable not in new_node.proposal.movables:
+    if offerings.min_values and movable not in new_node.proposal.movables:
         movables = [*dict.fromkeys((*new_node.proposal.movables, *new_node.arrivals, movable))]
         return not isinstance(options_for(request_for(new_node, movables), offerings), Shortage)
     return True

@@ -12,6 +12,7 @@ from karpweb.core.planner.outcomes import Cause, Failure, ProposedLaunch, Propos
 from karpweb.core.planner.reasons import blocker_for, held_back, soft_blocker
 from karpweb.core.planner.stepping import proposals_in, step_cost
 from karpweb.core.scheduling.model import NodeInfo
+from karpweb.core.scheduling.offerings.index import sample_host
 
 _PLACEMENT = (Cause.NO_ROOM, Cause.NOT_CHEAPER, Cause.UNKNOWN_PRICE)
 # The work of a full reason, counted in placements.
@@ -84,8 +85,8 @@ class Explainer:
             movable = originals[relaxed]
             if isinstance(target, ProposedLaunch):
                 assert offerings is not None
-                target = offerings.probe(target.template)
-            with state.undo_log.trial():
+                target = sample_host(target.template)
+            with state.forked():
                 state.unbind(movable.key)
                 loss = movable.preferences and movable.preferences.loss_on(target)
             if loss:

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from karpweb.core.clearance import Clearance, PoolAllowance
-from karpweb.core.objects import Machine, NodePool
+from karpweb.core.gates.clearing import staying_nodes
+from karpweb.core.objects import Machine
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.outcomes import Cause, Failure
+from karpweb.core.scheduling.offerings.index import NODES
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.snapshot import Snapshot
-
-# The one limit of a NodePool that is not a resource.
-NODES = "nodes"
 
 
 class RemainingLimits(NamedTuple):
@@ -74,13 +73,11 @@ class RemainingLimits(NamedTuple):
         return _shifted(self.spare, [each.allocatable for each in launches], removed)
 
 
-def remaining_limits(
-    name: str, pool: NodePool | None, snapshot: Snapshot, clearance: Clearance
-) -> RemainingLimits:
+def remaining_limits(name: str, snapshot: Snapshot, clearance: Clearance) -> RemainingLimits:
     allowance = clearance.allowances.get(name, PoolAllowance())
-    staying = [node for node in snapshot.nodes_in(name) if not node.is_leaving]
+    staying = staying_nodes(name, snapshot)
     must_keep = {resource: -amount for resource, amount in allowance.keep_allocatable.items()}
-    limits = pool.limits if pool else {}
+    limits = pool.limits if (pool := snapshot.nodepools.get(name)) else {}
     in_use = [each.capacity for each in _machines(name, snapshot)] if limits else []
     return RemainingLimits(
         evictions=math.inf if allowance.max_evictions is None else allowance.max_evictions,

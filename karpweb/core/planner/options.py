@@ -13,7 +13,8 @@ from karpweb.core.planner.candidates import MovablePod, demand_of
 from karpweb.core.planner.domains import AllowedDomains, may_stand_in
 from karpweb.core.planner.economics import TINY
 from karpweb.core.planner.outcomes import NewNode
-from karpweb.core.planner.shop import OfferingIndex
+from karpweb.core.scheduling import OfferingIndex
+from karpweb.core.scheduling.offerings.index import sample_host
 from karpweb.core.scheduling.offerings.instance_types import label_values
 from karpweb.core.scheduling.offerings.labels import is_custom, is_exotic
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
@@ -86,13 +87,11 @@ def _candidates(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTe
         for each in map(types.templates.__getitem__, np.flatnonzero(flags).tolist())
         if each.chosen_labels == model.chosen_labels
         and label_values(each, fixed) == look
-        and all(offerings.suits(movable, each) for movable in constrained)
+        and all(movable.accepts(offerings, each) for movable in constrained)
         and _attaches(each, volumes)
     ]
     if allowed := request.allowed:
-        found = [
-            it for it in found if may_stand_in(offerings.probe(it), offerings.probe(model), allowed)
-        ]
+        found = [it for it in found if may_stand_in(sample_host(it), sample_host(model), allowed)]
     return list(dict.fromkeys((model, *found)))
 
 
@@ -131,11 +130,11 @@ def _grid(ranked: Sequence[NodeTemplate], offerings: OfferingIndex) -> list[Node
 
 
 def _max_min_values(offerings: OfferingIndex) -> int:
-    return max((each.min_values or 0 for each in offerings.types.min_values), default=0)
+    return max((each.min_values or 0 for each in offerings.min_values), default=0)
 
 
 def _shortage(options: Sequence[NodeTemplate], offerings: OfferingIndex) -> Shortage | None:
-    for requirement in offerings.types.min_values:
+    for requirement in offerings.min_values:
         if not is_custom(requirement.key):
             found = len({each.labels.get(requirement.key) for each in options} - {None})
             if found < (requirement.min_values or 0):

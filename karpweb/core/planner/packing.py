@@ -12,10 +12,11 @@ from typing import NamedTuple
 from karpweb.core import keys
 from karpweb.core.objects import HostPort
 from karpweb.core.planner.candidates import MovablePod
-from karpweb.core.planner.shop import OfferingIndex
+from karpweb.core.scheduling import OfferingIndex
 from karpweb.core.scheduling.cluster_state import ClusterState
 from karpweb.core.scheduling.filters import neighbor_refusal, node_refusal, ports_clash
 from karpweb.core.scheduling.model import NodeInfo, TopologyCounter
+from karpweb.core.scheduling.offerings.index import sample_host
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 _UNLIMITED = 1 << 62
@@ -156,7 +157,7 @@ class BinPackingProblem:
             cpu, memory = (offerings.room_of(each, name) for name in ("cpu", "memory"))
             price = each.usd_per_hour + launch_per_hour
             self.kinds.append(
-                Bin(1 << index, offerings.probe(each), cpu, memory, each.room["pods"], each, price)
+                Bin(1 << index, sample_host(each), cpu, memory, each.room["pods"], each, price)
             )
         self._spaces = [*self.running, *self.kinds]
         self._suitable: dict[object, int] = {}
@@ -195,7 +196,7 @@ class BinPackingProblem:
 
     def _suits(self, movable: MovablePod, space: Bin) -> bool:
         if space.template and self._offerings:
-            return self._offerings.suits(movable, space.template)
+            return movable.accepts(self._offerings, space.template)
         host, ports = space.host, movable.shape.spec.host_ports
         return not (
             node_refusal(movable.shape.node_rules, host)
@@ -211,7 +212,7 @@ class BinPackingProblem:
         at_home = places
         for key in wide_keys:
             at_home &= self._domain(key, movable.home.labels.get(key))
-        with self._state.undo_log.trial():
+        with self._state.forked():
             self._state.unbind(movable.key)
             if at_home and _may_stay_in_domain(movable):
                 return at_home

@@ -66,7 +66,7 @@ def plan(
         )
     steps = write_steps(context, names)
     if models is not None:
-        context.undo_log.revert(0)
+        context.state.revert(0)
     return _finished(Plan(steps=steps), kept.values(), max_savings, snapshot, catalog, clearance)
 
 

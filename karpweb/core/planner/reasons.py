@@ -147,7 +147,7 @@ def _refusals(context: PlanningContext, movable: MovablePod) -> str:
     state.keep_headroom(context.pool(movable.home.node.nodepool).headroom)
     others = (it for it, n in state.slots.items() if state.is_open[n] and it is not movable.home)
     causes: Counter[str] = Counter()
-    with context.undo_log.trial():
+    with context.state.forked():
         state.unbind(movable.key)
         for host in islice(others, _MAX_SURVEYED):
             cause = refusal(movable.shape, host)
@@ -184,7 +184,7 @@ def _too_little(cause: Cause, cost: StepCost) -> tuple[str, str]:
 
 def _min_values(context: PlanningContext, pool: str, key: str) -> int:
     offerings = context.pool(pool).offerings
-    rules = offerings.types.min_values if offerings else ()
+    rules = offerings.min_values if offerings else ()
     return max(each.min_values or 0 for each in rules if each.key == key)
 
 
@@ -203,7 +203,7 @@ def _widening(context: PlanningContext, source: Candidate, movables: tuple[Movab
             # Another architecture or capacity type is a decision about the workloads.
             requirement.key not in (keys.ARCH, keys.OS, keys.CAPACITY_TYPE)
             and all(each.room.get(name, 0) >= amount for name, amount in demand)
-            and all(offerings.suits(movable, each) for movable in constrained)
+            and all(movable.accepts(offerings, each) for movable in constrained)
         ):
             found = types.setdefault(requirement, {})
             found.setdefault(each.offering.instance_type, each.usd_per_hour)

@@ -5,21 +5,16 @@ A step is kept only if it works from the state that the scheduler leaves after t
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
-
-import numpy as np
 
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.outcomes import ValidatedStep
-from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
-from karpweb.core.scheduling.filters import refusal
+from karpweb.core.scheduling import simulate_scheduling
 from karpweb.core.scheduling.model import NodeInfo, PodShape
-from karpweb.core.scheduling.scores import best_host
 
 Queue = list[tuple[str, PodShape]]
 # The emptiest hosts, among which the scheduler's other scores decide.
-_FINALISTS = 8
+_MAX_SCORED = 8
 
 
 class SchedulerCheck:
@@ -53,10 +48,10 @@ class SchedulerCheck:
             self._pack(queue, targets)
         else:
             # A run plans again before each step, and goes on only if the headroom is still there.
-            with state.undo_log.trial():
+            with state.forked():
                 stuck = self._pack(queue, targets)
             state.keep_headroom(0.0)
-            if stuck := stuck or self._schedule(queue, tainted):
+            if stuck := stuck or simulate_scheduling(state, queue, tainted, _MAX_SCORED):
                 return stuck
         for host in tainted:
             state.remove_node(host)
@@ -73,49 +68,18 @@ class SchedulerCheck:
         """The pods to evict, in the plan's order and then any that have landed there since."""
         pods: dict[str, PodShape] = {}
         for host in hosts:
-            self._state.mark_for_removal(host)
+            self._state.close(host)
+            self._state.taint(host)
             pods |= {key: shape for key, shape in host.pods.items() if shape.example.needs_moving}
         planned = {movable.key: index for index, (movable, _) in enumerate(step.moves)}
         return sorted(pods.items(), key=lambda pod: (planned.get(pod[0], len(planned)), pod[0]))
 
     def _pack(self, queue: Queue, targets: Mapping[str, NodeInfo]) -> str | None:
-        """As a new plan would. Returns a pod that it leaves over."""
-        state = self._state
+        """Packs the pods tightly, as a new plan would. Returns one that is left over."""
+        move = self._state.move
         while queue:
-            waiting = []
-            for key, shape in queue:
-                mark = state.undo_log.mark()
-                state.unbind(key)
-                host = targets.get(key)
-                if host is None or not state.admits(shape, host):
-                    host = next(state.tightest(shape), None)
-                if host is None:
-                    state.undo_log.revert(mark)
-                    waiting.append((key, shape))
-                else:
-                    state.bind(key, shape, host)
+            waiting = [(key, it) for key, it in queue if not move(key, it, targets.get(key))]
             if len(waiting) == len(queue):
                 return waiting[0][0]
             queue = waiting
         return None
-
-    def _schedule(self, queue: Queue, tainted: Sequence[NodeInfo]) -> str | None:
-        for key, shape in queue:
-            self._state.unbind(key)
-            host = self._likeliest(shape, tainted if tolerates_removal_taint(shape) else ())
-            if host is None or host in tainted:
-                return key
-            self._state.bind(key, shape, host)
-        return None
-
-    def _likeliest(self, shape: PodShape, also: Sequence[NodeInfo]) -> NodeInfo | None:
-        state = self._state
-        slots = state.with_room(shape)
-        # LeastAllocated plus BalancedAllocation comes to the smaller of the two shares left.
-        left = np.minimum(
-            (state.cpu[slots] - shape.cpu) / np.maximum(state.all_cpu[slots], 1),
-            (state.memory[slots] - shape.memory) / np.maximum(state.all_memory[slots], 1),
-        )
-        ranked = state.passing(shape, slots[(-left).argsort(kind="stable")])
-        finalists = [*(it for it in also if not refusal(shape, it)), *islice(ranked, _FINALISTS)]
-        return best_host(shape, finalists) if finalists else None

@@ -86,12 +86,12 @@ def take(
     context: PlanningContext, draft: ProposedStep, check: SchedulerCheck | None = None
 ) -> Failure | None:
     """Add the step to the plan, or say why not and change nothing."""
-    mark = context.undo_log.mark()
+    fork = context.state.fork()
     step = _carry_out(context, draft)
     if isinstance(step, ValidatedStep) and check and (stuck := check.stuck_in(step)):
         step = Failure(Cause.SCHEDULER, detail=stuck)
     if isinstance(step, Failure):
-        context.undo_log.revert(mark)
+        context.state.revert(fork)
         return step
     context.steps.append(step)
     context.undo_log.on_undo(context.steps.pop)
@@ -181,7 +181,7 @@ def _launch_requests(
         }
         price_cap = model.usd_per_hour + share * max(cost.margin_per_hour, 0)
         request = LaunchRequest(model, proposal.movables, replacing, price_cap, capacity_cap)
-        if pool.offerings.types.min_values or model.offering.capacity_type == keys.SPOT:
+        if pool.offerings.min_values or model.offering.capacity_type == keys.SPOT:
             options = options_for(request, pool.offerings)
             if isinstance(options, Shortage):
                 detail = f"{options.requirement.key} {options.found}"

@@ -1,12 +1,12 @@
 """Turns the steps that were taken into the plan's public form."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from karpweb.core.objects import Requirement
 from karpweb.core.plan import Launch, Move, Option, Step
-from karpweb.core.planner.candidates import demand_of
+from karpweb.core.planner.candidates import MovablePod, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.domains import AllowedDomains, holding, narrowed
 from karpweb.core.planner.options import Shortage, options_for, request_for
@@ -36,7 +36,10 @@ def _step(
     names: Mapping[NodeInfo, str],
     allowed: AllowedDomains,
 ) -> Step:
-    launches = tuple(_launch(context, node, names[node.host], allowed) for node in step.launches)
+    launches = tuple(
+        write_launch(names[node.host], _options(context, node, allowed), node.arrivals)
+        for node in step.launches
+    )
     cost = step.cost
     if cost:
         cost = cost._replace(launched_per_hour=sum(launch.usd_per_hour for launch in launches))
@@ -51,16 +54,16 @@ def _step(
     )
 
 
-def _launch(context: PlanningContext, node: NewNode, name: str, allowed: AllowedDomains) -> Launch:
-    options = _options(context, node, allowed)
+def write_launch(name: str, options: Sequence[NodeTemplate], pods: Iterable[MovablePod]) -> Launch:
+    """The launch of a node for these pods. `options` start with the likeliest."""
     first = options[0]
-    requests = Counter(demand_of(node.arrivals))
+    requests = Counter(demand_of(pods))
     # A daemon may run on some types only. The claim states those that run on all of them.
     for daemon in set(first.daemons).intersection(*(each.daemons for each in options)):
         requests.update(dict(daemon.spec.requests), pods=1)
     return Launch(
         name=name,
-        nodepool=node.nodepool,
+        nodepool=first.pool.name,
         instance_type=first.offering.instance_type,
         zone=first.offering.zone,
         capacity_type=first.offering.capacity_type,

@@ -1,47 +1,64 @@
-"""The cluster under trial: the scheduler's model, its free room in arrays, and an undo log."""
+"""A cluster on which moves can be tried out and taken back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from karpweb.core import keys
-from karpweb.core.objects import Taint
-from karpweb.core.scheduling import ClusterFit
+from karpweb.core.budgets import is_leaving
+from karpweb.core.objects import Node, Taint
+from karpweb.core.scheduling import bounds
+from karpweb.core.scheduling.bounds import Flags, Floats, Slots
 from karpweb.core.scheduling.filters import neighbor_refusal, node_refusal, room_refusal
+from karpweb.core.scheduling.fit import ClusterFit
 from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
-from karpweb.core.scheduling.offerings.instance_types import Flags, Floats
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.selectors import tolerates
+from karpweb.core.snapshot import Snapshot
 
-Slots = NDArray[np.intp]
 REMOVAL_TAINT = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
 _ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "penalty")
 
 
+def can_receive_pods(node: Node, snapshot: Snapshot) -> bool:
+    """Whether evicted pods may count on the node: it works, and is not about to go."""
+    claim = snapshot.claim_of(node)
+    return (
+        node.ready
+        and not node.unschedulable
+        and (node.is_initialized or not node.nodepool)
+        and not is_leaving(node, snapshot)
+        and not (claim and "Drifted" in claim.conditions)
+    )
+
+
 class UndoLog:
-    """How to take back every change made since some moment."""
+    """Records how to take back each change. Several states, and their user, can share one."""
 
     def __init__(self) -> None:
         self._undos: list[Callable[[], object]] = []
         self.on_undo = self._undos.append
 
-    def mark(self) -> int:
+    def fork(self) -> int:
+        """Returns a point that `revert` can go back to."""
         return len(self._undos)
 
-    def revert(self, mark: int) -> None:
-        while len(self._undos) > mark:
+    def revert(self, fork: int) -> None:
+        while len(self._undos) > fork:
             self._undos.pop()()
 
     @contextmanager
-    def trial(self) -> Iterator[None]:
-        mark = self.mark()
-        yield
-        self.revert(mark)
+    def forked(self) -> Iterator[None]:
+        """Takes back all that the block does."""
+        fork = self.fork()
+        try:
+            yield
+        finally:
+            self.revert(fork)
 
     def assign(self, owner: object, attribute: str, value: object) -> None:
         self.on_undo(partial(setattr, owner, attribute, getattr(owner, attribute)))
@@ -56,7 +73,11 @@ class UndoLog:
 
 
 class ClusterState:
-    """Each host has a slot in the arrays for good, so that cached masks stay true."""
+    """The scheduler's model with `fork` and `revert`, and each node's free room in NumPy arrays.
+
+    While the state is in use, change the model only through it. A node keeps its slot in the
+    arrays after its removal, so that cached filter results stay valid.
+    """
 
     cpu: Floats
     memory: Floats
@@ -69,9 +90,11 @@ class ClusterState:
     penalty: Floats
 
     def __init__(
-        self, fit: ClusterFit, undo_log: UndoLog, is_open: Callable[[NodeInfo], bool]
+        self, fit: ClusterFit, is_open: Callable[[NodeInfo], bool], undo_log: UndoLog | None = None
     ) -> None:
-        self.fit, self.undo_log = fit, undo_log
+        self.fit, self.undo_log = fit, undo_log or UndoLog()
+        self.fork, self.revert = self.undo_log.fork, self.undo_log.revert
+        self.forked = self.undo_log.forked
         self._masks: dict[NodeRules, Flags] = {}
         self._headroom = 0.0
         self._launched = 0
@@ -98,7 +121,7 @@ class ClusterState:
             self._headroom = share
 
     def size_of(self, shape: PodShape) -> float:
-        """As a share of the average node, by the resource that it needs most."""
+        """The pod's size as a share of the average node, by the resource that it needs most."""
         shares = (shape.cpu / self.mean_cpu, shape.memory / self.mean_memory)
         scarce = any(name != "ephemeral-storage" for name, _ in shape.extras)
         return max(shares) + min(shares) / 100 + scarce
@@ -111,6 +134,19 @@ class ClusterState:
         self._bind(key, shape, host)
         self.undo_log.on_undo(partial(self._unbind, key))
 
+    def move(self, key: str, shape: PodShape, preferred: NodeInfo | None = None) -> NodeInfo | None:
+        """Moves a pod to `preferred` or else to the host that it fills best. None if none fits."""
+        fork = self.fork()
+        self.unbind(key)
+        host = preferred
+        if host is None or not self.admits(shape, host):
+            host = next(self.tightest(shape), None)
+        if host is None:
+            self.revert(fork)
+        else:
+            self.bind(key, shape, host)
+        return host
+
     def close(self, host: NodeInfo) -> None:
         self._set(host, "is_open", False)
 
@@ -118,15 +154,20 @@ class ClusterState:
         self._set(host, "is_open", True)
 
     def clear_penalty(self, host: NodeInfo) -> None:
-        """The host is going to stay, so there is no more reason to spare it."""
+        """Stops keeping pods off the host, now that it is going to stay."""
         if self.penalty[self.slots[host]]:
             self._set(host, "penalty", 0.0)
 
     def mark_for_removal(self, host: NodeInfo) -> None:
+        """Closes the host. It is tainted too if that changes what a topology spread counts."""
         self.close(host)
         if self.fit.spreads_honor_taints:
-            self.undo_log.on_undo(partial(self.fit.update_node, host.node))
-            self.fit.update_node(replace(host.node, taints=(*host.node.taints, REMOVAL_TAINT)))
+            self.taint(host)
+
+    def taint(self, host: NodeInfo) -> None:
+        """Gives a closed host the taint that a run puts on a node before it drains it."""
+        self.undo_log.on_undo(partial(self.fit.update_node, host.node))
+        self.fit.update_node(replace(host.node, taints=(*host.node.taints, REMOVAL_TAINT)))
 
     def remove_node(self, host: NodeInfo) -> None:
         self.fit.remove_node(host.name)
@@ -134,7 +175,7 @@ class ClusterState:
 
     def launch(self, template: NodeTemplate) -> NodeInfo:
         self._launched += 1
-        host = host_for(template, f"(new-{self._launched})")
+        host = template.host(f"(new-{self._launched})")
         self.fit.add_host(host)
         for daemon in template.daemons:
             pod = daemon.pod_on(host.name)
@@ -183,6 +224,17 @@ class ClusterState:
         left = cpu + memory + np.maximum(cpu, memory)
         return self.passing(shape, slots[(left + self.penalty[slots]).argsort(kind="stable")])
 
+    def overflow(
+        self, sizes: Mapping[tuple[int, int], int], excluding: Iterable[NodeInfo]
+    ) -> Floats:
+        """The least CPU and memory that the open hosts cannot hold, of pods counted by size."""
+        usable = self.is_open & (self.pods > 0)
+        for host in excluding:
+            usable[self.slots[host]] = False
+        rooms = np.array((self.cpu[usable], self.memory[usable])).T
+        table, counts = np.array(list(sizes), dtype=float), np.array([list(sizes.values())])
+        return bounds.overflow(table.reshape(-1, 2), counts, rooms)
+
     def _mask(self, rules: NodeRules) -> Flags:
         mask = self._masks.get(rules)
         known = 0 if mask is None else len(mask)
@@ -228,10 +280,5 @@ class ClusterState:
 
 
 def tolerates_removal_taint(shape: PodShape) -> bool:
-    """Such a pod can be scheduled back onto the node that it was evicted from."""
+    """Whether the pod can be scheduled back onto the node that it was evicted from."""
     return tolerates(shape.spec.tolerations, REMOVAL_TAINT)
-
-
-def host_for(template: NodeTemplate, name: str) -> NodeInfo:
-    limits = template.attach_limits
-    return NodeInfo(template.node(name), None if limits is None else dict(limits))

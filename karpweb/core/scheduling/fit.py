@@ -1,9 +1,9 @@
 """A cluster as the scheduler sees it, kept up to date one change at a time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from karpweb.core.objects import Node, Pod, Resources
+from karpweb.core.objects import Node, Pod
 from karpweb.core.scheduling.filters import admitting, refusal
 from karpweb.core.scheduling.model import NodeInfo, PodShape, bump
 from karpweb.core.scheduling.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
@@ -99,27 +99,21 @@ class ClusterFit:
         with self._unbound(pod) as shape:
             return refusal(shape, self.hosts[node_name])
 
-    def feasible_nodes(self, pod: Pod) -> list[str]:
-        with self._unbound(pod) as shape:
-            return [host.name for host in admitting(shape, self.hosts.values())]
+    def host_of(self, pod_key: str) -> NodeInfo | None:
+        return self._homes.get(pod_key)
 
-    def likely_node(self, pod: Pod, excluding: Collection[str] = ()) -> str | None:
+    def likely_node(self, pod: Pod) -> str | None:
         """Where the default scheduler would put the pod."""
         if pod.key in self._homes:
             with self._unbound(pod):
-                return self.likely_node(pod, excluding)
+                return self.likely_node(pod)
         shape = self.shape_of(pod)
         hosts = admitting(shape, self.hosts.values())
-        if excluding:
-            hosts = [host for host in hosts if host.name not in excluding]
         return best_host(shape, hosts).name if hosts else None
 
     def has_room_for(self, pod: Pod) -> bool:
         with self._unbound(pod) as shape:
             return bool(admitting(shape, self.hosts.values()))
-
-    def free(self, node_name: str) -> Resources:
-        return dict(self.hosts[node_name].free)
 
     @property
     def spreads_honor_taints(self) -> bool:

@@ -1,148 +1,149 @@
-"""A place for each of one node's pods, kept so that an event costs a check and not a search."""
+"""Places for a node's pods on other nodes, kept so that an event costs a check and not a search."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 from karpweb.core import keys
-from karpweb.core.scheduling import ClusterFit
-from karpweb.core.scheduling.filters import neighbor_refusal, node_refusal
+from karpweb.core.scheduling import ClusterState
+from karpweb.core.scheduling.filters import refusal
 from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
-from karpweb.core.timers.replacement import Box, is_within
-from karpweb.core.timers.rooms import Room, Rooms, room_on
+from karpweb.core.timers.replacement import NOTHING, Amounts, add_requests, is_within
 
-_NOTHING = (0, 0, 0)
+# A node's pods, largest first: their negated CPU and memory, and their keys.
+Order = list[tuple[int, int, str]]
 
 
-def minds_neighbors(shape: PodShape) -> bool:
-    """Whether more than CPU, memory, pod slots and the node's own labels decide where it fits."""
-    return bool(
-        shape.avoids
-        or shape.spreads
-        or shape.seeks
-        or shape.extras
-        or shape.attachments
-        or shape.spec.host_ports
-    )
+class FreeRoom:
+    """Remembers which nodes have room for each size of pod, while the cluster does not change."""
+
+    def __init__(self, make_state: Callable[[], ClusterState]) -> None:
+        self._make_state = make_state
+        self._found: dict[tuple[object, ...], list[NodeInfo]] = {}
+
+    @cached_property
+    def state(self) -> ClusterState:
+        return self._make_state()
+
+    def fullest_first(self, shape: PodShape, headroom: float) -> list[NodeInfo]:
+        """The scheduler fills the fullest nodes last, so a place there lasts longest."""
+        if (key := (shape.cpu, shape.memory, shape.node_rules, headroom)) not in self._found:
+            state = self.state
+            state.keep_headroom(headroom)
+            slots = state.with_room(shape)
+            ranked = slots[state.cpu[slots].argsort(kind="stable")]
+            self._found[key] = [state.hosts[slot] for slot in ranked.tolist()]
+        return self._found[key]
 
 
 class Placement:
-    """Each node's placement is made as if no other node were leaving."""
+    """Places as many of a node's pods as it takes for the rest to be within `bound`.
 
-    def __init__(self, source: NodeInfo, pods: Mapping[str, PodShape], headroom: float) -> None:
-        self.source = source
-        self.spots: dict[str, NodeInfo] = {}
-        # By receiver: the CPU, memory and pod slots that our pods would take there.
-        self.needs: dict[NodeInfo, list[int]] = {}
-        # The pods that mind their neighbors must be checked again.
-        self.is_doubted = False
-        # The counts that a pod on some other node than our receivers can change against us.
-        self.distant_counters: list[TopologyCounter] = []
-        self._pods = pods
-        self._headroom = headroom
+    With a bound of NOTHING it passes all of the scheduler's filters, as if no other node were
+    leaving. Otherwise it is an estimate, in which the node's pods do not affect each other's rules.
+    """
 
-    def still_fits(self, host: NodeInfo) -> bool:
-        (cpu, memory, slots), room = self.needs[host], room_on(host, self._headroom)
-        return cpu <= room.cpu and memory <= room.memory and slots <= room.slots
+    def __init__(
+        self, source: NodeInfo, pods: Mapping[str, PodShape], headroom: float, bound: Amounts
+    ) -> None:
+        """`pods` stay up to date. Call `withdraw` before one leaves."""
+        self._source, self._pods, self._headroom, self.bound = source, pods, headroom, bound
+        self.targets: dict[str, NodeInfo] = {}
+        # The CPU, memory and pod slots that it takes on each target.
+        self.needs: dict[NodeInfo, list[float]] = {}
+        # The counts that a pod on any node can change against it.
+        self.counters: set[TopologyCounter] = set()
+        # Its pods' affinities, spreads and the like must be checked again.
+        self.is_stale = True
 
-    def withdraw(self, key: str) -> None:
-        """Call it while the pod is still one of the node's."""
-        if (host := self.spots.pop(key, None)) is not None:
-            need, shape = self.needs[host], self._pods[key]
-            need[0] -= shape.cpu
-            need[1] -= shape.memory
-            need[2] -= 1
-            if not need[2]:
+    def fits(self, host: NodeInfo, cpu: int = 0, memory: int = 0, slots: int = 0) -> bool:
+        """Whether the host has room for the pods placed there, and for this much more."""
+        need, free = self.needs.get(host, NOTHING), host.free
+        return (
+            need[0] + cpu + self._headroom * host.size[0] <= free["cpu"]
+            and need[1] + memory + self._headroom * host.size[1] <= free["memory"]
+            and need[2] + slots <= free["pods"]
+        )
+
+    def add(self, key: str, host: NodeInfo) -> None:
+        self.targets[key] = host
+        add_requests(self.needs.setdefault(host, [0, 0, 0]), self._pods[key], 1)
+
+    def withdraw(self, key: str) -> NodeInfo | None:
+        if host := self.targets.pop(key, None):
+            add_requests(self.needs[host], self._pods[key], -1)
+            if not self.needs[host][2]:
                 del self.needs[host]
+        return host
 
     def vacate(self, host: NodeInfo) -> None:
         del self.needs[host]
-        self.spots = {key: spot for key, spot in self.spots.items() if spot is not host}
+        self.targets = {key: target for key, target in self.targets.items() if target is not host}
 
-    def complete(self, fit: ClusterFit, rooms: Rooms) -> bool:
-        """Find a place for each pod that has none, largest first. False if one is left over."""
-        pods = self._pods
-        homeless = sorted(pods.keys() - self.spots.keys(), key=self._by_size)
-        if self.is_doubted or any(minds_neighbors(pods[key]) for key in homeless):
-            self.is_doubted = False
-            if not self._place_among_neighbors(fit, rooms):
-                return False
-        for key in homeless:
-            shape = pods[key]
-            if key not in self.spots and not self.place(
-                key, rooms.holding(shape.cpu, shape.memory)
-            ):
-                return False
+    def has_rules_on(self, host: NodeInfo) -> bool:
+        return any(it is host and _has_rules(self._pods[key]) for key, it in self.targets.items())
+
+    def complete(self, free_room: FreeRoom, order: Order, demand: Amounts) -> bool:
+        """Finds places for more pods, in this order, until the rest of `demand` is in bounds."""
+        if not self._add_by_size(free_room, order, demand):
+            return False
+        if self.bound is not NOTHING or not self.is_stale:
+            return True
+        # There is room. Moving pods in the model is slow, so only those with rules are moved.
+        with_rules = [key for _, _, key in order if _has_rules(self._pods[key])]
+        if not self._move(free_room.state, with_rules):
+            return False
+        for host in [host for host in self.needs if not self.fits(host)]:
+            for key in [key for key, it in self.targets.items() if it is host]:
+                if key not in with_rules:
+                    self.withdraw(key)
+        self.is_stale = False
+        return self._add_by_size(free_room, order, demand)
+
+    def _move(self, state: ClusterState, pod_keys: list[str]) -> bool:
+        self.counters = set()
+        state.keep_headroom(self._headroom)
+        with state.forked():
+            state.close(self._source)
+            for key in pod_keys:
+                shape = self._pods[key]
+                if (host := state.move(key, shape, self.targets[key])) is None:
+                    return False
+                if host is not self.targets[key]:
+                    self.withdraw(key)
+                    self.add(key, host)
+                self.counters.update(shape.seeks, [rule.counter for rule in shape.spreads])
+                self.counters.update(it for it in shape.avoids if it.topology_key != keys.HOSTNAME)
         return True
 
-    def lodge_until(self, demand: list[int], box: Box, rooms: Rooms) -> bool:
-        """Place only as many pods as it takes for the rest of `demand` to be within the box."""
-        left = [
-            total - sum(need[i] for need in self.needs.values()) for i, total in enumerate(demand)
+    def _add_by_size(self, free_room: FreeRoom, order: Order, demand: Amounts) -> bool:
+        if len(self.targets) == len(self._pods):
+            return True
+        bound, unplaced = self.bound, [0.0, 0.0, 0.0]
+        rest = [
+            total - sum(placed) for total, *placed in zip(demand, *self.needs.values(), strict=True)
         ]
-        if is_within(left, box):
-            return True
-        for key in sorted(self._pods.keys() - self.spots.keys(), key=self._by_size):
+        for key in (key for _, _, key in order if key not in self.targets):
+            if is_within(rest, bound):
+                break
             shape = self._pods[key]
-            if self.place(key, rooms.holding(shape.cpu, shape.memory), among_neighbors=True):
-                left = [left[0] - shape.cpu, left[1] - shape.memory, left[2] - 1]
-                if is_within(left, box):
-                    return True
-        return False
-
-    def may_be_bothered_on(self, host: NodeInfo) -> bool:
-        pods = self._pods
-        return any(spot is host and minds_neighbors(pods[key]) for key, spot in self.spots.items())
-
-    def place(self, key: str, rooms: Iterable[Room], *, among_neighbors: bool = False) -> bool:
-        """In the first of the rooms that takes it."""
-        shape, needs, source = self._pods[key], self.needs, self.source
-        cpu, memory = shape.cpu, shape.memory
-        for free_cpu, free_memory, slots, host in rooms:
-            need = needs.get(host, _NOTHING)
-            if (
-                need[0] + cpu <= free_cpu
-                and need[1] + memory <= free_memory
-                and need[2] < slots
-                and host is not source
-                and not node_refusal(shape.node_rules, host)
-                and not (among_neighbors and _neighbors_refuse(shape, host))
-            ):
-                needs[host] = [need[0] + cpu, need[1] + memory, need[2] + 1]
-                self.spots[key] = host
-                return True
-        return False
-
-    def _place_among_neighbors(self, fit: ClusterFit, rooms: Rooms) -> bool:
-        """Moves them in the model one by one, as a drain would, and then puts them back."""
-        moved: list[str] = []
-        minding = [key for key, shape in self._pods.items() if minds_neighbors(shape)]
-        self.distant_counters = [each for key in minding for each in _distant(self._pods[key])]
-        try:
-            for key in sorted(minding, key=self._by_size):
-                shape, _ = fit.unbind(key)
-                if key in self.spots and _neighbors_refuse(shape, self.spots[key]):
-                    self.withdraw(key)
-                holding = () if key in self.spots else rooms.holding(shape.cpu, shape.memory)
-                if key not in self.spots and not self.place(key, holding, among_neighbors=True):
-                    fit.bind(key, shape, self.source)
+            has_rules = _has_rules(shape)
+            for host in free_room.fullest_first(shape, self._headroom):
+                if (
+                    host is not self._source
+                    and self.fits(host, shape.cpu, shape.memory, 1)
+                    and not (has_rules and bound is not NOTHING and refusal(shape, host))
+                ):
+                    self.add(key, host)
+                    add_requests(rest, shape, -1)
+                    self.is_stale |= has_rules
+                    break
+            else:
+                add_requests(unplaced, shape, 1)
+                if not is_within(unplaced, bound):
                     return False
-                fit.bind(key, shape, self.spots[key])
-                moved.append(key)
-            return True
-        finally:
-            for key in moved:
-                fit.bind(key, fit.unbind(key)[0], self.source)
-
-    def _by_size(self, key: str) -> tuple[int, int, str]:
-        shape = self._pods[key]
-        return -shape.cpu, -shape.memory, key
+        return True
 
 
-def _neighbors_refuse(shape: PodShape, host: NodeInfo) -> bool:
-    lacks_extras = any(amount > host.free.get(name, 0) for name, amount in shape.extras)
-    return lacks_extras or neighbor_refusal(shape, host) is not None
-
-
-def _distant(shape: PodShape) -> Iterator[TopologyCounter]:
-    yield from (rule.counter for rule in shape.spreads)
-    yield from shape.seeks
-    yield from (each for each in shape.avoids if each.topology_key != keys.HOSTNAME)
+def _has_rules(shape: PodShape) -> bool:
+    """Whether more than CPU, memory, pod slots and the node's own labels decide where it fits."""
+    return bool(shape.extras) or shape.depends_on_other_pods

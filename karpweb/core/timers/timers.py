@@ -7,28 +7,33 @@ from msgspec.structs import replace
 
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Activity
-from karpweb.core.objects import Node, Pod
-from karpweb.core.policy import MINUTE, Policies
+from karpweb.core.objects import Node, NodeClaim, Pod
+from karpweb.core.policy import DEFAULT_POLICY, MINUTE, Policies
+from karpweb.core.scheduling.following import REBUILD_AFTER_CHANGES
 from karpweb.core.snapshot import Change, Snapshot
 from karpweb.core.timers.activity import ActivityTracker
-from karpweb.core.timers.candidate import Way
+from karpweb.core.timers.cache import ClusterCache
 from karpweb.core.timers.history import History
-from karpweb.core.timers.judge import Judge
-from karpweb.core.timers.mirror import Mirror
+from karpweb.core.timers.node import ConsolidationMethod
+from karpweb.core.timers.unneeded import UnneededNodeTracker
 
 # A timer stops at once. In a larger cluster than this it may start a few observations late.
 MAX_SEARCHES_PER_OBSERVATION = 100
-# The model never forgets a kind of pod and never rereads a volume, so it is rebuilt at times.
-REBUILD_AFTER_CHANGES = 50_000
+# The scheduler's model never rereads a volume, so it is rebuilt this long after one changes.
 VOLUME_LAG_SECONDS = MINUTE
 
 
 class Timers:
-    """`history` carries the daily limits, delays and peaks over a restart. Timers start anew."""
+    """Follows a cluster's events, for the gates that depend on its recent past.
+
+    `history` carries the daily limits, delays and peaks over a restart. Nodes' timers start anew.
+    """
 
     def __init__(self, history: History | None = None) -> None:
         self._activity = ActivityTracker(history)
-        self._judge: Judge | None = None
+        self._has_started = False
+        # None while no policy has an `emptyAfter` or an `underutilizedAfter`.
+        self._tracker: UnneededNodeTracker | None = None
         self._built_from = Snapshot()
         self._built_at = 0.0
         self._changes_seen = 0
@@ -44,39 +49,37 @@ class Timers:
         now: float,
         gap: bool = False,
     ) -> None:
-        """`snapshot` has the changes applied already."""
-        judge = self._judge
-        if judge is None or gap:
-            self._activity.restart(snapshot, policies, now)
-            judge = self._rebuild(snapshot, catalog, policies, now, None)
+        """Takes in the changes, which `snapshot` has applied already. `gap`: some were missed."""
+        self._note(snapshot, changes, policies, now, gap)
+        tracker, self._tracker = self._tracker, None
+        in_use = (DEFAULT_POLICY, *policies.values())
+        if not any(it.empty_after_seconds or it.underutilized_after_seconds for it in in_use):
+            return
+        if tracker is None or gap:
+            tracker = self._rebuild(snapshot, catalog, policies, now, None)
         else:
-            self._activity.advance(snapshot, policies, now)
-            self._activity.note(changes, snapshot)
-            judge.mirror.now = now
-            if changes or catalog is not judge.catalog:
-                judge.begin(snapshot, catalog)
-                self._follow(judge, changes)
-            if policies != judge.mirror.policies or self._is_worn(snapshot, now):
-                judge = self._rebuild(snapshot, catalog, policies, now, judge.mirror)
-        self._search(judge)
+            tracker.cache.now = now
+            if changes or catalog is not tracker.catalog:
+                tracker.begin(snapshot, catalog)
+                self._follow(tracker, changes)
+            if policies != tracker.cache.policies or self._is_outdated(snapshot, now):
+                tracker = self._rebuild(snapshot, catalog, policies, now, tracker.cache)
+        self._search(tracker)
+        self._tracker = tracker
 
     def observe_events(
         self, snapshot: Snapshot, changes: Sequence[Change], policies: Policies, gap: bool = False
     ) -> None:
-        """As `observe`, far faster, for policies that never wait for an idle node's timer."""
-        self._judge = None
-        if gap:
-            self._activity.restart(snapshot, policies, snapshot.taken_at)
-        else:
-            self._activity.advance(snapshot, policies, snapshot.taken_at)
-            self._activity.note(changes, snapshot)
+        """As `observe`, but without the nodes' timers, whatever the policies say."""
+        self._note(snapshot, changes, policies, snapshot.taken_at, gap)
+        self._tracker = None
 
     def activity(self) -> Activity:
-        candidates = self._judge.mirror.candidates.items() if self._judge else ()
+        nodes = self._tracker.cache.nodes.items() if self._tracker else ()
         return replace(
             self._activity.activity(),
-            empty_since={n: c.empty_since for n, c in candidates if c.empty_since is not None},
-            underutilized_since={name: each.since[-1] for name, each in candidates if each.since},
+            empty_since={name: it.empty_since for name, it in nodes if it.empty_since is not None},
+            underutilized_since={name: it.since[-1] for name, it in nodes if it.since},
         )
 
     def history(self) -> History:
@@ -84,36 +87,54 @@ class Timers:
         removals = {name: list(pool.removals) for name, pool in pools if name and pool.removals}
         return History(observed_at=self._activity.now, activity=self.activity(), removals=removals)
 
-    def _follow(self, judge: Judge, changes: Sequence[Change]) -> None:
-        """In order, with a check at each moment when the cluster is fullest: before a departure."""
-        mirror, has_grown = judge.mirror, False
+    def _note(
+        self,
+        snapshot: Snapshot,
+        changes: Sequence[Change],
+        policies: Policies,
+        now: float,
+        gap: bool,
+    ) -> None:
+        if gap or not self._has_started:
+            self._activity.restart(snapshot, policies, now)
+        else:
+            self._activity.advance(snapshot, policies, now)
+            self._activity.note(changes, snapshot)
+        self._has_started = True
+
+    def _follow(self, tracker: UnneededNodeTracker, changes: Sequence[Change]) -> None:
+        """Applies the changes, with a check whenever the cluster is fullest: before a departure."""
+        cache, has_grown = tracker.cache, False
         for old, new in changes:
             if isinstance(new, Pod):
-                if not new.node_name or mirror.has_seated(new.key, new):
+                if not new.node_name or cache.has_pod(new):
                     continue
                 is_departure = new.deleted_at is not None or new.is_finished
             elif isinstance(new or old, Pod | Node):
                 is_departure = isinstance(old, Pod) or isinstance(new, Node)
+            elif isinstance(new, NodeClaim):
+                cache.apply(old, new, tracker.snapshot)
+                continue
             else:
                 continue
             if is_departure and has_grown:
-                judge.recheck(distant=False)
+                tracker.recheck(with_counters=False)
             has_grown = not is_departure
-            mirror.apply(old, new, judge.snapshot)
-        judge.recheck()
+            cache.apply(old, new, tracker.snapshot)
+        tracker.recheck()
         self._changes_seen += len(changes)
         self._is_search_due = True
 
-    def _search(self, judge: Judge) -> None:
-        candidates, queue = judge.mirror.candidates, self._search_queue
+    def _search(self, tracker: UnneededNodeTracker) -> None:
+        nodes, queue = tracker.cache.nodes, self._search_queue
         if not queue and self._is_search_due:
             self._is_search_due = False
-            wanting = (each for each in candidates.values() if each.way < Way.DELETED)
-            queue.extend(each.host.name for each in wanting if each.nodepool and each.pods)
+            waiting = (it for it in nodes.values() if it.policy.underutilized_after_seconds)
+            queue += (it.host.name for it in waiting if it.method < ConsolidationMethod.DELETE)
         names = [queue.popleft() for _ in range(min(len(queue), MAX_SEARCHES_PER_OBSERVATION))]
-        judge.search([candidates[name] for name in names if name in candidates])
+        tracker.search([nodes[name] for name in names if name in nodes])
 
-    def _is_worn(self, snapshot: Snapshot, now: float) -> bool:
+    def _is_outdated(self, snapshot: Snapshot, now: float) -> bool:
         if self._changes_seen > REBUILD_AFTER_CHANGES:
             return True
         return now >= self._built_at + VOLUME_LAG_SECONDS and any(
@@ -128,18 +149,16 @@ class Timers:
         catalog: Catalog,
         policies: Policies,
         now: float,
-        earlier: Mirror | None,
-    ) -> Judge:
-        """With an `earlier` model that has seen every change, the timers that still hold go on."""
-        mirror = Mirror(snapshot, dict(policies), now)
-        judge = self._judge = Judge(mirror, snapshot, catalog)
-        for name, old in earlier.candidates.items() if earlier else ():
-            if (new := mirror.candidates.get(name)) is not None:
-                new.carry_on(old)
-                if old.way == Way.DELETED:
-                    judge.place(new, old.placement)
-        judge.recheck()
+        earlier: ClusterCache | None,
+    ) -> UnneededNodeTracker:
+        """Builds the model anew. The timers of an `earlier` cache go on if they still hold."""
+        cache = ClusterCache(snapshot, dict(policies), now)
+        tracker = UnneededNodeTracker(cache, snapshot, catalog)
+        for name, old in earlier.nodes.items() if earlier else ():
+            if name in cache.nodes:
+                cache.nodes[name].take_over(old, cache.fit.hosts)
+        tracker.recheck()
         self._built_from, self._built_at, self._changes_seen = snapshot, now, 0
         self._search_queue.clear()
         self._is_search_due = True
-        return judge
+        return tracker

@@ -9,7 +9,7 @@ from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.effort import EffortBudget
 from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, Cause, Failure
 from karpweb.core.planner.scheduler_check import SchedulerCheck
-from karpweb.core.planner.search.prospects import ruled_out
+from karpweb.core.planner.search.pruning import ruled_out
 from karpweb.core.planner.stepping import attempt, attempt_roomier
 
 # What a larger step might overcome.

@@ -67,7 +67,7 @@ def _proposal(
     wanted = (launch.instance_type, launch.zone, launch.capacity_type, launch.reservation_id or "")
     labels = tuple((each.key, each.values[0]) for each in launch.requirements)
     eligible = pool.offerings.eligible([source.offering for source in sources if source.offering])
-    for each, is_eligible in zip(pool.offerings.types.templates, eligible.tolist(), strict=True):
+    for each, is_eligible in zip(pool.offerings.templates, eligible.tolist(), strict=True):
         it = each.offering
         is_wanted = (it.instance_type, it.zone, it.capacity_type, it.reservation_id) == wanted
         if is_wanted and is_eligible and each.chosen_labels == labels:

@@ -45,7 +45,7 @@ def search(context: PlanningContext, effort: Effort, following: Sequence[Step]) 
 class _Search:
     def __init__(self, context: PlanningContext, effort: Effort) -> None:
         self._context, self._effort = context, effort
-        self._start = context.undo_log.mark()
+        self._start = context.state.fork()
         # No headroom asks for the tightest plan, however the scheduler may treat it.
         self._checks_scheduler = any(
             context.pool(source.nodepool).headroom for source in context.candidates
@@ -127,7 +127,7 @@ class _Search:
 
     def _restart(self, headroom_share: float = 1.0) -> None:
         context = self._context
-        context.undo_log.revert(self._start)
+        context.state.revert(self._start)
         for pool in {context.pool(source.nodepool) for source in context.candidates}:
             context.undo_log.assign(pool, "headroom", pool.headroom * headroom_share)
 

@@ -5,18 +5,16 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog, Offering
 from karpweb.core.objects import Node, NodePool, Pod, Requirement
 from karpweb.core.reservations import serves
+from karpweb.core.scheduling.bounds import Flags, Floats, PriceBound
 from karpweb.core.scheduling.offerings.facts import PoolFacts, TypeFacts, pool_facts, type_facts
 from karpweb.core.scheduling.offerings.templates import NodeTemplate, template_for
 from karpweb.core.snapshot import Snapshot
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 _MAX_CACHED_FRONTS = 64
 
 
@@ -98,6 +96,7 @@ class InstanceTypes:
         self.min_values = tuple(each for each in self.pool.requirements if each.min_values)
         self._columns: dict[tuple[str, str], Floats] = {}
         self._rooms: dict[tuple[str, float], Floats] = {}
+        self._price_bounds: dict[float, PriceBound] = {}
         self._fronts: dict[Hashable, list[NodeTemplate]] = {}
 
     def column(self, table: str, resource: str) -> Floats:
@@ -114,6 +113,12 @@ class InstanceTypes:
             kept = np.ceil(headroom * self.column("allocatable", resource))
             self._rooms[resource, headroom] = self.column("room", resource) - kept
         return self._rooms[resource, headroom]
+
+    def price_bound(self, headroom: float) -> PriceBound:
+        if headroom not in self._price_bounds:
+            columns = self.usd_per_hour, self.room("cpu", headroom), self.room("memory", headroom)
+            self._price_bounds[headroom] = PriceBound(zip(*columns, strict=True))
+        return self._price_bounds[headroom]
 
     def front(
         self, among: Flags, label_keys: frozenset[str], extras: frozenset[str], headroom: float

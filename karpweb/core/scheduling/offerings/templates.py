@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from karpweb.core import keys
 from karpweb.core.catalog import Offering
 from karpweb.core.objects import Labels, Node, NodeTerm, Pairs, PodSpec, Requirement, Resources
+from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings import sizes
 from karpweb.core.scheduling.offerings.daemons import Daemon
 from karpweb.core.scheduling.offerings.facts import AttachLimits, PoolFacts, TypeFacts
@@ -97,6 +98,11 @@ class NodeTemplate:
             taints=self.pool.taints,
             ready=True,
         )
+
+    def host(self, name: str = UNNAMED) -> NodeInfo:
+        """The node as the scheduler sees it, without its daemons."""
+        limits = self.attach_limits
+        return NodeInfo(self.node(name), None if limits is None else dict(limits))
 
 
 def template_for(
