@@ -146,7 +146,7 @@ class ControlPlane:
             "kube-controller-manager",
             f"""{client} --controllers={",".join(CONTROLLERS.split())}
             --node-monitor-grace-period=48h --node-startup-grace-period=48h
-            --flex-volume-plugin-dir=flexvolume""",
+            --pvclaimbinder-sync-period=1s --flex-volume-plugin-dir=flexvolume""",
         )
         self._spawn("kube-scheduler", client)
         self._wait_for(path_of("serviceaccounts", "default", "default"))

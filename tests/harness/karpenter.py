@@ -170,7 +170,8 @@ class Karpenter(Controller):
             self._update("nodes", node, {"finalizers": None})
 
     def _drain(self, node):
-        pods = self._pods_on(node)
+        # A pod that tolerates the taint would come straight back, so Karpenter leaves it.
+        pods = [pod for pod in self._pods_on(node) if not _tolerates_disruption(pod)]
         tenants = [pod for pod in pods if is_tenant(pod)]
         for pod in tenants or pods:
             if not is_deleting(pod) and annotations_of(pod).get(DO_NOT_DISRUPT) != "true":
@@ -216,6 +217,15 @@ class Karpenter(Controller):
 
 def _provider_id(claim):
     return claim.get("status", {}).get("providerID")
+
+
+def _tolerates_disruption(pod):
+    return any(
+        each.get("operator") == "Exists"
+        and each.get("key") in (None, DISRUPTED["key"])
+        and each.get("effect") in (None, DISRUPTED["effect"])
+        for each in pod["spec"].get("tolerations", [])
+    )
 
 
 def _pinned_labels(claim):
