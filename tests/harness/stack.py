@@ -152,9 +152,9 @@ class Stack(Installation):
     def delete(self, path):
         return self._expect("DELETE", path)
 
-    def apply_policy(self, nodepool="default", *, base=IMPATIENT, **spec):
+    def apply_policy(self, nodepool="default", *, base=IMPATIENT, version="v1", **spec):
         """Fields are spelt as in a policy file. `base={}` starts from the product's defaults."""
-        document = {"apiVersion": "karpweb.io/v1", "kind": "ConsolidationPolicy"}
+        document = {"apiVersion": f"karpweb.io/{version}", "kind": "ConsolidationPolicy"}
         document |= {"metadata": {"name": nodepool}, "spec": base | spec}
         path = self.folder / "policy.yaml"
         path.write_text(yaml.safe_dump(document))
