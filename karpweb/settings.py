@@ -211,7 +211,7 @@ SPECTACULAR_SETTINGS = {
     "COMPONENT_SPLIT_REQUEST": True,
     "SERVE_INCLUDE_SCHEMA": False,
     "ENUM_NAME_OVERRIDES": {
-        "RunStatusEnum": "apps.runs.models.Run.Status",
+        "RunStatusEnum": "apps.runs.models.RUN_STATUSES",
         "ReplayStatusEnum": "apps.replays.models.Status",
         "TokenStateEnum": "apps.accounts.models.TOKEN_STATES",
     },

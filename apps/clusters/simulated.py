@@ -13,7 +13,7 @@ from apps.clusters.locks import bounded_transaction
 from apps.clusters.models import Cluster, SimulatedState
 from apps.clusters.storage import load_catalog, store_catalog
 from karpweb.core.gateway import AnnotationPatch, ClaimRequest, EvictionResult, Observation
-from karpweb.core.objects import LabelSelector, Node, NodeClaim, Pod, Taint, Workload
+from karpweb.core.objects import LabelSelector, Node, NodeClaim, NodePool, Pod, Taint, Workload
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation import demo
 from karpweb.simulation.cluster import SimulatedCluster
@@ -99,6 +99,9 @@ class SimulatedGateway:
     def is_stopped(self) -> bool:
         return self.read(SimulatedCluster.is_stopped)
 
+    def get_nodepool(self, name: str) -> NodePool | None:
+        return self.read(lambda cluster: cluster.get_nodepool(name))
+
     def get_node(self, name: str) -> Node | None:
         return self.read(lambda cluster: cluster.get_node(name))
 
@@ -142,14 +145,21 @@ class SimulatedGateway:
     def create_claim(self, request: ClaimRequest) -> None:
         self.write(lambda cluster: cluster.create_claim(request))
 
-    def delete_claim(self, claim: NodeClaim) -> None:
-        self.write(lambda cluster: cluster.delete_claim(claim))
+    def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
+        self.write(lambda cluster: cluster.delete_claim(claim, if_unchanged=if_unchanged))
 
     def evict(self, pod: Pod) -> EvictionResult:
         return self.write(lambda cluster: cluster.evict(pod))
 
-    def scale(self, workload: Workload, replicas: int, annotations: AnnotationPatch) -> None:
-        self.write(lambda cluster: cluster.scale(workload, replicas, annotations))
+    def scale(
+        self,
+        workload: Workload,
+        replicas: int,
+        annotations: AnnotationPatch,
+        *,
+        labels: AnnotationPatch | None = None,
+    ) -> None:
+        self.write(lambda cluster: cluster.scale(workload, replicas, annotations, labels=labels))
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
         """Nobody can run kubectl against a simulated cluster, so its Events are not kept."""

@@ -12,8 +12,8 @@ from apps.runs.circumstances import pool_circumstances
 from apps.runs.inventory import Cost, Inventory, NodeRow, Potential
 from apps.runs.models import Run
 from karpweb.core import gates
+from karpweb.core.disruption.holds import consolidates
 from karpweb.core.gates import codes
-from karpweb.core.gates.holds import consolidates
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy, windows
 

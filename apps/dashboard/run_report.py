@@ -9,9 +9,9 @@ import msgspec
 from django.db.models import TextField
 from django.db.models.functions import Cast
 
-from apps.runs.circumstances import REMOVED_STATES
 from apps.runs.models import Eviction, Run, StepNode
 from karpweb.core import money
+from karpweb.core.disruption.state import REMOVED_STATES
 from karpweb.core.plan import CostPerHour, KeptNode, Plan, Step
 
 State, Action = StepNode.State, StepNode.Action
@@ -27,7 +27,7 @@ STATUS_TONES = {
 _REMOVAL_STATES: dict[str, tuple[str, str]] = {
     State.PLANNED: ("Next", "info"),
     State.DRAINING: ("Draining", "warn"),
-    State.CONDEMNED: ("Drained", "warn"),
+    State.MARKED_FOR_DELETION: ("Drained", "warn"),
     State.DELETING: ("Deleted", "ok"),
     State.DELETED: ("Gone", "ok"),
     State.KEPT: ("Left in service", "plain"),

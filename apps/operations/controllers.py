@@ -4,21 +4,21 @@ from apps.capacity.controllers import CatalogController
 from apps.clusters.observer import SnapshotController
 from apps.insights.controllers import HistoryController
 from apps.operations.ownership import OwnershipController
-from apps.policies.controllers import HoldController, TimerController
+from apps.policies.controllers import TimerController
 from apps.replays.controllers import DemandRecorder
-from apps.runs.controllers import LeftoverSweeper
+from apps.runs.controllers import DatabaseMarkController
 
 CONTROLLERS = (
     # First, since it tells the others whether they may write to the cluster.
     OwnershipController,
+    # Early, so that a fault or delay in the others cannot hold up a pause.
+    DatabaseMarkController,
     # Before the snapshot is stored, so that no reader pairs it with older timers.
     TimerController,
     SnapshotController,
     # Before the controllers that price what they see.
     CatalogController,
-    HoldController,
     # Nothing waits for the rest.
     DemandRecorder,
     HistoryController,
-    LeftoverSweeper,
 )

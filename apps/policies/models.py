@@ -114,6 +114,8 @@ class Pause(models.Model):
     checked_at = models.DateTimeField(null=True, blank=True)
     checked_state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     checked_cause = models.TextField(blank=True)
+    # When it was last found to hold.
+    held_at = models.DateTimeField(null=True, blank=True)
     nodes = models.PositiveIntegerField(default=0)
     held_nodes = models.PositiveIntegerField(default=0)
     # Names of nodes.
@@ -153,6 +155,18 @@ class Pause(models.Model):
     @property
     def _is_unconfirmed(self) -> bool:
         return timezone.now() - (self.checked_at or self.created_at) > UNCONFIRMED_AFTER
+
+
+class WriteInFlight(models.Model):
+    """A write that a run has been permitted and may not have finished. A new pause waits for it."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    nodepool = models.CharField(max_length=253)
+    # After this it has landed or never will.
+    until = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"write to {self.nodepool}"
 
 
 class TimerLift(models.Model):

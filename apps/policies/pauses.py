@@ -1,21 +1,24 @@
 """Pause leases. They overlap freely, and a pool is paused while any that covers it lasts."""
 
 from datetime import timedelta
+from time import sleep
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts import audit
 from apps.clusters.models import Cluster
 from apps.clusters.services import eviction_lock, load_snapshot
-from apps.policies.models import Pause
+from apps.policies.models import HoldRecord, Pause, WriteInFlight
 from karpweb.core.errors import InputError, Refused
+from karpweb.core.gateway import IN_DOUBT_SECONDS
 from karpweb.core.policy import DAY
 from karpweb.core.policy.durations import format_duration
 
 MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 1, 90 * DAY
 MAX_REASON_LENGTH = 500
+WRITE_POLL_SECONDS = 0.05
 
 CANNOT_STOP = (
     "node expiry (expireAfter)",
@@ -66,22 +69,50 @@ def ensure_pause(
     }
     with eviction_lock(cluster):
         keyed = active_pauses(cluster).filter(owner=owner, idempotency_key=idempotency_key)
-        if idempotency_key and (earlier := keyed.first()):
-            if any(getattr(earlier, field) != value for field, value in asked.items()):
-                message = f"Pause {earlier.pk} was made with this key and other fields."
-                raise Refused("idempotency-key-reused", message)
-            return earlier, False
-        now = timezone.now()
-        pause = Pause.objects.create(
-            cluster=cluster,
-            owner=owner,
-            idempotency_key=idempotency_key,
-            created_at=now,
-            expires_at=now + timedelta(seconds=duration_seconds),
-            **asked,
-        )
-        _record(owner, "pause.create", pause)
-    return pause, True
+        pause = keyed.first() if idempotency_key else None
+        is_new = pause is None
+        if pause is None:
+            now = timezone.now()
+            pause = Pause.objects.create(
+                cluster=cluster,
+                owner=owner,
+                idempotency_key=idempotency_key,
+                created_at=now,
+                expires_at=now + timedelta(seconds=duration_seconds),
+                **asked,
+            )
+            _record(owner, "pause.create", pause)
+        elif any(getattr(pause, field) != value for field, value in asked.items()):
+            message = f"Pause {pause.pk} was made with this key and other fields."
+            raise Refused("idempotency-key-reused", message)
+    _wait_for_writes(cluster, nodepool)
+    return pause, is_new
+
+
+def begin_write(cluster: Cluster, nodepool: str) -> int:
+    """Notes that a run is about to write, and returns the note's id. Needs the eviction lock."""
+    until = timezone.now() + timedelta(seconds=IN_DOUBT_SECONDS)
+    return WriteInFlight.objects.create(cluster=cluster, nodepool=nodepool, until=until).pk
+
+
+def end_write(write_id: int) -> None:
+    WriteInFlight.objects.filter(Q(pk=write_id) | Q(until__lt=timezone.now())).delete()
+
+
+def _wait_for_writes(cluster: Cluster, nodepool: str) -> None:
+    """Waits for the writes that were permitted before the pause. No more are from now on."""
+    writes = WriteInFlight.objects.filter(cluster=cluster)
+    writes = writes.filter(nodepool=nodepool) if nodepool else writes
+    for _ in range(round(IN_DOUBT_SECONDS / WRITE_POLL_SECONDS)):
+        if not writes.filter(until__gt=timezone.now()).exists():
+            return
+        sleep(WRITE_POLL_SECONDS)
+
+
+def hold_fault(cluster: Cluster) -> str:
+    """Why the holds are out of step with the policies and pauses. Empty when they are not."""
+    faults = HoldRecord.objects.filter(cluster=cluster).values_list("fault", flat=True)
+    return faults.first() or ""
 
 
 @transaction.atomic

@@ -14,14 +14,14 @@ from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
 from apps.policies.services import adopt_waiting_policies, save_policy
 from apps.replays.controllers import DemandRecorder
-from apps.replays.demo_runs import save_runs
+from apps.runs.services import save_past_run
+from karpweb.core.disruption.state import RunState
 from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
 from karpweb.core.snapshot import Snapshot
 from karpweb.simulation import demo
 from karpweb.simulation.contenders import CURRENT, Contender
 from karpweb.simulation.demand import Pause, SetPolicy
 from karpweb.simulation.replay import stage
-from karpweb.simulation.runs import Run
 
 ACTOR = "demo"
 HISTORY_SECONDS = 7 * DAY
@@ -78,9 +78,9 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
         _save(cluster, change.nodepool, change.policy, change.at)
     pauses = _save_pauses(cluster, start, opens_at)
     scenario = replace(demo.lead_up(opens_at, seconds), controls=[*changes, *pauses])
-    simulated, steward = stage(scenario, Contender(CURRENT))
-    runs: list[Run] = []
-    steward.lookout.soonest_seconds, steward.on_run_ended = LOOK_SECONDS, runs.append
+    simulated, controller = stage(scenario, Contender(CURRENT))
+    runs: list[RunState] = []
+    controller.trigger.soonest_seconds, controller.on_run_ended = LOOK_SECONDS, runs.append
     watch, observations = simulated.watch(), []
     for index in range(round(seconds / OBSERVE_SECONDS), -1, -1):
         simulated.advance(opens_at - index * OBSERVE_SECONDS)
@@ -92,7 +92,8 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
         for observation in observations:
             recorder.reconcile(observation)
         recorder.flush()
-    save_runs(cluster, runs)
+    for run in runs:
+        save_past_run(cluster, run)
     return observations[-1].snapshot
 
 

@@ -16,7 +16,7 @@ from apps.runs.assessment_store import store_assessment
 from apps.runs.circumstances import current_circumstances
 from apps.runs.models import Assessment
 from karpweb.core import gates
-from karpweb.core.clearance import Circumstances
+from karpweb.core.clearance import as_dry_run
 from karpweb.core.decide import decide
 from karpweb.core.errors import Refused
 from karpweb.core.plan import Plan
@@ -41,11 +41,6 @@ def preview(cluster: Cluster, nodepool: str, policy: Policy) -> Plan:
     policies = {**policies_of(cluster), nodepool: policy}
     circumstances = as_dry_run(current_circumstances(cluster, policies, timezone.now().timestamp()))
     return decide(snapshot, load_catalog(cluster), policies, circumstances, nodepool=nodepool)
-
-
-def as_dry_run(circumstances: Circumstances) -> Circumstances:
-    """People try a plan by day for the night, so a dry run looks past pauses and windows."""
-    return replace(circumstances, triggered=True, pauses=(), ignore_windows=True, stale=False)
 
 
 def assess_if_due(cluster: Cluster, on_plan: Callable[[Cluster, Plan], None]) -> None:

@@ -1,6 +1,6 @@
-"""The breaker: a pool whose runs keep failing, or keep undoing each other, is left alone."""
+"""Each pool's circuit breaker, in the database."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -8,31 +8,41 @@ from django.utils import timezone
 from apps.accounts import audit
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_snapshot
-from apps.runs import signals
-from apps.runs.circumstances import REMOVED_STATES
-from apps.runs.models import PoolState, Run, StepNode
-from karpweb.core import breaker
+from apps.runs.models import PoolState, Step
+from apps.runs.records import load_steps
+from karpweb.core.disruption import breaker
+from karpweb.core.disruption.state import RunState, Status
 from karpweb.core.snapshot import Snapshot
 
-REPEAT_PERIOD = timedelta(seconds=breaker.REPEAT_SECONDS)
 
-
-def count_outcome(run: Run) -> None:
-    state, _ = PoolState.objects.get_or_create(cluster=run.cluster, nodepool=run.nodepool)
-    now = timezone.now()
-    if run.status == Run.Status.FAILED:
-        state.failures_in_a_row += 1
-        state.failed_at = now
-        if rest := timedelta(seconds=breaker.rest_seconds(state.failures_in_a_row)):
-            _trip(state, now + rest, f"{state.failures_in_a_row} runs in a row failed.")
-    elif run.status == Run.Status.SUCCEEDED:
-        state.failures_in_a_row = 0
-        since = max(now - REPEAT_PERIOD, state.breaker_reset_at or now - REPEAT_PERIOD)
-        pool_size = len((load_snapshot(run.cluster) or Snapshot()).nodes_in(run.nodepool))
-        if breaker.is_loop(repeats := _count_repeats(run, since), pool_size):
-            reason = f"{repeats} nodes were replaced within an hour of our launching them."
-            _trip(state, now + REPEAT_PERIOD, reason)
-    state.save(update_fields=["failures_in_a_row", "failed_at", "breaker_until", "breaker_reason"])
+def count_outcome(cluster: Cluster, run: RunState) -> None:
+    """Counts a run that has just ended, and trips the breaker if that calls for it."""
+    state, _ = PoolState.objects.get_or_create(cluster=cluster, nodepool=run.nodepool)
+    now, before = timezone.now(), state.breaker
+    if run.status == Status.FAILED:
+        after = breaker.after_failure(before, now.timestamp())
+    elif run.status == Status.SUCCEEDED:
+        since = now - timedelta(seconds=breaker.REPEAT_SECONDS)
+        steps = Step.objects.filter(
+            run__cluster=cluster,
+            run__nodepool=run.nodepool,
+            started_at__gte=max(since, state.breaker_reset_at or since),
+        )
+        pool_size = len((load_snapshot(cluster) or Snapshot()).nodes_in(run.nodepool))
+        recent = load_steps(steps.order_by("started_at", "id"))
+        after = breaker.after_success(before, recent, pool_size, now.timestamp())
+    else:
+        return
+    PoolState.objects.filter(pk=state.pk).update(
+        failures_in_a_row=after.failures_in_a_row,
+        failed_at=_moment(after.failed_at),
+        breaker_until=_moment(after.open_until),
+        breaker_reason=after.reason,
+    )
+    if after.open_until != before.open_until:
+        where = {"cluster": cluster.name, "nodepool": run.nodepool}
+        details = {"reason": after.reason}
+        audit.record("karpweb", "breaker.trip", run.nodepool, details=details, **where)
 
 
 @transaction.atomic
@@ -43,26 +53,5 @@ def reset_breaker(cluster: Cluster, nodepool: str, actor: str) -> None:
     audit.record(actor, "breaker.reset", nodepool, cluster=cluster.name, nodepool=nodepool)
 
 
-def _trip(state: PoolState, until: datetime, reason: str) -> None:
-    state.breaker_until, state.breaker_reason = until, reason
-    where = {"cluster": state.cluster.name, "nodepool": state.nodepool}
-    audit.record("karpweb", "breaker.trip", state.nodepool, details={"reason": reason}, **where)
-    transaction.on_commit(lambda: signals.breaker_tripped.send_robust(PoolState, state=state))
-
-
-def _count_repeats(run: Run, since: datetime) -> int:
-    rows = StepNode.objects.filter(
-        step__run__cluster=run.cluster, step__run__nodepool=run.nodepool, changed_at__gte=since
-    ).exclude(node="")
-    rows = rows.select_related("step")
-    arrivals = {
-        row.node: breaker.arrival_of(
-            row.step.planned, row.planned_name, row.step.started_at.timestamp()
-        )
-        for row in rows.filter(action=StepNode.Action.LAUNCH)
-    }
-    removals = rows.filter(action=StepNode.Action.REMOVE, state__in=REMOVED_STATES)
-    return sum(
-        breaker.is_repeat(arrivals[it.node], it.step.planned, it.node, it.changed_at.timestamp())
-        for it in removals.filter(node__in=list(arrivals))
-    )
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

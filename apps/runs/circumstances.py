@@ -10,10 +10,9 @@ from apps.clusters.models import Cluster
 from apps.policies.services import circumstances_of
 from apps.runs.models import Eviction, PoolState, StepNode
 from karpweb.core.clearance import Activity, Circumstances, PoolActivity
+from karpweb.core.disruption.state import REMOVED_STATES
 from karpweb.core.policy import DAY, Policies
 from karpweb.core.policy.windows import counting_since
-
-REMOVED_STATES = (StepNode.State.DELETING, StepNode.State.DELETED)
 
 
 def current_circumstances(cluster: Cluster, policies: Policies, now: float) -> Circumstances:
@@ -36,8 +35,7 @@ def pool_circumstances(cluster: Cluster, policies: Policies, now: float) -> Circ
     pools = {name: replace(pool) for name, pool in activity.pools.items()}
     for state in PoolState.objects.filter(cluster=cluster):
         pool = pools.setdefault(state.nodepool, PoolActivity())
-        pool.run_failed_at = state.failed_at.timestamp() if state.failed_at else None
-        pool.breaker_until = state.breaker_until.timestamp() if state.breaker_until else None
+        pool.run_failed_at, pool.breaker_until = state.breaker.failed_at, state.breaker.open_until
     for name, policy in policies.items():
         if policy.max_nodes_per_window is not None:
             pool = pools.setdefault(name, PoolActivity())

@@ -1,50 +1,169 @@
+"""Gives the core's mark controller the pauses, policies and runs that the database holds."""
+
+import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from datetime import timedelta
 
+from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
+from msgspec.structs import replace
 
-from apps.clusters.controller import Controller
-from apps.runs.models import Run
-from karpweb.core import budgets, keys
+from apps.accounts import audit
+from apps.clusters.controller import Controller, surviving
+from apps.clusters.models import Cluster
+from apps.clusters.services import gateway_for
+from apps.policies.models import HoldRecord, Pause
+from apps.policies.services import ReleasedNodes, active_pauses, policies_of
+from apps.runs.records import RunRecords
+from apps.runs.store import audit_write
+from karpweb.core.disruption import cleanup, marks
+from karpweb.core.disruption.actions import DeleteClaim
+from karpweb.core.disruption.holds import HoldRules
+from karpweb.core.disruption.mark_controller import MarkController
+from karpweb.core.disruption.pauses import PauseInputs, PauseState
+from karpweb.core.disruption.state import NodeState, Phase
 from karpweb.core.gateway import Observation
+from karpweb.core.policy import Mode
 from karpweb.core.snapshot import Snapshot
 
-CHECK_SECONDS = 5.0
+CONFIRM_EVERY = timedelta(seconds=10)
+
+logger = logging.getLogger(__name__)
 
 
-class LeftoverSweeper(Controller):
-    """Has an ended run clean up again if the cluster still bears its marks.
+class DatabaseMarkController(Controller):
+    """Keeps holds, taints and annotations as they should be, and tells each pause how it stands."""
 
-    That happens when the cluster was unreachable at the run's end, or a frozen worker woke later.
-    """
+    runs_without_database = True
 
-    checked_at = 0.0
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._marks = MarkController(gateway_for(cluster), lambda: timezone.now().timestamp())
+        self._released = ReleasedNodes(cluster)
+        # As last read, for when the database is gone.
+        self._pauses: list[Pause] = []
+        self._has_held = False
 
     def reconcile(self, observation: Observation) -> None:
         snapshot = observation.snapshot
-        if snapshot.taken_at - self.checked_at < CHECK_SECONDS:
+        if snapshot.is_stopped:
+            # Before the database, which may take long to fail.
+            self._hold_paused(snapshot)
+        with surviving("Reading the pauses", self.cluster.name):
+            self._pauses = list(active_pauses(self.cluster))
+        # Before the policies' rules, so that no fault or delay in those holds up a pause.
+        self._hold_paused(snapshot)
+        if self.cluster.other_installation:
+            refused = {"checked_state": PauseState.UNENFORCED, "checked_at": timezone.now()}
+            active_pauses(self.cluster).update(
+                checked_cause=self.cluster.other_installation, **refused
+            )
             return
-        self.checked_at = snapshot.taken_at
-        ids = set()
-        for mark in _marks(snapshot):
-            with suppress(ValueError):
-                ids.add(uuid.UUID(mark))
-        if ids:
-            now = timezone.now()
-            ended = self.cluster.runs.filter(pk__in=ids, phase=Run.Phase.ENDED)
-            ended.update(phase=Run.Phase.CLEANING_UP, due_at=now, progressed_at=now)
+        self._reconcile_all(snapshot)
+
+    def on_disconnect(self, cause: str) -> None:
+        """`checked_at` stays, so the pause turns `unenforced` if this goes on."""
+        holding = active_pauses(self.cluster).filter(checked_state=PauseState.HOLDING)
+        if self.cluster.is_led_by_us and holding.exists():
+            message = f"The cluster cannot be read: {cause}"
+            holding.update(checked_state=PauseState.PENDING, checked_cause=message)
+
+    def _paused(self, snapshot: Snapshot) -> frozenset[str]:
+        pools = frozenset(pause.nodepool for pause in self._pauses if pause.is_active)
+        return pools | {""} if snapshot.is_stopped else pools
+
+    def _hold_paused(self, snapshot: Snapshot) -> None:
+        if (paused := self._paused(snapshot)) and not self.cluster.other_installation:
+            self._has_held = True
+            self._marks.hold(snapshot, paused)
+
+    def _reconcile_all(self, snapshot: Snapshot) -> None:
+        """Raises if the database cannot be read, and so lifts nothing."""
+        cluster, policies = self.cluster, policies_of(self.cluster)
+        rules = HoldRules(policies=policies, released=self._released.update(snapshot, policies))
+        # After the snapshot was taken, so that a run is known if any of its marks is.
+        marked = _as_uuids(marks.runs_with_marks(snapshot))
+        runs = cluster.runs.filter(~Q(phase=Phase.ENDED) | Q(pk__in=marked))
+        found = [(str(key), *rest) for key, *rest in runs.values_list("pk", "phase", "surged")]
+        record = HoldRecord.objects.filter(cluster=cluster).first()
+        self._pauses = list(active_pauses(cluster))
+        paused = self._paused(snapshot)
+        self._has_held |= bool(paused) or any(it.mode != Mode.OBSERVE for it in policies.values())
+        inputs = marks.MarkInputs(
+            holds=replace(rules, paused=paused, now=timezone.now().timestamp()),
+            active_runs=frozenset(key for key, phase, _ in found if phase != Phase.ENDED),
+            runs_without_surges=frozenset(key for key, _, surged in found if not surged),
+            owns_holds=self._has_held or record is not None,
+            is_complete=cluster.is_led_by_us,
+        )
+        made = self._marks.reconcile(snapshot, inputs)
+        if cluster.is_led_by_us:
+            self._note_deletions(made)
+            if inputs.owns_holds:
+                self._note_fault(record or HoldRecord.objects.get_or_create(cluster=cluster)[0])
+            self._check_pauses(snapshot)
+
+    def _note_fault(self, record: HoldRecord) -> None:
+        if (fault := self._marks.fault()) != record.fault:
+            if fault:
+                logger.warning("%s", fault, extra={"cluster": self.cluster.name})
+            record.fault = fault
+            record.save(update_fields=["fault"])
+
+    def _note_deletions(self, made: Iterable[marks.MarkChange]) -> None:
+        for write in (write for change in made for write in change.writes):
+            if isinstance(write, DeleteClaim):
+                _note_deleted_launch(self.cluster, write)
+
+    def _check_pauses(self, snapshot: Snapshot) -> None:
+        if not self._pauses:
+            return
+        runs = self.cluster.runs.filter(holds_pool=True, steps__number=1)
+        working = {str(key): pool for key, pool in runs.values_list("pk", "nodepool")}
+        for pause in self._pauses:
+            now, was_holding = timezone.now(), pause.checked_state == PauseState.HOLDING
+            inputs = PauseInputs(
+                nodepool=pause.nodepool,
+                expires_at=pause.expires_at.timestamp(),
+                held_at=(now if was_holding else pause.held_at or pause.created_at).timestamp(),
+                was_holding=was_holding,
+                working_runs=working,
+            )
+            found = self._marks.check_pause(inputs, snapshot)._asdict()
+            found |= {"checked_state": found.pop("state"), "checked_cause": found.pop("cause")}
+            is_due = pause.checked_at is None or now >= pause.checked_at + CONFIRM_EVERY
+            if is_due or any(getattr(pause, field) != value for field, value in found.items()):
+                holds = was_holding or found["checked_state"] == PauseState.HOLDING
+                times = {"checked_at": now, "held_at": now if holds else pause.held_at}
+                Pause.objects.filter(pk=pause.pk).update(**times, **found)
 
 
-def _marks(snapshot: Snapshot) -> Iterator[str]:
-    for node in snapshot.nodes.values():
-        if not budgets.is_leaving(node, snapshot):
-            yield from (taint.value for taint in node.taints if taint.key in keys.OUR_TAINTS)
-            if keys.RUN in node.annotations:
-                yield node.annotations[keys.RUN]
-    for claim in snapshot.claims.values():
-        if claim.deleted_at is None and keys.RUN in claim.annotations:
-            yield claim.annotations[keys.RUN]
-    for workload in snapshot.workloads.values():
-        if keys.SURGED in workload.annotations:
-            yield workload.annotations[keys.SURGED]
+def _as_uuids(run_ids: Iterable[str]) -> list[uuid.UUID]:
+    """Leaves out what is no id of ours, since anyone may have written the mark."""
+    found = []
+    for run_id in run_ids:
+        with suppress(ValueError):
+            found.append(uuid.UUID(run_id))
+    return found
+
+
+@transaction.atomic
+def _note_deleted_launch(cluster: Cluster, deletion: DeleteClaim) -> None:
+    """Corrects the record of a run that ended before it could delete its unused node."""
+    name = deletion.claim_name
+    row = cluster.runs.filter(pk__in=_as_uuids([deletion.run_id])).first()
+    if row is None:
+        details = {"run": deletion.run_id}
+        audit.record("karpweb", "nodeclaim.delete", name, cluster=cluster.name, details=details)
+        return
+    records = RunRecords(row)
+    run = records.state
+    for launch in run.launches:
+        if launch.claim == name:
+            launch.state, launch.changed_at = NodeState.DELETING, timezone.now().timestamp()
+    run.realised_savings_per_hour = cleanup.realised_savings(run)
+    records.save(run)
+    audit_write(row, "nodeclaim.delete", name, node=deletion.node_name)

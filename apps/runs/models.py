@@ -1,6 +1,7 @@
-"""Runs and all that they did. The executor keeps its whole state here."""
+"""Runs and all that they did. `records.py` maps them to the state machine's state."""
 
 import uuid
+from enum import StrEnum
 from functools import cached_property
 
 import msgspec
@@ -10,45 +11,33 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster, StoredBlob
 from karpweb.core import plan as plans
+from karpweb.core.disruption import state as disruption
+from karpweb.core.disruption.breaker import Breaker
+
+
+def choices_of(kind: type[StrEnum]) -> list[tuple[str, str]]:
+    return [(each.value, each.replace("_", " ").capitalize()) for each in kind]
+
+
+RUN_STATUSES = choices_of(disruption.Status)
 
 
 class Run(models.Model):
-    class Status(models.TextChoices):
-        PENDING = "pending"
-        AWAITING_APPROVAL = "awaiting_approval", "Awaiting approval"
-        RUNNING = "running"
-        SUCCEEDED = "succeeded"
-        SKIPPED = "skipped"
-        CANCELLED = "cancelled"
-        FAILED = "failed"
-
-    class Cause(models.TextChoices):
-        SCHEDULE = "schedule"
-        TRIGGER = "trigger"
-        SPOT_SHARE = "spot_share", "Spot share"
-
-    class Phase(models.TextChoices):
-        QUEUED = "queued"
-        PLANNING = "planning"
-        LAUNCHING = "launching"
-        DRAINING = "draining"
-        CLEANING_UP = "cleaning_up", "Cleaning up"
-        ENDED = "ended"
-
+    Status, Cause, Phase = disruption.Status, disruption.Cause, disruption.Phase
     UNFINISHED = (Status.PENDING, Status.AWAITING_APPROVAL, Status.RUNNING)
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="runs")
     nodepool = models.CharField(max_length=253)
-    cause = models.CharField(max_length=16, choices=Cause, default=Cause.TRIGGER)
+    cause = models.CharField(max_length=16, choices=choices_of(Cause), default=Cause.TRIGGER)
     requested_by = models.CharField(max_length=200)
     dry_run = models.BooleanField(default=False)
     ignore_windows = models.BooleanField(default=False)
     # The number of the policy's revision; null when the pool has no stored policy.
     policy_revision = models.PositiveIntegerField(null=True, blank=True)
 
-    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
-    phase = models.CharField(max_length=16, choices=Phase, default=Phase.QUEUED)
+    status = models.CharField(max_length=20, choices=choices_of(Status), default=Status.PENDING)
+    phase = models.CharField(max_length=16, choices=choices_of(Phase), default=Phase.QUEUED)
     # Why it ended, as a stable code; and that, or what it is waiting for, as a sentence.
     code = models.CharField(max_length=40, blank=True)
     message = models.TextField(blank=True)
@@ -70,14 +59,14 @@ class Run(models.Model):
 
     # True for the one run of its pool that may act.
     holds_pool = models.BooleanField(default=False)
-    # Raised by each worker that takes the run, which fences off the one before.
+    # Raised by each worker that takes the run, which shuts out the one before.
     turn = models.PositiveBigIntegerField(default=0)
     leased_until = models.DateTimeField(null=True, blank=True)
     due_at = models.DateTimeField(default=timezone.now)
     progressed_at = models.DateTimeField(default=timezone.now)
     # The status that the run takes once it has cleaned up.
-    outcome = models.CharField(max_length=20, choices=Status, blank=True)
-    # The unfinished steps of its latest plan, and when each of their nodes was first fenced.
+    outcome = models.CharField(max_length=20, choices=choices_of(Status), blank=True)
+    # The unfinished steps of its latest plan, and when each of their nodes first got NoSchedule.
     upcoming_steps = models.JSONField(default=list, blank=True)
     fenced_at = models.JSONField(default=dict, blank=True)
     # The keys of workloads that it may have scaled to two replicas.
@@ -103,24 +92,16 @@ class Run(models.Model):
         return self.status not in self.UNFINISHED
 
     @property
-    def upcoming_nodes(self) -> list[str]:
-        return [name for step in self.upcoming_steps for name in step["remove"]]
-
-    @property
     def planned(self) -> plans.Plan | None:
         return None if self.plan is None else msgspec.convert(self.plan, plans.Plan)
 
 
 class Step(models.Model):
-    class Status(models.TextChoices):
-        LAUNCHING = "launching"
-        DRAINING = "draining"
-        DONE = "done"
-        STOPPED = "stopped"
+    Status = disruption.StepStatus
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="steps")
     number = models.PositiveIntegerField()
-    status = models.CharField(max_length=16, choices=Status, default=Status.LAUNCHING)
+    status = models.CharField(max_length=16, choices=choices_of(Status), default=Status.LAUNCHING)
     # The plan's step, in its public JSON.
     spec = models.JSONField()
     started_at = models.DateTimeField(default=timezone.now)
@@ -142,28 +123,11 @@ class Step(models.Model):
 class StepNode(models.Model):
     """A node that a step launches or removes."""
 
-    class Action(models.TextChoices):
-        LAUNCH = "launch"
-        REMOVE = "remove"
-
-    class State(models.TextChoices):
-        PLANNED = "planned"
-        # Of a launch: its NodeClaim exists; it is Initialized.
-        CREATED = "created"
-        READY = "ready"
-        DRAINING = "draining"
-        # We have decided to delete its NodeClaim; we have; its Node is gone.
-        CONDEMNED = "condemned"
-        DELETING = "deleting"
-        DELETED = "deleted"
-        # The run ended and left it in the cluster.
-        KEPT = "kept"
-        # It went, or never came, and not by our hand.
-        LOST = "lost"
+    Action, State = disruption.NodeAction, disruption.NodeState
 
     step = models.ForeignKey(Step, models.CASCADE, related_name="nodes")
-    action = models.CharField(max_length=8, choices=Action)
-    state = models.CharField(max_length=12, choices=State, default=State.PLANNED)
+    action = models.CharField(max_length=8, choices=choices_of(Action))
+    state = models.CharField(max_length=12, choices=choices_of(State), default=State.PLANNED)
     # The run's own, but for a launch that repairs a spot share.
     nodepool = models.CharField(max_length=253, blank=True)
     # Its name in the plan. For a launch, `node` is empty until the Node registers.
@@ -187,16 +151,11 @@ class StepNode(models.Model):
 
 
 class Eviction(models.Model):
-    class State(models.TextChoices):
-        # Saved before the call, so we do not know yet whether it happened.
-        INTENDED = "intended"
-        EVICTED = "evicted"
-        # Its workload is whole again.
-        SETTLED = "settled"
+    State = disruption.EvictionState
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="evictions")
     step = models.ForeignKey(Step, models.CASCADE, related_name="evictions")
-    state = models.CharField(max_length=12, choices=State, default=State.INTENDED)
+    state = models.CharField(max_length=12, choices=choices_of(State), default=State.INTENDED)
     pod = models.CharField(max_length=320)
     pod_uid = models.CharField(max_length=400)
     # `namespace/Kind/name`
@@ -207,7 +166,7 @@ class Eviction(models.Model):
     replacement = models.CharField(max_length=320, blank=True)
     landed_on = models.CharField(max_length=253, blank=True)
     settled_at = models.DateTimeField(null=True, blank=True)
-    # A core.drain.Departure, which tells the replacement from the pods that were there before.
+    # A PreEvictionState, which tells the replacement from the pods that were there before.
     departure = models.JSONField(null=True, blank=True)
 
     class Meta:
@@ -250,6 +209,15 @@ class PoolState(models.Model):
 
     def __str__(self) -> str:
         return f"{self.cluster}/{self.nodepool}"
+
+    @property
+    def breaker(self) -> Breaker:
+        return Breaker(
+            failures_in_a_row=self.failures_in_a_row,
+            failed_at=self.failed_at.timestamp() if self.failed_at else None,
+            open_until=self.breaker_until.timestamp() if self.breaker_until else None,
+            reason=self.breaker_reason,
+        )
 
     @property
     def is_tripped(self) -> bool:

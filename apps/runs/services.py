@@ -1,5 +1,6 @@
 """Asking for runs, approving and cancelling them."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -12,11 +13,15 @@ from apps.clusters.services import load_snapshot
 from apps.policies.services import lift_timer_holds
 from apps.runs.breaker import reset_breaker
 from apps.runs.models import Run, RunEvent
-from apps.runs.permission import STOPPED, policy_in_force, refusal, said
+from apps.runs.permission import policy_in_force, refusal
+from apps.runs.records import RunRecords
 from karpweb.celery import wake
+from karpweb.core.disruption.permission import STOPPED
+from karpweb.core.disruption.state import Cause, RunState
 from karpweb.core.errors import InputError, Refused
 from karpweb.core.plan import Plan
 from karpweb.core.policy import Mode
+from karpweb.core.policy.durations import format_time
 
 __all__ = ["approve_run", "cancel_run", "request_run", "request_share_repair", "reset_breaker"]
 
@@ -47,7 +52,7 @@ def request_run(
     request = {"requested_by": actor, "dry_run": dry_run, "ignore_windows": ignore_windows}
     if policy.mode == Mode.GATE and not dry_run:
         return _lift_timers(cluster, nodepool, actor, request)
-    return queue_run(cluster, nodepool, Run.Cause.TRIGGER, **request)
+    return queue_run(cluster, nodepool, Cause.TRIGGER, **request)
 
 
 def request_share_repair(cluster: Cluster, nodepool: str, plan: Plan) -> Run | None:
@@ -55,7 +60,7 @@ def request_share_repair(cluster: Cluster, nodepool: str, plan: Plan) -> Run | N
     if not plan.steps or not may_start_unasked(cluster, nodepool):
         return None
     stored = msgspec.to_builtins(plan)
-    return queue_run(cluster, nodepool, Run.Cause.SPOT_SHARE, requested_by=SCHEDULER, plan=stored)
+    return queue_run(cluster, nodepool, Cause.SPOT_SHARE, requested_by=SCHEDULER, plan=stored)
 
 
 def may_start_unasked(cluster: Cluster, nodepool: str) -> bool:
@@ -69,10 +74,23 @@ def may_start_unasked(cluster: Cluster, nodepool: str) -> bool:
 
 
 @transaction.atomic
-def queue_run(cluster: Cluster, nodepool: str, cause: Run.Cause, **fields: Any) -> Run:
+def queue_run(cluster: Cluster, nodepool: str, cause: Cause, **fields: Any) -> Run:
     run = _create(cluster, nodepool, cause, **fields)
     _wake(run)
     return run
+
+
+def save_past_run(cluster: Cluster, run: RunState) -> None:
+    """Records a scheduled run that ended in simulated time, as the demo's history needs."""
+    row = Run.objects.create(
+        id=run.id,
+        cluster=cluster,
+        nodepool=run.nodepool,
+        cause=run.cause,
+        requested_by=SCHEDULER,
+        created_at=datetime.fromtimestamp(run.started_at or 0, UTC),
+    )
+    RunRecords(row).save(run)
 
 
 @transaction.atomic
@@ -112,27 +130,28 @@ def _lift_timers(cluster: Cluster, nodepool: str, actor: str, request: dict[str,
     return _create(
         cluster,
         nodepool,
-        Run.Cause.TRIGGER,
+        Cause.TRIGGER,
         status=Run.Status.SUCCEEDED,
         phase=Run.Phase.ENDED,
         code="timers-lifted",
-        message=f"The timers hold no node until {said(until)}, so Karpenter may consolidate.",
+        message=f"The timers hold no node until {format_time(until.timestamp())}, "
+        "so Karpenter may consolidate.",
         started_at=now,
         finished_at=now,
         **request,
     )
 
 
-def _create(cluster: Cluster, nodepool: str, cause: Run.Cause, **fields: Any) -> Run:
+def _create(cluster: Cluster, nodepool: str, cause: Cause, **fields: Any) -> Run:
     _, revision = policy_in_force(cluster, nodepool)
     run = Run.objects.create(
         cluster=cluster, nodepool=nodepool, cause=cause, policy_revision=revision, **fields
     )
     verb = "Dry run asked for" if run.dry_run else "Triggered"
     asked = {
-        Run.Cause.TRIGGER: f"{verb} by {run.requested_by}.",
-        Run.Cause.SCHEDULE: "Started by the policy's schedule.",
-        Run.Cause.SPOT_SHARE: "Started to bring a spot share back to its target.",
+        Cause.TRIGGER: f"{verb} by {run.requested_by}.",
+        Cause.SCHEDULE: "Started by the policy's schedule.",
+        Cause.SPOT_SHARE: "Started to bring a spot share back to its target.",
     }
     RunEvent.objects.create(run=run, kind="requested", message=asked[cause])
     _audit(run, run.requested_by, "request")

@@ -5,8 +5,8 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster
 from apps.runs import advice, assessment, executor, scheduling
-from apps.runs.executor.turn import due_runs
 from apps.runs.models import Assessment, Run
+from apps.runs.store import due_runs
 from karpweb.bulkhead import Bulkhead
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 

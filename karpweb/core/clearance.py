@@ -1,6 +1,7 @@
 """What the gates are told, and what they tell the planner."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from karpweb.core.objects import Resources
 from karpweb.core.plan import Blocker
@@ -51,6 +52,11 @@ class Circumstances(Struct, frozen=True, kw_only=True):
     hypothetical: bool = False
     # The snapshot is too old to act on.
     stale: bool = False
+
+
+def as_dry_run(circumstances: Circumstances) -> Circumstances:
+    """Without timers, pauses and windows, since people try a plan by day for the night."""
+    return replace(circumstances, triggered=True, pauses=(), ignore_windows=True, stale=False)
 
 
 class PoolAllowance(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from karpweb.core.objects import (
     Node,
     NodeClaim,
     NodeClassRef,
+    NodePool,
     Pod,
     Requirement,
     Resources,
@@ -21,6 +22,8 @@ from karpweb.core.snapshot import Change, Snapshot
 
 # A value of None removes the annotation.
 AnnotationPatch = Mapping[str, str | None]
+# The server gives up on a write when we do, but one that it had begun may land this much later.
+IN_DOUBT_SECONDS = 10.0
 
 
 class Observation(NamedTuple):
@@ -68,15 +71,15 @@ class EvictionResult(StrEnum):
     BLOCKED = "blocked"
 
 
-class ClusterGateway(Protocol):
+class ClusterReader(Protocol):
     """Reads go to the API server, never to a cache."""
 
     def snapshot(self) -> Snapshot: ...
 
-    def watch(self) -> ClusterWatch: ...
-
     def is_stopped(self) -> bool:
         """Whether kube-system carries the emergency stop; see `snapshot.carries_stop`."""
+
+    def get_nodepool(self, name: str) -> NodePool | None: ...
 
     def get_node(self, name: str) -> Node | None: ...
 
@@ -97,6 +100,10 @@ class ClusterGateway(Protocol):
     def get_workload(self, key: str) -> Workload | None:
         """`key` is `namespace/Kind/name`. None also for a kind that we do not read."""
 
+
+class ClusterGateway(ClusterReader, Protocol):
+    def watch(self) -> ClusterWatch: ...
+
     def update_node(
         self,
         node: Node,
@@ -112,8 +119,11 @@ class ClusterGateway(Protocol):
     def create_claim(self, request: ClaimRequest) -> None:
         """Does nothing if a claim of that name exists."""
 
-    def delete_claim(self, claim: NodeClaim) -> None:
-        """Deletes by uid, and does nothing if that claim is gone."""
+    def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
+        """Deletes by uid, and does nothing if that claim is gone.
+
+        With `if_unchanged`, ClusterConflict if `claim` is not its latest version.
+        """
 
     def evict(self, pod: Pod) -> EvictionResult:
         """One call to the Eviction API, by uid, never retried, with a timeout of 5 seconds.
@@ -121,8 +131,15 @@ class ClusterGateway(Protocol):
         ClusterRejected when it can never pass, as with two PDBs.
         """
 
-    def scale(self, workload: Workload, replicas: int, annotations: AnnotationPatch) -> None:
-        """One write for both. ClusterConflict if `workload` is not its latest version."""
+    def scale(
+        self,
+        workload: Workload,
+        replicas: int,
+        annotations: AnnotationPatch,
+        *,
+        labels: AnnotationPatch | None = None,
+    ) -> None:
+        """One write for all. ClusterConflict if `workload` is not its latest version."""
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
         """A Kubernetes Event on the node. Best effort: never raises."""

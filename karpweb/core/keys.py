@@ -29,12 +29,15 @@ KEEP = "karpweb.io/keep"
 PAUSED = "karpweb.io/paused"
 # On a NodeClaim that a run launched, and its Node, until that run ends. The value is the run's id.
 RUN = "karpweb.io/run"
+# On a NodeClaim, just before a run deletes it. The value is the run's id.
+REMOVING = "karpweb.io/removing"
+RUN_ANNOTATIONS = (RUN, REMOVING)
 # NoSchedule, on the nodes being drained and the next ones. The value is the run's id.
 CONSOLIDATING_TAINT = "karpweb.io/consolidating"
 # PreferNoSchedule, on the nodes that the run reaches later still.
 CONSOLIDATING_LATER_TAINT = "karpweb.io/consolidating-later"
 OUR_TAINTS = frozenset({CONSOLIDATING_TAINT, CONSOLIDATING_LATER_TAINT})
-# On a workload that a run scaled from one replica to two. The value is the run's id.
+# A label on a Deployment that a run scaled from one replica to two. The value is the run's id.
 SURGED = "karpweb.io/surged"
 
 SPOT_PERCENTAGE = "karpweb.io/spot-percentage"

@@ -128,7 +128,7 @@ class KubeClient:
     ) -> bytes:
         """PATCH is a JSON merge patch. A write that may have been carried out is never resent."""
         timeout = urllib3.Timeout(total=timeout_seconds, connect=CONNECT_SECONDS)
-        # The server gives up when we do, so a write that we stopped waiting for cannot land later.
+        # The server gives up when we do, which bounds how late a write can land: IN_DOUBT_SECONDS.
         query = {**query, "timeout": f"{timeout_seconds:g}s"}
         return self._send(method, path, query, body, timeout, streaming=False).data
 

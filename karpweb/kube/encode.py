@@ -25,11 +25,20 @@ def selector_text(selector: LabelSelector) -> str:
     )
 
 
-def guarded_patch(item: ClusterObject, annotations: AnnotationPatch | None, **spec: object) -> Json:
+def guarded_patch(
+    item: ClusterObject,
+    annotations: AnnotationPatch | None,
+    labels: AnnotationPatch | None = None,
+    **spec: object,
+) -> Json:
     """A merge patch that applies only to the version that we read."""
     if not item.resource_version:
         raise ValueError(f"{item.key} has no resource version, so a write could undo another")
-    metadata = _present(resourceVersion=item.resource_version, annotations=dict(annotations or {}))
+    metadata = _present(
+        resourceVersion=item.resource_version,
+        annotations=dict(annotations or {}),
+        labels=dict(labels or {}),
+    )
     return _present(metadata=metadata, spec=spec)
 
 

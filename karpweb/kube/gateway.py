@@ -24,6 +24,7 @@ from karpweb.core.objects import (
     Namespace,
     Node,
     NodeClaim,
+    NodePool,
     Pod,
     Taint,
     Workload,
@@ -83,13 +84,10 @@ class KubeGateway:
         return self._list_in_pool("Node", nodepool)
 
     def get_claim(self, name: str) -> NodeClaim | None:
-        # As a list, which the read role allows.
-        query = {"fieldSelector": f"metadata.name={name}"}
-        try:
-            found = list_objects(self.client, "NodeClaim", query=query).items
-        except NotFound:  # Karpenter is not installed
-            return None
-        return cast(NodeClaim, found[0]) if found else None
+        return cast(NodeClaim | None, self._get_by_listing("NodeClaim", name))
+
+    def get_nodepool(self, name: str) -> NodePool | None:
+        return cast(NodePool | None, self._get_by_listing("NodePool", name))
 
     def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
         try:
@@ -126,7 +124,7 @@ class KubeGateway:
         taints: Sequence[Taint] | None = None,
     ) -> Node:
         spec = {} if taints is None else {"taints": encode.taints_json(taints)}
-        return cast(Node, self._patch("Node", node, annotations, **spec))
+        return cast(Node, self._patch("Node", node, annotations, None, **spec))
 
     def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
         return cast(NodeClaim, self._patch("NodeClaim", claim, annotations))
@@ -139,9 +137,11 @@ class KubeGateway:
         except ClusterConflict:
             logger.debug("NodeClaim %s exists already", request.name)
 
-    def delete_claim(self, claim: NodeClaim) -> None:
-        options = {"preconditions": {"uid": claim.uid}}
-        with suppress(ClusterConflict):  # gone, or another claim has its name
+    def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
+        version = {"resourceVersion": claim.resource_version} if if_unchanged else {}
+        options = {"preconditions": {"uid": claim.uid, **version}}
+        # A conflict over the uid alone means that another claim now has its name.
+        with suppress(NotFound if if_unchanged else ClusterConflict):
             self.client.request("DELETE", path_of("NodeClaim", claim.name), body=options)
 
     def evict(self, pod: Pod) -> EvictionResult:
@@ -158,8 +158,15 @@ class KubeGateway:
             return _meaning_of(refusal)
         return EvictionResult.EVICTED
 
-    def scale(self, workload: Workload, replicas: int, annotations: AnnotationPatch) -> None:
-        self._patch(workload.kind, workload, annotations, replicas=replicas)
+    def scale(
+        self,
+        workload: Workload,
+        replicas: int,
+        annotations: AnnotationPatch,
+        *,
+        labels: AnnotationPatch | None = None,
+    ) -> None:
+        self._patch(workload.kind, workload, annotations, labels, replicas=replicas)
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
         # Events about objects that have no namespace live in `default`.
@@ -180,14 +187,29 @@ class KubeGateway:
         except NotFound:
             return None
 
+    def _get_by_listing(self, kind: str, name: str) -> ClusterObject | None:
+        """Reads one of Karpenter's objects, which the read role may list but not get."""
+        try:
+            found = list_objects(
+                self.client, kind, query={"fieldSelector": f"metadata.name={name}"}
+            )
+        except NotFound:  # Karpenter is not installed
+            return None
+        return found.items[0] if found.items else None
+
     def _list_in_pool(self, kind: str, nodepool: str | None) -> list[Any]:
         query = {} if nodepool is None else {"labelSelector": f"{keys.NODEPOOL}={nodepool}"}
         return list_objects(self.client, kind, query=query).items
 
     def _patch(
-        self, kind: str, item: ClusterObject, annotations: AnnotationPatch | None, **spec: object
+        self,
+        kind: str,
+        item: ClusterObject,
+        annotations: AnnotationPatch | None,
+        labels: AnnotationPatch | None = None,
+        **spec: object,
     ) -> ClusterObject:
-        patch = encode.guarded_patch(item, annotations, **spec)
+        patch = encode.guarded_patch(item, annotations, labels, **spec)
         path = path_of(kind, item.name, item.namespace)
         return decoded(kind, self.client.request("PATCH", path, body=patch))
 

@@ -21,6 +21,7 @@ from karpweb.core.objects import (
     Namespace,
     Node,
     NodeClaim,
+    NodePool,
     Owner,
     Pod,
     Taint,
@@ -114,6 +115,9 @@ class SimulatedCluster:
     def is_stopped(self) -> bool:
         return self._read().is_stopped
 
+    def get_nodepool(self, name: str) -> NodePool | None:
+        return self._read().nodepools.get(name)
+
     def get_node(self, name: str) -> Node | None:
         return self._read().nodes.get(name)
 
@@ -191,8 +195,9 @@ class SimulatedCluster:
         )
         return self.machines.launch(claim, market, shapes)
 
-    def delete_claim(self, claim: NodeClaim) -> None:
-        self._write()
+    def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
+        if (stored := self._write().claims.get(claim.key)) and if_unchanged:
+            _check_latest(claim, stored)
         self.machines.delete_claim(claim)
 
     def evict(self, pod: Pod) -> EvictionResult:
@@ -210,14 +215,24 @@ class SimulatedCluster:
         self.workloads.evict(member, Cause.CONSOLIDATION)
         return EvictionResult.EVICTED
 
-    def scale(self, workload: Workload, replicas: int, annotations: AnnotationPatch) -> None:
+    def scale(
+        self,
+        workload: Workload,
+        replicas: int,
+        annotations: AnnotationPatch,
+        *,
+        labels: AnnotationPatch | None = None,
+    ) -> None:
         self.workloads.settle()
         stored = self._write().workloads.get(workload.key)
         _check_latest(workload, stored)
         assert stored is not None
         patched = _patched(stored.annotations, annotations)
-        self.world.store.put(stored, replicas=replicas, annotations=patched)
+        relabelled = _patched(stored.labels, labels or {})
+        self.world.store.put(stored, replicas=replicas, annotations=patched, labels=relabelled)
         self.workloads.scale(workload.key, replicas)
+        if stored.kind == "Deployment" and patched:
+            self.workloads.copy_annotations(workload.key)
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
         self.events.append((node.name, reason, message))

@@ -78,7 +78,8 @@ class Machines:
     def delete_claim(self, claim: NodeClaim) -> None:
         for host in self._world.hosts.values():
             if host.claim is not None and host.claim.uid == claim.uid:
-                self.delete(host, Cause.CONSOLIDATION)
+                is_unused = keys.RUN in host.claim.annotations and not host.movable
+                self.delete(host, Cause.ABANDONED if is_unused else Cause.CONSOLIDATION)
                 return
         stored = self._world.live.claims.get(claim.key)
         if stored is not None and stored.uid == claim.uid:

@@ -167,7 +167,7 @@ class Pods:
         host, now = world.hosts[name], world.agenda.now
         self._update(member, node_name=name, started_at=now, unschedulable_since=None)
         self._seat(member, host)
-        host.last_pod_event_at = world.last_bound_at = now
+        host.last_pod_event_at = now
         world.fit.add_pod(member.pod, name)
         world.agenda.after(world.timings.pod_start_seconds, self._start, member)
         return True

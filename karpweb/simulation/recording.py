@@ -92,7 +92,7 @@ def without_our_marks(snapshot: Snapshot) -> Snapshot:
 
 
 def _unmarked(machine: Machine) -> Machine:
-    ours = {keys.RUN, keys.HELD} | (
+    ours = {*keys.RUN_ANNOTATIONS, keys.HELD} | (
         {keys.DO_NOT_DISRUPT} if keys.HELD in machine.annotations else set()
     )
     annotations = {key: value for key, value in machine.annotations.items() if key not in ours}

@@ -6,9 +6,9 @@ from karpweb.core import keys
 from karpweb.core.errors import InputError
 from karpweb.simulation.cluster import SimulatedCluster
 from karpweb.simulation.contenders import Contender
+from karpweb.simulation.controller import SimulatedController
 from karpweb.simulation.demand import Scenario, play
 from karpweb.simulation.results import Result, read, result_of
-from karpweb.simulation.steward import Steward
 
 # Even, so that one reading falls in the middle.
 TIMELINE_POINTS = 168
@@ -22,14 +22,14 @@ def check_prices(scenario: Scenario) -> None:
             raise InputError(f"has no price for node {node.name} ({kind})", field="catalog")
 
 
-def stage(scenario: Scenario, contender: Contender) -> tuple[SimulatedCluster, Steward]:
+def stage(scenario: Scenario, contender: Contender) -> tuple[SimulatedCluster, SimulatedController]:
     """The cluster at the scenario's first moment, with everything booked."""
     cluster = SimulatedCluster(
         scenario.snapshot, scenario.catalog, seed=scenario.seed, timings=scenario.timings
     )
     cluster.world.meter.bill(_prepaid_usd_per_hour(scenario), cluster.now)
     play(cluster, scenario.demand)
-    return cluster, Steward(cluster, scenario, contender)
+    return cluster, SimulatedController(cluster, scenario, contender)
 
 
 def replay(

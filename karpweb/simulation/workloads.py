@@ -83,6 +83,14 @@ class Workloads:
             *older, newest = [each for each in revisions if each.desired] or revisions[-1:]
             self._resize(newest, max(0, replicas - sum(each.desired for each in older)))
 
+    def copy_annotations(self, key: str) -> None:
+        """Adds a Deployment's annotations to its newest ReplicaSet, as Kubernetes does."""
+        workloads = self._world.live.workloads
+        for group in self._revisions.get(key, [])[-1:]:
+            if (replica_set := workloads.get(group.key)) is not None:
+                annotations = replica_set.annotations | workloads[key].annotations
+                self._world.store.put(replica_set, annotations=annotations)
+
     def roll_out(self, key: str) -> None:
         """Replaces a Deployment's pods by those of a new ReplicaSet."""
         world, revisions = self._world, self._revisions[key]
@@ -133,8 +141,11 @@ class Workloads:
             group.awaited += 1
             member.on_gone = self._succeed
         else:
-            member.successor = self._pods.create(group, pod)
-            member.successor.origin = member.origin
+            self._pods.create(group, pod).origin = member.origin
+
+    def counts_of(self, workload_key: str) -> list[tuple[int, int]]:
+        """For each of the workload's controllers: how many pods it has, and how many are Ready."""
+        return [(len(each.members), each.ready) for each in self._revisions.get(workload_key, ())]
 
     def settle(self) -> None:
         """Brings statuses up to date. Doing so only for a reader saves most of the writes."""
@@ -203,7 +214,7 @@ class Workloads:
         assert group is not None
         group.awaited -= 1
         if len(group.members) + group.awaited < group.desired:
-            member.successor = self._pods.create(group, member.pod, member.pod.name)
+            self._pods.create(group, member.pod, member.pod.name)
 
     def _resize(self, group: Group, replicas: int) -> None:
         group.desired = replicas

@@ -38,7 +38,7 @@ class Group:
 class Member:
     """One pod, through all its versions."""
 
-    __slots__ = ("group", "host", "is_gone", "kind", "on_gone", "origin", "pod", "successor")
+    __slots__ = ("group", "host", "is_gone", "kind", "on_gone", "origin", "pod")
 
     def __init__(self, pod: Pod, kind: PodKind, group: Group | None) -> None:
         self.pod, self.kind = pod, kind
@@ -49,8 +49,6 @@ class Member:
         self.on_gone: Callable[[Member], None] | None = None
         # The uid by which a recording knows this pod, whatever evictions it has been through.
         self.origin = pod.uid
-        # The pod that took its place after an eviction.
-        self.successor: Member | None = None
 
 
 class Host:
@@ -135,7 +133,6 @@ class World:
         self.members: dict[str, Member] = {}
         self.groups: dict[str, Group] = {}
         self.groups_made = 0
-        self.last_bound_at = 0.0
         self.unbound: dict[Member, None] = {}
         # Groups whose workloads' and PDBs' statuses are out of date.
         self.unsettled: dict[Group, None] = {}

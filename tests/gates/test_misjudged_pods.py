@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from karpweb.core import keys
 from karpweb.core.clearance import Circumstances
 from karpweb.core.decide import decide
-from karpweb.core.gates.holds import released_nodes
+from karpweb.core.disruption.holds import released_nodes
 from karpweb.core.objects import NodeTerm, Owner, Requirement, Workload
 from karpweb.core.planner import node_for
 from karpweb.core.policy import HOUR, Mode, Policy

@@ -45,8 +45,8 @@ class Play:
             end=NOW + 2 * DAY,
             timings=Timings(interruption_factor=0),
         )
-        self.cluster, steward = stage(scenario, of_policy("test", b.policy(**BASE | fields)))
-        steward.lookout.latest_seconds = 10
+        self.cluster, controller = stage(scenario, of_policy("test", b.policy(**BASE | fields)))
+        controller.trigger.latest_seconds = 10
         self.meter = self.cluster.world.meter
 
     def until(self, seconds):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from karpweb.core import planner
 from karpweb.core.catalog import Catalog
 from karpweb.core.clearance import Clearance
-from karpweb.core.drain.fences import taints_with
+from karpweb.core.disruption.taints import taints_with
 from karpweb.core.plan import Blocker
 from karpweb.core.policy import HOUR
 from karpweb.core.scheduling import ClusterFit

@@ -3,13 +3,17 @@
 from datetime import UTC, datetime
 
 import pytest
+from django.db import OperationalError, connection
 from msgspec.structs import replace
 
 from apps.clusters.services import store_catalog
-from apps.policies import controllers, holds, pauses, services
+from apps.policies import controllers, pauses, released, services
+from apps.runs.controllers import DatabaseMarkController
 from karpweb.core import keys
-from karpweb.core.errors import ClusterForbidden
-from karpweb.core.objects import Taint
+from karpweb.core.disruption import mark_controller
+from karpweb.core.errors import ClusterConflict, ClusterForbidden
+from karpweb.core.gateway import Observation
+from karpweb.core.objects import Budget, Taint
 from karpweb.core.policy import Mode, SingleReplica
 from karpweb.simulation.cluster import SimulatedCluster
 from tests import builders as b
@@ -30,9 +34,8 @@ class Scene:
                 return datetime.fromtimestamp(sim.now, UTC)
 
         monkeypatch.setattr("django.utils.timezone.datetime", Clock)
-        monkeypatch.setattr(controllers, "gateway_for", lambda _: sim)
-        monkeypatch.setattr(controllers, "MAX_GATES_REST_SECONDS", 0)
-        monkeypatch.setattr("apps.policies.holds.MAX_PASS_SECONDS", 600)
+        monkeypatch.setattr("apps.runs.controllers.gateway_for", lambda _: sim)
+        monkeypatch.setattr(released, "MAX_BACKOFF_SECONDS", 0)
         store_catalog(cluster, b.CATALOG)
         self.restart()
 
@@ -40,7 +43,7 @@ class Scene:
         self.watch = self.sim.watch()
         self.controllers = [
             controllers.TimerController(self.cluster),
-            controllers.HoldController(self.cluster),
+            DatabaseMarkController(self.cluster),
         ]
 
     def look(self, after=0):
@@ -49,6 +52,11 @@ class Scene:
             observation = self.watch.poll(0)
             for controller in self.controllers:
                 controller.reconcile(observation)
+        return self
+
+    def show(self, snapshot):
+        """Gives the mark controller this snapshot, whatever the cluster is like by now."""
+        self.controllers[-1].reconcile(Observation(snapshot, (), gap=False))
         return self
 
     def policy(self, **fields):
@@ -113,7 +121,7 @@ def test_holds_last_until_the_last_pause_ends_and_a_kept_node_stays_protected(sc
 
 
 def test_a_pause_is_not_holding_while_a_node_drains(scene_of):
-    scene = scene_of(b.node("a", taints=(Taint(keys.CONSOLIDATING_TAINT, "NoSchedule"),)))
+    scene = scene_of(b.node("a", taints=(Taint(keys.DISRUPTED_TAINT, "NoSchedule"),)))
     pause = scene.pause()
     assert (scene.state(pause), pause.draining) == ("pending", ["a"])
     assert scene.look(after=601).state(pause) == "unenforced"
@@ -172,16 +180,138 @@ def test_evictions_are_remembered_over_a_restart(scene_of, cluster):
 
 
 def test_nodes_that_refuse_a_hold_neither_flood_the_cluster_nor_starve_the_others(monkeypatch):
-    monkeypatch.setattr(holds, "RETRY_SECONDS", 0)
-    monkeypatch.setattr(holds, "MAX_PASS_SECONDS", 600)
-    sent = []
+    monkeypatch.setattr(mark_controller, "RETRY_SECONDS", 0)
+    sent, snapshot = [], b.cluster(list(map(b.node, "abcdefgh")))
 
     class Refusing:
-        def update_node(self, node, annotations):
+        def update_node(self, node, **changes):
             sent.append(node.name)
             raise ClusterForbidden("denied")
 
-    writer = holds.HoldWriter(Refusing())
+    controller = mark_controller.MarkController(Refusing(), lambda: b.NOW)
     for _ in range(2):
-        writer.write(holds.missing_holds(map(b.node, "abcdefgh")))
-    assert sent == list("abcdef") and writer.error_of(b.node("h"))
+        controller.hold(snapshot, frozenset({""}))
+    assert sent == list("abcdef") and controller.error_of(b.node("h"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"), [("NodePool", "nodepools"), ("Namespace", "namespaces")]
+)
+def test_no_hold_is_lifted_while_a_kind_is_unreadable(scene_of, kind, field):
+    scene = scene_of(b.nodepool(consolidate_after="0s"), b.node("a"), b.node("b"))
+    if kind == "NodePool":
+        scene.policy(mode=Mode.DRIVE)
+    else:
+        scene.sim.set_stopped(True)
+    assert scene.look().held == {"a", "b"}
+    scene.show(replace(scene.sim.snapshot(), unreadable=frozenset({kind}), **{field: {}}))
+    assert scene.held == {"a", "b"}
+
+
+def test_a_new_node_is_held_in_drive_mode_while_nodepools_are_unreadable(scene_of):
+    scene = scene_of(b.nodepool(consolidate_after="0s"), b.node("a")).policy(mode=Mode.DRIVE)
+    scene.sim.put(replace(scene.sim.get_node("a"), annotations={}))
+    scene.show(replace(scene.sim.snapshot(), unreadable=frozenset({"NodePool"}), nodepools={}))
+    assert scene.held == {"a"}
+
+
+def test_no_hold_is_lifted_by_a_stale_snapshot(scene_of):
+    scene = scene_of(b.node("a"))
+    scene.pause()
+    old = scene.look().sim.snapshot()
+    scene.sim.advance(scene.sim.now + 901)
+    assert scene.show(old).held == {"a"}
+    assert scene.look().held == set()
+
+
+@pytest.mark.parametrize("mode", [Mode.DRIVE, Mode.GATE])
+@pytest.mark.parametrize("reasons", [("Drifted",), ()])
+def test_a_drifted_node_keeps_its_hold_while_a_budget_forbids_drift(scene_of, mode, reasons):
+    by_day = Budget("0", schedule="0 0 * * *", duration="8h", reasons=reasons)
+    pool, old = b.nodepool(consolidate_after="0s", budgets=(by_day,)), b.node("old")
+    scene = scene_of(pool, old, b.claim_for(old, conditions=DRIFTED))
+    assert scene.policy(mode=mode, min_node_age_seconds=30 * 86400).held == {"old"}
+    assert scene.look(after=8 * 3600).held == set()
+
+
+def test_a_pause_is_not_holding_by_a_snapshot_older_than_our_own_release(scene_of):
+    scene = scene_of(b.node("a"))
+    first = scene.pause()
+    assert scene.state(first) == "holding"
+    before_the_release = scene.sim.snapshot()
+    pauses.end_pause(first, "ci")
+    assert scene.show(before_the_release).held == set()
+    second = scene.pause()
+    scene.show(before_the_release)
+    second.refresh_from_db()
+    assert second.state == "pending"
+    assert (scene.state(second), scene.held) == ("holding", {"a"})
+
+
+def test_one_lost_write_does_not_make_an_old_pause_unenforced(scene_of, monkeypatch):
+    scene = scene_of(b.node("a"))
+    pause = scene.pause()
+    assert scene.look(after=660).state(pause) == "holding"
+    scene.sim.put(replace(scene.sim.get_node("a"), annotations={}))
+
+    def conflict(*args, **kwargs):
+        raise ClusterConflict("the kubelet wrote first")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scene.sim, "update_node", conflict)
+        assert (scene.state(pause), scene.state(pause)) == ("pending", "pending")
+    assert scene.look(after=5).state(pause) == "holding"
+
+
+def test_a_fault_in_the_rules_of_gate_mode_stops_no_pause(scene_of, monkeypatch):
+    scene = scene_of(b.node("a"), b.node("g", pool="gpu")).policy(mode=Mode.GATE)
+    monkeypatch.setattr(released, "released_nodes", lambda *_: 1 / 0)
+    assert (scene.state(scene.pause("gpu")), scene.held) == ("holding", {"a", "g"})
+
+
+def test_without_the_database_the_stop_and_known_pauses_hold_and_nothing_is_lifted(
+    scene_of, monkeypatch
+):
+    scene = scene_of(b.node("a"), b.node("g", pool="gpu"))
+    scene.pause("default")
+    scene.look().sim.put(replace(scene.sim.get_node("a"), annotations={}))
+
+    def refuse(*_):
+        raise OperationalError("the database is gone")
+
+    monkeypatch.setattr("apps.clusters.controller.connection.close", lambda: None)
+    with connection.execute_wrapper(refuse):
+        for stopped, held in [(False, {"a"}), (True, {"a", "g"}), (False, {"a", "g"})]:
+            scene.sim.set_stopped(stopped)
+            with pytest.raises(OperationalError):
+                scene.show(scene.sim.snapshot())
+            assert scene.held == held
+    assert scene.look().held == {"a"}
+
+
+def test_nothing_is_written_or_lifted_while_another_installation_owns_the_marks(scene_of, cluster):
+    taint = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule", "their-run")
+    scene = scene_of(b.node("a"), b.node("theirs", annotations=HELD, taints=(taint,)))
+    cluster.other_installation = "karpweb at elsewhere manages this cluster."
+    before, pause = scene.sim.list_nodes(), scene.pause()
+    assert scene.policy(mode=Mode.DRIVE).look(after=120).state(pause) == "unenforced"
+    assert (pause.cause, scene.sim.list_nodes()) == (cluster.other_installation, before)
+
+
+def test_an_observing_install_removes_an_unknown_runs_marks_but_no_other_hold(scene_of):
+    taint = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule", "7")
+    used, unused = (b.node(name, annotations=HELD | {keys.RUN: "7"}) for name in ("used", "unused"))
+    deployment, *rest = b.deployment("solo", ["used"] * 2)
+    scene = scene_of(
+        b.node("a", annotations=HELD, taints=(taint,)),
+        [used, unused, *(b.claim_for(it, annotations=it.annotations) for it in (used, unused))],
+        [replace(deployment, labels={keys.SURGED: "7"}), *rest],
+    )
+    for _ in range(11):
+        scene.look(after=5)
+    assert {node.name: (node.annotations, node.taints) for node in scene.sim.list_nodes()} == {
+        "a": (HELD, ()),
+        "used": ({}, ()),
+    }
+    solo = scene.sim.get_workload("shop/Deployment/solo")
+    assert (solo.replicas, solo.labels) == (1, {})

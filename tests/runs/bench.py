@@ -7,7 +7,7 @@ from apps.clusters.services import register_cluster, store_catalog, store_snapsh
 from apps.policies.pauses import create_pause
 from apps.policies.services import save_policy
 from apps.runs import executor, services
-from apps.runs.controllers import LeftoverSweeper
+from apps.runs.controllers import DatabaseMarkController
 from apps.runs.models import Run
 from karpweb.core import keys
 from karpweb.core.gateway import Observation
@@ -64,9 +64,11 @@ class Bench:
                 return datetime.fromtimestamp(sim.now, UTC)
 
         monkeypatch.setattr("django.utils.timezone.datetime", Clock)
-        monkeypatch.setattr("apps.runs.executor.turn.gateway_for", lambda _: Intercepted(self))
+        monkeypatch.setattr("apps.policies.pauses.sleep", lambda wait: sim.advance(sim.now + wait))
+        monkeypatch.setattr("apps.runs.executor.gateway_for", lambda _: Intercepted(self))
+        monkeypatch.setattr("apps.runs.controllers.gateway_for", lambda _: sim)
         self.cluster = register_cluster("default", connection=Cluster.Connection.SIMULATED)
-        self.sweeper = LeftoverSweeper(self.cluster)
+        self.marks = DatabaseMarkController(self.cluster)
         store_catalog(self.cluster, catalog)
         self.observe()
         for pool in snapshot.nodepools:
@@ -79,13 +81,17 @@ class Bench:
         if self.is_observing and not self.sim.faults.unreachable:
             snapshot = self.sim.snapshot()
             store_snapshot(self.cluster, snapshot)
-            self.sweeper.reconcile(Observation(snapshot, (), gap=False))
+            self.marks.reconcile(Observation(snapshot, (), gap=False))
 
     def trigger(self, pool="default", **options):
         return services.request_run(self.cluster, pool, actor="ada", **options)
 
     def pause(self, pool=None):
         return create_pause(self.cluster, pool, duration_seconds=3600, reason="deploy", owner="ci")
+
+    def state_of(self, pause):
+        pause.refresh_from_db()
+        return pause.state
 
     def tick(self, seconds=1.0):
         for run_id in Run.objects.exclude(phase=Run.Phase.ENDED).values_list("id", flat=True):
@@ -131,11 +137,12 @@ class Bench:
         return sum(p.ready and p.deleted_at is None and p.labels["app"] == app for p in pods)
 
     def leftovers(self):
-        """Holds are left to the hold controller, which is not running here."""
+        """The objects with any mark of a run. Holds follow pauses, so they are left out."""
         self.sim.advance(self.sim.now + 10)
         live = self.sim.world.live
         objects = (*live.nodes.values(), *live.claims.values(), *live.workloads.values())
-        marked = {o.name for o in objects if {keys.RUN, keys.SURGED} & o.annotations.keys()}
+        ours = {*keys.RUN_ANNOTATIONS, keys.SURGED}
+        marked = {each.name for each in objects if ours & {*each.annotations, *each.labels}}
         return marked.union(*map(self.tainted, keys.OUR_TAINTS))
 
 

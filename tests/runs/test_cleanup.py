@@ -3,9 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
+from apps.accounts.models import AuditEntry
 from karpweb.core import keys
 from karpweb.core.errors import ClusterForbidden
 from tests.runs.bench import ONE_TYPE, oversized_node, thin_nodes
+from tests.runs.test_crashes import every_kind_of_write
 
 
 def refuse_deletions(name, _):
@@ -66,3 +68,77 @@ def test_a_node_that_is_taken_out_of_its_pool_is_not_drained_and_loses_its_taint
     run = bench.finish(run)
     assert (run.status, run.code, bench.evicted) == ("cancelled", "node-disrupted", [])
     assert not bench.leftovers()
+
+
+def test_a_launched_node_with_pods_is_not_deleted_though_it_has_left_its_pool(bench_of):
+    bench = bench_of(oversized_node())
+    run = bench.trigger()
+    bench.until(run.evictions.filter(state="settled").exists)
+    (new,) = (node for node in bench.nodes.values() if node.name != "big")
+    labels = {key: value for key, value in new.labels.items() if key != keys.NODEPOOL}
+    bench.sim.put(replace(new, labels=labels))
+    bench.pause()
+    bench.finish(run)
+    assert not bench.leftovers() and set(bench.nodes) == {"big", new.name}
+
+
+def test_the_marks_of_a_run_that_a_restored_database_lacks_go_within_a_minute(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    run = bench.trigger()
+    bench.until(bench.tainted)
+    run.delete()
+    for _ in range(8):
+        bench.tick(5)
+    assert not bench.leftovers()
+
+
+def test_a_launch_that_is_deleted_after_its_run_has_ended_no_longer_counts_as_a_cost(bench_of):
+    bench = bench_of(oversized_node())
+    run = bench.trigger()
+    bench.until(lambda: len(bench.nodes) == 2)
+    bench.sim.faults.unreachable = True
+    assert bench.finish(run, seconds=20).realised_savings_per_hour == -0.096
+    bench.sim.faults.unreachable = False
+    bench.until(lambda: set(bench.nodes) == {"big"})
+    run.refresh_from_db()
+    assert run.realised_savings_per_hour == 0
+    assert AuditEntry.objects.filter(action="nodeclaim.delete").count() == 1
+
+
+def test_a_refused_write_does_not_keep_the_other_marks_on(bench_of):
+    bench = every_kind_of_write(bench_of)
+    run = bench.trigger()
+    bench.until(lambda: ("scale", "solo") in bench.writes)
+
+    def refuse_scaling(name, _):
+        if name == "scale":
+            raise ClusterForbidden("no longer allowed")
+
+    bench.before_write, bench.is_observing = refuse_scaling, False
+    bench.pause()
+    bench.finish(run, seconds=5)
+    assert bench.leftovers() == {"solo"}
+    assert "no longer allowed" in run.events.get(kind="marks-left").message
+
+
+def test_a_rollback_that_brings_back_an_old_surge_annotation_scales_nothing(bench_of):
+    bench = bench_of(thin_nodes(2), ONE_TYPE)
+    run, key = bench.run(), "shop/Deployment/web"
+    bench.sim.scale(bench.sim.get_workload(key), 2, {keys.SURGED: str(run.id)})
+    bench.until(lambda: not bench.sim.get_workload(key).annotations)
+    assert bench.sim.get_workload(key).replicas == 2
+
+
+def test_a_deletion_that_was_held_up_fails_once_the_node_has_been_given_back(bench_of):
+    bench = bench_of(thin_nodes(2), ONE_TYPE)
+    run = bench.trigger()
+
+    def freeze(name, _):
+        if name == "delete_claim":
+            bench.before_write = lambda *_: None
+            bench.pause()
+            bench.finish(run, seconds=2)
+
+    bench.before_write = freeze
+    bench.finish(run)
+    assert not bench.leftovers() and len(bench.nodes) == 2

@@ -7,9 +7,9 @@ from django.db import transaction
 from msgspec.structs import replace
 
 from apps.runs import executor
-from apps.runs.executor import cleanup, planning
 from apps.runs.models import Eviction, Run
 from karpweb.core import keys
+from karpweb.core.disruption import cleanup, planning
 from karpweb.core.errors import ClusterUnavailable
 from karpweb.core.policy import Mode, SingleReplica
 from tests import builders as build
@@ -85,7 +85,7 @@ def test_a_worker_that_wakes_after_another_has_ended_the_run_leaves_nothing(benc
         run = bench.trigger()
 
         def stall(name, _, bench=bench, run=run, count=itertools.count(1), number=number):  # noqa: B008
-            # An eviction is sent under the lock that a pause needs, so nothing can overtake it.
+            # A worker that freezes just before an eviction does send it, as docs/runs.md says.
             if next(count) == number and name != "evict":
                 bench.pause()
                 bench.finish(run, seconds=2)
@@ -154,7 +154,7 @@ def test_a_dry_run_that_is_found_in_mid_step_is_ended(bench_of):
 
 def test_approval_is_asked_for_though_the_worker_died_after_planning(bench_of, monkeypatch):
     bench = bench_of(thin_nodes(), ONE_TYPE, approval=True)
-    die_once_in(monkeypatch, planning, "_asks_for_approval")
+    die_once_in(monkeypatch, planning, "_ask_for_approval")
     run = bench.trigger()
     bench.until(lambda: Run.objects.get(pk=run.pk).status != "pending", seconds=2)
     assert (Run.objects.get().status, bench.writes) == ("awaiting_approval", [])

@@ -9,6 +9,8 @@ from karpweb.core.policy import SingleReplica
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, thin_nodes
 
+WEB = "shop/Deployment/web"
+
 
 def test_six_thin_nodes_become_two(bench_of):
     bench = bench_of(thin_nodes(), ONE_TYPE)
@@ -243,7 +245,7 @@ def test_a_surge_that_a_deploy_tool_keeps_reverting_ends_the_run(bench_of):
 
     def revert(name, workload):
         if name == "scale":
-            bench.sim.scale(bench.sim.get_workload(workload.key), 1, {keys.SURGED: None})
+            bench.sim.scale(bench.sim.get_workload(workload.key), 1, {}, labels={keys.SURGED: None})
 
     bench.after_write = revert
     run = bench.run()
@@ -354,3 +356,22 @@ def test_an_earlier_pod_that_falls_ill_after_the_taint_stops_the_drain(bench_of)
     bench.sim.put(replace(bench.sim.snapshot().pods["shop/db-0"], ready=False))
     run = bench.finish(run, seconds=20)
     assert (run.code, run.evictions.count()) == ("earlier-pod-unready", 0)
+
+
+def test_a_scale_up_that_waits_for_karpenter_does_not_fail_the_drain(bench_of):
+    bench = bench_of(thin_nodes(2), ONE_TYPE)
+    bench.sim.faults.no_provisioning = True
+    bench.after_write = lambda name, _: name == "evict" and bench.sim.workloads.scale(WEB, 9)
+    assert (bench.run().status, len(bench.nodes)) == ("succeeded", 1)
+    assert any(pod.unschedulable_since for pod in bench.sim.list_pods())
+
+
+def test_a_budget_that_was_just_closed_stops_the_drain_before_the_observer_has_seen_it(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    bench.trigger()
+    bench.until(bench.tainted)
+    bench.is_observing = False
+    bench.sim.put(replace(bench.sim.get_nodepool("default"), budgets=(Budget("0"),)))
+    for _ in range(20):
+        bench.tick()
+    assert bench.evicted == []

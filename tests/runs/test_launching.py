@@ -59,12 +59,12 @@ def test_a_replacement_that_does_not_pay_at_its_real_price_is_given_back(bench_o
     assert not bench.leftovers() and set(bench.nodes) == {"big"}
 
 
-def test_a_limit_that_was_lowered_after_planning_stops_the_launch(bench_of):
+def test_a_lowered_limit_stops_the_launch_before_the_observer_has_seen_it(bench_of):
     bench = bench_of(oversized_node())
     run = bench.trigger()
     bench.until(run.steps.exists)
     bench.sim.put(replace(bench.sim.world.live.nodepools["default"], limits={"cpu": 17_000}))
-    bench.observe()
+    bench.is_observing = False
     assert bench.finish(run).code == "limit"
     assert set(bench.sim.world.live.claims) == {"claim-big"}
 

@@ -1,6 +1,8 @@
 import pytest
+from django.db import connection
 from msgspec.structs import replace
 
+from apps.clusters.models import Cluster
 from apps.policies.pauses import end_pause
 from apps.runs import services
 from apps.runs.assessment import assess_if_due, load_assessment
@@ -8,12 +10,15 @@ from apps.runs.models import Run
 from apps.runs.scheduling import start_due_runs
 from apps.runs.tasks import forget_idle_runs
 from karpweb.core import keys
-from karpweb.core.errors import Refused
+from karpweb.core.errors import ClusterUnavailable, Refused
+from karpweb.core.gateway import IN_DOUBT_SECONDS
 from karpweb.core.plan import Move, Plan, Step
 from karpweb.core.policy import Mode, Window
 from tests import builders as build
 from tests.capacity.scenes import MIXED_CATALOG, pool, shared_deployment, spot_node
-from tests.runs.bench import ONE_TYPE, oversized_node, thin_nodes
+from tests.runs.bench import ONE_TYPE, QUICK, oversized_node, thin_nodes
+from tests.runs.test_crashes import at_write, each_write, every_kind_of_write
+from tests.runs.test_draining import lone_replica, replicas_of_solo
 
 
 def close_window(bench):
@@ -180,3 +185,107 @@ def test_a_share_repair_evicts_its_pods_one_at_a_time_and_obeys_pauses(bench_of)
     run = bench.finish(services.request_share_repair(bench.cluster, "default", plan))
     assert (run.status, bench.ready("web")) == ("succeeded", 6)
     assert bench.writes == [("evict", "web-0"), ("evict", "web-1")]
+
+
+def waiting_between_steps(bench_of, **policy):
+    """The first step's node takes an hour and more to terminate."""
+    bench = bench_of(thin_nodes(), ONE_TYPE, max_concurrent_nodes=1, **policy)
+    bench.sim.world.timings = replace(QUICK, terminate_seconds=5000)
+    run = bench.trigger()
+    bench.until(lambda: "terminate" in Run.objects.get(pk=run.pk).message)
+    assert bench.tainted() - bench.terminating
+    return bench, run
+
+
+def test_the_stop_is_read_between_steps(bench_of):
+    bench, run = waiting_between_steps(bench_of)
+    bench.sim.set_stopped(True)
+    for _ in range(5):
+        bench.tick()
+    run.refresh_from_db()
+    assert (run.code, bench.tainted() - bench.terminating) == ("stopped", set())
+
+
+def test_no_waiting_node_keeps_no_schedule_for_more_than_30_minutes(bench_of):
+    bench, run = waiting_between_steps(bench_of, drain_timeout_seconds=3600)
+    for _ in range(31):
+        bench.tick(60)
+    run.refresh_from_db()
+    assert (run.status, bench.tainted() - bench.terminating) == ("running", set())
+
+
+def test_a_drained_node_is_not_deleted_under_the_stop(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+
+    def fail_and_stop(name, _):
+        if name == "delete_claim":
+            bench.before_write = lambda *_: None
+            bench.sim.set_stopped(True)
+            raise ClusterUnavailable("timed out")
+
+    bench.before_write = fail_and_stop
+    assert bench.run().code == "stopped"
+    assert not bench.leftovers() and len(bench.nodes) == 6
+
+
+def test_no_taint_launch_or_surge_is_sent_after_a_pause(bench_of):
+    for bench, number in each_write(bench_of):
+        bench.after_write = at_write(number, bench.pause)
+        run = bench.trigger()
+        bench.until(lambda run=run: Run.objects.filter(pk=run.pk, outcome__gt="").exists())
+        assert len(bench.writes) == number or bench.finish(run).status == "succeeded"
+
+
+def test_a_pause_is_not_holding_until_a_surge_has_been_undone(bench_of):
+    bench = lone_replica(bench_of)
+    bench.trigger()
+    bench.until(lambda: replicas_of_solo(bench) == 2)
+    pause = bench.pause()
+
+    def time_out(name, _):
+        if name == "scale":
+            raise ClusterUnavailable("timed out")
+
+    bench.before_write = time_out
+    for node in bench.sim.list_nodes():
+        bench.sim.update_node(node, taints=[])
+    for _ in range(5):
+        bench.tick()
+    assert (bench.state_of(pause), pause.held_nodes, pause.draining) == ("pending", 2, [])
+    bench.before_write = lambda *_: None
+    bench.until(lambda: bench.state_of(pause) == "holding")
+    assert replicas_of_solo(bench) == 1
+
+
+def test_a_pause_is_acknowledged_only_once_an_unanswered_eviction_can_no_longer_land(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    sent_at = []
+
+    def time_out(name, _):
+        if name == "evict":
+            sent_at.append(bench.sim.now)
+            raise ClusterUnavailable("timed out")
+
+    bench.before_write = time_out
+    bench.trigger()
+    bench.until(lambda: sent_at)
+    bench.pause()
+    assert bench.sim.now - sent_at[0] == pytest.approx(IN_DOUBT_SECONDS, abs=0.1)
+
+
+def test_no_call_to_the_cluster_is_made_inside_a_transaction(bench_of):
+    """On SQLite that would make every other cluster and every pause wait for it."""
+    bench, depths = every_kind_of_write(bench_of), set()
+    bench.before_write = lambda *_: depths.add(len(connection.atomic_blocks))
+    assert bench.run().status == "succeeded"
+    assert depths == {len(connection.atomic_blocks)}
+
+
+def test_no_run_starts_or_goes_on_while_another_installation_manages_the_cluster(bench_of):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    run = bench.trigger()
+    bench.until(bench.tainted)
+    Cluster.objects.update(other_installation="karpweb at elsewhere manages this cluster.")
+    assert (bench.finish(run).code, bench.evicted) == ("other-installation", [])
+    with pytest.raises(Refused, match="elsewhere"):
+        bench.trigger()

@@ -24,8 +24,8 @@ from apps.dashboard.views.scope import cluster_page, paged, refusal_shown
 from apps.insights.services import text_parameter
 from apps.policies.revisions import current_revisions
 from apps.policies.services import changes_between
+from karpweb.core.disruption.holds import consolidates
 from karpweb.core.errors import InputError, Refused
-from karpweb.core.gates.holds import consolidates
 from karpweb.core.policy import DEFAULT_POLICY, windows
 from karpweb.core.policy.documents import parse_name
 from karpweb.core.snapshot import Snapshot

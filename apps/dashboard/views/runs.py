@@ -20,7 +20,7 @@ from apps.insights.services import realised_savings
 from apps.policies.circumstances import LIFT_TIME
 from apps.runs import services
 from apps.runs.inventory import Inventory, load_inventory
-from apps.runs.models import Run, Step
+from apps.runs.models import RUN_STATUSES, Run, Step
 
 # A run that no worker has taken in this long probably has no worker.
 SLOW_START_SECONDS = 30
@@ -48,11 +48,11 @@ def runs(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpRe
     pools = pool_statuses(cluster, inventory, access_of(request))
     if (pool := request.GET.get("nodepool")) in inventory.pool_names:
         found = found.filter(nodepool=pool)
-    if (status := request.GET.get("status")) in Run.Status.values:
+    if (status := request.GET.get("status")) in list(Run.Status):
         found = found.filter(status=status)
     context = {
         "inventory": inventory,
-        "statuses": Run.Status.choices,
+        "statuses": RUN_STATUSES,
         "page": paged(request, found),
     }
     return render(request, "dashboard/runs.html", context | start_context(pools))

@@ -11,8 +11,8 @@ from apps.dashboard import week
 from apps.dashboard.views.scope import inventory_page, paged
 from apps.policies.schedule import schedule_of
 from apps.runs.inventory import Inventory
+from karpweb.core.disruption.holds import consolidates
 from karpweb.core.errors import InputError
-from karpweb.core.gates.holds import consolidates
 
 WEEK = timedelta(days=week.DAYS)
 MOST_WARNINGS = 4

@@ -15,7 +15,11 @@ _KARPENTERS_REASONS = {
     "Drifted": Cause.DRIFT,
 }
 _INTERRUPTION_TAINT = "aws-node-termination-handler/spot-itn"
-_DELETED_BY_US = (StepNode.State.CONDEMNED, StepNode.State.DELETING, StepNode.State.DELETED)
+_DELETED_BY_US = (
+    StepNode.State.MARKED_FOR_DELETION,
+    StepNode.State.DELETING,
+    StepNode.State.DELETED,
+)
 # Karpenter's clock and the API server's may differ a little.
 _EXPIRY_SLACK_SECONDS = 30
 

@@ -14,7 +14,7 @@ from apps.runs.findings import Standing
 from apps.runs.inventory import Cost, Inventory, load_inventory
 from apps.runs.models import PoolState
 from karpweb.core import gates
-from karpweb.core.gates.holds import consolidates
+from karpweb.core.disruption.holds import consolidates
 from karpweb.core.objects import Node
 from karpweb.core.plan import KeptNode
 from karpweb.core.policy import DEFAULT_POLICY

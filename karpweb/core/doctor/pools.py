@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from karpweb.core import gates, keys
 from karpweb.core.catalog import Catalog, capacity_type_of
 from karpweb.core.clearance import Circumstances
+from karpweb.core.disruption.holds import consolidates
 from karpweb.core.doctor.blocked_pools import BlockedPool, blocked_pool
 from karpweb.core.doctor.facts import Finding, Severity
-from karpweb.core.gates.holds import consolidates
 from karpweb.core.gates.marks import template_protects
 from karpweb.core.objects import NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies

@@ -32,6 +32,12 @@ def user_protects(machine: Machine, pool: NodePool | None) -> bool:
     return is_true(annotations.get(keys.DO_NOT_DISRUPT))
 
 
+def is_protected(machine: Machine) -> bool:
+    """Whether someone has marked it to stay, in any of the ways that we know."""
+    marks = (machine.annotations.get(SCALE_DOWN_DISABLED), machine.labels.get(SCALE_DOWN_DISABLED))
+    return is_kept(machine) or user_protects(machine, None) or any(map(is_true, marks))
+
+
 def hold_patch(machine: Machine) -> dict[str, str | None]:
     """Empty if Karpenter is stopped already, by us or by someone else."""
     if stops_karpenter(machine):

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.budgets import is_leaving
+from karpweb.core.budgets import awaits_drift, is_leaving
 from karpweb.core.objects import Node, Taint
 from karpweb.core.scheduling import bounds
 from karpweb.core.scheduling.bounds import Flags, Floats, Slots
@@ -26,13 +26,12 @@ _ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "penalty
 
 def can_receive_pods(node: Node, snapshot: Snapshot) -> bool:
     """Whether evicted pods may count on the node: it works, and is not about to go."""
-    claim = snapshot.claim_of(node)
     return (
         node.ready
         and not node.unschedulable
         and (node.is_initialized or not node.nodepool)
         and not is_leaving(node, snapshot)
-        and not (claim and "Drifted" in claim.conditions)
+        and not awaits_drift(node, snapshot, snapshot.taken_at)
     )
 
 

@@ -1,0 +1,104 @@
+"""Advances runs on a real cluster: the core's state machine, with its state in the database."""
+
+import logging
+from collections.abc import Mapping
+
+from django.db import InterfaceError, OperationalError
+from django.utils import timezone
+
+from apps.clusters.models import Cluster
+from apps.clusters.services import check_identity, gateway_for, load_catalog, load_snapshot
+from apps.policies.services import policies_of
+from apps.runs.circumstances import current_circumstances, slots_being_taken
+from apps.runs.models import Eviction
+from apps.runs.permission import policy_in_force, refusal
+from apps.runs.records import load_evictions
+from apps.runs.store import LeasedRun, Superseded
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Circumstances
+from karpweb.core.disruption import driver
+from karpweb.core.disruption.run import after_unexpected_fault
+from karpweb.core.disruption.state import EvictionRecord, EvictionState, Phase, RunState
+from karpweb.core.disruption.view import ClusterView
+from karpweb.core.errors import Refused
+from karpweb.core.gateway import ClusterReader
+from karpweb.core.policy import Policies, Policy
+from karpweb.core.snapshot import Snapshot
+
+logger = logging.getLogger(__name__)
+
+
+def advance(run_id: str) -> float | None:
+    """Reconciles the run if it is due. Returns the seconds until it is due again, or None."""
+    leased = LeasedRun.take(run_id)
+    if leased is None:
+        return None
+    try:
+        with leased.heartbeat():
+            delay = _reconcile(leased)
+        leased.hand_back(delay)
+    except Superseded:
+        logger.warning("Another worker has taken over", extra={"run": run_id})
+        return None
+    return None if leased.state.phase == Phase.ENDED else delay
+
+
+def _reconcile(leased: LeasedRun) -> float:
+    cluster, run = leased.row.cluster, leased.state
+    try:
+        gateway = gateway_for(cluster)
+        return driver.advance(run, DatabaseView(run, gateway, cluster), leased, gateway)
+    except (Superseded, InterfaceError, OperationalError):
+        raise
+    except Exception as error:
+        logger.exception("A run met an unexpected fault", extra={"run": run.id})
+        delay = after_unexpected_fault(run := leased.reload(), error, timezone.now().timestamp())
+        leased.save(run)
+        return delay
+
+
+class DatabaseView(ClusterView):
+    def __init__(self, run: RunState, reader: ClusterReader, cluster: Cluster) -> None:
+        self._cluster = cluster
+        super().__init__(run, reader)
+
+    @property
+    def now(self) -> float:
+        return timezone.now().timestamp()
+
+    def read_policy(self) -> tuple[Policy, int | None]:
+        return policy_in_force(self._cluster, self._run.nodepool)
+
+    def read_refusal(self) -> Refused | None:
+        run = self._run
+        ignore_windows = run.ignore_windows and not run.dry_run
+        return refusal(self._cluster, run.nodepool, self.policy, ignore_windows=ignore_windows)
+
+    def read_policies(self) -> Policies:
+        return policies_of(self._cluster)
+
+    def read_circumstances(self) -> Circumstances:
+        return current_circumstances(self._cluster, self.policies, self.now)
+
+    def prices(self) -> Catalog:
+        return load_catalog(self._cluster)
+
+    def last_snapshot(self) -> Snapshot:
+        return load_snapshot(self._cluster) or Snapshot()
+
+    def read_cluster(self) -> Snapshot:
+        check_identity(self._cluster, snapshot := super().read_cluster())
+        return snapshot
+
+    def slots_being_taken(self) -> Mapping[str, int]:
+        return slots_being_taken(self._cluster)
+
+    def busy_workloads(self) -> set[str]:
+        rows = Eviction.objects.filter(run__cluster=self._cluster, run__holds_pool=True)
+        rows = rows.exclude(state=EvictionState.SETTLED).exclude(run__pk=self._run.id)
+        return set(rows.values_list("workload", flat=True))
+
+    def abandoned_evictions(self) -> list[EvictionRecord]:
+        rows = Eviction.objects.filter(run__cluster=self._cluster, run__holds_pool=False)
+        unsettled = (EvictionState.INTENDED, EvictionState.EVICTED)
+        return load_evictions(rows.filter(state__in=unsettled, departure__isnull=False))

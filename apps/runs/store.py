@@ -1,0 +1,179 @@
+"""One worker's lease on a run. Its writes fail once another worker has taken the run over."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from django.db import Error as DatabaseFailure
+from django.db import IntegrityError, connection, transaction
+from django.db.models import Case, F, Q, QuerySet, Value, When
+from django.utils import timezone
+
+from apps.accounts import audit
+from apps.clusters.services import bounded_transaction, eviction_lock
+from apps.policies.services import begin_write, end_write, revision_of
+from apps.runs import breaker, signals
+from apps.runs.models import Eviction, Run, RunEvent
+from apps.runs.records import RunRecords
+from karpweb.core.disruption.state import (
+    Audited,
+    Event,
+    EvictionState,
+    LaunchFailed,
+    Logged,
+    Phase,
+    Recovered,
+    RunState,
+)
+
+LEASE = timedelta(seconds=15)
+HEARTBEAT_SECONDS = 4.0
+# Clocks of different hosts never agree exactly.
+EARLY = timedelta(milliseconds=100)
+
+logger = logging.getLogger(__name__)
+
+
+class Superseded(Exception):
+    """Another worker has the run now."""
+
+
+def due_runs(now: datetime) -> QuerySet[Run]:
+    unleased = Q(leased_until=None) | Q(leased_until__lt=now)
+    return Run.objects.filter(unleased, due_at__lte=now).exclude(phase=Phase.ENDED)
+
+
+class LeasedRun:
+    """The RunStore of the workers."""
+
+    def __init__(self, row: Run) -> None:
+        self.row, self._records = row, RunRecords(row)
+        self._write_id = 0
+
+    @classmethod
+    def take(cls, run_id: str) -> Self | None:
+        """None if the run is not due or is taken, so a repeated message does nothing."""
+        now = timezone.now()
+        with bounded_transaction():
+            due = due_runs(now + EARLY).filter(pk=run_id)
+            if not due.update(turn=F("turn") + 1, leased_until=now + LEASE):
+                return None
+            row = Run.objects.select_related("cluster").get(pk=run_id)
+        return cls(row)
+
+    @property
+    def state(self) -> RunState:
+        return self._records.state
+
+    def reload(self) -> RunState:
+        """Drops what has not been saved."""
+        self._records = RunRecords(Run.objects.get(pk=self.row.pk))
+        return self.state
+
+    def hand_back(self, delay_seconds: float) -> None:
+        self._update(leased_until=None, due_at=timezone.now() + timedelta(seconds=delay_seconds))
+
+    @contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        """Keeps the lease through a long listing or search."""
+        over = threading.Event()
+
+        def beat() -> None:
+            while not over.wait(HEARTBEAT_SECONDS):
+                with suppress(DatabaseFailure):
+                    ours = self._if_still_ours().exclude(leased_until=None)
+                    ours.update(leased_until=timezone.now() + LEASE)
+                connection.close()
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    def save(self, run: RunState) -> None:
+        columns = self._records.changed_columns(run)
+        has_ended = columns.get("phase") == Phase.ENDED
+        # The first release sent a finished run through its clean-up again if it had left marks.
+        is_news = has_ended and not self.row.is_finished
+        if has_ended:
+            columns["holds_pool"] = False
+        with bounded_transaction():
+            self._update(**columns)
+            self._records.save_steps_and_evictions(run)
+            for event in run.events:
+                self._record(event)
+            if is_news and not run.dry_run:
+                breaker.count_outcome(self.row.cluster, run)
+        run.events.clear()
+
+    def cancelled_by(self) -> str:
+        return Run.objects.values_list("cancelled_by", flat=True).get(pk=self.row.pk)
+
+    def take_nodepool(self) -> bool:
+        row = self.row
+        earlier = Q(phase=Phase.QUEUED, dry_run=False, created_at__lt=row.created_at)
+        others = Run.objects.filter(cluster=row.cluster, nodepool=row.nodepool).exclude(pk=row.pk)
+        if not row.holds_pool and others.filter(earlier | Q(holds_pool=True)).exists():
+            return False
+        try:
+            with bounded_transaction():
+                self._update(holds_pool=True)
+        except IntegrityError:
+            return False
+        return True
+
+    def lock(self) -> AbstractContextManager[None]:
+        return eviction_lock(self.row.cluster)
+
+    def begin_write(self) -> None:
+        self._write_id = begin_write(self.row.cluster, self.row.nodepool)
+
+    def end_write(self) -> None:
+        end_write(self._write_id)
+
+    def _update(self, **columns: Any) -> None:
+        if not self._if_still_ours().update(**{"leased_until": timezone.now() + LEASE} | columns):
+            raise Superseded
+
+    def _if_still_ours(self) -> QuerySet[Run]:
+        return Run.objects.filter(pk=self.row.pk, turn=self.row.turn)
+
+    def _record(self, event: Event) -> None:
+        row = self.row
+        match event:
+            case Logged(kind, message, subject):
+                RunEvent.objects.create(run=row, kind=kind, message=message, object=subject)
+                where = {"cluster": row.cluster.name, "nodepool": row.nodepool, "run": str(row.id)}
+                logger.info("%s", message, extra=where)
+            case Audited(action, target, details):
+                audit_write(row, action, target, **details)
+            case LaunchFailed(launch):
+                transaction.on_commit(
+                    lambda: signals.launch_failed.send_robust(Run, run=row, launch=launch)
+                )
+            case Recovered(eviction):
+                rows = Eviction.objects.filter(run__cluster=row.cluster, run__holds_pool=False)
+                # One that was only intended may never have happened, and must not be counted.
+                settled = When(state=EvictionState.EVICTED, then=Value(EvictionState.SETTLED))
+                rows.filter(workload=eviction.workload, pod_uid=eviction.pod_uid).update(
+                    state=Case(settled, default=F("state")),
+                    settled_at=timezone.now(),
+                    departure=None,
+                )
+
+
+def audit_write(run: Run, action: str, target: str, **details: str) -> None:
+    """Puts one of a run's writes to the cluster in the audit trail, with what caused it."""
+    revision = revision_of(run.cluster, run.nodepool)
+    cause = {
+        "run": str(run.id),
+        "reason": run.cause,
+        "policy_revision": revision and revision.number,
+    }
+    approval = {"approved_by": run.approved_by} if run.approved_by else {}
+    where = {"cluster": run.cluster.name, "nodepool": run.nodepool}
+    audit.record(run.requested_by, action, target, details=cause | approval | details, **where)

@@ -1,0 +1,114 @@
+"""Which nodes Karpenter must leave alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from karpweb.core import budgets, keys
+from karpweb.core.catalog import Catalog
+from karpweb.core.clearance import Circumstances, Clearance
+from karpweb.core.gates import spare
+from karpweb.core.gates.clearing import clear, staying_nodes
+from karpweb.core.gates.marks import is_kept, stops_karpenter
+from karpweb.core.objects import Machine, Node, NodeClaim, NodePool
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica
+from karpweb.core.snapshot import Snapshot
+
+
+class HoldRules(Struct, frozen=True, kw_only=True):
+    policies: Policies = {}
+    # The pools under a pause. "" stands for all of them, as under the emergency stop.
+    paused: frozenset[str] = frozenset()
+    # What `released_nodes` gave.
+    released: frozenset[str] = frozenset()
+    now: float = 0.0
+
+
+def wants_hold(machine: Machine, snapshot: Snapshot, rules: HoldRules) -> bool:
+    """Whether a pause, the stop or the pool's policy calls for a hold on a Node or NodeClaim."""
+    pool = machine.nodepool
+    if "" in rules.paused or pool in rules.paused:
+        return True
+    mode = rules.policies.get(pool, DEFAULT_POLICY).mode
+    if mode == Mode.GATE:
+        is_held = not (isinstance(machine, Node) and machine.name in rules.released)
+    else:
+        is_unknown = "NodePool" in snapshot.unreadable
+        is_held = mode == Mode.DRIVE and (is_unknown or consolidates(snapshot.nodepools.get(pool)))
+    if is_held and isinstance(machine, Node) and not is_kept(machine):
+        return not budgets.awaits_drift(machine, snapshot, rules.now)
+    return is_held
+
+
+def holdable(snapshot: Snapshot) -> Iterator[Machine]:
+    """Karpenter's nodes, and its claims until it has copied their annotations to the Node."""
+    yield from (node for node in snapshot.nodes.values() if node.nodepool)
+    yield from (claim for claim in snapshot.claims.values() if _is_awaited(claim))
+
+
+def consolidates(pool: NodePool | None) -> bool:
+    """Whether Karpenter's own consolidation is on for the pool."""
+    return pool is not None and pool.replicas is None and pool.consolidate_after != "Never"
+
+
+def released_nodes(
+    snapshot: Snapshot, policies: Policies, circumstances: Circumstances
+) -> set[str]:
+    """The nodes of the pools in `gate` mode that Karpenter may take, all at once if it likes."""
+    gated = {name: _as_gate(each) for name, each in policies.items() if each.mode == Mode.GATE}
+    clearance = clear(snapshot, Catalog(), gated, circumstances, nodepools=gated, explain=False)
+    return {
+        node.name
+        for name, policy in gated.items()
+        for node in _within_limits(name, policy, snapshot, clearance)
+    }
+
+
+def _as_gate(policy: Policy) -> Policy:
+    """The policy without surging: Karpenter would not start a second pod first."""
+    if policy.single_replica == SingleReplica.SURGE:
+        return replace(policy, single_replica=SingleReplica.BLOCK)
+    return policy
+
+
+def _within_limits(
+    nodepool: str, policy: Policy, snapshot: Snapshot, clearance: Clearance
+) -> Iterator[Node]:
+    allowance = clearance.allowances[nodepool]
+    nodes = snapshot.nodes_in(nodepool)
+    leaving = [node for node in nodes if budgets.is_leaving(node, snapshot)]
+    places = len(nodes)
+    if policy.max_concurrent_nodes is not None:
+        places = policy.max_concurrent_nodes - len(leaving)
+    if allowance.max_nodes is not None:
+        # Those being deleted have been counted already.
+        places = min(places, allowance.max_nodes - sum(n.deleted_at is None for n in leaving))
+    surplus = spare.surplus_of(staying_nodes(nodepool, snapshot), allowance.keep_allocatable)
+    evictions_left = dict(clearance.evictions_left.get(nodepool, {}))
+    loads = {
+        node.name: [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
+        for node in nodes
+        if node.name not in clearance.blockers
+    }
+
+    def order(name: str) -> tuple[bool, bool, int, str]:
+        # Those already let go keep their place, or Karpenter would never finish validating one.
+        return bool(loads[name]), stops_karpenter(snapshot.nodes[name]), len(loads[name]), name
+
+    for name in sorted(loads, key=order):
+        node = snapshot.nodes[name]
+        needed = Counter(map(snapshot.workload_key, loads[name])) if evictions_left else Counter()
+        affordable = all(count <= evictions_left[key] for key, count in needed.items())
+        if places > 0 and affordable and spare.is_within(node, surplus):
+            places -= 1
+            surplus = {key: left - node.allocatable.get(key, 0) for key, left in surplus.items()}
+            for key, count in needed.items():
+                evictions_left[key] -= count
+            yield node
+
+
+def _is_awaited(claim: NodeClaim) -> bool:
+    is_unregistered = "Registered" not in claim.conditions and claim.deleted_at is None
+    return bool(claim.nodepool) and (is_unregistered or keys.RUN in claim.annotations)

@@ -1,0 +1,109 @@
+"""The launching phase: nothing is evicted until a step's new nodes are up, at a price that pays."""
+
+from karpweb.core import claims
+from karpweb.core.disruption import tainting, taints
+from karpweb.core.disruption.actions import Actions, CreateClaim
+from karpweb.core.disruption.methods import method_of
+from karpweb.core.disruption.state import (
+    End,
+    LaunchFailed,
+    NodeRecord,
+    NodeState,
+    Phase,
+    RunState,
+    StepStatus,
+    cancellation,
+    failure,
+)
+from karpweb.core.disruption.view import ClusterView
+from karpweb.core.objects import Node
+from karpweb.core.plan import Launch
+from karpweb.core.policy.durations import format_duration
+
+POLL_SECONDS = 1.0
+# A NodeClaim without an instance stalls all of Karpenter's provisioning.
+MAX_UNLAUNCHED_SECONDS = 55.0
+
+
+def launch(run: RunState, view: ClusterView) -> Actions[float]:
+    step = run.step
+    if uncreated := [each for each in step.launches if each.state == NodeState.PLANNED]:
+        # The scheduler would fill the thin nodes while we wait. Later steps have taints already.
+        if step.number == 1:
+            wanted = taints.wanted_taints(run.id, (), run.upcoming_nodes, run.tainted_at, view.now)
+            yield from tainting.apply_taints(run, view, wanted)
+        yield from _create_claims(run, view, uncreated)
+        return POLL_SECONDS
+    for record in step.launches:
+        _follow_claim(run, view, record)
+    if starting := [each.claim for each in step.launches if each.state != NodeState.READY]:
+        run.message = f"Waiting for {', '.join(starting)} to be Initialized."
+        return POLL_SECONDS
+    if step.launches:
+        method_of(run, view).check_launches(step)
+    run.phase, run.progressed_at, step.status = Phase.DRAINING, view.now, StepStatus.DRAINING
+    return 0
+
+
+def note_node(record: NodeRecord, node: Node, view: ClusterView) -> None:
+    """Replaces what we expected of a launch with what came."""
+    record.node, record.zone = node.name, node.zone
+    record.instance_type, record.capacity_type = node.instance_type, node.capacity_type
+    record.usd_per_hour = view.prices().saving_of(node)
+
+
+def _create_claims(run: RunState, view: ClusterView, records: list[NodeRecord]) -> Actions[None]:
+    (name,) = {each.nodepool for each in records}
+    # Karpenter does not check our claims, so its limits and template must be those of this moment.
+    pool = view.reader.get_nodepool(name)
+    if pool is None or not pool.ready or pool.deleted_at is not None:
+        raise cancellation("nodepool-not-ready", f"NodePool {name} cannot launch nodes now.")
+    ours = {each.claim for each in records}
+    others = [claim for claim in view.reader.list_claims(name) if claim.name not in ours]
+    launches = [_planned(run, each) for each in records]
+    if resource := claims.exceeded_limit(pool, others, launches, view.prices()):
+        raise cancellation("limit", f"The new nodes would pass the {resource} limit of {name}.")
+    for record, each in zip(records, launches, strict=True):
+        yield CreateClaim(claims.claim_request(pool, each, record.claim, run.id))
+        message = f"Created NodeClaim {record.claim}: {_offering(record)}."
+        run.set_state(record, NodeState.CREATED, view.now, message)
+        run.audit("nodeclaim.create", record.claim)
+
+
+def _follow_claim(run: RunState, view: ClusterView, record: NodeRecord) -> None:
+    name, claim = record.claim, view.reader.get_claim(record.claim)
+    waited, timeout = view.now - record.changed_at, view.policy.launch_timeout_seconds
+    if claim is None or claim.deleted_at is not None:
+        raise _failed(run, record, f"NodeClaim {name} was deleted before its use.")
+    if "Drifted" in claim.conditions:
+        raise failure("launch-drifted", f"Karpenter marked the new {name} as Drifted.")
+    if record.state == NodeState.READY:
+        return
+    is_launched = bool(claim.provider_id) or "Launched" in claim.conditions
+    if not is_launched and waited > min(MAX_UNLAUNCHED_SECONDS, timeout):
+        cause = f": {claim.launch_error}" if claim.launch_error else "."
+        raise _failed(run, record, f"NodeClaim {name} did not launch{cause}")
+    is_initialized = "Initialized" in claim.conditions and claim.node_name
+    node = view.reader.get_node(claim.node_name) if is_initialized else None
+    if node and node.ready:
+        note_node(record, node, view)
+        usd = record.usd_per_hour
+        price = "an unknown price" if usd is None else f"{usd:.4f} USD"
+        message = f"{node.name} is up: {_offering(record)}, at {price} an hour."
+        run.set_state(record, NodeState.READY, view.now, message)
+    elif waited > timeout:
+        message = f"NodeClaim {name} was not Initialized within {format_duration(timeout)}."
+        raise _failed(run, record, message, "launch-timeout")
+
+
+def _planned(run: RunState, record: NodeRecord) -> Launch:
+    return next(each for each in run.step.planned.launch if each.name == record.planned_name)
+
+
+def _offering(record: NodeRecord) -> str:
+    return f"{record.capacity_type} {record.instance_type} in {record.zone}"
+
+
+def _failed(run: RunState, record: NodeRecord, message: str, code: str = "launch-failed") -> End:
+    run.events.append(LaunchFailed(_planned(run, record)))
+    return failure(code, message)

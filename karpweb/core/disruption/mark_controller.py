@@ -1,0 +1,136 @@
+"""Makes a cluster's marks what `marks.wanted_marks` says, and tells whether a pause holds."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from karpweb.core.disruption import marks
+from karpweb.core.disruption.holds import HoldRules
+from karpweb.core.disruption.marks import MarkChange, MarkInputs
+from karpweb.core.disruption.pauses import (
+    PauseInputs,
+    PauseState,
+    PauseStatus,
+    describe_error,
+    pause_status,
+)
+from karpweb.core.disruption.view import with_fresh_machines
+from karpweb.core.errors import ClusterConflict, ClusterError, ClusterUnavailable
+from karpweb.core.gateway import IN_DOUBT_SECONDS, ClusterGateway
+from karpweb.core.objects import ClusterObject
+from karpweb.core.snapshot import ESSENTIAL_KINDS, STALE_SECONDS, Snapshot
+
+# The observer's other controllers wait while we write.
+MAX_PASS_SECONDS = 3.0
+# How long we give the watch to show a write, and a refusing cluster to change its mind.
+RETRY_SECONDS = 5.0
+# So many refusals in one pass mean that the rest would be refused too.
+MAX_REFUSALS = 3
+# How long an inactive run's marks stay. The watch may not show yet that the run removed them.
+LEFTOVER_SECONDS = 10.0
+
+SubjectId = tuple[type[ClusterObject], str]
+
+
+class Attempt(NamedTuple):
+    change: MarkChange
+    at: float
+    error: ClusterError | None
+    # Earlier than `at` when the error was met by other writes and this one was not sent.
+    sent_at: float
+
+
+class MarkController:
+    """Each write names the version that we saw, so it never undoes someone else's."""
+
+    def __init__(self, gateway: ClusterGateway, clock: Callable[[], float]) -> None:
+        self._gateway, self._clock = gateway, clock
+        self._attempts: dict[SubjectId, Attempt] = {}
+        self._inactive_since: dict[str, float] = {}
+        self._release_in_doubt_until = -math.inf
+
+    def reconcile(self, snapshot: Snapshot, inputs: MarkInputs) -> list[MarkChange]:
+        """Makes as many changes as fit in one pass, and returns them. The rest come round again."""
+        now = self._clock()
+        is_fresh = now - snapshot.taken_at <= STALE_SECONDS
+        is_readable = snapshot.unreadable.isdisjoint(ESSENTIAL_KINDS)
+        inactive = marks.runs_with_marks(snapshot) - inputs.active_runs
+        self._inactive_since = {run: self._inactive_since.get(run, now) for run in inactive}
+        recent = {run for run, at in self._inactive_since.items() if now - at < LEFTOVER_SECONDS}
+        inputs = replace(
+            inputs,
+            active_runs=inputs.active_runs | recent,
+            is_complete=inputs.is_complete and is_fresh and is_readable,
+        )
+        changes = marks.mark_changes(snapshot, marks.wanted_marks(snapshot, inputs), now)
+        due = {_id_of(change.subject) for change in changes}
+        self._attempts = {key: each for key, each in self._attempts.items() if key in due}
+        return self._write(changes)
+
+    def hold(self, snapshot: Snapshot, paused: frozenset[str]) -> None:
+        """Adds the holds of these paused pools, for a caller that knows nothing else yet."""
+        inputs = MarkInputs(holds=HoldRules(paused=paused), is_complete=False)
+        wanted = marks.wanted_marks(snapshot, inputs)
+        self._write(marks.mark_changes(snapshot, wanted, self._clock()))
+
+    def check_pause(self, pause: PauseInputs, snapshot: Snapshot) -> PauseStatus:
+        now = self._clock()
+        status = pause_status(pause, snapshot, self.error_of, now)
+        if status.state != PauseState.HOLDING or pause.was_holding:
+            return status
+        # The watch may still show a hold that we have lifted, so ask the API server itself.
+        cause = "A hold may be being lifted just now."
+        if now >= self._release_in_doubt_until:
+            try:
+                fresh = with_fresh_machines(self._gateway, snapshot)
+                return pause_status(pause, fresh, self.error_of, now)
+            except ClusterError as error:
+                cause = f"The cluster cannot be read: {error}"
+        return status._replace(state=PauseState.PENDING, cause=cause)
+
+    def error_of(self, subject: ClusterObject) -> ClusterError | None:
+        attempt = self._attempts.get(_id_of(subject))
+        return attempt.error if attempt else None
+
+    def fault(self) -> str:
+        """Why the marks are not what they should be. Empty if no write is failing."""
+        errors = (attempt.error for attempt in self._attempts.values() if attempt.error)
+        return next(map(describe_error, errors), "")
+
+    def _write(self, changes: list[MarkChange]) -> list[MarkChange]:
+        started, made = self._clock(), list[MarkChange]()
+        refusals: dict[tuple[type, type], list[ClusterError]] = defaultdict(list)
+        # Those tried longest ago go first, so that objects which refuse cannot starve the others.
+        for change in sorted(changes, key=lambda each: (not each.holds, self._sent_at(each))):
+            key, now = _id_of(change.subject), self._clock()
+            last = self._attempts.get(key)
+            if last and last.change == change and now < last.at + RETRY_SECONDS:
+                continue
+            if now > started + MAX_PASS_SECONDS:
+                break
+            errors = refusals[key[0], type(change.writes[-1])]
+            if len(errors) >= MAX_REFUSALS:
+                self._attempts[key] = Attempt(change, now, errors[-1], self._sent_at(change))
+                continue
+            error = None
+            try:
+                made += [change] if change.apply(self._gateway) else []
+            except ClusterConflict:
+                pass  # The watch is about to bring the newer version.
+            except ClusterError as refusal:
+                errors.append(error := refusal)
+                if change.releases and isinstance(refusal, ClusterUnavailable):
+                    self._release_in_doubt_until = self._clock() + IN_DOUBT_SECONDS
+            self._attempts[key] = Attempt(change, now, error, now)
+        return made
+
+    def _sent_at(self, change: MarkChange) -> float:
+        attempt = self._attempts.get(_id_of(change.subject))
+        return attempt.sent_at if attempt else -math.inf
+
+
+def _id_of(subject: ClusterObject) -> SubjectId:
+    return type(subject), subject.key

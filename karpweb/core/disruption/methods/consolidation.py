@@ -1,0 +1,187 @@
+"""Consolidation: removes nodes, or replaces them by cheaper ones, to save money."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from karpweb.core import budgets, gates, planner
+from karpweb.core.clearance import Circumstances, as_dry_run
+from karpweb.core.disruption import tainting, taints
+from karpweb.core.disruption.drain import Drain, no_room_for, received_pods
+from karpweb.core.disruption.methods.base import (
+    Method,
+    NoStep,
+    commonest_blocker,
+    unrecovered_workloads,
+)
+from karpweb.core.disruption.ordering import EvictionOrder
+from karpweb.core.disruption.state import Cause, NodeState
+from karpweb.core.gates.usage import requests_of
+from karpweb.core.objects import Node, Pod
+from karpweb.core.plan import Blocker, Launch, Plan, Step
+from karpweb.core.policy import Policy
+
+# Added to the policy's headroom when the scheduler would not follow any step of a tighter plan.
+EXTRA_HEADROOM_PERCENT = (0, 5, 15)
+
+_NOT_IN_RUN = Blocker("not-in-run", "It is not part of this run.")
+
+
+class Consolidation(Method):
+    """A run only ever removes nodes of its first plan, with the pods that they had then."""
+
+    _fresh_plan: Plan | None = None
+
+    def first_plan(self) -> Plan:
+        run, view, snapshot = self.run, self.view, self.snapshot
+        circumstances = replace(view.circumstances, triggered=run.cause == Cause.TRIGGER)
+        notes: tuple[str, ...] = ()
+        if run.dry_run:
+            circumstances = as_dry_run(circumstances)
+            if refused := view.read_refusal():
+                notes = (f"A real run would be refused now. {refused}",)
+        plan = view.plan(snapshot, circumstances, self._unrecovered_nodes())
+        kept = (it for it in plan.nodes if snapshot.nodes[it.name].nodepool == run.nodepool)
+        self._fresh_plan = replace(plan, nodes=tuple(kept), notes=(*notes, *plan.notes))
+        return self._fresh_plan
+
+    def has_work_left(self) -> bool:
+        return bool(self._remaining_nodes())
+
+    def next_step(self) -> Step:
+        why = ""
+        for extra in EXTRA_HEADROOM_PERCENT:
+            plan = self._fresh_plan if self._fresh_plan and not extra else self._plan_again(extra)
+            if not plan.steps:
+                raise NoStep(why or commonest_blocker(plan, self._remaining_nodes()))
+            for step in plan.steps:
+                others = [each for each in plan.steps if each is not step]
+                later = [name for each in others for name in each.remove]
+                if (pod := self._unschedulable_pod(step, later)) is None:
+                    self.run.upcoming_steps = (step, *others)
+                    return step
+                why = why or str(no_room_for(pod))
+        raise NoStep(why)
+
+    def pods_to_move(self, drain: Drain) -> list[Pod]:
+        return [pod for each in drain.remaining_nodes for pod in drain.snapshot.pods_on(each.node)]
+
+    def blockers(self, drain: Drain, pods: list[Pod]) -> Iterator[tuple[str, Blocker]]:
+        view, names = self.view, [each.node for each in drain.remaining_nodes]
+        found = gates.clear(
+            drain.snapshot,
+            view.catalog,
+            view.policies,
+            drain.circumstances,
+            nodepools=[self.run.nodepool],
+            passing_over=drain.snapshot.nodes.keys() - names,
+        )
+        return ((name, blocker) for name in names for blocker in found.blockers.get(name, ()))
+
+    def next_batch(self, drain: Drain, pods: list[Pod], free: list[Pod]) -> list[Pod]:
+        snapshot = drain.snapshot
+        draining = {each.node for each in drain.nodes_in(NodeState.DRAINING)}
+        ordering = EvictionOrder(snapshot, self.run.upcoming_nodes, self.view.scheduler(snapshot))
+        order, unschedulable = ordering.find_order(pods, draining)
+        if unschedulable:
+            raise no_room_for(unschedulable)
+        allowed = {pod.key for pod in free if pod.node_name in draining}
+        firsts = {snapshot.workload_key(pod): pod.key for pod in order[::-1] if pod.key in allowed}
+        return ordering.next_batch(order, set(firsts.values()))
+
+    def _remaining_nodes(self) -> set[str]:
+        return self.run.planned_nodes.keys() - {each.node for each in self.run.removals}
+
+    def _unrecovered_nodes(self) -> dict[str, Blocker]:
+        snapshot = self.snapshot
+        return {
+            pod.node_name: blocker
+            for key, blocker in unrecovered_workloads(self.run, self.view, snapshot).items()
+            for pod in snapshot.pods_of(key)
+            if pod.needs_moving and pod.node_name in snapshot.nodes
+        }
+
+    def _plan_again(self, extra_headroom: float) -> Plan:
+        run, snapshot, policy = self.run, self.snapshot, self.view.policy
+        remaining = self._remaining_nodes()
+        keep = dict.fromkeys(snapshot.nodes.keys() - remaining, _NOT_IN_RUN)
+        keep |= self._unrecovered_nodes()
+        for name in remaining:
+            if arrivals := received_pods(run, snapshot, name):
+                message = f"It received {arrivals[0].key} after the plan was made."
+                keep[name] = Blocker("received-pod", message, arrivals[0].key)
+        limit = policy.max_evictions_per_run
+        policy = replace(
+            _without_timers(policy) if run.steps else policy,
+            headroom_percent=min(policy.headroom_percent + extra_headroom, 100),
+            max_evictions_per_run=None if limit is None else max(0, limit - len(run.evictions)),
+        )
+        circumstances = replace(self._without_moved_demand(), triggered=run.cause == Cause.TRIGGER)
+        following = () if extra_headroom else run.upcoming_steps
+        return self.view.plan(snapshot, circumstances, keep, policy=policy, following=following)
+
+    def _without_moved_demand(self) -> Circumstances:
+        """Takes the pods that this run moved to other pools out of the pool's peak demand.
+
+        Otherwise spare capacity would be kept for them.
+        """
+        name, snapshot, given = self.run.nodepool, self.snapshot, self.view.circumstances
+        if given.activity is None or name not in given.activity.pools:
+            return given
+        in_pool = {node.name for node in snapshot.nodes_in(name)}
+        replacements = (snapshot.pods.get(each.replacement) for each in self.run.evictions)
+        gone = requests_of(pod for pod in replacements if pod and pod.node_name not in in_pool)
+        pool = given.activity.pools[name]
+        peak = {key: amount - gone.get(key, 0) for key, amount in pool.peak_demand.items()}
+        pools = {**given.activity.pools, name: replace(pool, peak_demand=peak)}
+        return replace(given, activity=replace(given.activity, pools=pools))
+
+    def _unschedulable_pod(self, step: Step, later: Sequence[str]) -> Pod | None:
+        """A pod that the scheduler would probably leave Pending, found before any launch."""
+        run, view, snapshot = self.run, self.view, self.snapshot
+        if not step.moves:
+            return None
+        wanted = tainting.taints_for(run, view, step, later, snapshot)
+        changing = tainting.nodes_to_change(run, wanted, snapshot.nodes_in(run.nodepool), snapshot)
+        at_once = budgets.allowed_disruptions(snapshot.nodepools[run.nodepool], snapshot, view.now)
+        first = step.remove[: min(at_once, view.policy.max_concurrent_nodes or at_once)]
+        fit = view.scheduler(snapshot)
+        for node in changing:
+            fit.update_node(replace(node, taints=taints.taints_with(node, wanted.get(node.name))))
+        for launch in step.launch:
+            node, daemons = self._node_for(launch)
+            fit.add_node(node)
+            for daemon in daemons:
+                fit.add_pod(daemon, node.name)
+        try:
+            ordering = EvictionOrder(snapshot, [*step.remove, *later], fit)
+            return ordering.find_order(
+                [snapshot.pods[it.pod] for it in step.moves], first
+            ).unschedulable
+        finally:
+            for launch in step.launch:
+                fit.remove_node(launch.name)
+            for node in changing:
+                fit.update_node(node)
+
+    def _node_for(self, launch: Launch) -> tuple[Node, Sequence[Pod]]:
+        """The node that the launch would give, with its DaemonSet pods."""
+        snapshot = self.snapshot
+        offering = self.view.catalog.find(launch.instance_type, launch.capacity_type, launch.zone)
+        assert offering is not None
+        pool = snapshot.nodepools[self.run.nodepool]
+        node, daemons = planner.node_for(pool, offering, launch.zone, launch.name, snapshot)
+        chosen = {each.key: each.values[0] for each in launch.requirements if len(each.values) == 1}
+        return replace(node, labels=node.labels | chosen), daemons
+
+
+def _without_timers(policy: Policy) -> Policy:
+    """The timers were met when the run began, and its own launches and evictions restart them."""
+    return replace(
+        policy,
+        empty_after_seconds=0,
+        underutilized_after_seconds=0,
+        delay_after_add_seconds=0,
+        delay_after_pod_change_seconds=0,
+        delay_after_delete_seconds=0,
+    )

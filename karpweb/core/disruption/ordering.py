@@ -1,0 +1,67 @@
+"""Plays a drain through the scheduler's model, to find an order in which every pod has room."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from karpweb.core.budgets import is_leaving
+from karpweb.core.objects import Pod
+from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
+from karpweb.core.shares import as_recreated
+from karpweb.core.snapshot import Snapshot
+
+MAX_REORDERINGS = 12
+
+
+class Ordering(NamedTuple):
+    pods: list[Pod]
+    # A pod that finds no place, if even the best order leaves one.
+    unschedulable: Pod | None
+
+
+class EvictionOrder:
+    """Orders evictions. `fit` must show the taints and new nodes that the scheduler will see."""
+
+    def __init__(self, snapshot: Snapshot, leaving: Collection[str], fit: ClusterFit) -> None:
+        snapshot = as_recreated(snapshot)
+        self._recreated = snapshot.pods
+        self._pending = [
+            pod for pod in snapshot.pods_on("") if pod.needs_moving and not pod.unschedulable_since
+        ]
+        going = {name for name, node in snapshot.nodes.items() if is_leaving(node, snapshot)}
+        going.update(leaving)
+        self._removing = dict.fromkeys(it for name, it in fit.hosts.items() if name in going)
+        self._state = ClusterState(
+            fit, lambda host: host.name not in going and can_receive_pods(host.node, snapshot)
+        )
+
+    def first_unschedulable(self, pods: Sequence[Pod]) -> Pod | None:
+        """The first pod that, evicted in this order, would be Pending or land on a leaving node."""
+        state, by_key = self._state, {pod.key: pod for pod in pods}
+        replacements = ((key, state.fit.shape_of(self._recreated[key])) for key in by_key)
+        with state.forked():
+            # Pods that are waiting for the scheduler get their room before ours do.
+            for pod in self._pending:
+                simulate_scheduling(state, [(pod.key, state.fit.shape_of(pod))])
+            key = simulate_scheduling(state, replacements, self._removing)
+        return None if key is None else by_key[key]
+
+    def find_order(self, preferred: Sequence[Pod], first: Collection[str]) -> Ordering:
+        """An order near `preferred` in which every pod has room. Nodes in `first` go first."""
+        order = list(preferred)
+        for _ in range(MAX_REORDERINGS):
+            order.sort(key=lambda pod: pod.node_name not in first)
+            unschedulable = self.first_unschedulable(order)
+            if unschedulable is None or unschedulable is order[0]:
+                return Ordering(order, unschedulable)
+            order.remove(unschedulable)
+            order.insert(0, unschedulable)
+        return Ordering(order, unschedulable)
+
+    def next_batch(self, order: Sequence[Pod], may_go: Collection[str]) -> list[Pod]:
+        """Which of the pods with keys in `may_go` go now. They overtake only if that is safe."""
+        ready = [pod for pod in order if pod.key in may_go]
+        waiting = [pod for pod in order if pod.key not in may_go]
+        in_turn = list(order[: order.index(waiting[0])]) if waiting else ready
+        if len(in_turn) < len(ready) and self.first_unschedulable([*ready, *waiting]) is None:
+            return ready
+        return in_turn

@@ -1,0 +1,40 @@
+"""Whether a pool may be disrupted just now."""
+
+from collections.abc import Iterable
+
+from karpweb.core import keys
+from karpweb.core.clearance import PauseLease
+from karpweb.core.disruption.breaker import Breaker
+from karpweb.core.errors import Refused
+from karpweb.core.policy import Policy
+from karpweb.core.policy.durations import format_time
+from karpweb.core.policy.windows import window_state
+
+STOPPED = f"The kube-system Namespace carries {keys.PAUSED}."
+
+
+def refusal(
+    nodepool: str,
+    policy: Policy,
+    pauses: Iterable[PauseLease],
+    breaker: Breaker,
+    now: float,
+    *,
+    ignore_windows: bool,
+) -> Refused | None:
+    """The pause, closed window or open breaker that forbids a run of the pool."""
+    if covering := [it for it in pauses if it.nodepool in ("", nodepool) and now < it.expires_at]:
+        pause = max(covering, key=lambda each: each.expires_at)
+        until, why = (
+            format_time(int(pause.expires_at)),
+            f": {pause.reason}" if pause.reason else ".",
+        )
+        return Refused("paused", f"Paused by {pause.owner} until {until}{why}")
+    window = window_state(policy.windows, now)
+    if not (window.is_open or ignore_windows):
+        opens = f" until {format_time(window.changes_at)}" if window.changes_at else ""
+        return Refused("window-closed", f"The policy's windows close {nodepool}{opens}.")
+    if breaker.open_until is not None and now < breaker.open_until:
+        until = format_time(int(breaker.open_until))
+        return Refused("breaker", f"{breaker.reason} The breaker is open until {until}.")
+    return None

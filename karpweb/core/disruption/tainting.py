@@ -1,0 +1,76 @@
+"""Putting a run's taints on nodes as its steps go by."""
+
+from collections.abc import Mapping, Sequence
+
+from karpweb.core import budgets
+from karpweb.core.disruption import taints
+from karpweb.core.disruption.actions import Actions, UpdateNode
+from karpweb.core.disruption.sparse import sparse_nodes
+from karpweb.core.disruption.state import Phase, RunState
+from karpweb.core.disruption.view import ClusterView
+from karpweb.core.errors import ClusterConflict
+from karpweb.core.objects import Node, Taint
+from karpweb.core.plan import Step
+from karpweb.core.snapshot import Snapshot
+
+MAX_CONFLICTS = 4
+
+
+def taints_for(
+    run: RunState, view: ClusterView, step: Step, later: Sequence[str], snapshot: Snapshot
+) -> dict[str, Taint]:
+    """By node name: the run's taints while it drains the step."""
+    sparse = sparse_nodes(run.nodepool, snapshot, view.policy) if step.moves else []
+    return taints.wanted_taints(run.id, step.remove, later, run.tainted_at, view.now, sparse)
+
+
+def nodes_to_change(
+    run: RunState, wanted: Mapping[str, Taint], nodes: Sequence[Node], snapshot: Snapshot
+) -> list[Node]:
+    """Those whose taint is not the wanted one, but for nodes that are on their way out."""
+    return [
+        node
+        for node in nodes
+        if (
+            wanted[node.name] not in node.taints
+            if node.name in wanted
+            else node.taints and taints.is_tainted_by(node, run.id)
+        )
+        and not budgets.is_leaving(node, snapshot)
+    ]
+
+
+def apply_taints(run: RunState, view: ClusterView, wanted: Mapping[str, Taint]) -> Actions[None]:
+    """Makes `wanted` the run's only taints. The nodes of earlier steps keep theirs."""
+    closed = [name for name, taint in wanted.items() if taint == taints.no_schedule(run.id)]
+    run.tainted_at = dict.fromkeys(closed, view.now) | run.tainted_at
+    removed = {node.node for step in run.steps[:-1] for node in step.removals}
+    nodes = [node for node in view.reader.list_nodes(run.nodepool) if node.name not in removed]
+    changing = nodes_to_change(run, wanted, nodes, Snapshot())
+    # Lifting first, so that the pool never has more taints than either step wants.
+    for node in sorted(changing, key=lambda node: node.name in wanted):
+        yield from _set_taint(view, node, wanted.get(node.name))
+
+
+def soften_expired_taints(run: RunState, view: ClusterView) -> Actions[None]:
+    """Turns NoSchedule into PreferNoSchedule on the nodes that have waited too long for a drain."""
+    expired = {name for name, at in run.tainted_at.items() if taints.has_expired(at, view.now)}
+    if not expired:
+        return
+    begun = run.steps[:-1] if run.phase == Phase.LAUNCHING else run.steps
+    nodes = view.last_snapshot().nodes
+    for name in sorted(expired - {node.node for step in begun for node in step.removals}):
+        if name in nodes and taints.is_closed_by(nodes[name], run.id):
+            yield from _set_taint(view, nodes[name], taints.prefer_no_schedule(run.id))
+
+
+def _set_taint(view: ClusterView, node: Node, taint: Taint | None) -> Actions[None]:
+    for _ in range(MAX_CONFLICTS):
+        try:
+            yield UpdateNode(node, taints=taints.taints_with(node, taint))
+            return
+        except ClusterConflict:
+            if (latest := view.reader.get_node(node.name)) is None:
+                return
+            node = latest
+    yield UpdateNode(node, taints=taints.taints_with(node, taint))
