@@ -2,7 +2,7 @@
 
 import time
 
-from karpweb.core.policy import DEFAULT_POLICY, HOUR
+from karpweb.core.policy import HOUR, MINUTE, Policy
 from karpweb.core.timers import Timers
 from karpweb.simulation import contenders, scenarios
 from karpweb.simulation.replay import stage
@@ -14,7 +14,8 @@ OBSERVE_SECONDS = 5
 def main() -> None:
     scenario = scenarios.build_scenario("week", days=1)
     cluster, _ = stage(scenario, contenders.of_karpenter("karpenter-when-empty"))
-    policies = dict.fromkeys(scenario.snapshot.nodepools, DEFAULT_POLICY)
+    waiting = Policy(underutilized_after_seconds=10 * MINUTE)
+    policies = dict.fromkeys(scenario.snapshot.nodepools, waiting)
     watch, kept = cluster.watch(), Timers()
     cpu_seconds, events = {"following": 0.0, "afresh": 0.0}, 0
     for _ in range(int(SECONDS / OBSERVE_SECONDS)):

@@ -15,7 +15,7 @@ from karpweb.core.objects import Requirement
 from karpweb.core.policy import Mode, Window
 from karpweb.core.share_repair import Scene, plan_repair
 from karpweb.core.shares import FALLBACK, Share
-from tests.builders import CATALOG, NOW, cluster, node, offering, pdb, policy, spec
+from tests.builders import CATALOG, NOW, claim_for, cluster, node, offering, pdb, policy, spec
 from tests.capacity.scenes import (
     MIXED_CATALOG,
     SPOT_OFFERINGS,
@@ -142,6 +142,14 @@ def test_a_launch_leaves_the_choice_that_min_values_asks_for(least, types):
     shaky = [offering(f"{family}.large", **spot) for family in ("m6i", "m7i")]
     launches = launches_of(repair(snapshot, with_offerings(MIXED_CATALOG, *shaky)))
     assert len({option.instance_type for each in launches for option in each.options}) == types
+
+
+@pytest.mark.parametrize("fields", [{"deleted_at": NOW}, {"conditions": frozenset({"Drifted"})}])
+def test_a_repair_counts_on_no_node_that_is_about_to_go(fields):
+    [step] = repair(
+        fallen_back(spot_node("spot-a"), claim_for(spot_node("spot-a"), **fields))
+    ).steps
+    assert {move.to for move in step.moves} == {step.launch[0].name}
 
 
 def test_the_launch_may_be_in_another_pool():

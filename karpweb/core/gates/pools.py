@@ -13,6 +13,7 @@ from karpweb.core.plan import Blocker
 from karpweb.core.policy import Policy
 from karpweb.core.policy.windows import window_state
 from karpweb.core.snapshot import ESSENTIAL_KINDS, Snapshot
+from karpweb.core.wording import listed
 
 
 @dataclass
@@ -197,6 +198,6 @@ def _budget(view: PoolView, reason: str) -> Blocker | None:
     using = sorted(node.name for node in counted if budgets.is_disrupted(node, snapshot))
     if view.circumstances.hypothetical or not using:
         return None
-    names = ", ".join(using[:3]) + (f" and {len(using) - 3} more" if len(using) > 3 else "")
+    names = listed(using, 3)
     message = f"The budget of NodePool {name} is used up by nodes leaving or not Ready: {names}."
     return Blocker(codes.BUDGET, message, name, remedy="Wait for those nodes, or raise the budget.")

@@ -16,6 +16,8 @@ from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 @dataclass(eq=False, slots=True)
 class MovablePod:
+    """A pod that a drain would evict, with its size and the price of its eviction."""
+
     pod: Pod
     key: str
     shape: PodShape
@@ -37,7 +39,7 @@ class MovablePod:
 
     @property
     def depends_on_order(self) -> bool:
-        """Another pod's move may open a place for it."""
+        """Whether another pod's move may open a place for it."""
         shape = self.shape
         return bool(shape.spreads or shape.seeks or shape.avoids or self.soft_counters())
 
@@ -54,6 +56,8 @@ class MovablePod:
 
 @dataclass(eq=False)
 class Candidate:
+    """A node that a plan may remove."""
+
     host: NodeInfo
     nodepool: str
     offering: Offering | None

@@ -1,4 +1,4 @@
-"""Everything that a search works on. All of its changes go through the undo log."""
+"""The state of one plan in the making. Every change to it goes through the undo log."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -43,6 +43,8 @@ class Models:
 
 
 class Pool:
+    """One NodePool's policy, remaining limits and offerings, for one plan."""
+
     def __init__(self, name: str, context: "PlanningContext") -> None:
         self.name = name
         self.policy = context.policies.get(name, DEFAULT_POLICY)
@@ -57,7 +59,7 @@ class Pool:
         return OfferingIndex.of(self.name, context.snapshot, context.catalog, self.policy, now)
 
     def worth_of(self, demand: Mapping[str, int]) -> float:
-        """About the least that it costs an hour on new nodes, reservations aside."""
+        """About the least that the demand costs an hour on new nodes, reservations aside."""
         return sum(self.rates.get(name, 0.0) * amount for name, amount in demand.items())
 
     @cached_property
@@ -69,6 +71,8 @@ class Pool:
 
 
 class PlanningContext:
+    """The cluster state, the candidates and the steps taken so far."""
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -120,7 +124,7 @@ class PlanningContext:
         return any(taint.effect == "PreferNoSchedule" for host in hosts for taint in host.taints)
 
     def new_state(self, model: FitFollower) -> ClusterState:
-        """All that was done on the model's last state must have been rewound."""
+        """A state on the model, without our own taints. Its last state must have been reverted."""
         fit = model.fit_of(self.snapshot)
         for node in self.snapshot.nodes.values():
             if node.taints and node.nodepool in self._planned_pools:
@@ -141,7 +145,7 @@ class PlanningContext:
         movables: Iterable[MovablePod],
         hosts: Sequence[NodeInfo],
     ) -> tuple[BinPackingProblem, LaunchChooser]:
-        """For packing pods of the sources onto the hosts and onto what the pool may launch."""
+        """Sets up the packing of the sources' pods onto the hosts and onto new nodes."""
         offerings, templates = pool.offerings, []
         if offerings:
             replacing = [source.offering for source in sources if source.offering]
@@ -189,7 +193,7 @@ class PlanningContext:
         )
 
     def _rank(self, source: Candidate) -> tuple[float, float, str]:
-        """By what each eviction saves. Without a price, a node is worth as much as it is large."""
+        """Sorts by what each eviction saves. Without a price, a node is valued by its size."""
         price = source.usd_per_hour
         if price is None:
             allocatable = source.host.node.allocatable
@@ -207,7 +211,7 @@ class PlanningContext:
         }
 
     def _is_empty_and_waiting(self, node: Node) -> bool:
-        """It will soon go for nothing, so evicting pods to fill it would buy nothing."""
+        """Whether it is empty and will soon go, so that filling it would gain nothing."""
         blockers = self.clearance.blockers.get(node.name)
         if not blockers or any(each.code not in _WAITS for each in blockers):
             return False
@@ -219,7 +223,7 @@ class PlanningContext:
         )
 
     def _restarting_pods(self) -> dict[NodeInfo, Pod]:
-        """No pending pod stands for a StatefulSet's terminating one, so its node looks free."""
+        """Finds terminating StatefulSet pods, whose successors will need their room."""
         return {
             source.host: pod
             for source in self.candidates
@@ -261,7 +265,7 @@ class PlanningContext:
 
 
 def _comes_back(pod: Pod, snapshot: Snapshot) -> bool:
-    """A StatefulSet replaces a pod only once it is gone; other controllers have done so already."""
+    """Whether the pod still needs a successor. A StatefulSet makes one only once it is gone."""
     if pod.needs_moving or pod.owner is None or pod.owner.kind != "StatefulSet":
         return pod.needs_moving
     owner = snapshot.workload_of(pod)

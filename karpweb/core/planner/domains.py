@@ -15,7 +15,7 @@ AllowedDomains = dict[Scope, frozenset[str | None]]
 
 
 def allowed_domains(movables: Iterable[MovablePod]) -> AllowedDomains:
-    """By the hard spreads of pods that have just been placed."""
+    """Where new nodes may be, by the hard spreads of pods that have just been placed."""
     allowed: AllowedDomains = {}
     for shape in dict.fromkeys(movable.shape for movable in movables if movable.shape.spreads):
         for constraint, counter, _ in shape.spreads:
@@ -34,7 +34,7 @@ def narrowed(one: AllowedDomains, other: AllowedDomains) -> AllowedDomains:
 
 
 def holding(allowed: AllowedDomains, arrivals: Iterable[MovablePod]) -> AllowedDomains:
-    """A node whose pods were counted in a domain must be in that one."""
+    """Narrows them for a node whose own pods were counted in a domain, and must stay in it."""
     counted = {counter.scope for movable in arrivals for counter in movable.shape.counted_in}
     return {scope: frozenset() if scope in counted else it for scope, it in allowed.items()}
 

@@ -17,7 +17,7 @@ def draft_step(
     launch_for: Collection[MovablePod] = (),
     limit_per_hour: float = math.inf,
 ) -> tuple[ProposedStep, tuple[MovablePod, ...]] | Failure:
-    """The draft, and the pods for which it launches nodes. The context is left as it was."""
+    """Proposes a step, and returns the pods that need new nodes. It changes nothing."""
     pool = context.pool(sources[0].nodepool)
     context.state.keep_headroom(pool.headroom)
     targets: dict[MovablePod, NodeInfo | ProposedLaunch] = {}
@@ -100,7 +100,7 @@ def _place_all(
 
 
 def _suits_new_node(context: PlanningContext, movable: MovablePod, host: NodeInfo) -> bool:
-    """A new node's labels are partly unknown, and its options must keep their variety."""
+    """False if the host is a launch that may not suit the pod, or would fail minValues."""
     new_node = context.new_nodes.get(host)
     offerings = context.pool(new_node.nodepool).offerings if new_node else None
     if new_node is None or offerings is None:

@@ -15,7 +15,7 @@ _DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MAX_PODS = 2**27, 2**25, 10.0
 
 
 class StepCost(NamedTuple):
-    """The money in one step."""
+    """What one step saves and costs."""
 
     policy: Policy
     removed_per_hour: float

@@ -27,7 +27,7 @@ class EffortBudget:
         self.units = units
 
     def spend(self, units: int) -> bool:
-        """False, and nothing is spent, once the budget has run out."""
+        """Takes the units. Returns False, and takes nothing, once the budget has run out."""
         if self.units <= 0:
             return False
         self.units -= units

@@ -20,7 +20,7 @@ _FULL_REASON = 40
 
 
 class Explainer:
-    """Works on the cluster as the plan leaves it, until its budget runs out."""
+    """Explains kept nodes, in the cluster as the plan leaves it, until its budget runs out."""
 
     def __init__(
         self, context: PlanningContext, names: Mapping[NodeInfo, str], budget: EffortBudget
@@ -39,7 +39,7 @@ class Explainer:
         return (in_full and self._without_soft_rules(source, failure)) or kept
 
     def blocked(self, source: Candidate, blockers: Sequence[Blocker]) -> KeptNode:
-        """The figures are for the node's own pods, whatever else the plan sends there."""
+        """Adds what removing a blocked node would save, counting only its own pods."""
         if not self._budget.spend(len(source.movables) + 1):
             return KeptNode(name=source.name, blockers=tuple(blockers))
         return self._with_savings(source, self._draft(source), blockers)

@@ -17,6 +17,8 @@ _WINDOW = 110
 
 
 class LaunchChooser:
+    """Picks among kinds of new node, by the value of the pods that each holds for its price."""
+
     def __init__(
         self, kinds: Sequence[Bin], rates: Mapping[str, float], slots: Mapping[str, int]
     ) -> None:

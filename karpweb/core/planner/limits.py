@@ -16,6 +16,8 @@ from karpweb.core.snapshot import Snapshot
 
 
 class RemainingLimits(NamedTuple):
+    """What is left of a pool's limits after the steps so far."""
+
     evictions: float
     removals: float
     workload_evictions: Mapping[str, int]
@@ -38,7 +40,7 @@ class RemainingLimits(NamedTuple):
     def refusal_to_swap(
         self, sources: Sequence[Candidate], launches: Sequence[NodeTemplate]
     ) -> Failure | None:
-        """The old nodes still count against the limits when the new ones start."""
+        """The limit that the step would break. Old nodes still count as the new ones start."""
         if launches:
             for name, left in self.below_limits.items():
                 added = sum(counted(each.capacity, name) for each in launches)
@@ -93,7 +95,7 @@ def counted(amounts: Mapping[str, int], name: str) -> int:
 
 
 def _machines(pool: str, snapshot: Snapshot) -> Iterable[Machine]:
-    """As Karpenter counts them: from launch until deletion starts."""
+    """The machines that Karpenter counts against limits: from launch until deletion starts."""
     nodes = snapshot.nodes_in(pool)
     registered = {claim.name for node in nodes if (claim := snapshot.claim_of(node))}
     claims = [

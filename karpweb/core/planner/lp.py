@@ -22,7 +22,7 @@ class Program:
         self._solver: Any = None
 
     def add(self, cost: float, weights: Mapping[Any, float], upper: float = math.inf) -> int:
-        """A column from 0 to `upper`, with its weight in each row."""
+        """Adds a column from 0 to `upper`, with its weight in each row."""
         rows = self._rows
         for row, weight in weights.items():
             if weight:
@@ -34,7 +34,7 @@ class Program:
         return len(self._costs) - 1
 
     def fix(self, column: int, value: float) -> None:
-        """After a solve, whose basis the next one starts from."""
+        """Fixes a column's value. Call it after a solve, whose basis the next one starts from."""
         self._solver.changeColBounds(column, value, value)
 
     def solve(self) -> float | None:
@@ -49,7 +49,7 @@ class Program:
         return float(self._solver.getObjectiveValue())
 
     def solve_whole(self, columns: Iterable[int]) -> bool:
-        """After a solve, with these columns as whole numbers. It stops at the first branching."""
+        """Solves again with these columns as whole numbers, up to the first branching."""
         solver = self._solver
         for column in columns:
             solver.changeColIntegrality(column, highspy.HighsVarType.kInteger)
@@ -88,7 +88,7 @@ class Program:
 
 
 def in_units(resource: str, amount: float) -> float:
-    """Cores and GiB, which keep a program's coefficients near one."""
+    """Converts to cores and GiB, which keep a program's coefficients near one."""
     if resource == "cpu":
         return amount / 1000
     is_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")

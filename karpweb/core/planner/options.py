@@ -32,6 +32,8 @@ class LaunchRequest(NamedTuple):
 
 
 class Shortage(NamedTuple):
+    """A minValues requirement that the options do not meet."""
+
     requirement: Requirement
     found: int
 
@@ -41,7 +43,7 @@ def request_for(node: NewNode, movables: Sequence[MovablePod]) -> LaunchRequest:
 
 
 def options_for(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTemplate] | Shortage:
-    """Likeliest first. Every pairing of their types and zones that exists is among them."""
+    """A launch's options, likeliest first. They include every pairing of a type and a zone."""
     is_reserved = request.model.offering.capacity_type == keys.RESERVED
     candidates = [request.model] if is_reserved else _candidates(request, offerings)
     plain = [each for each in candidates if not is_exotic(each.offering)]
@@ -56,7 +58,7 @@ def options_for(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTe
     shaped = [by_offering[offering] for offering in listed]
     options = _grid(shaped, offerings)
     if _shortage(options, offerings):
-        # The pool's demand for variety outranks the strategy's taste.
+        # The pool's minValues outrank the spot strategy.
         kind = shaped[0].offering.capacity_type
         others = (each for each in candidates if each.offering.capacity_type == kind)
         options = _grid(list(dict.fromkeys((*shaped, *others))), offerings)
@@ -111,7 +113,7 @@ def _attaches(template: NodeTemplate, volumes: Counter[str]) -> bool:
 
 
 def _grid(ranked: Sequence[NodeTemplate], offerings: OfferingIndex) -> list[NodeTemplate]:
-    """A claim lists types and zones apart, so a type must do in every zone that sells it."""
+    """Keeps the types that do in every listed zone that sells them: a claim lists the two apart."""
     first = ranked[0].offering
     zones_of: dict[str, set[str]] = defaultdict(set)
     for each in ranked:

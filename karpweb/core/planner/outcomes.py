@@ -1,4 +1,4 @@
-"""What trying a step can come to."""
+"""The results of trying a step."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -37,6 +37,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """Why a step cannot be taken."""
+
     cause: Cause
     # The pods that found no place on the running nodes, largest first.
     unplaced: tuple[MovablePod, ...] = ()
@@ -62,6 +64,8 @@ class ProposedStep:
 
 @dataclass(eq=False, slots=True)
 class NewNode:
+    """A node that a validated step launches."""
+
     proposal: ProposedLaunch
     nodepool: str
     template: NodeTemplate

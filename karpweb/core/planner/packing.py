@@ -37,7 +37,7 @@ class Bin:
     usd_per_hour: float = 0.0
 
     def room_for(self, resource: str) -> int:
-        """An extended resource, or with a leading slash the volumes of a CSI driver."""
+        """The room for an extended resource, or with a leading slash for a CSI driver's volumes."""
         host = self.host
         if not resource.startswith("/"):
             return (self.template.room if self.template else host.free).get(resource, 0)
@@ -47,6 +47,8 @@ class Bin:
 
 @dataclass(eq=False, slots=True)
 class Item:
+    """A pod to be packed."""
+
     movable: MovablePod
     cpu: int
     memory: int
@@ -77,7 +79,7 @@ class Item:
 
 
 class PackedBin(NamedTuple):
-    """Items in a space, and the room that they leave."""
+    """The items in a bin, and the room that they leave."""
 
     space: Bin
     items: tuple[Item, ...]
@@ -135,7 +137,7 @@ def fill(
 
 
 class BinPackingProblem:
-    """The spaces of one packing problem. It makes the items that go with them."""
+    """The bins of one packing problem. It makes the items that go with them."""
 
     def __init__(
         self,
@@ -205,7 +207,7 @@ class BinPackingProblem:
         )
 
     def _within_reach(self, movable: MovablePod, places: int) -> int:
-        """Its own domains if it may stay in them, else the spaces that would take it now."""
+        """Narrows the bins to the pod's own domains, or else to those that would take it now."""
         wide_keys = movable.wide_keys()
         if not wide_keys:
             return places
@@ -243,7 +245,7 @@ def _may_stay_in_domain(movable: MovablePod) -> bool:
 
 
 def _caps(movable: MovablePod) -> tuple[tuple[TopologyCounter, int], ...]:
-    """A node that is being drained has no pods, so spread over nodes is measured from zero."""
+    """Per-node limits on the pod's neighbors. A drained node is empty, so skew counts from zero."""
     shape = movable.shape
     caps = [(counter, 0) for counter in shape.avoids]
     caps += ((rule.counter, rule.constraint.max_skew - rule.own) for rule in shape.spreads)

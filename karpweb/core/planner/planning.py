@@ -1,4 +1,4 @@
-"""From a cleared cluster to a plan."""
+"""Makes a plan from the nodes that passed the gates."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +36,7 @@ def plan(
     following: Sequence[Step] = (),
     models: Models | None = None,
 ) -> Plan:
-    """Every node that stays has a blocker.
+    """Finds the steps that save most. Every node that stays has a blocker.
 
     Without `explain`, and at quick effort, there is no lower bound and those nodes have no
     figures; a cluster with no candidate then costs almost nothing to plan. `following` are
@@ -73,7 +73,7 @@ def plan(
 def _blockers(
     snapshot: Snapshot, clearance: Clearance, *, explain: bool
 ) -> tuple[dict[str, list[Blocker]], set[str]]:
-    """The gates' and our own by node, and the nodes for which we can give no figures."""
+    """Each node's blockers, from the gates and from us, and the nodes that get no figures."""
     screen = NodeChecks(snapshot)
     blockers, immovable = {}, set()
     for name, node in snapshot.nodes.items():

@@ -47,7 +47,7 @@ class Preferences(Struct, frozen=True):
 
 
 def preferences_of(shape: PodShape, home: NodeInfo) -> Preferences:
-    """Of a pod that is still bound at home."""
+    """Measures how well they are met now. The pod must still be bound to `home`."""
     if not (shape.soft_spreads or shape.weighted_affinities):
         return Preferences(shape, home, {})
     counters = [rule.counter for rule in shape.soft_spreads] + [

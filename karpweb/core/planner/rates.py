@@ -24,7 +24,7 @@ def marginal_rates(offerings: OfferingIndex, demand: Mapping[str, int]) -> dict[
 
 
 def _mix_of(demand: Mapping[str, int]) -> tuple[tuple[str, float], ...]:
-    """Only rough proportions matter, so that one answer serves many plans."""
+    """Rounds the demand to rough proportions, so that one cached answer serves many plans."""
     pods = demand.get("pods") or 1
     return tuple(
         (name, amount and _MIX_STEP ** round(math.log(amount / pods, _MIX_STEP)))
@@ -36,7 +36,7 @@ def _mix_of(demand: Mapping[str, int]) -> tuple[tuple[str, float], ...]:
 def _rates_for(
     mix: tuple[tuple[str, float], ...], offers: tuple[tuple[float, ...], ...]
 ) -> dict[str, float]:
-    """An offer is a price, and then its room for each resource of the mix."""
+    """Solves for the rates. An offer is a price, and then its room for each resource."""
     demand = dict(mix)
     rooms = [(price, dict(zip(demand, room, strict=True))) for price, *room in offers]
     sold = [name for name in demand if any(room[name] > 0 for _, room in rooms)]

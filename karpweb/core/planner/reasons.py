@@ -61,7 +61,7 @@ def held_back(context: PlanningContext, source: Candidate) -> Blocker | None:
 def blocker_for(
     context: PlanningContext, source: Candidate, failure: Failure, *, in_full: bool
 ) -> Blocker:
-    """`in_full` adds what takes a search to find: the refusals, and what to widen."""
+    """Words a failure. `in_full` adds what takes a search: the refusals, and what to widen."""
     cause, detail, pool = failure.cause, failure.detail, source.nodepool
     subject, remedy = pool, ""
     match cause:

@@ -1,4 +1,4 @@
-"""Plays steps as they will really go: the scheduler, and not the plan, places the pods.
+"""Checks that a plan's steps work when the scheduler, and not the plan, places the pods.
 
 The scheduler spreads pods over the emptiest nodes, so a packing that exists may never come about.
 A step is kept only if it works from the state that the scheduler leaves after the steps before it.
@@ -18,11 +18,10 @@ _MAX_SCORED = 8
 
 
 class SchedulerCheck:
-    def __init__(self, context: PlanningContext, removing: Iterable[Candidate]) -> None:
-        """`removing` are the nodes that a run will fence, so that they receive no pods.
+    """A second cluster state, in which the scheduler places the pods of each step."""
 
-        An earlier rehearsal must have been rewound.
-        """
+    def __init__(self, context: PlanningContext, removing: Iterable[Candidate]) -> None:
+        """`removing` are the nodes that a run will taint. An earlier check must be reverted."""
         self._context = context
         self._state = state = context.new_state(context.models.for_scheduler_check)
         self._twins: dict[NodeInfo, NodeInfo] = {}
@@ -34,7 +33,7 @@ class SchedulerCheck:
             state.close(self._twin(source.host))
 
     def stuck_in(self, step: ValidatedStep) -> str | None:
-        """The key of a pod that the step would strand. If there is none, the step is played."""
+        """Plays the step, and returns the key of a pod that it would leave Pending, if any."""
         state = self._state
         launched = {node.host: state.launch(node.template) for node in step.launches}
         self._twins |= launched
@@ -58,14 +57,14 @@ class SchedulerCheck:
         return None
 
     def reopen(self, source: Candidate) -> None:
-        """The node stays after all."""
+        """Lets a node that stays after all receive pods again."""
         self._state.reopen(self._twin(source.host))
 
     def _twin(self, host: NodeInfo) -> NodeInfo:
         return self._twins.get(host) or self._state.fit.hosts[host.name]
 
     def _mark_for_removal(self, step: ValidatedStep, hosts: Sequence[NodeInfo]) -> Queue:
-        """The pods to evict, in the plan's order and then any that have landed there since."""
+        """Taints the hosts. Returns their pods, in the plan's order and then any newcomers."""
         pods: dict[str, PodShape] = {}
         for host in hosts:
             self._state.close(host)

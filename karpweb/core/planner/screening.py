@@ -13,6 +13,8 @@ from karpweb.core.snapshot import Snapshot
 
 
 class NodeChecks:
+    """Finds reservations, bad annotations and pods whose placement is not modelled."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._has_odd_templates = any(
@@ -45,7 +47,7 @@ class NodeChecks:
 
 
 def out_of_reach(node: Node, snapshot: Snapshot) -> list[Blocker]:
-    """No clearance can make such a node a candidate."""
+    """Blocks an unmanaged or leaving node, whatever the gates said."""
     if not node.nodepool:
         return [Blocker("unmanaged", "No Karpenter NodePool manages this node.", node.name)]
     if is_leaving(node, snapshot):

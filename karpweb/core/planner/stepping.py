@@ -66,7 +66,7 @@ def attempt_roomier(
 def take_all(
     context: PlanningContext, drafts: Sequence[ProposedStep], check: SchedulerCheck | None = None
 ) -> None:
-    """Those that hold, in request. No pod strays onto a node that a later one removes."""
+    """Takes the drafts that hold, in order. No pod goes to a node that a later one removes."""
     state = context.state
     removing = [
         it for draft in drafts for it in draft.sources if state.is_open[state.slots[it.host]]
@@ -110,7 +110,7 @@ def step_cost(
 
 
 def proposals_in(context: PlanningContext, draft: ProposedStep) -> list[ProposedLaunch]:
-    """Those that no earlier step has launched, and that this one may: of its pool, for a price."""
+    """The launches that this step makes: not made already, in its pool, and with a price."""
     if any(source.usd_per_hour is None for source in draft.sources):
         return []
     return [
@@ -230,7 +230,7 @@ def _launch(
 def _move_all(
     context: PlanningContext, draft: ProposedStep
 ) -> list[tuple[MovablePod, NodeInfo]] | Failure:
-    """Largest first. A pod that its target refuses waits for the others, then goes where it can."""
+    """Moves the pods, largest first. One that its target refuses waits, then goes where it can."""
     moves: list[tuple[MovablePod, NodeInfo]] = []
     queue, may_stray = largest_first(draft.sources), False
     while queue:

@@ -21,7 +21,7 @@ def launch_names(context: PlanningContext) -> dict[NodeInfo, str]:
 
 
 def write_steps(context: PlanningContext, names: Mapping[NodeInfo, str]) -> tuple[Step, ...]:
-    """From the last, since a launch must suit every move after it."""
+    """Writes the steps, working from the last, since a launch must suit every later move."""
     steps = []
     allowed: AllowedDomains = {}
     for step in reversed(context.steps):
@@ -78,13 +78,13 @@ def write_launch(name: str, options: Sequence[NodeTemplate], pods: Iterable[Mova
 def _options(
     context: PlanningContext, node: NewNode, allowed: AllowedDomains
 ) -> list[NodeTemplate]:
-    """For all the pods that the plan sends there, which may be fewer than it was chosen for."""
+    """A launch's options for the pods sent there, which may be fewer than it was chosen for."""
     pool, planned = context.pool(node.nodepool), node.template
     assert pool.offerings is not None
     request = request_for(node, node.arrivals)
     options = options_for(request._replace(allowed=holding(allowed, node.arrivals)), pool.offerings)
     if isinstance(options, Shortage):
-        # minValues comes first. A run still rehearses on the real node before it evicts.
+        # minValues comes first. A run still checks the real node before it evicts.
         options = options_for(request, pool.offerings)
     if isinstance(options, Shortage):
         movables = [*dict.fromkeys((*node.proposal.movables, *node.arrivals))]

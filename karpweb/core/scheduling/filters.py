@@ -22,7 +22,7 @@ def refusal(shape: PodShape, host: NodeInfo) -> str | None:
 
 
 def admitting(shape: PodShape, hosts: Iterable[NodeInfo]) -> list[NodeInfo]:
-    """Those with no refusal. Most hosts are simply full, so that is asked first."""
+    """The hosts that pass every filter. Most are simply full, so that is asked first."""
     cpu, memory, rules = shape.cpu or -math.inf, shape.memory or -math.inf, shape.node_rules
     found = [
         host
@@ -40,7 +40,7 @@ def admitting(shape: PodShape, hosts: Iterable[NodeInfo]) -> list[NodeInfo]:
 
 
 def node_refusal(rules: NodeRules, host: NodeInfo) -> str | None:
-    """By the node's labels and taints alone."""
+    """Filters by the node's labels and taints alone."""
     try:
         return host.verdicts[rules]
     except KeyError:
@@ -57,7 +57,7 @@ def room_refusal(shape: PodShape, host: NodeInfo) -> str | None:
 
 
 def neighbor_refusal(shape: PodShape, host: NodeInfo) -> str | None:
-    """By the other pods, on this host or elsewhere."""
+    """Filters by the other pods, on this host or elsewhere."""
     for counter in shape.avoids:
         if counter.beside(host):
             return f"breaks a pod anti-affinity on {counter.topology_key}"

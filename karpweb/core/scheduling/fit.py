@@ -12,7 +12,7 @@ from karpweb.core.snapshot import Snapshot
 
 
 class ClusterFit:
-    """Starts from the snapshot's nodes and bound pods, and keeps its volumes and namespaces.
+    """Answers where a pod fits. It keeps the first snapshot's volumes and namespaces.
 
     A question about a pod that is already placed is about its replacement: the pod itself is
     left out of the count.
@@ -47,7 +47,7 @@ class ClusterFit:
             _count(shape, host, 1)
 
     def remove_node(self, name: str) -> None:
-        """Its pods go with it."""
+        """Removes the node and its pods."""
         host = self.hosts.pop(name, None)
         if host is None:
             return
@@ -93,7 +93,7 @@ class ClusterFit:
         return shape, host
 
     def why_not(self, pod: Pod, node_name: str) -> str | None:
-        """A phrase that follows "the node", such as "has too little cpu". None if the pod fits."""
+        """Why the pod does not fit there, such as "has too little cpu". None if it does."""
         if node_name not in self.hosts:
             return "does not exist"
         with self._unbound(pod) as shape:

@@ -9,7 +9,7 @@ _READ_ONCE = ("volumes", "volume_claims", "namespaces", "csi_nodes")
 
 
 class FitFollower:
-    """It pays when one snapshot shares most of its objects with the one before."""
+    """Updates one `ClusterFit` from snapshot to snapshot, which is faster than building it."""
 
     def __init__(self) -> None:
         self._fit: ClusterFit | None = None
@@ -17,7 +17,7 @@ class FitFollower:
         self._changes = 0
 
     def fit_of(self, snapshot: Snapshot) -> ClusterFit:
-        """The caller may change nodes freely, but must put all else back before the next call."""
+        """The snapshot's model. Before the next call, undo all changes except those to nodes."""
         fit, shown = self._fit, self._shown
         is_outdated = self._changes > REBUILD_AFTER_CHANGES or any(
             getattr(shown, kind) != getattr(snapshot, kind) for kind in _READ_ONCE

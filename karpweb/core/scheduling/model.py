@@ -51,7 +51,7 @@ class NodeInfo:
         self.take_state(node)
 
     def take_state(self, node: Node) -> None:
-        """For a node with the same labels and size."""
+        """Takes on the taints and readiness of a node with the same labels and size."""
         self.node = node
         # The taints follow the node's state only after a delay.
         implied = (CORDONED,) * node.unschedulable + (NOT_READY,) * (not node.ready)
@@ -81,7 +81,7 @@ class Scope:
     domains: dict[str, int] = field(default_factory=dict)
 
     def domain_of(self, host: NodeInfo) -> str | None:
-        """None if the host does not count."""
+        """The host's domain, or None if the host does not count."""
         counts = (
             self.required_keys <= host.labels.keys()
             and wants_node(self.spec, host.labels, host.name)

@@ -14,7 +14,7 @@ _SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
 def best_host(shape: PodShape, hosts: Sequence[NodeInfo]) -> NodeInfo:
-    """Of hosts that pass the filters. The scheduler breaks ties at random; we take the first."""
+    """The host with the best score. The scheduler breaks ties at random; we take the first."""
     if len(hosts) == 1:
         return hosts[0]
     totals = _resource_scores(shape, hosts)
@@ -99,7 +99,7 @@ def _spread_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
 
 
 def _soft_spreads(shape: PodShape) -> list[tuple[str, int, dict[str, int]]]:
-    """A pod without constraints of its own gets the scheduler's, over its controller's pods."""
+    """The pod's soft spreads, or without any the scheduler's default ones."""
     owner = shape.example.owner
     if shape.spec.spreads or owner is None or owner.kind not in _SPREAD_BY_DEFAULT:
         return [

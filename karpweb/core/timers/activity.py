@@ -30,7 +30,7 @@ class PoolTracker:
                 self.peak[resource] = total
 
     def note_removal(self, moment: float) -> None:
-        """From when the deletion begins, or a second run would start while it lasts."""
+        """Counts a node from when its deletion begins, or a second run would start meanwhile."""
         self.events.node_removed_at = moment
         self.removals.append(moment)
 
@@ -43,6 +43,8 @@ class PoolTracker:
 
 
 class ActivityTracker:
+    """Keeps what the delays, daily limits, rollout waits and spare capacity depend on."""
+
     def __init__(self, history: History | None) -> None:
         past = history or History(observed_at=0.0, activity=Activity())
         self.pools: dict[str, PoolTracker] = defaultdict(PoolTracker)
@@ -58,7 +60,7 @@ class ActivityTracker:
         self._forgot_at = 0.0
 
     def restart(self, snapshot: Snapshot, policies: Policies, now: float) -> None:
-        """After a gap, the objects' own times are all that we have."""
+        """Starts again from a snapshot after a gap, when the objects' own times are all we have."""
         self.now = self.now or now
         for name in self._pool_of_node.keys() - snapshot.nodes.keys():
             self._note_departure(name, now)

@@ -31,6 +31,8 @@ class ConsolidationMethod(IntEnum):
 
 
 class TimedNode:
+    """A node's movable pods, what is known of a cheaper place for them, and its timers."""
+
     def __init__(self, host: NodeInfo, policy: Policy) -> None:
         self.host, self.policy = host, policy
         self.can_receive_pods = False

@@ -33,6 +33,8 @@ class ReplacementEstimate(NamedTuple):
 
 
 class ReplacementEstimator:
+    """Estimates replacements from one pool's offerings."""
+
     def __init__(self, offerings: OfferingIndex) -> None:
         self.offerings = offerings
         # By the pods' rules and extended resources: a row of room and price for each offer.

@@ -22,6 +22,8 @@ ESTIMATE_LIFE_SECONDS = 15 * MINUTE
 
 
 class UnneededNodeTracker:
+    """Keeps the `emptyAfter` and `underutilizedAfter` timers of the cache's nodes."""
+
     def __init__(self, cache: ClusterCache, snapshot: Snapshot, catalog: Catalog) -> None:
         self.cache, self.snapshot, self.catalog = cache, snapshot, catalog
         self._estimators: dict[str, ReplacementEstimator] = {}

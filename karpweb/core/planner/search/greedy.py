@@ -49,7 +49,7 @@ class Greedy:
                 return
 
     def _try(self, sources: Sequence[Candidate]) -> Failure | None:
-        """In haste, what has failed is tried again only once a launch has added room."""
+        """Tries a step. A quick search repeats a failed one only once a launch has added room."""
         if not self._quick:
             return self._attempt(sources)
         key = (len(self._context.new_nodes), *sources)
@@ -103,7 +103,7 @@ class Greedy:
 
 
 def _in_turns(sources: Iterable[Candidate]) -> list[Candidate]:
-    """Pools take turns, so that a large one cannot use up the effort."""
+    """Interleaves the pools' nodes, so that a large pool cannot use up the effort."""
     by_pool = defaultdict(list)
     for source in sources:
         by_pool[source.nodepool].append(source)

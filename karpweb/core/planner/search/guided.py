@@ -16,7 +16,7 @@ _STANDARD_NODES = 100
 
 
 def search_partitions(context: PlanningContext, effort: Effort, slack: float) -> None:
-    """`slack` is a share of each node to leave free beyond the headroom, in pools that have any."""
+    """Takes each partition's steps. `slack` is added to any headroom above zero."""
     for name in sorted({source.nodepool for source in context.candidates}):
         pool = context.pool(name)
         partitions = divide(context, pool)
@@ -36,7 +36,7 @@ def search_partitions(context: PlanningContext, effort: Effort, slack: float) ->
 
 
 def _rounds(partition: Partition, candidates: int, effort: Effort) -> int:
-    """The total grows with the square root of the cluster, and each node gets an equal part."""
+    """The partition's share of a total effort that grows with the square root of the cluster."""
     nodes, candidates = len(partition.members), max(candidates, _STANDARD_NODES)
     fair = effort.rounds * math.sqrt(candidates / _STANDARD_NODES) * nodes / candidates
     # A small cluster is cheap to search well, and one node is a large part of its cost.

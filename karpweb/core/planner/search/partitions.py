@@ -34,6 +34,8 @@ class Member:
 
 
 class NodeSet(NamedTuple):
+    """The nodes of one partition."""
+
     sources: Sequence[Candidate]
     # Further nodes that may take pods.
     hosts: Sequence[NodeInfo]
@@ -41,6 +43,8 @@ class NodeSet(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Partition:
+    """A packing problem, with its share of the pool's limits."""
+
     members: list[Member]
     running: list[Bin]
     chooser: LaunchChooser
@@ -53,7 +57,7 @@ class Partition:
 
 
 def divide(context: PlanningContext, pool: Pool) -> list[NodeSet]:
-    """Like cards are dealt, so that each partition is a fair sample of the pool."""
+    """Splits the pool round-robin, so that each partition is a fair sample of it."""
     sources = list(_worth_searching(context, pool))
     if not sources:
         return []
@@ -86,7 +90,7 @@ def roomiest(
 def build_partition(
     context: PlanningContext, pool: Pool, nodes: NodeSet, share: float, slack: float
 ) -> Partition:
-    """`share` is the partition's part of what is left of the pool's allowances."""
+    """Sets up the problem. `share` is its part of what is left of the pool's limits."""
     context.state.keep_headroom(pool.headroom)
     sources = [source for source in nodes.sources if context.is_free(source)]
     movables = [movable for source in sources for movable in source.movables]
@@ -141,5 +145,5 @@ def _worth_searching(context: PlanningContext, pool: Pool) -> Iterator[Candidate
 
 
 def _has_hostname_affinity(source: Candidate) -> bool:
-    """The light model cannot express this, so such nodes are left to the greedy search."""
+    """Whether a pod must join another. Only the greedy search can handle that."""
     return any(t.topology_key == keys.HOSTNAME for it in source.movables for t in it.shape.seeks)

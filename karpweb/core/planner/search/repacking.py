@@ -19,8 +19,10 @@ _EXCHANGES = ((0, 1), (0, 1), (1, 1), (1, 1), (1, 0), (1, 2), (2, 1), (0, 3))
 
 @dataclass(slots=True)
 class Layout:
+    """One answer: the nodes that go, and the bins that hold their pods."""
+
     removed: dict[Member, None]
-    # The guests of each running node that stays.
+    # The pods moved to each running node that stays.
     running: dict[Bin, PackedBin]
     launches: list[PackedBin]
     # Items without a place, while the layout is being changed.
@@ -31,7 +33,7 @@ class Layout:
 
     @property
     def cost_per_hour(self) -> float:
-        """Relative to doing nothing."""
+        """The change in cost, against doing nothing."""
         return cost_of(self.launches) - math.fsum(it.gain_per_hour for it in self.removed)
 
     @property
@@ -56,7 +58,7 @@ class Repacker:
         self._ranked = sorted(partition.members, key=self._waste, reverse=True)
 
     def search(self, chosen: Sequence[Member], rounds: int) -> Layout:
-        """It ends early when it stalls, unless a limit on evictions makes each round cheap."""
+        """Returns the best layout found. Without a limit on evictions, it ends when it stalls."""
         current = best = self._first_layout(chosen, 3 * rounds)
         gains = [max(member.gain_per_hour, 0) for member in self._partition.members]
         temperature, improved_in = 0.01 * sum(gains) / len(gains), 0
@@ -76,7 +78,7 @@ class Repacker:
         return self._fold(best)
 
     def pack(self, items: Sequence[Item], refills: int) -> Iterable[PackedBin]:
-        """As many as it can, into the nodes that are not candidates, and with no launch."""
+        """Packs as many items as it can into the nodes that are not candidates, with no launch."""
         going = {member.space for member in self._partition.members}
         running = {
             running_bin: load_of(running_bin)
@@ -89,7 +91,7 @@ class Repacker:
         return layout.running.values()
 
     def _fold(self, layout: Layout) -> Layout:
-        """Remove now each node that the next plan would, or its guests would move twice."""
+        """Also removes each node that the next plan would, so that no pod moves twice."""
         for member in self._ranked:
             if member not in layout.removed and self._may_remove(layout, member):
                 trial = layout.copy()
@@ -105,7 +107,7 @@ class Repacker:
         return trial.cost_per_hour + 0.9 * least < layout.cost_per_hour
 
     def _score(self, layout: Layout) -> float:
-        """Of equal costs, the layout with less on new nodes is nearer to dropping one."""
+        """The cost. Of equal costs, the layout with less on new nodes is nearer to dropping one."""
         return layout.cost_per_hour + 0.1 * sum(load.value for load in layout.launches)
 
     def _waste(self, member: Member) -> float:
@@ -216,7 +218,7 @@ class Repacker:
         layout.loose = loose
 
     def _refill(self, layout: Layout, count: int) -> None:
-        """Empty a few spaces and fill them again, if that leaves less worth loose."""
+        """Empties a few bins and fills them again, if that leaves less value without a place."""
         rng, loose = self._rng, layout.loose
         loads = [*layout.running.values(), *layout.launches]
         weights = [self._slack(load) + 1e-9 for load in loads]
@@ -254,7 +256,7 @@ class Repacker:
         return refilled, offered
 
     def _burden(self, items: Iterable[Item]) -> float:
-        """A large item is worse loose than two of half its size, which fit in more places."""
+        """How bad it is to leave these without a place. One large item is worse than two halves."""
         return sum(map(self._burdens.__getitem__, items))
 
     def _choose_launches(self, layout: Layout, rng: Random | None) -> bool:

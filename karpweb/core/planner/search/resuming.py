@@ -20,7 +20,7 @@ _REFILLS = 1500
 
 
 def drafts_of(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedStep]:
-    """Only the launches keep their pods, since the room on running nodes has shifted."""
+    """Proposes the steps again. Only launches keep their pods, as free room has shifted."""
     candidates = {source.name: source for source in context.candidates}
     proposals: dict[str, ProposedLaunch] = {}
     drafts = []
@@ -37,7 +37,7 @@ def drafts_of(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedS
 
 
 def repacked(context: PlanningContext, drafts: Sequence[ProposedStep]) -> list[ProposedStep]:
-    """With a place worked out for each other pod too, for when the best fit does not find one."""
+    """Adds a target for each other pod, for when best fit does not find one."""
     sources = [it for draft in drafts for it in draft.sources if context.is_free(it)]
     if len({source.nodepool for source in sources}) != 1 or len(sources) > MAX_SOURCES:
         return list(drafts)

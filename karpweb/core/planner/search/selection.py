@@ -1,4 +1,4 @@
-"""Chooses the nodes to remove from a partition, by a linear program in which pods are liquid.
+"""Chooses the nodes to remove from a partition, by a linear program that may split pods.
 
 Pods are pooled in classes of like size, shape and reach. Each node keeps its own free room, so the
 program sees that spare CPU on one node is of no use with spare memory on another.
@@ -23,6 +23,8 @@ _RESOURCES = ("cpu", "memory", "pods")
 
 @dataclass(eq=False, slots=True)
 class _Class:
+    """Pods of like size and reach, which the program treats as one divisible amount."""
+
     count: int = 0
     cpu: float = 0.0
     memory: float = 0.0
@@ -44,7 +46,7 @@ class _Class:
 
 
 def select(partition: Partition, solves: int) -> list[Member]:
-    """The surest first. `solves` bounds the work."""
+    """The nodes to remove, the surest first. `solves` bounds the work."""
     program, columns = _program(partition)
     if program.solve() is None:
         return []
@@ -106,7 +108,7 @@ def _program(partition: Partition) -> tuple[Program, dict[Member, int]]:
 
 
 def _add_launches(program: Program, partition: Partition, classes: list[_Class]) -> None:
-    """Kinds that take the same classes pool their room."""
+    """Adds the new nodes' columns. Kinds that take the same classes pool their room."""
     groups: dict[tuple[bool, ...], list[Bin]] = defaultdict(list)
     for kind in partition.chooser.kinds:
         groups[tuple(bool(each.places & kind.bit) for each in classes)].append(kind)

@@ -20,7 +20,7 @@ class _Sequencer:
         self._needs = dict(needs)
 
     def launching_groups(self) -> list[Group]:
-        """The first step to use a launch pays for all of it, so it may need help from others."""
+        """Groups nodes so that the first step to use a launch can pay for all of it."""
         groups = []
         while seeds := [source for source, needs in self._needs.items() if needs]:
             seeds.sort(key=lambda source: -self._margin((source,)))
@@ -100,6 +100,6 @@ def _proposals(targets: Sequence[NodeInfo | ProposedLaunch]) -> list[ProposedLau
 
 
 def _urgency(source: Candidate) -> tuple[bool, float, str]:
-    """Empty nodes, then those with the largest pods, before the scheduler breaks up the room."""
+    """Sorts empty nodes first, then those with the largest pods, while there is room for them."""
     largest = max((movable.size for movable in source.movables), default=0.0)
     return bool(source.movables), -largest, source.name

@@ -38,7 +38,7 @@ class Result(NamedTuple):
 
 
 def search(context: PlanningContext, effort: Effort, following: Sequence[Step]) -> Failures:
-    """Fill `work.steps`, and return why the nodes that were tried and stay could not go."""
+    """Fills `context.steps`, and returns why the nodes that were tried and stay could not go."""
     return _Search(context, effort).run(following)
 
 
@@ -75,7 +75,7 @@ class _Search:
         return self._failures
 
     def _settle(self) -> None:
-        """Leave the best result in the context, once its steps have been rehearsed together.
+        """Leaves the best result in the context, once its steps have been checked together.
 
         Adding or dropping a step changes which nodes are tainted, and so where earlier pods land.
         """
@@ -114,7 +114,7 @@ class _Search:
         return holds()
 
     def _finish(self) -> bool:
-        """Add what the greedy search finds, and rehearse. Whether the rehearsal cost nothing."""
+        """Adds what the greedy search finds. Returns whether the scheduler check cost nothing."""
         self._greedy(None)
         self._is_settled = True
         enough, drafts = _NEARLY_ALL * _worth(self._context)[0], _drafts(self._context)
@@ -136,7 +136,7 @@ class _Search:
         self._take(drafts, is_complete=is_complete)
 
     def _take(self, drafts: Sequence[ProposedStep], *, is_complete: bool) -> None:
-        """`is_complete` says that the greedy search has nothing to add to these steps."""
+        """Takes the drafts that hold. `is_complete`: the greedy search has nothing to add."""
         context = self._context
         removing = [source for draft in drafts for source in draft.sources]
         check = SchedulerCheck(context, removing) if self._checks_scheduler else None
@@ -176,7 +176,7 @@ def _drafts(context: PlanningContext) -> list[ProposedStep]:
 
 
 def _joined(drafts: Sequence[ProposedStep]) -> list[ProposedStep]:
-    """Steps that share a launch as one, so that all their large pods go before any small one."""
+    """Joins steps that share a launch, so that all their large pods go before any small one."""
     joined: list[ProposedStep] = []
     for draft in drafts:
         last = joined[-1] if joined else None

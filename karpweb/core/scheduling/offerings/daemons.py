@@ -11,6 +11,8 @@ from karpweb.core.snapshot import Snapshot
 
 
 class Daemon(Value, frozen=True, cache_hash=True):
+    """A pod that runs on every node that it suits."""
+
     namespace: str
     name: str
     labels: Pairs

@@ -79,7 +79,7 @@ def pool_facts(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> PoolFact
 
 
 def type_facts(pool: NodePool, snapshot: Snapshot) -> dict[str, TypeFacts]:
-    """From the nodes of pools with the same NodeClass, since it sets the kubelet's reserves."""
+    """What nodes of each type look like, in pools with the same NodeClass and so reserves."""
     by_type = defaultdict(list)
     for other in {**snapshot.nodepools, pool.name: pool}.values():
         if other.node_class == pool.node_class:
@@ -110,7 +110,7 @@ def _least(amounts: Iterable[Mapping[str, int]]) -> Amounts:
 
 
 def _requirements(pool: NodePool, nodes: Sequence[Node]) -> tuple[Requirement, ...]:
-    """Where the pool leaves a risky choice open, we stay with what it runs already."""
+    """The pool's requirements. Where it leaves a risky choice open, what it runs already."""
     stated = [replace(each, key=ALIASES.get(each.key, each.key)) for each in pool.requirements]
     stated += (
         Requirement(ALIASES.get(key, key), "In", (value,))

@@ -41,14 +41,14 @@ class OfferingIndex:
     def of(
         cls, nodepool: str, snapshot: Snapshot, catalog: Catalog, policy: Policy, now: float
     ) -> Self | None:
-        """None if the pool can launch nothing."""
+        """The pool's index, or None if the pool can launch nothing."""
         pool = snapshot.nodepools.get(nodepool)
         if pool is None or not pool.ready or pool.deleted_at or pool.replicas is not None:
             return None
         return cls(pool, snapshot, catalog, policy, now) if catalog.offerings else None
 
     def eligible(self, replacing: Sequence[Offering]) -> Flags:
-        """Those that are available, and steady enough to replace nodes of these offerings."""
+        """Flags those that are available, and steady enough to replace these offerings."""
         spot = (each for each in replacing if each.capacity_type == keys.SPOT)
         band = min((strategies.band_of(it, self.catalog, self.now) for it in spot), default=None)
         if band not in self._eligible:

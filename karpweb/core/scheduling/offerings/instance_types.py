@@ -1,4 +1,4 @@
-"""All that one pool may launch. Markets are cached, since one serves plan after plan."""
+"""All that one pool may launch. It is cached, since it serves plan after plan."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -34,7 +34,7 @@ class _PriceList:
 
 
 class _TemplateCache:
-    """The templates of each instance type, drawn again only when we learn more of the type."""
+    """The templates of each instance type, built again only when we learn more of the type."""
 
     def __init__(self, prices: _PriceList, pool: PoolFacts) -> None:
         self.pool = pool
@@ -100,7 +100,7 @@ class InstanceTypes:
         self._fronts: dict[Hashable, list[NodeTemplate]] = {}
 
     def column(self, table: str, resource: str) -> Floats:
-        """`table` is `capacity`, `allocatable` or `room`."""
+        """Each template's amount of a resource, as `capacity`, `allocatable` or `room`."""
         if (table, resource) not in self._columns:
             amounts = (getattr(each, table).get(resource, 0) for each in self.templates)
             self._columns[table, resource] = _floats(amounts)
@@ -123,7 +123,7 @@ class InstanceTypes:
     def front(
         self, among: Flags, label_keys: frozenset[str], extras: frozenset[str], headroom: float
     ) -> list[NodeTemplate]:
-        """Those that no other beats on price and room while looking the same by these labels."""
+        """The templates that none with the same values of these labels beats on price and room."""
         key = (among.tobytes(), label_keys, extras, headroom)
         front = self._fronts.get(key)
         if front is None:
@@ -152,7 +152,7 @@ class InstanceTypes:
 
 
 def label_values(template: NodeTemplate, label_keys: Iterable[str]) -> tuple[str | bool, ...]:
-    """Equal for templates that rules on these labels cannot tell apart."""
+    """The template's values of these labels. Rules on them cannot tell equal results apart."""
     labels = template.labels
     return tuple(labels[key] if key in labels else template.knows(key) for key in label_keys)
 

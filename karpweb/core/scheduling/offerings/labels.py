@@ -45,7 +45,7 @@ class Ec2Name(NamedTuple):
 
     @property
     def is_mainstream(self) -> bool:
-        """Only in these categories do the letters of a name tell all."""
+        """Whether it is of a category in which the letters of a name tell all."""
         return self.category in ("c", "m", "r", "t")
 
 
@@ -60,7 +60,7 @@ def is_custom(key: str) -> bool:
 
 
 def is_exotic(offering: Offering) -> bool:
-    """Karpenter's AWS provider launches these only when a claim allows nothing else."""
+    """Whether it has accelerators or is metal, which Karpenter launches only as a last resort."""
     name = parse_ec2_name(offering.instance_type)
     return name is not None and (
         offering.gpu_count > 0 or "metal" in name.size or name.category in ("inf", "trn", "dl")

@@ -26,9 +26,9 @@ def listed_allocatable(offering: Offering, provider: str) -> Resources:
     if provider == KWOK:
         cpu, memory_mib, pods = cpu - 100, offering.memory_mib - 10, KUBELET_MAX_PODS
     else:
-        pods, most_pods = _pod_limits(offering, parse_ec2_name(offering.instance_type))
+        pods, max_pods = _pod_limits(offering, parse_ec2_name(offering.instance_type))
         cpu -= _reserved_cpu_milli(offering.vcpu)
-        memory_mib = _allocatable_memory_mib(offering, offering.max_pods or most_pods)
+        memory_mib = _allocatable_memory_mib(offering, offering.max_pods or max_pods)
     return {
         "cpu": offering.alloc_cpu_milli or cpu,
         "memory": (offering.alloc_memory_mib or memory_mib) * MIB,

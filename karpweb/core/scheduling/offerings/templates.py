@@ -28,6 +28,8 @@ UNNAMED = "(new)"
 
 @dataclass(eq=False, slots=True)
 class NodeTemplate:
+    """The node that one offering in one zone would become."""
+
     pool: PoolFacts
     # With its zone filled in.
     offering: Offering
@@ -73,7 +75,7 @@ class NodeTemplate:
         )
 
     def suits(self, spec: PodSpec, *, if_unknown: bool) -> bool:
-        """By the pod's tolerations, node selector and required node affinity."""
+        """Whether it meets the pod's tolerations, node selector and required node affinity."""
         return (
             repelling_taint(spec.tolerations, self.pool.taints) is None
             and all(
@@ -84,7 +86,7 @@ class NodeTemplate:
         )
 
     def unmet_requirements(self) -> Iterator[Requirement]:
-        """Of its pool. A custom label without a known value is left to the NodeClaim."""
+        """The pool's requirements that it fails. Custom labels are left to the NodeClaim."""
         for each in self.pool.requirements:
             if not self.meets(each, if_unknown=is_custom(each.key)):
                 yield each
