@@ -15,7 +15,7 @@ Pairs = tuple[tuple[str, str], ...]
 
 FINISHED_PHASES = ("Succeeded", "Failed")
 # These recreate a lost pod on another node, so their pods are never daemons.
-_REPLICATING_KINDS = frozenset(
+REPLICATING_KINDS = frozenset(
     {"ReplicaSet", "StatefulSet", "Job", "ReplicationController", "CloneSet"}
 )
 
@@ -169,7 +169,7 @@ class Pod(ClusterObject, frozen=True, kw_only=True):
         Being pinned to a node is no sign of that: storage engines and per-node jobs are pinned too.
         """
         kind = self.owner.kind if self.owner else ""
-        return kind not in _REPLICATING_KINDS and (
+        return kind not in REPLICATING_KINDS and (
             self.is_mirror
             # Also OpenKruise's DaemonSet, Datadog's ExtendedDaemonSetReplicaSet and the like.
             or "daemonset" in kind.lower()

@@ -128,8 +128,8 @@ class Prospects:
         if market is None or not market.shapes:
             return None
         if market not in self._bounds:
-            offers = ((it.price, it.room["cpu"], it.room["memory"]) for it in market.shapes)
-            self._bounds = {market: PriceBound(offers)}
+            offers = {(it.price, it.room["cpu"], it.room["memory"]) for it in market.shapes}
+            self._bounds = {market: PriceBound(np.array(sorted(offers), dtype=float))}
         return self._bounds[market]
 
 

@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
 from karpweb.core import keys
-from karpweb.core.objects import Labels, Node
+from karpweb.core.objects import Labels, Requirement, Taint
 from karpweb.core.planner.candidates import Candidate, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.lp import Program, in_units
@@ -22,23 +23,27 @@ _GROUP_LABELS = (keys.NODEPOOL, keys.CAPACITY_TYPE, keys.ARCH)
 class NodeGroup:
     """The running and launchable nodes of one pool, capacity type and architecture."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._labels = labels = nodes[0].labels
-        self._varying = {key for node in nodes for key, _ in node.labels.items() ^ labels.items()}
-        self._taints = set(nodes[0].taints).intersection(*(node.taints for node in nodes))
+    def __init__(self) -> None:
+        self.labels: list[Labels] = []
+        self.taints: set[tuple[Taint, ...]] = set()
+        self._variants: dict[str, list[Labels]] = {}
 
     def may_admit(self, rules: NodeRules) -> bool:
-        """False only if what all of its nodes have in common keeps such a pod off them."""
-        spec, labels, varying = rules.spec, self._labels, self._varying
-        terms = (
-            all(each.key in varying or matches(each, labels) for each in term.labels)
-            for term in spec.node_terms or ()
-        )
+        """False only if such a pod tolerates no node, or has a requirement that none meets."""
+        spec = rules.spec
+        selector = (Requirement(key, "In", (value,)) for key, value in spec.node_selector)
+        terms = (all(map(self._may_meet, term.labels)) for term in spec.node_terms or ())
         return (
-            repelling_taint(spec.tolerations, self._taints) is None
-            and all(key in varying or labels.get(key) == value for key, value in spec.node_selector)
+            any(repelling_taint(spec.tolerations, taints) is None for taints in self.taints)
+            and all(map(self._may_meet, selector))
             and (spec.node_terms is None or any(terms))
         )
+
+    def _may_meet(self, requirement: Requirement) -> bool:
+        if (key := requirement.key) not in self._variants:
+            self._variants[key] = list({each.get(key): each for each in self.labels}.values())
+        # Pods pinned to single nodes would make this quadratic.
+        return key == keys.HOSTNAME or any(matches(requirement, it) for it in self._variants[key])
 
 
 def max_savings_per_hour(context: PlanningContext) -> float | None:
@@ -55,7 +60,7 @@ def max_savings_per_hour(context: PlanningContext) -> float | None:
     resources = list(demand_of(movable for source in sources for movable in source.movables))
     pools = [context.pool(name) for name in sorted({source.nodepool for source in sources})]
     hosts = [state.hosts[slot] for slot in np.flatnonzero(state.is_open).tolist()]
-    nodes = [host.node for host in hosts]
+    nodes = [(host.labels, host.node.taints) for host in hosts]
     limits: dict[Hashable, float] = defaultdict(float)
     for host in hosts:
         for row, amount in _room_rows(host.labels, host.free, resources):
@@ -65,7 +70,7 @@ def max_savings_per_hour(context: PlanningContext) -> float | None:
         limits[pool.name, "removals"] = max(pool.remaining.removals, 0)
         if offerings := pool.offerings:
             eligible = offerings.eligible(())
-            nodes += (offerings.templates[n].node("") for n in eligible.nonzero()[0].tolist())
+            nodes += ((it.labels, it.pool.taints) for it in compress(offerings.templates, eligible))
             extras = frozenset(resources[3:])
             for each in offerings.types.front(eligible, frozenset(_GROUP_LABELS), extras, 0.0):
                 _add_launch(program, context, each, resources)
@@ -87,14 +92,15 @@ def _add_removals(
     program: Program,
     sources: Sequence[Candidate],
     destinations: set[NodeInfo],
-    nodes: Sequence[Node],
+    nodes: Sequence[tuple[Labels, tuple[Taint, ...]]],
     resources: list[str],
 ) -> None:
     """A removal frees its pods' requests, which must flow to the groups that they may use."""
-    members = defaultdict(list)
-    for node in nodes:
-        members[_group_of(node.labels)].append(node)
-    groups = {key: NodeGroup(its) for key, its in members.items()}
+    groups: dict[Hashable, NodeGroup] = defaultdict(NodeGroup)
+    for labels, taints in nodes:
+        group = groups[_group_of(labels)]
+        group.labels.append(labels)
+        group.taints.add(taints)
 
     @cache
     def usable(rules: NodeRules) -> tuple[Hashable, ...]:
@@ -114,8 +120,8 @@ def _add_removals(
         weights[source.nodepool, "removals"] = 1
         program.add(-(source.usd_per_hour or 0.0), weights, upper=1)
     for targets, name in demands:
-        for group in targets:
-            program.add(0.0, {(targets, name): -1.0, (group, name): 1.0})
+        for target in targets:
+            program.add(0.0, {(targets, name): -1.0, (target, name): 1.0})
 
 
 def _group_of(labels: Labels) -> Hashable:

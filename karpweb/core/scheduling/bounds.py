@@ -4,8 +4,6 @@ They show that most removals in a well-packed cluster cannot pay, without placin
 Tables of amounts have a row each, with CPU and memory as the columns.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,10 +38,9 @@ def overflow(sizes: Floats, counts: Floats, rooms: Floats, own: Slots | None = N
 class PriceBound:
     """The least that new nodes for some amounts can cost, in USD an hour."""
 
-    def __init__(self, offers: Iterable[tuple[float, int, int]]) -> None:
-        """An offer is a price, with the CPU and memory that it leaves for pods."""
-        table = np.array(sorted(set(offers)), dtype=float)
-        self._prices, self._rooms = table[:, 0], table[:, 1:]
+    def __init__(self, offers: Floats) -> None:
+        """`offers` are cheapest first: a price, and the CPU and memory that it leaves for pods."""
+        self._prices, self._rooms = offers[:, 0], offers[:, 1:]
         per_unit = self._prices[:, None] / np.maximum(self._rooms @ _WEIGHTS.T, 1e-9)
         self._rates = _WEIGHTS * per_unit.min(axis=0)[:, None]
 
@@ -53,7 +50,7 @@ class PriceBound:
 
     def on_one_node(self, amounts: Floats) -> Floats:
         holds = (amounts[:, :1] <= self._rooms[:, 0]) & (amounts[:, 1:] <= self._rooms[:, 1])
-        return np.asarray(np.where(holds, self._prices, np.inf).min(axis=1))
+        return np.where(holds.any(axis=1), self._prices[holds.argmax(axis=1)], np.inf)
 
     def on_several_nodes(self, amounts: Floats) -> Floats:
         return np.asarray(np.maximum(self.shared(amounts), 2 * self._prices[0]))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from karpweb.core import keys
 from karpweb.core.objects import (
     HostPort,
     Labels,
@@ -26,8 +27,8 @@ class NodeInfo:
     """A node and what is on it."""
 
     __slots__ = (
-        "attach_limits", "free", "labels", "name", "node", "pods", "ports", "size", "taints",
-        "unstated", "verdicts", "volumes",
+        "attach_limits", "free", "labels", "location", "name", "node", "pods", "ports", "size",
+        "taints", "unstated", "verdicts", "volumes",
     )  # fmt: skip
 
     def __init__(self, node: Node, attach_limits: dict[str, int | None] | None = None) -> None:
@@ -45,6 +46,7 @@ class NodeInfo:
     def describe(self, node: Node) -> None:
         """Take on the node's properties. Its pods must not be counted at the time."""
         self.labels = node.labels
+        self.location = node.labels.get(keys.HOSTNAME, ""), node.zone
         self.free: Resources = {"cpu": 0, "memory": 0, "pods": 0} | node.allocatable
         # What scores divide by.
         self.size = self.free["cpu"] or 1, self.free["memory"] or 1

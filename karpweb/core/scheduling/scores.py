@@ -110,7 +110,7 @@ def _soft_spreads(shape: PodShape) -> list[tuple[str, int, dict[str, int]]]:
     by_zone: dict[str, int] = {}
     for sibling in shape.siblings:
         for host, count in sibling.hosts.items():
-            name, zone = host.labels.get(keys.HOSTNAME, ""), host.labels.get(keys.ZONE, "")
+            name, zone = host.location
             by_host[name] = by_host.get(name, 0) + count
             by_zone[zone] = by_zone.get(zone, 0) + count
     return [(keys.HOSTNAME, _DEFAULT_HOST_SKEW, by_host), (keys.ZONE, _DEFAULT_ZONE_SKEW, by_zone)]

@@ -6,7 +6,16 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from karpweb.core import keys
-from karpweb.core.objects import NodeTerm, Owner, Pairs, Pod, PodSpec, Value, Workload
+from karpweb.core.objects import (
+    REPLICATING_KINDS,
+    NodeTerm,
+    Owner,
+    Pairs,
+    Pod,
+    PodSpec,
+    Value,
+    Workload,
+)
 from karpweb.core.snapshot import Snapshot
 
 
@@ -40,7 +49,10 @@ def daemons_of(snapshot: Snapshot, nodepool: str) -> tuple[Daemon, ...]:
     running: dict[tuple[str, str, bool], dict[PodSpec, Pod]] = {}
     members = {node.name for node in snapshot.nodes_in(nodepool)}
     custom = []
-    for pod in [pod for pod in snapshot.pods.values() if pod.is_node_bound]:
+    # Most pods are replicas, which is faster to ask first.
+    pods = snapshot.pods.values()
+    others = [pod for pod in pods if pod.owner is None or pod.owner.kind not in REPLICATING_KINDS]
+    for pod in (pod for pod in others if pod.is_node_bound):
         if pod.is_mirror:
             if pod.node_name in members:
                 name = pod.name.removesuffix(f"-{pod.node_name}")

@@ -117,7 +117,7 @@ class InstanceTypes:
     def price_bound(self, headroom: float) -> PriceBound:
         if headroom not in self._price_bounds:
             columns = self.usd_per_hour, self.room("cpu", headroom), self.room("memory", headroom)
-            self._price_bounds[headroom] = PriceBound(zip(*columns, strict=True))
+            self._price_bounds[headroom] = PriceBound(np.column_stack(columns))
         return self._price_bounds[headroom]
 
     def front(
