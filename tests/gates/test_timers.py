@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
-from karpweb.core.objects import Owner, PodTerm, Requirement, Spread, Taint
+from karpweb.core.objects import Budget, Owner, PodTerm, Requirement, Spread, Taint
 from karpweb.core.policy import PodHandling
 from karpweb.core.scheduling import ClusterFit
 from karpweb.core.snapshot import Change
@@ -110,6 +110,15 @@ def test_an_empty_node_is_no_home_for_other_pods():
 )
 def test_losing_the_receiver_stops_the_timer(changed):
     assert pair(catalog=NO_PRICES).at(5, put=[changed]).since("a") is None
+
+
+def test_a_drifted_node_is_timed_and_receives_pods_only_while_a_budget_forbids_drift():
+    frozen = nodepool(budgets=(Budget("0", "0 0 * * *", "1h", ("Drifted",)),))
+    drifted = claim_for(node("b"), conditions=frozenset({"Drifted"}))
+    line = pair(catalog=NO_PRICES).at(5, put=[frozen, drifted])
+    assert (line.since("a"), line.since("b")) == (0, 0)
+    assert (line.at(3600).since("a"), line.since("b")) == (None, None)
+    assert (line.at(86_400).since("a"), line.since("b")) == (86_400, 86_400)
 
 
 def test_our_own_taints_and_holds_stop_no_timer():

@@ -5,10 +5,12 @@ from random import Random
 import pytest
 
 from karpweb.core import keys
-from karpweb.core.objects import Taint
+from karpweb.core.objects import Budget, Taint
 from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
-from tests.builders import NOW, claim_for, cluster, node, pod, spec
+from tests.builders import NOW, claim_for, cluster, node, nodepool, pod, spec
 from tests.planner.test_properties import random_cluster
+
+NO_DRIFT = nodepool(budgets=(Budget("0", reasons=("Drifted",)),))
 
 
 def state_of(snapshot):
@@ -27,6 +29,7 @@ def state_of(snapshot):
         (node("a", taints=(Taint(keys.DISRUPTED_TAINT, "NoSchedule"),)), False),
         (claim_for(node("a"), deleted_at=NOW), False),
         (claim_for(node("a"), conditions=frozenset({"Drifted"})), False),
+        ([claim_for(node("a"), conditions=frozenset({"Drifted"})), NO_DRIFT], True),
     ],
 )
 def test_only_a_working_node_that_stays_is_given_pods(part, expected):

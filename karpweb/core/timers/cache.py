@@ -6,12 +6,13 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from karpweb.core import keys
+from karpweb.core.budgets import DRIFTED
 from karpweb.core.gates.pods import pins_node
 from karpweb.core.objects import Node, NodeClaim, Pod
 from karpweb.core.policy import DEFAULT_POLICY, Policies
 from karpweb.core.scheduling import ClusterFit, can_receive_pods
 from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.snapshot import Change, Snapshot
 from karpweb.core.timers.node import TimedNode
 from karpweb.core.timers.placement import Placement
 from karpweb.core.timers.replacement import NOTHING, ReplacementEstimate
@@ -55,6 +56,16 @@ class ClusterCache:
             self._drop_node(old.name)
         elif isinstance(new, NodeClaim) and new.node_name in self.nodes:
             self._put_node(self.nodes[new.node_name].host.node, snapshot)
+
+    def drift_changes(self, snapshot: Snapshot) -> list[Change]:
+        """Stand-in events for drifted nodes that a budget has begun or ceased to keep."""
+        return [
+            Change(claim, claim)
+            for claim in snapshot.claims.values()
+            if DRIFTED in claim.conditions
+            and (timed := self.nodes.get(claim.node_name))
+            and timed.can_receive_pods != can_receive_pods(timed.host.node, snapshot)
+        ]
 
     def has_pod(self, pod: Pod) -> bool:
         """Whether the model already has this pod, as far as it matters to the timers."""

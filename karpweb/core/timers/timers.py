@@ -59,6 +59,7 @@ class Timers:
             tracker = self._rebuild(snapshot, catalog, policies, now, None)
         else:
             tracker.cache.now = now
+            changes = [*changes, *tracker.cache.drift_changes(snapshot)]
             if changes or catalog is not tracker.catalog:
                 tracker.begin(snapshot, catalog)
                 self._follow(tracker, changes)
