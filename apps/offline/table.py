@@ -91,6 +91,8 @@ def _actions(step: Step, result: OfflinePlan) -> Iterator[Row]:
 
 def _advice(result: OfflinePlan, width: int) -> Iterator[str]:
     if not result.advice:
+        if result.advice is not None and result.plan.nodes and result.plan.cost_per_hour.before:
+            yield "No change of policy that was tried saves clearly more."
         return
     is_estimate = result.advice[0].estimated
     method = "estimated from a sample of the nodes" if is_estimate else "each measured by planning"
@@ -130,7 +132,7 @@ def _causes(result: OfflinePlan, width: int) -> Iterator[str]:
         rows.append([code, f"{len(nodes):,}", _costs(money.total(prices))[0], saving, example])
     yield f"{_count(len(plan.nodes), 'node')} {'stays' if len(plan.nodes) == 1 else 'stay'}:"
     yield ""
-    header = ["BLOCKER", "NODES", "USD/HOUR", "SAVES/H IF CLEARED", "EXAMPLE"]
+    header = ["BLOCKER", "NODES", "USD/HOUR", "MAY SAVE/H", "EXAMPLE"]
     yield from _table(header, rows, right={1, 2, 3}, width=width)
 
 

@@ -57,7 +57,11 @@ class UnblockedSavings(Struct, frozen=True):
 
 def unblocked_savings(scenario: Scenario, plan: Plan) -> UnblockedSavings:
     """Measures an explained plan's blockers: all together, and the costliest codes one by one."""
-    nodes = [node for node in plan.nodes if node.savings_per_hour]
+    nodes = [
+        node
+        for node in plan.nodes
+        if node.savings_per_hour and codes.UNMANAGED not in codes_of(node)
+    ]
     if len(nodes) < 2:
         return UnblockedSavings()
     by_code = defaultdict(list)
