@@ -126,5 +126,8 @@ class ShareRepair(models.Model):
         return f"repair of {self.workload}"
 
 
-class StoredSurvey(StoredBlob):
-    """The latest `survey.Survey`."""
+class StoredSpotSummary(StoredBlob):
+    """The latest `spot_summary.SpotSummary`."""
+
+    class Meta:
+        db_table = "capacity_storedsurvey"

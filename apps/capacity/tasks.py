@@ -1,4 +1,4 @@
-from apps.capacity import refreshing, repairs, survey
+from apps.capacity import refreshing, repairs, spot_summary
 from apps.clusters.models import Cluster
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
@@ -41,14 +41,14 @@ def repair_shares() -> None:
         wake(repair_cluster_shares, cluster_id)
 
 
-@app.task(queue=HEAVY_QUEUE, expires=survey.SURVEY_SECONDS)
+@app.task(queue=HEAVY_QUEUE, expires=spot_summary.REFRESH_SECONDS)
 def survey_cluster(cluster_id: int) -> None:
     cluster = Cluster.objects.filter(pk=cluster_id).first()
     if cluster and not cluster.is_stale:
-        survey.store_survey(cluster)
+        spot_summary.store_spot_summary(cluster)
 
 
-@periodic(seconds=survey.SURVEY_SECONDS)
+@periodic(seconds=spot_summary.REFRESH_SECONDS)
 def survey_clusters() -> None:
     for cluster_id in Cluster.objects.values_list("pk", flat=True):
         wake(survey_cluster, cluster_id)

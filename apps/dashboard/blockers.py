@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from apps.runs.advice import AdviceReport
-from apps.runs.findings import Obstacle
 from apps.runs.inventory import Cost, Inventory, NodeRow
+from apps.runs.plan_summary import BlockerKey
 from karpweb.core.advice import UnblockedSavings
 from karpweb.core.plan import Blocker
 
@@ -47,19 +47,19 @@ class BlockedNodes:
 
     def rank(self) -> tuple[float, ...]:
         """Returns a sort key, best first. A node without a price does not sink the others."""
-        kept = (row.finding.lasting for row in self.rows.values())
+        kept = (row.assessment.lasting for row in self.rows.values())
         known = [node for node in kept if node and node.savings_per_hour]
         saved = self.unblocked.estimate(known) or 0.0
         cost = Cost.of(self.rows.values()).known_per_hour
         return -saved, -(self.sole_savings_per_hour or 0.0), -cost, -len(self.rows)
 
     def _estimate(self, rows: Iterable[NodeRow], code: str | None) -> float | None:
-        return self.unblocked.estimate((row.finding.lasting for row in rows), code)
+        return self.unblocked.estimate((row.assessment.lasting for row in rows), code)
 
 
 @dataclass(kw_only=True)
 class RankedBlocker(BlockedNodes):
-    cause: Obstacle
+    cause: BlockerKey
     # As said of the first of its nodes.
     example: Blocker
 
@@ -90,13 +90,13 @@ class Ranking(NamedTuple):
 def rank_blockers(inventory: Inventory, report: AdviceReport | None, nodepool: str = "") -> Ranking:
     """Ranks the blockers of one pool, or of all. Timers, windows and pauses are left out."""
     unblocked = report.unblocked if report else UnblockedSavings()
-    blockers: dict[Obstacle, RankedBlocker] = {}
+    blockers: dict[BlockerKey, RankedBlocker] = {}
     causes: dict[str, BlockerGroup] = {}
     namespaces: dict[str, BlockerGroup] = {}
     for row in inventory.blocked_rows():
         if nodepool not in ("", row.node.nodepool):
             continue
-        found = dict(row.finding.obstacles)
+        found = dict(row.assessment.blocker_keys)
         for each, example in found.items():
             new = RankedBlocker(unblocked=unblocked, code=each.code, cause=each, example=example)
             blockers.setdefault(each, new).add(row, is_sole=len(found) == 1)

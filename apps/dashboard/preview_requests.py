@@ -18,7 +18,7 @@ from karpweb.celery import wake
 from karpweb.core.policy import Policy
 from karpweb.core.policy.documents import dump_spec
 
-MOST_NODES_AT_ONCE, MOST_PODS_AT_ONCE = 100, 3000
+MAX_NODES_AT_ONCE, MAX_PODS_AT_ONCE = 100, 3000
 # Long enough for whoever asked to come back for it.
 REUSED_FOR = timedelta(minutes=2)
 POLL_SECONDS = 1.0
@@ -58,4 +58,4 @@ def answer_of(row: PolicyPreview) -> Preview | Pending:
 def _is_small(cluster: Cluster) -> bool:
     summary = load_summary(cluster)
     pods = [load.pods for load in summary.loads.values()] if summary else []
-    return len(pods) <= MOST_NODES_AT_ONCE and sum(pods) <= MOST_PODS_AT_ONCE
+    return len(pods) <= MAX_NODES_AT_ONCE and sum(pods) <= MAX_PODS_AT_ONCE

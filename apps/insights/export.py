@@ -30,7 +30,7 @@ def as_text(cell: str) -> str:
 
 
 def _rows(history: History, by: str) -> Iterator[list[str]]:
-    """An unknown amount is an empty cell, and a step that we did not watch is one row of them."""
+    """Yields the rows. An unknown amount is an empty cell, as is all of an unwatched step."""
     yield ["start", "end", "watched_seconds", by, "usd", "usd_per_hour", "known_usd"]
     groups = [
         (as_text(name), group.cost.tolist(), group.unpriced_nodes.tolist())

@@ -18,7 +18,7 @@ MAX_POINTS = 2200
 
 
 class Period(NamedTuple):
-    """Unix seconds. `start` and `end` are multiples of `step`."""
+    """A time range in Unix seconds. `start` and `end` are multiples of `step`."""
 
     start: int
     end: int
@@ -37,7 +37,7 @@ class Period(NamedTuple):
 
 
 def period_of(query: Mapping[str, str], now: float | None = None) -> Period:
-    """From `range`, or `start` and `end`, and `step`. Times are widened to whole steps."""
+    """Reads `range`, or `start` and `end`, and `step`. Times are widened to whole steps."""
     now = timezone.now().timestamp() if now is None else now
     if query.get("start") or query.get("end"):
         if not query.get("start"):
@@ -58,7 +58,7 @@ def period_of(query: Mapping[str, str], now: float | None = None) -> Period:
 
 
 def parse_moment(text: str, field: str) -> float:
-    """A time without an offset is in the viewer's zone on a page, and in UTC over REST."""
+    """Reads a time. Without an offset it is in the viewer's zone on a page, and UTC over REST."""
     head, space, tail = text.strip().rpartition(" ")
     # In a query string, the plus of an offset that nobody escaped arrives as a space.
     is_offset = space and "T" in head.upper()

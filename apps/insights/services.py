@@ -9,7 +9,7 @@ from apps.insights.models import Recording, RunAccount
 from apps.insights.periods import period_of
 from apps.insights.reports.churn import ChurnSummary, churn_summary
 from apps.insights.reports.history import History
-from apps.insights.reports.savings import RunSavings, describe_account, savings
+from apps.insights.reports.savings import RunSavings, describe_account
 from apps.runs.models import Run
 from karpweb.core.errors import InputError
 
@@ -17,17 +17,13 @@ MAX_FILTER_LENGTH = 400
 
 
 def last_day_churn(cluster: Cluster) -> ChurnSummary | None:
-    """None if we did not watch at all."""
+    """Summarizes the last 24 hours, or returns None if we did not watch at all."""
     history = History(cluster, period_of({"range": "24h"}))
     return churn_summary(history) if history.watched.any() else None
 
 
-def last_day_savings(cluster: Cluster) -> float | None:
-    return savings(History(cluster, period_of({"range": "24h"}))).realised_usd
-
-
 def realised_savings(run: Run) -> RunSavings | None:
-    """None until the recorder has seen the run act."""
+    """Returns what a run has saved, or None until the recorder has seen it act."""
     row = RunAccount.objects.filter(cluster=run.cluster_id, run=str(run.pk)).first()
     recording = Recording.objects.filter(cluster=run.cluster_id).defer("present").first()
     return describe_account(row, recording, is_stored=True) if row else None

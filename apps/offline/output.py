@@ -5,6 +5,6 @@ import sys
 
 
 def write_utf8() -> None:
-    """JSON is UTF-8 whatever the locale, and a redirect on Windows would use a code page."""
+    """Makes standard output UTF-8, since a redirect on Windows would use a code page."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

@@ -84,7 +84,7 @@ def plan_from_files(
 
 
 def parse_now(text: str) -> float:
-    """RFC 3339 or Unix seconds. A time without an offset is UTC, whatever the machine's zone."""
+    """Reads RFC 3339 or Unix seconds. A time without an offset is UTC."""
     text = text.strip()
     if re.fullmatch(r"[0-9]{9,10}(\.[0-9]+)?", text):
         return float(text)
@@ -99,7 +99,7 @@ def parse_now(text: str) -> float:
 
 
 def _explain_missing_pods(plan: Plan, cause: str) -> Plan:
-    """The gates know only that pods are unreadable, and what they add would rest on a guess."""
+    """Replaces every node's blockers with one that says that the dump lacks pods."""
     blocker = Blocker(
         "incomplete-dump",
         f"The dump lacks pods: {cause}.",

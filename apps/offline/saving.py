@@ -12,7 +12,7 @@ from karpweb.core.snapshot import Snapshot
 
 
 def stored_cluster(name: str | None) -> tuple[Snapshot, Catalog]:
-    """What the observer last saw."""
+    """Returns the snapshot and prices that the observer last stored."""
     try:
         cluster = get_cluster(name)
     except InputError as error:
@@ -34,7 +34,7 @@ def live_cluster(kubeconfig: str | None, context: str | None) -> Snapshot:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    """All or nothing, so that a failure leaves an earlier file as it was."""
+    """Writes the file atomically, so that a failure leaves an earlier one as it was."""
     if path.suffix == ".gz":
         data = gzip.compress(data, compresslevel=6, mtime=0)
     try:

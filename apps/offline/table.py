@@ -10,6 +10,7 @@ from karpweb.core.advice import NOTHING_TO_CLEAR, codes_of, unblocked_savings
 from karpweb.core.gates import codes
 from karpweb.core.plan import KeptNode, Step
 from karpweb.core.policy.durations import format_time
+from karpweb.core.wording import counted
 
 HOURS_IN_30_DAYS = 720
 _SCREEN_LINES = 40
@@ -40,7 +41,7 @@ def _summary(result: OfflinePlan) -> Iterator[str]:
     cost, before = plan.cost_per_hour, len(snapshot.nodes)
     launched, removed = sum(len(step.launch) for step in plan.steps), len(plan.removed_nodes)
     yield (
-        f"Plan for {_count(before, 'node')} and {_count(len(snapshot.pods), 'pod')} "
+        f"Plan for {counted(before, 'node')} and {counted(len(snapshot.pods), 'pod')} "
         f"at {format_time(result.now)}"
     )
     yield ""
@@ -59,9 +60,9 @@ def _outcome(result: OfflinePlan) -> Iterator[str]:
         yield "Nothing to do: every node stays."
         return
     yield (
-        f"Removes {_count(len(plan.removed_nodes), 'node')}, launches "
+        f"Removes {counted(len(plan.removed_nodes), 'node')}, launches "
         f"{sum(len(step.launch) for step in plan.steps):,} and moves "
-        f"{_count(plan.evictions, 'pod')}, in {_count(len(plan.steps), 'step')}."
+        f"{counted(plan.evictions, 'pod')}, in {counted(len(plan.steps), 'step')}."
     )
     if (saving := plan.savings_per_hour) is not None:
         share = f" ({saving / cost.before:.1%})" if cost.before else ""
@@ -130,7 +131,7 @@ def _causes(result: OfflinePlan, width: int) -> Iterator[str]:
             saving = _costs(unblocked.estimate(alone, code))[0]
         example = next(each.message for each in nodes[0].blockers if each.code == code)
         rows.append([code, f"{len(nodes):,}", _costs(money.total(prices))[0], saving, example])
-    yield f"{_count(len(plan.nodes), 'node')} {'stays' if len(plan.nodes) == 1 else 'stay'}:"
+    yield f"{counted(len(plan.nodes), 'node')} {'stays' if len(plan.nodes) == 1 else 'stay'}:"
     yield ""
     header = ["BLOCKER", "NODES", "USD/HOUR", "MAY SAVE/H", "EXAMPLE"]
     yield from _table(header, rows, right={1, 2, 3}, width=width)
@@ -173,7 +174,7 @@ def _notes(result: OfflinePlan, width: int) -> Iterator[str]:
 
 
 def _table(header: Row, rows: Sequence[Row], right: set[int], width: int = 100) -> Iterator[str]:
-    """The last column wraps, unless the others leave it too little room to be read."""
+    """Aligns the columns. The last one wraps, unless it has too little room to be read."""
     cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     indent = sum(widths[:-1]) + 2 * len(widths[:-1])
@@ -194,7 +195,7 @@ def _table(header: Row, rows: Sequence[Row], right: set[int], width: int = 100) 
 
 
 def _printable(text: str) -> str:
-    """Names come from a file, and must not be able to steer the terminal."""
+    """Replaces control characters, so that names from a file cannot steer the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
@@ -202,7 +203,3 @@ def _costs(usd_per_hour: float | None) -> tuple[str, str]:
     if usd_per_hour is None:
         return "unknown", "unknown"
     return f"{usd_per_hour:,.3f}", f"{usd_per_hour * HOURS_IN_30_DAYS:,.2f}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -18,7 +18,7 @@ from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause
 from apps.policies.pauses import active_pauses
 from apps.policies.services import hold_fault, policies_of
-from apps.runs.assessment_store import load_findings
+from apps.runs.assessment_store import load_plan_summary
 from apps.runs.models import Eviction, PoolState, Run
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
 from karpweb.core import keys, reservations, shares
@@ -161,12 +161,12 @@ def _of_nodes(snapshot: Snapshot, catalog: Catalog) -> Iterator[Sample]:
 
 
 def _of_policies(cluster: Cluster, snapshot: Snapshot) -> Iterator[Sample]:
-    findings, policies = load_findings(cluster)[0], policies_of(cluster)
-    kept = (each.lasting for each in findings.nodes.values()) if findings else ()
+    plan_summary, policies = load_plan_summary(cluster)[0], policies_of(cluster)
+    kept = (each.lasting for each in plan_summary.nodes.values()) if plan_summary else ()
     blockers = {node.name: node.blockers for node in kept if node}
     for pool in sorted(snapshot.nodepools):
         policy = policies.get(pool, DEFAULT_POLICY)
-        if findings or policy.mode == Mode.OBSERVE:
+        if plan_summary or policy.mode == Mode.OBSERVE:
             blocked = blocked_pool(pool, policy, snapshot, blockers)
             yield "policy_blocks_pool", {"nodepool": pool}, blocked is not None
 

@@ -34,7 +34,7 @@ def load_assessment(cluster: Cluster) -> Assessment | None:
 
 
 def preview(cluster: Cluster, nodepool: str, policy: Policy) -> Plan:
-    """What a trigger would do to the pool under this policy, pauses and windows aside."""
+    """Plans what a trigger would do to the pool under this policy, pauses and windows aside."""
     snapshot = load_snapshot(cluster)
     if snapshot is None:
         raise Refused("not-observed", f"Cluster {cluster} has not been read yet.")
@@ -44,7 +44,7 @@ def preview(cluster: Cluster, nodepool: str, policy: Policy) -> Plan:
 
 
 def assess_if_due(cluster: Cluster, on_plan: Callable[[Cluster, Plan], None]) -> None:
-    """`on_plan` gets the plan for the present, before the slower one for what could be saved."""
+    """Plans the cluster and stores the result. `on_plan` gets the plan for now once it is made."""
     now, started = timezone.now(), time.thread_time()
     previous, _ = Assessment.objects.get_or_create(cluster=cluster, defaults={"due_at": now})
     row = Assessment.objects.filter(cluster=cluster)

@@ -1,4 +1,4 @@
-"""A cluster's latest assessment in the database: its plans, and the findings drawn from them."""
+"""Stores a cluster's latest assessment: its plans, and the summary of them that pages read."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -10,14 +10,14 @@ from msgspec import Raw
 from apps.clusters.blobs import Blobs, packed
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_snapshot
-from apps.runs.findings import Findings, NodeMoves, findings_of, moves_by_node
-from apps.runs.models import Assessment, StoredFindings, StoredMoves
+from apps.runs.models import Assessment, StoredMoves, StoredPlanSummary
+from apps.runs.plan_summary import NodeMoves, PlanSummary, moves_by_node, summarize_plans
 from karpweb.core.plan import Plan
 from karpweb.core.snapshot import Snapshot
 
 _NODE_MOVES = msgspec.msgpack.Decoder(NodeMoves)
 
-_findings = Blobs(StoredFindings, Findings)
+_summaries = Blobs(StoredPlanSummary, PlanSummary)
 _moves = Blobs(StoredMoves, dict[str, Raw])
 
 
@@ -29,25 +29,25 @@ def store_assessment(
     made_at: datetime,
     inputs: str,
 ) -> None:
-    """`plans` are the one for now and the potential one."""
+    """Stores the plan for now and the potential one, with their summary."""
     plan, potential = (msgspec.json.encode(each).decode() for each in plans)
-    findings, moves = packed(findings_of(*plans, snapshot)), packed(moves_by_node(*plans))
+    plan_summary, moves = packed(summarize_plans(*plans, snapshot)), packed(moves_by_node(*plans))
     with transaction.atomic():
         Assessment.objects.filter(cluster=cluster).update(
             plan_json=plan, potential_json=potential, made_at=made_at, inputs=inputs
         )
-        _findings.store(cluster, inputs, findings)
+        _summaries.store(cluster, inputs, plan_summary)
         _moves.store(cluster, inputs, moves)
 
 
-def load_findings(cluster: Cluster) -> tuple[Findings, datetime] | tuple[None, None]:
-    """With the time at which they last held."""
+def load_plan_summary(cluster: Cluster) -> tuple[PlanSummary, datetime] | tuple[None, None]:
+    """Returns the summary, and the time at which it last held."""
     inputs, made_at = _stamp(cluster)
     if made_at is None:
         return None, None
-    if (findings := _findings.at(cluster, inputs)) is None:
-        findings = findings_of(*_plans(cluster), load_snapshot(cluster) or Snapshot())
-    return findings, made_at
+    if (plan_summary := _summaries.at(cluster, inputs)) is None:
+        plan_summary = summarize_plans(*_plans(cluster), load_snapshot(cluster) or Snapshot())
+    return plan_summary, made_at
 
 
 def move_lister(cluster: Cluster) -> Callable[[str], NodeMoves]:
@@ -63,6 +63,6 @@ def _stamp(cluster: Cluster) -> tuple[str, datetime | None]:
 
 
 def _plans(cluster: Cluster) -> tuple[Plan, Plan]:
-    """The slow way, for when a worker of an earlier release stored the plans alone."""
+    """Decodes the whole plans, for when a worker of an earlier release stored no summary."""
     assessment = Assessment.objects.filter(cluster=cluster).exclude(made_at=None).first()
     return (assessment.plan, assessment.potential) if assessment else (Plan(), Plan())

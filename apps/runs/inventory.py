@@ -12,8 +12,8 @@ from functools import cached_property
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_summary
 from apps.clusters.summary import NodeUsage, SnapshotSummary
-from apps.runs.assessment_store import load_findings
-from apps.runs.findings import Finding, Findings, Standing, StepOutline
+from apps.runs.assessment_store import load_plan_summary
+from apps.runs.plan_summary import NodeAssessment, PlanSummary, Standing, StepSummary
 from karpweb.core import budgets, keys, money
 from karpweb.core.catalog import Catalog, capacity_type_of
 from karpweb.core.gates import codes
@@ -21,7 +21,7 @@ from karpweb.core.objects import Node
 from karpweb.core.plan import Blocker
 from karpweb.core.snapshot import Snapshot
 
-_UNASSESSED = Finding()
+_UNASSESSED = NodeAssessment()
 _ONLY_WHEN_TRIGGERED = Blocker(
     codes.NOT_UNDERUTILIZED,
     "A full plan can remove it, but its idle timer is not running.",
@@ -53,7 +53,7 @@ class Cost:
 class Potential:
     """What could be done with timers, windows and pauses out of the way."""
 
-    steps: list[StepOutline]
+    steps: list[StepSummary]
 
     @property
     def removals(self) -> int:
@@ -78,9 +78,9 @@ class NodeRow:
     capacity_type: str
     usd_per_hour: float | None
     load: NodeUsage
-    # The finding's, unless the node itself shows otherwise.
+    # The assessment's, unless the node itself shows otherwise.
     standing: Standing
-    finding: Finding
+    assessment: NodeAssessment
 
     @property
     def cpu_share(self) -> float:
@@ -96,12 +96,12 @@ class NodeRow:
 
     @property
     def is_assessed(self) -> bool:
-        return self.finding is not _UNASSESSED
+        return self.assessment is not _UNASSESSED
 
     @property
     def blockers(self) -> list[Blocker]:
-        """Those that waiting will not clear come first."""
-        now, lasting = self.finding.now, self.finding.lasting
+        """Lists the node's blockers. Those that waiting will not clear come first."""
+        now, lasting = self.assessment.now, self.assessment.lasting
         if now is None or self.standing in (Standing.IN_RUN, Standing.LEAVING):
             return []
         blockers = dict.fromkeys((*(lasting.blockers if lasting else ()), *now.blockers))
@@ -121,7 +121,7 @@ class Inventory:
     summary: SnapshotSummary
     catalog: Catalog
     # Both are None before the first assessment.
-    findings: Findings | None = None
+    plan_summary: PlanSummary | None = None
     assessed_at: datetime | None = None
 
     @property
@@ -129,14 +129,14 @@ class Inventory:
         return self.summary.machines
 
     def row_of(self, node: Node) -> NodeRow:
-        finding = self.findings.nodes.get(node.name, _UNASSESSED) if self.findings else _UNASSESSED
+        assessment = self._assessed.get(node.name, _UNASSESSED)
         return NodeRow(
             node,
             capacity_type_of(node),
             self.catalog.price_of(node),
             self.summary.loads[node.name],
-            self._evident(node) or finding.standing,
-            finding,
+            self._evident(node) or assessment.standing,
+            assessment,
         )
 
     @cached_property
@@ -145,14 +145,16 @@ class Inventory:
         return {name: self.row_of(nodes[name]) for name in sorted(nodes)}
 
     def blocked_rows(self) -> list[NodeRow]:
-        nodes, findings = self.machines.nodes, self.findings.nodes if self.findings else {}
-        names = (name for name, each in findings.items() if each.obstacles and name in nodes)
+        nodes = self.machines.nodes
+        names = (
+            name for name, each in self._assessed.items() if each.blocker_keys and name in nodes
+        )
         rows = (self.row_of(nodes[name]) for name in sorted(names))
         return [row for row in rows if row.standing == Standing.BLOCKED]
 
     @cached_property
     def pool_names(self) -> list[str]:
-        """Those that exist or have nodes, the largest first."""
+        """Lists the pools that exist or have nodes, the largest first."""
         machines = self.machines
         names = {*machines.nodepools, *(node.nodepool for node in machines.nodes.values())} - {""}
         return sorted(names, key=lambda name: (-len(machines.nodes_in(name)), name))
@@ -176,11 +178,15 @@ class Inventory:
 
     def still_to_save(self, nodepool: str | None = None) -> Potential | None:
         """The assessment's best plan, less the steps that have been carried out since."""
-        if self.findings is None:
+        if self.plan_summary is None:
             return None
-        steps = (step for step in self.findings.steps if nodepool in (None, step.nodepool))
+        steps = (step for step in self.plan_summary.steps if nodepool in (None, step.nodepool))
         nodes = self.machines.nodes
         return Potential([step for step in steps if all(name in nodes for name in step.remove)])
+
+    @property
+    def _assessed(self) -> dict[str, NodeAssessment]:
+        return self.plan_summary.nodes if self.plan_summary else {}
 
     def _evident(self, node: Node) -> Standing | None:
         if budgets.is_leaving(node, self.machines):
@@ -191,6 +197,8 @@ class Inventory:
 
 
 def load_inventory(cluster: Cluster) -> Inventory | None:
-    """None until the cluster is first read."""
+    """Loads the inventory, or returns None until the cluster is first read."""
     summary = load_summary(cluster)
-    return Inventory(summary, load_catalog(cluster), *load_findings(cluster)) if summary else None
+    return (
+        Inventory(summary, load_catalog(cluster), *load_plan_summary(cluster)) if summary else None
+    )

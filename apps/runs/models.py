@@ -249,8 +249,11 @@ class Assessment(models.Model):
         return msgspec.json.decode(self.potential_json, type=plans.Plan)
 
 
-class StoredFindings(StoredBlob):
+class StoredPlanSummary(StoredBlob):
     """Of the assessment whose `inputs` are this version."""
+
+    class Meta:
+        db_table = "runs_storedfindings"
 
 
 class StoredMoves(StoredBlob):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 def counted(count: int, noun: str) -> str:
     """Such as "1 node" or "3 nodes"."""
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Sequence[str], limit: int = 5) -> str:

@@ -11,8 +11,8 @@ from karpweb.core import keys, shares
 from karpweb.core.errors import InputError
 from karpweb.core.objects import Pod
 from karpweb.kube.decode import decode_object
-from karpweb.webhook.ledger import Applicant, Ledger
-from karpweb.webhook.tally import ADMISSION, FALLING_BACK, Placement
+from karpweb.webhook.owner_counts import ADMISSION, FALLING_BACK, Placement
+from karpweb.webhook.pod_cache import IncomingPod, PodCache
 
 logger = logging.getLogger(__name__)
 
@@ -52,14 +52,14 @@ _decode_review = msgspec.json.Decoder(_Review).decode
 _decode_metadata = msgspec.json.Decoder(_Object | None).decode
 
 
-def answer(body: bytes, ledger: Ledger, patience_seconds: float) -> bytes:
-    """InputError only for a body that is no AdmissionReview, and so cannot be answered."""
+def answer(body: bytes, cache: PodCache, max_wait_seconds: float) -> bytes:
+    """Answers an AdmissionReview. Raises InputError only if the body is not one."""
     try:
         review = _decode_review(body)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise InputError(f"not an AdmissionReview: {error}") from None
     try:
-        outcome = _admit(review.request, ledger, patience_seconds)
+        outcome = _admit(review.request, cache, max_wait_seconds)
     except (InputError, msgspec.DecodeError) as error:
         outcome = _unchanged(str(error))
     except Exception:
@@ -70,7 +70,7 @@ def answer(body: bytes, ledger: Ledger, patience_seconds: float) -> bytes:
     return msgspec.json.encode(reply)
 
 
-def _admit(request: _Request, ledger: Ledger, patience_seconds: float) -> Json:
+def _admit(request: _Request, cache: PodCache, max_wait_seconds: float) -> Json:
     if (request.kind.kind, request.operation) != ("Pod", "CREATE") or request.sub_resource:
         return {}
     metadata = (_decode_metadata(request.object) or _Object()).metadata
@@ -86,15 +86,15 @@ def _admit(request: _Request, ledger: Ledger, patience_seconds: float) -> Json:
     if shares.has_capacity_rule(pod.spec):
         is_ours = ADMISSION in pod.annotations
         return {} if is_ours else _unchanged("its own rule on the capacity type wins")
-    applicant = Applicant(
-        ticket=request.uid,
+    incoming = IncomingPod(
+        request_uid=request.uid,
         namespace=request.namespace or pod.namespace,
         name=raw["metadata"].get("name") or "",
         owner=pod.owner,
         share=share,
         is_dry_run=bool(request.dry_run),
     )
-    patch = _patch(raw, applicant, ledger.place(applicant, patience_seconds))
+    patch = _patch(raw, incoming, cache.place(incoming, max_wait_seconds))
     return {
         "patchType": "JSONPatch",
         "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
@@ -115,13 +115,13 @@ def _unchanged(cause: str) -> Json:
     return {"warnings": [f"karpweb left this pod unchanged: {printable}"]}
 
 
-def _patch(raw: Json, applicant: Applicant, placement: Placement) -> list[Json]:
+def _patch(raw: Json, incoming: IncomingPod, placement: Placement) -> list[Json]:
     annotations = dict(raw["metadata"].get("annotations") or {})
     annotations.pop(FALLING_BACK, None)
-    annotations |= {shares.STEERED: placement.target, ADMISSION: applicant.ticket}
+    annotations |= {shares.STEERED: placement.target, ADMISSION: incoming.request_uid}
     if placement.slot is not None:
         annotations[shares.SLOT] = str(placement.slot)
-        if applicant.owner.kind == "ReplicaSet":
+        if incoming.owner.kind == "ReplicaSet":
             annotations.setdefault(keys.DELETION_COST, str(-placement.slot))
     side = keys.SPOT if placement.target == keys.SPOT else keys.ON_DEMAND
     return [
@@ -131,7 +131,7 @@ def _patch(raw: Json, applicant: Applicant, placement: Placement) -> list[Json]:
 
 
 def _affinity(spec: Json, side: str) -> Json:
-    """The pod's own, with our requirement in each term, since any one term is enough for a node."""
+    """Adds our requirement to each node selector term, since a node need match only one."""
     ours = {"key": keys.CAPACITY_TYPE, "operator": "In", "values": shares.CAPACITY_TYPES_OF[side]}
     affinity: Json = copy.deepcopy(spec["affinity"]) if spec.get("affinity") else {}
     node_affinity = affinity["nodeAffinity"] = affinity.get("nodeAffinity") or {}

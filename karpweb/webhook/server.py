@@ -1,4 +1,4 @@
-"""One gunicorn worker with many threads, since all admissions must share one ledger."""
+"""One gunicorn worker with many threads, since all admissions must share one pod cache."""
 
 import logging
 import threading
@@ -12,15 +12,15 @@ from karpweb.kube.client import KubeClient
 from karpweb.kube.watch import KubeWatch
 from karpweb.webhook.application import Application
 from karpweb.webhook.certificates import RotatingCertificate
-from karpweb.webhook.ledger import Ledger
-from karpweb.webhook.upkeep import Upkeep
+from karpweb.webhook.pod_cache import PodCache
+from karpweb.webhook.reconciler import Reconciler
 
 logger = logging.getLogger(__name__)
 
 KINDS = ("Node", "ReplicaSet", "StatefulSet", "Pod")
 POLL_SECONDS = 0.02
 GATHER_SECONDS = 0.001
-UPKEEP_SECONDS = 0.5
+RECONCILE_SECONDS = 0.5
 THREADS = 64
 
 
@@ -56,30 +56,30 @@ class WebhookServer(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Any:
         """Runs in the worker, after the fork, which threads would not survive."""
-        ledger = Ledger()
-        upkeep = Upkeep(self._client, ledger, self._fallback_seconds)
-        threading.Thread(target=_follow, args=(self._client, ledger), daemon=True).start()
-        threading.Thread(target=_keep_up, args=(upkeep,), daemon=True).start()
-        return Application(ledger)
+        cache = PodCache()
+        reconciler = Reconciler(self._client, cache, self._fallback_seconds)
+        threading.Thread(target=_follow, args=(self._client, cache), daemon=True).start()
+        threading.Thread(target=_reconcile_forever, args=(reconciler,), daemon=True).start()
+        return Application(cache)
 
 
-def _follow(client: KubeClient, ledger: Ledger) -> None:
+def _follow(client: KubeClient, cache: PodCache) -> None:
     watch, complaint, has_missed = KubeWatch(client, KINDS), "", False
     while True:
         try:
-            ledger.news_wanted.wait(POLL_SECONDS)
-            ledger.news_wanted.clear()
+            cache.update_wanted.wait(POLL_SECONDS)
+            cache.update_wanted.clear()
             observation = watch.poll(GATHER_SECONDS)
-            ledger.observe(observation._replace(gap=True) if has_missed else observation)
+            cache.observe(observation._replace(gap=True) if has_missed else observation)
             has_missed, hidden = False, sorted(observation.snapshot.unreadable)
             trouble = f"no right to list and watch {', '.join(hidden)}" if hidden else ""
         except ClusterError as error:
             trouble = str(error)
-            time.sleep(UPKEEP_SECONDS)
+            time.sleep(RECONCILE_SECONDS)
         except Exception:
             logger.exception("Following the cluster failed")
             has_missed, trouble = True, complaint
-            time.sleep(UPKEEP_SECONDS)
+            time.sleep(RECONCILE_SECONDS)
         if trouble and trouble != complaint:
             logger.warning("Cannot read the cluster: %s", trouble)
         elif complaint and not trouble:
@@ -87,10 +87,10 @@ def _follow(client: KubeClient, ledger: Ledger) -> None:
         complaint = trouble
 
 
-def _keep_up(upkeep: Upkeep) -> None:
+def _reconcile_forever(reconciler: Reconciler) -> None:
     while True:
-        time.sleep(UPKEEP_SECONDS)
+        time.sleep(RECONCILE_SECONDS)
         try:
-            upkeep.run_round(time.time())
+            reconciler.reconcile(time.time())
         except Exception:
-            logger.exception("A round of upkeep failed")
+            logger.exception("Reconciling pods failed")

@@ -1,4 +1,4 @@
-"""The webhook's decisions, on a ledger that the test feeds."""
+"""The webhook's decisions, on a pod cache that the test feeds."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ from karpweb.core.shares import STEERED, Share
 from karpweb.core.snapshot import Change, Snapshot
 from karpweb.kube.decode import decode_object
 from karpweb.webhook.admission import REQUIRED, answer
-from karpweb.webhook.ledger import Ledger
+from karpweb.webhook.pod_cache import PodCache
 from tests.capacity.webhooks import Webhook
 from tests.harness.certificates import write_certificate
 from tests.harness.processes import free_port
@@ -45,7 +45,7 @@ def required(*terms):
 class Replica:
     def __init__(self, replicas=None):
         self.now, self.snapshot = 0.0, Snapshot()
-        self.ledger = Ledger(lambda: self.now)
+        self.cache = PodCache(lambda: self.now)
         if replicas is not None:
             self.scale(replicas)
 
@@ -55,10 +55,10 @@ class Replica:
 
     def hear(self, old, new):
         self.snapshot = self.snapshot.changed([Change(old, new)])
-        self.ledger.observe(Observation(self.snapshot, [Change(old, new)], False))
+        self.cache.observe(Observation(self.snapshot, [Change(old, new)], False))
 
     def respond(self, manifest, patience=0, **request):
-        return json.loads(answer(review(manifest, **request), self.ledger, patience))["response"]
+        return json.loads(answer(review(manifest, **request), self.cache, patience))["response"]
 
     def admit(self, manifest, patience=0, **request):
         admitted = json.loads(json.dumps(manifest))

@@ -7,7 +7,7 @@ from apps.clusters.services import store_snapshot
 from apps.insights.recording import Recorder
 from apps.policies.pauses import create_pause
 from apps.runs.inventory import load_inventory
-from apps.runs.models import Assessment, StoredFindings, StoredMoves
+from apps.runs.models import Assessment, StoredMoves, StoredPlanSummary
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog
 from karpweb.core.gateway import Observation
@@ -137,7 +137,7 @@ def test_what_an_earlier_release_stores_is_shown_at_once(browser_as, path):
         return re.sub(r"just now|\d+s ago", "", words(browser.get(path)))
 
     cluster, browser = staged([make.node("e")]), browser_as("viewer")
-    tables = (StoredSummary, StoredPodLists, StoredFindings, StoredMoves)
+    tables = (StoredSummary, StoredPodLists, StoredPlanSummary, StoredMoves)
     outdated, before = [table.objects.get() for table in tables], shown()
     store_snapshot(cluster, aged(make.cluster(*shop())))
     assess(cluster)

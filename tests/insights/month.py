@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec.structs import replace
 
-from apps.capacity.survey import store_survey
+from apps.capacity.spot_summary import store_spot_summary
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from apps.insights.recording import Recorder
 from apps.policies.models import Pause
@@ -114,8 +114,8 @@ class Month:
         self.recorder.flush()
         if self.plan is not None:
             self._store_assessment()
-            store_survey(self.cluster)
-        # Last, so that no page finds it already decoded for the survey.
+            store_spot_summary(self.cluster)
+        # Last, so that no page finds it already decoded for the spot summary.
         store_snapshot(self.cluster, self.snapshot)
 
     def assess(self, effort=Effort.DEFAULT):

@@ -9,8 +9,8 @@ from apps.insights import retention
 from apps.insights.measures import DAY
 from apps.insights.models import Bucket, Disruption, NodeLife, ReplicaDay, TrackedWorkload
 from apps.insights.periods import period_of
+from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.session import Superseded
-from apps.insights.recording.tally import Tally
 from apps.insights.reports.churn import churn_report
 from apps.insights.reports.cost import cost_report
 from apps.insights.reports.spot import spot_report
@@ -135,7 +135,7 @@ def test_what_a_failed_save_loses_becomes_a_gap(monkeypatch):
         raise DatabaseError
 
     with monkeypatch.context() as patch:
-        patch.setattr(Tally, "save", fail)
+        patch.setattr(MetricBuffer, "save", fail)
         with pytest.raises(DatabaseError):
             script.at(20).stop()
     script.observe(gap=True)

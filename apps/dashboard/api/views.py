@@ -33,7 +33,7 @@ class RankingView(GenericAPIView[Any]):
     def ranking(self) -> Ranking:
         cluster = requested_cluster(self.request)
         inventory = load_inventory(cluster)
-        if inventory is None or inventory.findings is None:
+        if inventory is None or inventory.plan_summary is None:
             raise Refused("not-assessed", f"Cluster {cluster} has not been assessed yet.")
         self.assessed_at = inventory.assessed_at
         nodepool = self.request.query_params.get("nodepool", "")

@@ -12,9 +12,9 @@ from apps.dashboard import formatting
 from apps.dashboard.links import page_url
 from apps.dashboard.run_report import STATUS_TONES
 from apps.dashboard.week import KIND_LABELS
-from apps.runs.findings import Standing
 from apps.runs.inventory import Cost, NodeRow
 from apps.runs.models import Run
+from apps.runs.plan_summary import Standing
 from karpweb.core.advice import Advice
 from karpweb.core.catalog import CAPACITY_TYPES
 from karpweb.core.plan import Move

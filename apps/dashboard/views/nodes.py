@@ -13,15 +13,15 @@ from apps.dashboard.blockers import BlockedNodes, rank_blockers
 from apps.dashboard.views.scope import inventory_page, paged
 from apps.runs.advice import load_advice
 from apps.runs.assessment_store import move_lister
-from apps.runs.findings import Standing
 from apps.runs.inventory import Inventory, NodeRow
+from apps.runs.plan_summary import Standing
 
 # Past this many nodes, the map's tiles lose their words.
 MAX_LABELLED_TILES = 120
 
 ORDERS: dict[str, Callable[[NodeRow], Any]] = {
     "emptiest": lambda row: round(100 * max(row.cpu_share, row.memory_share)),
-    "dearest": lambda row: -(row.usd_per_hour or 0.0),
+    "costliest": lambda row: -(row.usd_per_hour or 0.0),
     "oldest": lambda row: row.node.created_at,
     "name": lambda row: row.node.name,
 }

@@ -15,7 +15,7 @@ from karpweb.core.disruption.holds import consolidates
 from karpweb.core.errors import InputError
 
 WEEK = timedelta(days=week.DAYS)
-MOST_WARNINGS = 4
+MAX_WARNINGS = 4
 
 
 @inventory_page
@@ -35,8 +35,8 @@ def schedule(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> Ht
         "schedule": found,
         "karpenter_consolidates": consolidates(machines.nodepools.get(nodepool)),
         "is_stopped": machines.is_stopped,
-        "warnings": found.warnings[:MOST_WARNINGS],
-        "more_warnings": max(0, len(found.warnings) - MOST_WARNINGS),
+        "warnings": found.warnings[:MAX_WARNINGS],
+        "more_warnings": max(0, len(found.warnings) - MAX_WARNINGS),
         "days": week.week_of(entries, first_day, now),
         "kinds": week.KIND_LABELS,
         "hours": range(0, 24, 3),

@@ -178,7 +178,7 @@ def _lane(
 
 
 def _short_names(workloads: list[str]) -> list[str]:
-    """Without the kind, unless two would then read the same."""
+    """Drops the kind from workload names, unless two would then read the same."""
     short = [f"{key.partition('/')[0]}/{key.rpartition('/')[2]}" for key in workloads]
     return [
         name if short.count(name) == 1 else key for name, key in zip(short, workloads, strict=True)

@@ -16,7 +16,7 @@ _LABELLED_GAP_SHARE = 0.22
 
 
 def bars(frame: Frame, name: str, values: Values, color: str = "", **more: Any) -> Json:
-    """Bars, not areas: Plotly stacks a missing value as zero, which would hide a gap."""
+    """Makes stacked bars. Areas would hide gaps, as Plotly stacks a missing value as zero."""
     return {
         "type": "bar",
         "name": escape(name, quote=False),
@@ -48,13 +48,13 @@ def line(frame: Frame, name: str, values: Values, color: str = "", **more: Any) 
 
 
 def count_axis(title: str, largest: float, **more: Any) -> Json:
-    """Without ticks between whole numbers."""
+    """Makes an axis with ticks only at whole numbers."""
     ticks = {"dtick": 1} if largest < 5 else {}
     return {"title": {"text": title}, "rangemode": "tozero", "fixedrange": True, **ticks, **more}
 
 
 def time_axis(frame: Frame) -> Json:
-    """Without the year, which on a phone runs into the next label."""
+    """Makes a time axis without the year, which on a phone runs into the next label."""
     formats = [
         {"dtickrange": [None, 86_399_999], "value": "%H:%M\n%a %-d %b"},
         {"dtickrange": [86_400_000, None], "value": "%-d %b"},

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from apps.clusters.models import Cluster
 from apps.clusters.services import bounded_transaction
 from apps.insights.models import Recording
+from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.session import Session
-from apps.insights.recording.tally import Tally
 from karpweb.core.gateway import Observation
 
 SAVE_SECONDS = 10.0
@@ -19,13 +19,13 @@ BRIDGED_SECONDS = 30.0
 
 
 class Recorder:
-    """Takes its time from the observations, so it can be fed a simulated week.
+    """Records history. Its clock is that of the observations, so it can take a simulated week.
 
     It saves every few seconds of real time. What a crash loses becomes a gap.
     """
 
     def __init__(self, cluster: Cluster, *, present: float | None = None) -> None:
-        """When it is fed the past, `present` spares it detail that would be pruned at once."""
+        """When it is fed the past, give `present` to skip detail that would be pruned at once."""
         self.cluster, self._present = cluster, present
         self._session: Session | None = None
         self._saved_at = 0.0
@@ -58,7 +58,7 @@ class Recorder:
             # If this clock is behind the last recorder's, we wait rather than count time twice.
             if recording is None or recording.until <= observation.snapshot.taken_at:
                 self._session = Session(
-                    self.cluster, observation.snapshot, recording, Tally(self._present)
+                    self.cluster, observation.snapshot, recording, MetricBuffer(self._present)
                 )
                 self._save(self._session)
 

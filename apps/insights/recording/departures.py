@@ -24,26 +24,26 @@ _DELETED_BY_US = (
 _EXPIRY_SLACK_SECONDS = 30
 
 
-class Verdict(NamedTuple):
+class RemovalCause(NamedTuple):
     cause: Cause
     run: str = ""
 
 
-def judge_node(
+def removal_cause_of(
     cluster: Cluster, node: Node, claim: NodeClaim | None, pool: NodePool | None, now: float
-) -> Verdict:
-    """`node` and `claim` are as last seen before the deletion began, or as it did."""
+) -> RemovalCause:
+    """Finds why a node went, from the node and claim as last seen before their deletion."""
     if claim is not None and claim.disruption_reason in _KARPENTERS_REASONS:
-        return Verdict(_KARPENTERS_REASONS[claim.disruption_reason])
+        return RemovalCause(_KARPENTERS_REASONS[claim.disruption_reason])
     if run := _run_that_removed(cluster, node, claim):
-        return Verdict(Cause.KARPWEB, run)
+        return RemovalCause(Cause.KARPWEB, run)
     if claim is not None and (expires_at := expiry_of(claim)) is not None:
         deleted_at = claim.deleted_at or node.deleted_at or now
         if deleted_at >= expires_at - _EXPIRY_SLACK_SECONDS:
-            return Verdict(Cause.EXPIRY)
+            return RemovalCause(Cause.EXPIRY)
     if node.has_taint(_INTERRUPTION_TAINT) or _seems_interrupted(node, pool):
-        return Verdict(Cause.INTERRUPTION)
-    return Verdict(Cause.UNKNOWN)
+        return RemovalCause(Cause.INTERRUPTION)
+    return RemovalCause(Cause.UNKNOWN)
 
 
 def expiry_of(claim: NodeClaim) -> float | None:
@@ -51,7 +51,7 @@ def expiry_of(claim: NodeClaim) -> float | None:
 
 
 def simulated_run_on(cluster: Cluster, node: Node | None) -> str:
-    """The demo's past has no stored runs, so there our taint has to tell."""
+    """Reads the run from our taint, since the demo's past has no stored runs."""
     if node is None or not cluster.is_simulated:
         return ""
     ours = (taint for taint in node.taints if taint.key == keys.CONSOLIDATING_TAINT)

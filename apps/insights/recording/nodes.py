@@ -1,4 +1,4 @@
-"""Nodes' lives: launches, removals with their causes, and those that were soon needed again."""
+"""Records node launches, removals with their causes, and nodes that were soon needed again."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from apps.clusters.models import Cluster
 from apps.insights.causes import CONSOLIDATIONS, Cause
 from apps.insights.measures import LIFETIME_BOUNDS, MINUTE, Measure
 from apps.insights.models import NodeLife
-from apps.insights.recording.departures import Verdict, expiry_of, judge_node
-from apps.insights.recording.ledger import Ledger, price_of
-from apps.insights.recording.tally import Tally
+from apps.insights.recording.departures import RemovalCause, expiry_of, removal_cause_of
+from apps.insights.recording.metric_buffer import MetricBuffer
+from apps.insights.recording.savings_recorder import SavingsRecorder, price_of
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog, capacity_type_of
 from karpweb.core.objects import Node, NodeClaim
@@ -28,29 +28,35 @@ _SAVED_FIELDS = (
 
 
 @dataclass(eq=False)
-class Tracked:
+class TrackedNode:
+    """A node that is being followed, with its stored row."""
+
     node: Node
     life: NodeLife
     # Set once its deletion has begun.
-    verdict: Verdict | None = None
+    verdict: RemovalCause | None = None
     leaving_since: float = 0.0
     # A later launch has been put down to its going.
     is_answered: bool = False
 
 
-class Nodes:
-    def __init__(self, cluster: Cluster, tally: Tally, ledger: Ledger, catalog: Catalog) -> None:
+class NodeRecorder:
+    """Follows each node from its launch to its removal."""
+
+    def __init__(
+        self, cluster: Cluster, metrics: MetricBuffer, savings: SavingsRecorder, catalog: Catalog
+    ) -> None:
         self.catalog = catalog
-        self._cluster, self._tally, self._ledger = cluster, tally, ledger
+        self._cluster, self._metrics, self._savings = cluster, metrics, savings
         self._snapshot = Snapshot()
-        self._present: dict[str, Tracked] = {}
+        self._present: dict[str, TrackedNode] = {}
         # By node name: those being deleted or lately gone, oldest first.
-        self._leaving: dict[str, Tracked] = {}
+        self._leaving: dict[str, TrackedNode] = {}
         # By provider id and by node name. A claim stays until its node has gone.
         self._claims: dict[str, NodeClaim] = {}
         # By claim name: the pools where Karpenter waits for a replacement before it deletes.
         self._awaiting_replacement: dict[str, str] = {}
-        self._unsaved: dict[Tracked, None] = {}
+        self._unsaved: dict[TrackedNode, None] = {}
 
     def resume(self, snapshot: Snapshot, now: float, last_seen: float | None) -> None:
         """Match the stored lives with the cluster. What happened in between is not counted."""
@@ -61,17 +67,17 @@ class Nodes:
             self._note_claim(claim)
         for node in snapshot.nodes.values():
             if life := lives.pop((node.name, node.uid), None):
-                self._present[node.name] = Tracked(node, life)
+                self._present[node.name] = TrackedNode(node, life)
             else:
                 self._track(node, now)
                 if last_seen is not None and not node.annotations.get(keys.RUN):
-                    self._ledger.relaunched(node, price_of(node, self.catalog), now)
+                    self._savings.relaunched(node, price_of(node, self.catalog), now)
             self._judge_if_deleted(self._present[node.name], now)
         for life in lives.values():
             life.removed_at, life.removed_in_gap = _time(last_seen or now), True
             life.cause = Cause.UNKNOWN
-            self._ledger.forget(life.name, now)
-            self._unsaved[Tracked(Node(name=life.name), life)] = None
+            self._savings.forget(life.name, now)
+            self._unsaved[TrackedNode(Node(name=life.name), life)] = None
         self.reprice(self.catalog)
 
     def advance(self, snapshot: Snapshot, now: float) -> None:
@@ -86,8 +92,8 @@ class Nodes:
         for tracked in self._present.values():
             self._refresh(tracked)
 
-    def find(self, name: str) -> Tracked | None:
-        """Pods can outlast their node, so this also finds one that has just gone."""
+    def find(self, name: str) -> TrackedNode | None:
+        """Finds a node, even one that has just gone, since pods can outlast their node."""
         return self._present.get(name) or self._leaving.get(name)
 
     def change_claim(self, old: NodeClaim | None, new: NodeClaim | None, now: float) -> None:
@@ -104,7 +110,7 @@ class Nodes:
             self._judge(tracked, claim.deleted_at, now)
 
     def change_node(self, old: Node | None, new: Node | None, since: float, now: float) -> None:
-        """The change happened after `since`."""
+        """Records a change of a node that happened after `since`."""
         subject = new or old
         assert subject is not None
         tracked = self._present.get(subject.name)
@@ -144,7 +150,7 @@ class Nodes:
     def _claim_of(self, node: Node) -> NodeClaim | None:
         return self._claims.get(node.provider_id) or self._claims.get(node.name)
 
-    def _track(self, node: Node, now: float) -> Tracked:
+    def _track(self, node: Node, now: float) -> TrackedNode:
         life = NodeLife(
             cluster=self._cluster,
             name=node.name,
@@ -154,33 +160,33 @@ class Nodes:
             zone=node.zone,
             launched_at=_time(min(node.created_at or now, now)),
         )
-        tracked = self._present[node.name] = Tracked(node, life)
+        tracked = self._present[node.name] = TrackedNode(node, life)
         self._unsaved[tracked] = None
         return tracked
 
-    def _refresh(self, tracked: Tracked) -> None:
+    def _refresh(self, tracked: TrackedNode) -> None:
         node, life = tracked.node, tracked.life
         facts = (self.catalog.price_of(node), capacity_type_of(node))
         if facts != (life.usd_per_hour, life.capacity_type):
             life.usd_per_hour, life.capacity_type = facts
             self._unsaved[tracked] = None
 
-    def _launch(self, node: Node, since: float, now: float) -> Tracked:
+    def _launch(self, node: Node, since: float, now: float) -> TrackedNode:
         claim = self._claim_of(node) or self._snapshot.claim_of(node)
         tracked = self._track(node, now)
-        self._tally.count(_within(node.created_at, since, now), Measure.LAUNCHES, node.nodepool)
+        self._metrics.count(_within(node.created_at, since, now), Measure.LAUNCHES, node.nodepool)
         ordered_at = (claim.created_at if claim else 0.0) or node.created_at or now
         billed_from = _within(ordered_at, now - _LONGEST_START_UP_SECONDS, now)
         price = price_of(node, self.catalog)
         if run := node.annotations.get(keys.RUN) or (claim and claim.annotations.get(keys.RUN)):
-            self._ledger.launched(run[:64], node, price, billed_from)
+            self._savings.launched(run[:64], node, price, billed_from)
         elif node.nodepool and not self._is_replacement(node.nodepool, ordered_at):
-            self._ledger.relaunched(node, price, billed_from)
+            self._savings.relaunched(node, price, billed_from)
             self._note_need(node, ordered_at, now)
         return tracked
 
     def _is_replacement(self, nodepool: str, ordered_at: float) -> bool:
-        """Each node that Karpenter replaces or loses accounts for one launch."""
+        """Whether a launch makes up for a node that Karpenter replaced or lost."""
         for claim_name, pool in self._awaiting_replacement.items():
             if pool == nodepool:
                 del self._awaiting_replacement[claim_name]
@@ -198,10 +204,10 @@ class Nodes:
                 tracked.is_answered = True
                 tracked.life.needed_again_at, tracked.life.needed_again_as = _time(at), node.name
                 self._unsaved[tracked] = None
-                self._tally.count(at, Measure.NEEDED_AGAIN, node.nodepool)
+                self._metrics.count(at, Measure.NEEDED_AGAIN, node.nodepool)
                 return
 
-    def _unanswered(self, nodepool: str, *causes: Cause) -> list[Tracked]:
+    def _unanswered(self, nodepool: str, *causes: Cause) -> list[TrackedNode]:
         return [
             tracked
             for tracked in self._leaving.values()
@@ -209,23 +215,25 @@ class Nodes:
             if tracked.life.nodepool == nodepool and not tracked.is_answered
         ]
 
-    def _judge_if_deleted(self, tracked: Tracked, now: float) -> None:
+    def _judge_if_deleted(self, tracked: TrackedNode, now: float) -> None:
         claim = self._claim_of(tracked.node)
         if deleted_at := (claim and claim.deleted_at) or tracked.node.deleted_at:
             self._judge(tracked, deleted_at, now)
 
-    def _judge(self, tracked: Tracked, deleted_at: float | None, now: float) -> Verdict:
+    def _judge(self, tracked: TrackedNode, deleted_at: float | None, now: float) -> RemovalCause:
         node, claim = tracked.node, self._claim_of(tracked.node)
         # Watches are not in step, so the claim's reason may reach us after the node's deletion.
         is_guess = tracked.verdict and tracked.verdict.cause in (Cause.INTERRUPTION, Cause.UNKNOWN)
         if tracked.verdict is None or (is_guess and claim and claim.disruption_reason):
             pool = self._snapshot.nodepools.get(node.nodepool)
-            tracked.verdict = judge_node(self._cluster, node, claim, pool, now)
+            tracked.verdict = removal_cause_of(self._cluster, node, claim, pool, now)
             tracked.leaving_since = min(deleted_at or now, now)
             self._leaving[node.name] = tracked
         return tracked.verdict
 
-    def _remove(self, tracked: Tracked, deleted_at: float | None, since: float, now: float) -> None:
+    def _remove(
+        self, tracked: TrackedNode, deleted_at: float | None, since: float, now: float
+    ) -> None:
         node, life, claim = tracked.node, tracked.life, self._claim_of(tracked.node)
         cause, run = self._judge(tracked, deleted_at, now)
         # Within one live observation this is exact. Simulated ones are minutes apart.
@@ -234,16 +242,20 @@ class Nodes:
         del self._present[node.name]
         self._unsaved[tracked] = None
         pool, lifetime = life.nodepool, at - life.launched_at.timestamp()
-        self._tally.count(at, Measure.NODE_REMOVALS, pool, cause)
-        self._tally.count(at, Measure.LIFETIMES, pool, str(bisect_right(LIFETIME_BOUNDS, lifetime)))
+        self._metrics.count(at, Measure.NODE_REMOVALS, pool, cause)
+        self._metrics.count(
+            at, Measure.LIFETIMES, pool, str(bisect_right(LIFETIME_BOUNDS, lifetime))
+        )
         if cause == Cause.INTERRUPTION:
-            self._tally.count(at, Measure.INTERRUPTIONS, pool, f"{node.instance_type} {node.zone}")
-        launched_in_vain_by = self._ledger.forget(node.name, at)
+            self._metrics.count(
+                at, Measure.INTERRUPTIONS, pool, f"{node.instance_type} {node.zone}"
+            )
+        launched_in_vain_by = self._savings.forget(node.name, at)
         if run and launched_in_vain_by not in (None, run):
-            self._ledger.removed_without_credit(run, node, at)
+            self._savings.removed_without_credit(run, node, at)
         elif run and launched_in_vain_by is None:
             expires_at = expiry_of(claim) if claim else None
-            self._ledger.removed(run, node, price_of(node, self.catalog), expires_at, at)
+            self._savings.removed(run, node, price_of(node, self.catalog), expires_at, at)
         if claim is not None:
             self._forget_claim(claim)
 

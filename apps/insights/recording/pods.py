@@ -10,11 +10,11 @@ from apps.clusters.models import Cluster
 from apps.insights.causes import OWN_DOING, Cause
 from apps.insights.measures import DAY, MINUTE, Measure
 from apps.insights.models import Disruption
-from apps.insights.recording.departures import Verdict, simulated_run_on
-from apps.insights.recording.ledger import Ledger
-from apps.insights.recording.nodes import Nodes, Tracked
-from apps.insights.recording.replicas import Replicas, is_followed
-from apps.insights.recording.tally import Tally
+from apps.insights.recording.departures import RemovalCause, simulated_run_on
+from apps.insights.recording.metric_buffer import MetricBuffer
+from apps.insights.recording.nodes import NodeRecorder, TrackedNode
+from apps.insights.recording.replicas import ReplicaRecorder, is_followed
+from apps.insights.recording.savings_recorder import SavingsRecorder
 from apps.runs.models import Eviction
 from karpweb.core.objects import Node, Pod, Workload
 from karpweb.core.snapshot import Snapshot
@@ -36,16 +36,23 @@ class _Departure:
     workload: str
     at: float
     seen_at: float
-    host: Tracked | None
+    host: TrackedNode | None
     # The host as it was then.
     node: Node | None
 
 
-class Pods:
+class PodRecorder:
+    """Counts pod starts, and finds the cause of each pod's removal."""
+
     def __init__(
-        self, cluster: Cluster, tally: Tally, ledger: Ledger, nodes: Nodes, replicas: Replicas
+        self,
+        cluster: Cluster,
+        metrics: MetricBuffer,
+        savings: SavingsRecorder,
+        nodes: NodeRecorder,
+        replicas: ReplicaRecorder,
     ) -> None:
-        self._cluster, self._tally, self._ledger = cluster, tally, ledger
+        self._cluster, self._metrics, self._savings = cluster, metrics, savings
         self._nodes, self._replicas = nodes, replicas
         self._undecided: list[_Departure] = []
         self._unsaved: list[tuple[str, Disruption]] = []
@@ -86,7 +93,7 @@ class Pods:
         if new is not None and new.node_name and not (old and old.node_name):
             host = self._nodes.find(new.node_name)
             at = min(max(new.started_at or now, earlier.taken_at), now)
-            self._tally.count(at, Measure.POD_STARTS, host.life.nodepool if host else "")
+            self._metrics.count(at, Measure.POD_STARTS, host.life.nodepool if host else "")
             self._replicas.count_start(snapshot.workload_key(new), now)
         if old is not None and old.needs_moving and (new is None or _has_left(new)):
             known_to = snapshot if snapshot.workload_of(pod) else earlier
@@ -110,7 +117,7 @@ class Pods:
                 self._undecided.append(departure)
             elif verdict or departure.pod.disruption_reason or self._is_followed(departure):
                 # Without any of these it is a task that its own controller has cleared away.
-                self._record(departure, verdict or Verdict(Cause.UNKNOWN))
+                self._record(departure, verdict or RemovalCause(Cause.UNKNOWN))
 
     def unsaved_workloads(self) -> set[str]:
         return {workload for workload, _ in self._unsaved}
@@ -127,7 +134,7 @@ class Pods:
         return departure.workload in self._replicas.counts
 
     def _our_evictions(self, departures: list[_Departure]) -> dict[str, str]:
-        """The run of each by pod uid. A run saves its intent before it evicts."""
+        """Maps the uid of each pod that we evicted to its run."""
         uids = [each.pod.uid for each in departures if each.pod.uid and each.host]
         if not uids:
             return {}
@@ -145,18 +152,18 @@ class Pods:
 
     def _judge(
         self, departure: _Departure, ours: Mapping[str, str], snapshot: Snapshot
-    ) -> Verdict | None:
+    ) -> RemovalCause | None:
         pod, host = departure.pod, departure.host
         if pod.uid in ours:
-            return Verdict(Cause.KARPWEB, ours[pod.uid])
+            return RemovalCause(Cause.KARPWEB, ours[pod.uid])
         if not pod.disruption_reason and (cause := self._own_doing(departure, snapshot)):
-            return Verdict(cause)
+            return RemovalCause(cause)
         if host is not None and host.verdict is not None:
             return host.verdict
         if pod.disruption_reason == _EVICTED and (
             run := simulated_run_on(self._cluster, departure.node)
         ):
-            return Verdict(Cause.KARPWEB, run)
+            return RemovalCause(Cause.KARPWEB, run)
         return None
 
     def _own_doing(self, departure: _Departure, snapshot: Snapshot) -> Cause | None:
@@ -180,16 +187,16 @@ class Pods:
         self._scaled_down[key] = owed - 1, at + _SCALING_SECONDS
         return True
 
-    def _record(self, departure: _Departure, verdict: Verdict) -> None:
+    def _record(self, departure: _Departure, verdict: RemovalCause) -> None:
         pod, at = departure.pod, departure.at
         if not pod.node_name:
             return
         pool = departure.host.life.nodepool if departure.host else ""
-        self._tally.count(at, Measure.POD_REMOVALS, pool, verdict.cause)
+        self._metrics.count(at, Measure.POD_REMOVALS, pool, verdict.cause)
         if verdict.cause not in OWN_DOING:
-            self._tally.count_eviction(at, departure.workload, pool)
+            self._metrics.count_eviction(at, departure.workload, pool)
         if verdict.run:
-            self._ledger.open(verdict.run, pool, at)
+            self._savings.open(verdict.run, pool, at)
         row = Disruption(
             cluster_id=self._cluster.pk,
             at=datetime.fromtimestamp(at, UTC),
@@ -204,7 +211,7 @@ class Pods:
 
 
 def _has_left(pod: Pod) -> bool:
-    """A pod that ends by itself is no disruption; one that its kubelet evicts is."""
+    """Whether the pod was disrupted. Ending by itself does not count; a kubelet eviction does."""
     return pod.deleted_at is not None or (pod.is_finished and bool(pod.disruption_reason))
 
 

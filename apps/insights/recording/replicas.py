@@ -14,11 +14,13 @@ _QUERY_BATCH = 500
 
 
 def is_followed(workload: Workload) -> bool:
-    """A DaemonSet's pods follow the nodes, and an owned ReplicaSet counts under its owner."""
+    """Whether a workload has a history of its own: not DaemonSets or owned ReplicaSets."""
     return workload.kind != "DaemonSet" and not (workload.kind == "ReplicaSet" and workload.owner)
 
 
-class Replicas:
+class ReplicaRecorder:
+    """Records each workload's wanted and ready replicas."""
+
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.wanted = self.ready = 0
         # By workload key: wanted and ready.
@@ -29,7 +31,7 @@ class Replicas:
             self.change(None, workload, now)
 
     def advance(self, now: float) -> None:
-        """Each day starts with every workload's counts, so that it can be read alone."""
+        """Moves to `now`. Each day starts with every workload's counts, so it can be read alone."""
         while self._day < now // DAY:
             self._day += 1
             for key, counts in self.counts.items():

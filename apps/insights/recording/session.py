@@ -13,20 +13,20 @@ from apps.insights.measures import Measure, key_of
 from apps.insights.models import Gap, Recording, TrackedWorkload
 from apps.insights.packing import Sums
 from apps.insights.present import Present, SpotShare
-from apps.insights.recording.fleet import Fleet
-from apps.insights.recording.ledger import Ledger
-from apps.insights.recording.nodes import Nodes
-from apps.insights.recording.pods import Pods
-from apps.insights.recording.replicas import Replicas
-from apps.insights.recording.tally import Tally
+from apps.insights.recording.metric_buffer import MetricBuffer
+from apps.insights.recording.node_totals import NodeTotals
+from apps.insights.recording.nodes import NodeRecorder
+from apps.insights.recording.pods import PodRecorder
+from apps.insights.recording.replicas import ReplicaRecorder
+from apps.insights.recording.savings_recorder import SavingsRecorder
 from karpweb.core import reservations, shares
 from karpweb.core.errors import KarpwebError
 from karpweb.core.objects import Node, NodeClaim, Pod, Workload
 from karpweb.core.snapshot import Change, Snapshot
 
 _CATALOG_SECONDS = 5.0
-# Surveying spot shares reads every pod, so we rest this many times as long before the next.
-_SURVEY_REST_FACTOR = 100
+# Counting spot shares reads every pod, so we wait this many times as long before the next count.
+_SHARES_BACKOFF_FACTOR = 100
 
 
 class Superseded(KarpwebError):
@@ -35,10 +35,14 @@ class Superseded(KarpwebError):
 
 
 class Session:
-    """Levels hold from one observation to the next. Make and save it inside a transaction."""
+    """Records observations until the watch breaks. Make and save it inside a transaction."""
 
     def __init__(
-        self, cluster: Cluster, snapshot: Snapshot, recording: Recording | None, tally: Tally
+        self,
+        cluster: Cluster,
+        snapshot: Snapshot,
+        recording: Recording | None,
+        metrics: MetricBuffer,
     ) -> None:
         self.cluster, self.snapshot = cluster, snapshot
         self.until = now = snapshot.taken_at
@@ -46,23 +50,25 @@ class Session:
         self._writer = uuid.uuid4().hex
         self._take_over(recording)
         self._catalog, self._catalog_read_at = load_catalog(cluster), now
-        self._tally = tally
-        self._ledger = Ledger(cluster, self._tally, recording.watched_seconds if recording else 0)
-        self._ledger.advance(now, 0)
-        self._fleet = Fleet(snapshot)
-        self._replicas = Replicas(snapshot, now)
-        self._nodes = Nodes(cluster, self._tally, self._ledger, self._catalog)
-        self._pods = Pods(cluster, self._tally, self._ledger, self._nodes, self._replicas)
+        self._metrics = metrics
+        self._savings = SavingsRecorder(
+            cluster, self._metrics, recording.watched_seconds if recording else 0
+        )
+        self._savings.advance(now, 0)
+        self._totals = NodeTotals(snapshot)
+        self._replicas = ReplicaRecorder(snapshot, now)
+        self._nodes = NodeRecorder(cluster, self._metrics, self._savings, self._catalog)
+        self._pods = PodRecorder(cluster, self._metrics, self._savings, self._nodes, self._replicas)
         self._nodes.resume(snapshot, now, recording.until if recording else None)
-        self._fleet.update(snapshot, self._catalog)
+        self._totals.update(snapshot, self._catalog)
         self._reservations = reservations.report(self._catalog, snapshot, now)
         self._shares: list[SpotShare] = []
-        self._survey_after = 0.0
+        self._shares_due_at = 0.0
 
     def advance(self, snapshot: Snapshot, changes: Sequence[Change]) -> None:
         since, now = self.until, max(snapshot.taken_at, self.until)
-        self._tally.hold(since, now, self._levels(), self._fleet.namespace_costs)
-        self._ledger.advance(now, now - since)
+        self._metrics.hold(since, now, self._levels(), self._totals.namespace_costs)
+        self._savings.advance(now, now - since)
         self._replicas.advance(now)
         self._nodes.advance(snapshot, now)
         if now - self._catalog_read_at >= _CATALOG_SECONDS:
@@ -70,24 +76,24 @@ class Session:
         for old, new in changes:
             self._apply(old, new, snapshot, since, now)
         self._pods.decide(snapshot, now)
-        self._fleet.update(snapshot, self._catalog)
+        self._totals.update(snapshot, self._catalog)
         self.snapshot, self.until = snapshot, now
 
     def save(self, *, finally_: bool = False) -> None:
         if finally_:
             self._pods.decide(self.snapshot, self.until, finally_=True)
-            self._survey_after = 0.0
+            self._shares_due_at = 0.0
         ours = Recording.objects.filter(cluster=self.cluster, writer=self._writer)
         present = msgspec.json.encode(self._present()).decode()
-        watched_seconds = self._ledger.watched_seconds
+        watched_seconds = self._savings.watched_seconds
         if not ours.update(until=self.until, watched_seconds=watched_seconds, present=present):
             raise Superseded
         workload_ids = self._save_workloads()
         self._replicas.save(workload_ids)
         self._pods.save(workload_ids, self.until)
         self._nodes.save()
-        self._ledger.save(self.until)
-        self._tally.save(self.cluster, workload_ids)
+        self._savings.save(self.until)
+        self._metrics.save(self.cluster, workload_ids)
         self.has_news = False
 
     def _take_over(self, recording: Recording | None) -> None:
@@ -104,7 +110,7 @@ class Session:
         catalog, self._catalog_read_at = load_catalog(self.cluster), now
         if catalog is not self._catalog:
             self._catalog = catalog
-            self._fleet.touch(snapshot.nodes)
+            self._totals.touch(snapshot.nodes)
             self._nodes.reprice(catalog)
         has_some = bool(catalog.reservations)
         self._reservations = reservations.report(catalog, snapshot, now) if has_some else []
@@ -113,7 +119,7 @@ class Session:
         self, old: object, new: object, snapshot: Snapshot, since: float, now: float
     ) -> None:
         if isinstance(old, Pod | None) and isinstance(new, Pod | None):
-            self._fleet.change_pod(old, new)
+            self._totals.change_pod(old, new)
             self._pods.change_pod(old, new, (self.snapshot, snapshot), now)
         elif isinstance(old, Workload | None) and isinstance(new, Workload | None):
             self._replicas.change(old, new, now)
@@ -121,12 +127,12 @@ class Session:
         elif isinstance(old, NodeClaim | None) and isinstance(new, NodeClaim | None):
             self._nodes.change_claim(old, new, now)
         elif isinstance(old, Node | None) and isinstance(new, Node | None):
-            self._fleet.touch(node.name for node in (old, new) if node)
+            self._totals.touch(node.name for node in (old, new) if node)
             self._nodes.change_node(old, new, since, now)
             self.has_news |= old is None or new is None
 
     def _levels(self) -> Sums:
-        levels = self._fleet.levels | self._ledger.levels()
+        levels = self._totals.levels | self._savings.levels()
         levels[key_of(Measure.WANTED_REPLICAS)] = self._replicas.wanted
         levels[key_of(Measure.READY_REPLICAS)] = self._replicas.ready
         for use in self._reservations:
@@ -136,16 +142,18 @@ class Session:
         return levels
 
     def _present(self) -> Present:
-        if (started := time.monotonic()) >= self._survey_after:
+        if (started := time.monotonic()) >= self._shares_due_at:
             cpu_before = time.thread_time()
             found = msgspec.convert(
                 shares.survey(self.snapshot), list[SpotShare], from_attributes=True
             )
             self._shares = sorted(found, key=lambda share: (-abs(share.drift), share.workload))
-            self._survey_after = started + _SURVEY_REST_FACTOR * (time.thread_time() - cpu_before)
+            self._shares_due_at = started + _SHARES_BACKOFF_FACTOR * (
+                time.thread_time() - cpu_before
+            )
         return Present(
             levels=self._levels(),
-            namespace_costs=self._fleet.namespace_costs,
+            namespace_costs=self._totals.namespace_costs,
             nodepools=sorted(self.snapshot.nodepools),
             shares=self._shares,
             reservations=self._reservations,

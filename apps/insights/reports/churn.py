@@ -170,7 +170,7 @@ def _seconds_between(earlier: datetime | None, later: datetime) -> int:
 
 
 def _charted(history: History, disrupted: list[TrackedWorkload]) -> list[TrackedWorkload]:
-    """The most disrupted, and then the largest. Workloads belong to no one pool."""
+    """Picks the workloads to chart, from any pool: the most disrupted, then the largest."""
     chosen = [workload for workload in disrupted if workload.replicas is not None]
     if history.nodepool is None:
         scaled = TrackedWorkload.objects.filter(cluster=history.cluster, replicas__gt=0)

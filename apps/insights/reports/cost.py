@@ -91,7 +91,7 @@ def cost_report(history: History, by: str, *, with_series: bool = True) -> CostR
 
 
 def cost_groups(history: History, by: str) -> dict[str, Group]:
-    """The dearest first. By namespace, the idle part comes last and completes the total."""
+    """Groups the cost, most expensive first. By namespace, the idle part comes last."""
     groups = _namespaces(history) if by == "namespace" else _node_groups(history, by)
     order = sorted(groups, key=lambda name: (name == IDLE, -groups[name].cost.sum(), name))
     return {name: groups[name] for name in order}
@@ -115,7 +115,7 @@ def _node_groups(history: History, by: str) -> dict[str, Group]:
 
 
 def _namespaces(history: History) -> dict[str, Group]:
-    """Any namespace may have pods on a node without a price."""
+    """Groups by namespace. Any of them may have pods on a node without a price."""
     idle, none = _whole(history, Measure.IDLE_COST), history.add([])
     cost, cost_now = history.namespace_sums(), history.levels_now("", "detail")
     groups = {

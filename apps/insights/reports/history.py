@@ -70,7 +70,7 @@ class History:
 
     @property
     def watched_share(self) -> float:
-        """Of the part of the period that has passed."""
+        """Returns the share of the period so far during which we watched."""
         start, end, _, now, _ = self.period
         reach = self.recording.until if self.recording and self.is_current else now
         passed = min(end, reach) - start
@@ -78,7 +78,7 @@ class History:
 
     @property
     def nodepools(self) -> list[str]:
-        """Those of the present and of the period, whatever the filter."""
+        """Lists the pools of the present and of the period, whatever the filter."""
         seen = {pool for pool, _ in self._totals[1][Measure.NODES] if pool}
         return sorted(seen.union(self.last_seen.nodepools))
 
@@ -103,7 +103,7 @@ class History:
         return self._grouped(self._totals[1][measure], by)
 
     def cluster_sums(self, measure: Measure) -> dict[str, Array]:
-        """By detail, for measures that belong to no pool."""
+        """Sums a measure that belongs to no pool, by detail."""
         return {detail: sums for (_, detail), sums in self._totals[1][measure].items()}
 
     def namespace_sums(self) -> dict[str, Array]:
@@ -111,7 +111,7 @@ class History:
         return self._grouped(self._by_measure(rows)[""], "detail")
 
     def levels_now(self, measure: Measure | Literal[""], by: Part) -> dict[str, float]:
-        """The empty measure gives namespaces' costs."""
+        """Returns a measure's present levels. The empty measure gives namespaces' costs."""
         levels = self.last_seen.levels if measure else self.last_seen.namespace_costs
         found: defaultdict[str, float] = defaultdict(float)
         for key, level in levels.items():
@@ -190,7 +190,7 @@ class History:
         return groups
 
     def _gaps(self) -> list[tuple[float, float]]:
-        """The longest, if there are very many."""
+        """Lists the unwatched spans, or the longest of them if there are very many."""
         start, end = self.period.start, min(self.period.end, self.period.now)
         if self.recording is None:
             return [(start, end)] if start < end else []

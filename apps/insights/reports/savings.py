@@ -8,11 +8,11 @@ import msgspec
 from django.db.models import QuerySet
 from msgspec import Struct
 
-from apps.insights.accounts import Account
 from apps.insights.measures import HOUR, Measure
 from apps.insights.models import Recording, RunAccount
 from apps.insights.reports.history import Array, History, Series, time_of
 from apps.insights.reports.workloads import stored_runs
+from apps.insights.savings import Account
 from apps.runs.inventory import load_inventory
 
 # An older plan means that no worker is assessing the cluster.
@@ -78,14 +78,14 @@ def savings(history: History) -> Savings:
 
 def projection(history: History) -> Projection:
     inventory = load_inventory(history.cluster)
-    if not (inventory and inventory.findings and inventory.assessed_at):
+    if not (inventory and inventory.plan_summary and inventory.assessed_at):
         return Projection()
     if history.period.now - inventory.assessed_at.timestamp() > PLAN_FRESH_SECONDS:
         return Projection()
     potential = inventory.still_to_save(history.nodepool)
     has_prices = bool(history.levels_now(Measure.COST, "detail"))
     amount = potential.savings_per_hour if potential and has_prices else None
-    bound = inventory.findings.lower_bound_per_hour
+    bound = inventory.plan_summary.lower_bound_per_hour
     return Projection(
         savings_per_hour=None if amount is None else round(amount, 9),
         lower_bound_per_hour=bound if history.nodepool is None else None,

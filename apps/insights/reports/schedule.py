@@ -51,7 +51,7 @@ def paused_spans(history: History) -> list[PausedSpan]:
 
 
 def closed_spans(history: History) -> list[ClosedSpan]:
-    """By the windows of whichever revision of each policy was in force at the time."""
+    """Lists when pools were closed, by the policy revision that was in force at the time."""
     start, end = history.period.start, min(history.period.end, history.period.now)
     revisions = PolicyRevision.objects.filter(
         policy__cluster=history.cluster, policy__current__isnull=False

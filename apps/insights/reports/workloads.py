@@ -52,7 +52,7 @@ class PodRemoval(Struct, kw_only=True):
 
 
 def search(cluster: Cluster, text: str) -> QuerySet[TrackedWorkload]:
-    """Each word, or each part between slashes, must occur in `namespace/Kind/name`."""
+    """Finds the workloads whose `namespace/Kind/name` holds each word of the query."""
     found = TrackedWorkload.objects.filter(cluster=cluster)
     for word in text.replace("/", " ").split()[:8]:
         found = found.filter(key__icontains=word)

@@ -10,9 +10,9 @@ from apps.clusters.models import Cluster
 from apps.policies.services import policies_of
 from apps.runs.assessment_store import move_lister
 from apps.runs.circumstances import pool_circumstances
-from apps.runs.findings import Standing
 from apps.runs.inventory import Cost, Inventory, load_inventory
 from apps.runs.models import PoolState
+from apps.runs.plan_summary import Standing
 from karpweb.core import gates
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.objects import Node
@@ -54,7 +54,7 @@ def describe_nodes(
     moves_of = move_lister(cluster)
     return [
         {
-            **msgspec.to_builtins(row.finding.now or KeptNode(name=row.node.name, blockers=())),
+            **msgspec.to_builtins(row.assessment.now or KeptNode(name=row.node.name, blockers=())),
             "moves": msgspec.to_builtins(moves_of(row.node.name).once_cleared),
             "cluster": cluster.name,
             "observed_at": cluster.observed_at,
@@ -68,7 +68,7 @@ def describe_nodes(
             "allocatable": row.node.allocatable,
             "requested": {"pods": row.load.pods, **row.load.requested},
             "assessed_at": inventory.assessed_at if row.is_assessed else None,
-            "removable": row.finding.standing == Standing.REMOVABLE,
+            "removable": row.assessment.standing == Standing.REMOVABLE,
         }
         for row in map(inventory.row_of, nodes)
     ]

@@ -42,8 +42,3 @@ class Finding(Value, frozen=True):
     object: str = ""
     # A command that puts it right, where there is one.
     command: str = ""
-
-
-def some_of(names: list[str], most: int = 4) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from karpweb.core.doctor.facts import Ability, Finding, Installation, Severity, some_of
+from karpweb.core.doctor.facts import Ability, Finding, Installation, Severity
 from karpweb.core.objects import ClusterObject, Workload
 from karpweb.core.policy import Mode, Policies, SingleReplica
 from karpweb.core.snapshot import Snapshot
+from karpweb.core.wording import listed
 
 NEWEST_TESTED = (1, 14)
 NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app", "name")
@@ -105,6 +106,6 @@ def check_neighbours(snapshot: Snapshot) -> Iterator[Finding]:
         pattern = re.compile(rf"\b{program}\b")
         if keys := sorted(item.key for item, names in named if pattern.search(names)):
             found = True
-            yield Finding(Severity.WARNING, "pod-mover", f"{program} {effect}.", some_of(keys, 1))
+            yield Finding(Severity.WARNING, "pod-mover", f"{program} {effect}.", listed(keys, 1))
     if not found:
         yield Finding(Severity.OK, "pod-mover", "No other program known to move pods was found.")

@@ -12,9 +12,9 @@ ADMISSION = "karpweb.io/admission"
 # On a Pending pod that is being evicted so that its replacement starts on-demand.
 FALLING_BACK = "karpweb.io/falling-back"
 
-# Nobody tells us when a quota refuses a pod that we admitted, so a promise has to lapse.
-PROMISE_SECONDS = 15.0
-REFUSED_PROMISE_SECONDS = 2.0
+# Nobody tells us when a quota refuses a pod that we admitted, so an assumed pod has to expire.
+ASSUME_SECONDS = 15.0
+ASSUME_REFUSED_SECONDS = 2.0
 FALLBACK_OWED_SECONDS = 120.0
 
 
@@ -24,32 +24,34 @@ class Placement(NamedTuple):
     slot: int | None
 
 
-class Promise(NamedTuple):
+class AssumedPod(NamedTuple):
+    """An admitted pod that the watch has not shown yet, as in kube-scheduler's cache."""
+
     placement: Placement
-    lapses_at: float
+    expires_at: float
 
 
-class Tally:
-    """Not thread-safe. Times are those of a monotonic clock."""
+class OwnerCounts:
+    """Counts one owner's pods by capacity type and slot. Not thread-safe; times are monotonic."""
 
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
         # By request uid, oldest first.
-        self.promises: dict[str, Promise] = {}
-        # By the name of each pod that was evicted for lack of spot, when the debt lapses.
+        self.assumed: dict[str, AssumedPod] = {}
+        # By the name of each pod that was evicted for lack of spot, when its fallback expires.
         self.fallbacks_owed: dict[str, float] = {}
-        # Set when waiting for the cluster proved futile, until we next hear of it.
+        # Set when a wait for the watch timed out, until the watch next reports on this owner.
         self.is_stalled = False
         self._placements: dict[str, Placement] = {}
         self._live: Counter[str | None] = Counter()
-        self._promised: Counter[str | None] = Counter()
+        self._assumed_counts: Counter[str | None] = Counter()
         self._taken: Counter[int | None] = Counter()
         # For each side, an index below which no slot is free.
         self._first_free: dict[tuple[Share, str], int] = {}
 
     @property
     def is_idle(self) -> bool:
-        return not (self.pods or self.promises or self.fallbacks_owed)
+        return not (self.pods or self.assumed or self.fallbacks_owed)
 
     def put(self, pod: Pod, side: str | None) -> None:
         placement = Placement(FALLBACK if is_fallback(pod) else side, slot_of(pod))
@@ -60,7 +62,7 @@ class Tally:
         self._live[placement.target] += 1
         self._taken[placement.slot] += 1
         self.remove(pod.name)
-        self._withdraw(pod.annotations.get(ADMISSION, ""))
+        self._forget(pod.annotations.get(ADMISSION, ""))
         self.pods[pod.name], self._placements[pod.name] = pod, placement
 
     def remove(self, name: str) -> None:
@@ -69,48 +71,51 @@ class Tally:
             self._live[placement.target] -= 1
             self._release(placement.slot)
 
-    def promise(self, ticket: str, placement: Placement, lapses_at: float) -> None:
-        self.promises[ticket] = Promise(placement, lapses_at)
-        self._promised[placement.target] += 1
+    def assume(self, request_uid: str, placement: Placement, expires_at: float) -> None:
+        self.assumed[request_uid] = AssumedPod(placement, expires_at)
+        self._assumed_counts[placement.target] += 1
         self._taken[placement.slot] += 1
 
-    def doubt_promises(self, now: float) -> None:
-        """The owner reports that its pods are being refused."""
-        soon = now + REFUSED_PROMISE_SECONDS
-        for ticket, (placement, lapses_at) in self.promises.items():
-            self.promises[ticket] = Promise(placement, min(lapses_at, soon))
+    def expire_assumed_soon(self, now: float) -> None:
+        """Shortens the life of the assumed pods, since the owner says that pods are refused."""
+        soon = now + ASSUME_REFUSED_SECONDS
+        for request_uid, (placement, expires_at) in self.assumed.items():
+            self.assumed[request_uid] = AssumedPod(placement, min(expires_at, soon))
 
-    def forget_lapsed(self, now: float) -> None:
-        while self.promises:
-            ticket, promise = next(iter(self.promises.items()))
-            if promise.lapses_at > now:
+    def drop_expired(self, now: float) -> None:
+        while self.assumed:
+            request_uid, assumed = next(iter(self.assumed.items()))
+            if assumed.expires_at > now:
                 break
-            self._withdraw(ticket)
+            self._forget(request_uid)
         if self.fallbacks_owed:
             self.fallbacks_owed = {name: at for name, at in self.fallbacks_owed.items() if at > now}
 
     def next_target(self, share: Share, replicas: int | None, *, may_wait: bool) -> str | None:
-        """Where the next pod goes. None when news from the cluster could change the answer.
+        """Returns where the next pod goes, or None if a watch event could change the answer.
 
         The on-demand pods come first, and a pod goes to spot only once they are seen to exist.
         That keeps the floor whatever a quota refuses and whatever another replica of the webhook
         admits meanwhile.
         """
-        known = len(self.pods) + len(self.promises)
+        known = len(self.pods) + len(self.assumed)
         if may_wait and replicas is not None and known >= replicas:
             # The controller has seen a deletion or a new count that has not reached us yet.
             return None
         size = known + 1 if replicas is None else max(replicas, len(self.pods) + 1)
         on_demand = share.on_demand_of(size)
-        missing, promised = on_demand - self._live[keys.ON_DEMAND], self._promised[keys.ON_DEMAND]
+        missing, assumed = (
+            on_demand - self._live[keys.ON_DEMAND],
+            self._assumed_counts[keys.ON_DEMAND],
+        )
         # Half of what is missing at a time leaves the other half to a second replica.
-        if on_demand == size or 2 * promised < missing:
+        if on_demand == size or 2 * assumed < missing:
             return keys.ON_DEMAND
         if missing > 0 and may_wait and replicas is not None:
             return None
-        if promised < missing:
+        if assumed < missing:
             return keys.ON_DEMAND
-        return FALLBACK if len(self.fallbacks_owed) > self._promised[FALLBACK] else keys.SPOT
+        return FALLBACK if len(self.fallbacks_owed) > self._assumed_counts[FALLBACK] else keys.SPOT
 
     def free_slot(self, share: Share, target: str) -> int:
         side = keys.SPOT if target == keys.SPOT else keys.ON_DEMAND
@@ -120,10 +125,10 @@ class Tally:
         self._first_free[share, side] = index
         return share.slot_for(side, index)
 
-    def _withdraw(self, ticket: str) -> None:
-        if promise := self.promises.pop(ticket, None):
-            self._promised[promise.placement.target] -= 1
-            self._release(promise.placement.slot)
+    def _forget(self, request_uid: str) -> None:
+        if assumed := self.assumed.pop(request_uid, None):
+            self._assumed_counts[assumed.placement.target] -= 1
+            self._release(assumed.placement.slot)
 
     def _release(self, slot: int | None) -> None:
         self._taken[slot] -= 1

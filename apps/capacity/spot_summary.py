@@ -6,20 +6,20 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 from msgspec import Struct
 
-from apps.capacity.models import StoredSurvey
+from apps.capacity.models import StoredSpotSummary
 from apps.capacity.repairs import ShareReport, report_shares
 from apps.capacity.spot import narrow_choices_of
 from apps.clusters.blobs import Blobs, packed
 from apps.clusters.models import Cluster
 from karpweb.core.spot_breadth import NarrowChoice
 
-SURVEY_SECONDS = 30
-# An older one means that no worker is surveying, so the page does it.
-FRESH_FOR = timedelta(seconds=3 * SURVEY_SECONDS)
-MOST_ROWS = 50
+REFRESH_SECONDS = 30
+# An older one means that no worker is refreshing it, so the page does it.
+FRESH_FOR = timedelta(seconds=3 * REFRESH_SECONDS)
+MAX_ROWS = 50
 
 
-class Survey(Struct, kw_only=True):
+class SpotSummary(Struct, kw_only=True):
     observed_at: datetime | None
     # Those with the most drift.
     shares: list[ShareReport]
@@ -27,25 +27,25 @@ class Survey(Struct, kw_only=True):
     narrow: list[NarrowChoice]
 
 
-_surveys = Blobs(StoredSurvey, Survey)
+_summaries = Blobs(StoredSpotSummary, SpotSummary)
 
 
-def store_survey(cluster: Cluster) -> None:
-    _surveys.store(cluster, uuid.uuid4().hex, packed(_survey(cluster)))
+def store_spot_summary(cluster: Cluster) -> None:
+    _summaries.store(cluster, uuid.uuid4().hex, packed(_summarize(cluster)))
 
 
-def recent_survey(cluster: Cluster) -> Survey:
-    stored = _surveys.latest(cluster)
+def recent_spot_summary(cluster: Cluster) -> SpotSummary:
+    stored = _summaries.latest(cluster)
     if stored and stored.observed_at and timezone.now() - stored.observed_at <= FRESH_FOR:
         return stored
-    return _survey(cluster)
+    return _summarize(cluster)
 
 
-def _survey(cluster: Cluster) -> Survey:
+def _summarize(cluster: Cluster) -> SpotSummary:
     shares = sorted(report_shares(cluster), key=lambda each: -each.status.drift)
-    return Survey(
+    return SpotSummary(
         observed_at=cluster.observed_at,
-        shares=shares[:MOST_ROWS],
+        shares=shares[:MAX_ROWS],
         share_count=len(shares),
-        narrow=narrow_choices_of(cluster)[:MOST_ROWS],
+        narrow=narrow_choices_of(cluster)[:MAX_ROWS],
     )

@@ -13,32 +13,34 @@ from karpweb.core.shares import Group
 from karpweb.kube.client import KubeClient
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.resources import path_of
-from karpweb.webhook.ledger import Ledger
-from karpweb.webhook.tally import FALLING_BACK
+from karpweb.webhook.owner_counts import FALLING_BACK
+from karpweb.webhook.pod_cache import PodCache
 
 logger = logging.getLogger(__name__)
 
 # So that ranking a large cluster never holds up a fallback for long.
-MOST_RANKS_A_ROUND = 100
-COMPLAINT_SECONDS = 60.0
+MAX_RANKS_PER_ROUND = 100
+WARNING_INTERVAL_SECONDS = 60.0
 
 
-class Upkeep:
-    def __init__(self, client: KubeClient, ledger: Ledger, fallback_seconds: float | None) -> None:
-        self._client, self._ledger, self._fallback_seconds = client, ledger, fallback_seconds
-        self._complained_at: dict[str, float] = {}
+class Reconciler:
+    """Evicts Pending pods that found no spot node, and keeps deletion costs up to date."""
 
-    def run_round(self, now: float) -> None:
-        """`now` is Unix time."""
-        if not self._ledger.is_current:
+    def __init__(self, client: KubeClient, cache: PodCache, fallback_seconds: float | None) -> None:
+        self._client, self._cache, self._fallback_seconds = client, cache, fallback_seconds
+        self._warned_at: dict[str, float] = {}
+
+    def reconcile(self, now: float) -> None:
+        """Does one round of that work. `now` is Unix time."""
+        if not self._cache.is_current:
             return
-        for pod in self._ledger.waiting_for_spot():
+        for pod in self._cache.waiting_for_spot():
             wait = shares.fallback_seconds(pod.annotations, self._fallback_seconds)
             since = pod.unschedulable_since
             if wait is not None and since is not None and now - since >= wait:
                 self._fall_back(pod, now)
-        allowance = MOST_RANKS_A_ROUND
-        for group in self._ledger.take_changed_groups():
+        allowance = MAX_RANKS_PER_ROUND
+        for group in self._cache.take_changed_groups():
             allowance = self._rank(group, allowance, now)
 
     def _fall_back(self, pod: Pod, now: float) -> None:
@@ -59,7 +61,7 @@ class Upkeep:
         except ClusterConflict:
             return
         except ClusterError as error:
-            self._complain("move a Pending pod to on-demand", error, now)
+            self._warn("move a Pending pod to on-demand", error, now)
             return
         logger.info("Evicted a pod that found no spot node", extra={"pod": pod.key})
 
@@ -70,16 +72,16 @@ class Upkeep:
             if (slot := ranks.get(pod.name)) is None or slot == shares.slot_of(pod):
                 continue
             if allowance <= 0:
-                self._ledger.rank_again(group)
+                self._cache.rank_again(group)
                 break
             allowance -= 1
             try:
                 self._annotate(pod, _rank_annotations(pod, slot, is_ordered=group.is_ordered))
             except ClusterConflict:
-                self._ledger.rank_again(group)
+                self._cache.rank_again(group)
             except ClusterError as error:
-                self._complain("rank pods for scale-in", error, now)
-                self._ledger.rank_again(group)
+                self._warn("rank pods for scale-in", error, now)
+                self._cache.rank_again(group)
                 return 0
         return allowance
 
@@ -89,14 +91,14 @@ class Upkeep:
         reply = self._client.json("PATCH", path, body={"metadata": metadata})
         return str(reply["metadata"]["resourceVersion"])
 
-    def _complain(self, purpose: str, error: ClusterError, now: float) -> None:
-        if now - self._complained_at.get(purpose, 0.0) >= COMPLAINT_SECONDS:
-            self._complained_at[purpose] = now
+    def _warn(self, purpose: str, error: ClusterError, now: float) -> None:
+        if now - self._warned_at.get(purpose, 0.0) >= WARNING_INTERVAL_SECONDS:
+            self._warned_at[purpose] = now
             logger.warning("Cannot %s: %s", purpose, error)
 
 
 def _rank_annotations(pod: Pod, slot: int, *, is_ordered: bool) -> dict[str, str]:
-    """A deletion cost that we did not write is somebody's choice, and stays."""
+    """Returns the annotations for a slot. A deletion cost that we did not write is kept."""
     former = shares.slot_of(pod)
     ours = (None,) if former is None else (None, str(-former))
     if is_ordered or pod.annotations.get(keys.DELETION_COST) not in ours:

@@ -1,4 +1,4 @@
-"""The open accounts of a cluster's runs, and the rates that they add up to."""
+"""Records what runs have saved since they acted."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 import msgspec
 
 from apps.clusters.models import Cluster
-from apps.insights.accounts import LONGEST_CREDIT_SECONDS, Account, Price, Rates
 from apps.insights.measures import HOUR, Measure, key_of
 from apps.insights.models import RunAccount
 from apps.insights.packing import Sums
-from apps.insights.recording.tally import Tally
+from apps.insights.recording.metric_buffer import MetricBuffer
+from apps.insights.savings import MAX_CREDIT_SECONDS, Account, Price, Rates
 from karpweb.core import keys
 from karpweb.core.catalog import Catalog, capacity_type_of
 from karpweb.core.objects import Node
@@ -29,10 +29,12 @@ def price_of(node: Node, catalog: Catalog) -> Price:
     return Price(actual, on_demand.usd_per_hour if on_demand else None, is_spot=True)
 
 
-class Ledger:
-    def __init__(self, cluster: Cluster, tally: Tally, watched_seconds: float) -> None:
+class SavingsRecorder:
+    """Keeps the account of each recent run, and the saving rates that they add up to."""
+
+    def __init__(self, cluster: Cluster, metrics: MetricBuffer, watched_seconds: float) -> None:
         self.watched_seconds = watched_seconds
-        self._cluster, self._tally = cluster, tally
+        self._cluster, self._metrics = cluster, metrics
         rows = RunAccount.objects.filter(cluster=cluster, is_open=True).reverse()
         # By run, oldest first.
         self._entries = {row.run: (row, _decoded(row)) for row in rows}
@@ -73,10 +75,10 @@ class Ledger:
             return
         opened_at = datetime.fromtimestamp(now, UTC)
         row = RunAccount(cluster=self._cluster, run=run, nodepool=nodepool, opened_at=opened_at)
-        expires_at = now + LONGEST_CREDIT_SECONDS
+        expires_at = now + MAX_CREDIT_SECONDS
         self._entries[run] = row, Account(expires_at=expires_at, settled_to=self.watched_seconds)
         self._unsaved.add(run)
-        self._tally.count(now, Measure.RUNS, nodepool)
+        self._metrics.count(now, Measure.RUNS, nodepool)
 
     def launched(self, run: str, node: Node, price: Price, at: float) -> None:
         self.open(run, node.nodepool, at)
@@ -99,7 +101,7 @@ class Ledger:
             account.uncredited_removals += 1
 
     def forget(self, node_name: str, at: float) -> str | None:
-        """Any node has gone. Gives the run that launched it in vain, if so: this saves nothing."""
+        """Notes that a node has gone. Returns the run that launched it, if it replaced nothing."""
         for run, (_, account) in reversed(self._entries.items()):
             if node_name in account.overlapping:
                 with self._changing(run, at):
@@ -113,7 +115,7 @@ class Ledger:
         return None
 
     def relaunched(self, node: Node, price: Price, at: float) -> None:
-        """Karpenter added a node, which the room that we removed would have made needless."""
+        """Charges a node that Karpenter added against the savings of earlier removals."""
         share, saved = 1.0, key_of(Measure.SAVED, node.nodepool)
         for run in reversed(self._entries):
             if share > 1e-9 and self._levels_by_run.get(run, {}).get(saved, 0.0) > 0:
@@ -143,14 +145,14 @@ class Ledger:
 
     @contextmanager
     def _changing(self, run: str, at: float) -> Iterator[Account]:
-        """The change counts from `at`: an instance is billed well before its Node appears."""
+        """Yields a run's account to change, as of `at`: billing starts before a Node appears."""
         row, account = self._entries[run]
         account.settle(self.watched_seconds)
         before = account.rates()
         yield account
         change = Rates(*(new - old for new, old in zip(account.rates(), before, strict=True)))
         account.add(change, self._now - at)
-        self._tally.amend(at, self._now, _keyed(change, row.nodepool))
+        self._metrics.amend(at, self._now, _keyed(change, row.nodepool))
         self._note_levels(run)
         self._unsaved.add(run)
 

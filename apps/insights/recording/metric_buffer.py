@@ -1,4 +1,4 @@
-"""Sums over the finest buckets, until they are added to the stored buckets."""
+"""Buffers measurements in memory until they are added to the stored buckets."""
 
 import math
 from collections import Counter, defaultdict
@@ -29,9 +29,11 @@ class _Sums:
         self.evictions.update(other.evictions)
 
 
-class Tally:
+class MetricBuffer:
+    """Sums levels and counts by time bucket."""
+
     def __init__(self, present: float | None) -> None:
-        """Buckets that would be past their retention by `present` are not made."""
+        """Skips the buckets that would be past their retention by `present`."""
         coarsest = max(TIERS)
         self._first_kept = {
             seconds: (present - kept_for) // coarsest * coarsest if present else 0.0
@@ -43,14 +45,14 @@ class Tally:
     def hold(
         self, start: float, end: float, levels: packing.Sums, namespace_costs: packing.Sums
     ) -> None:
-        """The levels held from `start` until `end`."""
+        """Adds levels that held from `start` until `end`."""
         for sums, seconds in self._over(start, end):
             sums.watched_seconds += seconds
             _add(sums.totals, levels, seconds)
             _add(sums.namespace_costs, namespace_costs, seconds)
 
     def amend(self, start: float, end: float, changes: packing.Sums) -> None:
-        """We learnt late that the levels differed by this much."""
+        """Corrects the levels between `start` and `end` by these amounts."""
         for sums, seconds in self._over(start, end):
             _add(sums.totals, changes, seconds)
 

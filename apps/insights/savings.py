@@ -7,12 +7,12 @@ from msgspec import Struct
 from apps.insights.measures import DAY, HOUR
 
 # Karpenter's default `expireAfter`: by then the removed nodes would have gone anyway.
-LONGEST_CREDIT_SECONDS = 30 * DAY
+MAX_CREDIT_SECONDS = 30 * DAY
 _NEGLIGIBLE_USD = 1e-9
 
 
 class Price(Struct, frozen=True):
-    """USD an hour; None when unknown."""
+    """A node's price in USD an hour, or None when unknown."""
 
     actual: float | None
     # What a spot node would cost on demand. For any other node, the same as `actual`.
@@ -24,7 +24,7 @@ class Price(Struct, frozen=True):
 
 
 class Rates(NamedTuple):
-    """USD an hour."""
+    """What a run saves and spends, in USD an hour."""
 
     saved: float = 0.0
     overlap: float = 0.0
@@ -32,6 +32,8 @@ class Rates(NamedTuple):
 
 
 class Account(Struct, kw_only=True, omit_defaults=True):
+    """One run's launches and removals, and the sums that they have saved so far."""
+
     expires_at: float
     # The watched clock's reading up to which the sums below reach.
     settled_to: float
@@ -109,7 +111,7 @@ class Account(Struct, kw_only=True, omit_defaults=True):
         return share - taken / hourly if hourly else 0.0
 
     def _before_relaunches(self) -> tuple[float, float]:
-        """The fall in the bill, split into consolidation's part and the move to spot's."""
+        """Splits the fall in the bill into consolidation's part and the spot discount."""
         prices = self.replacements.values()
         fall = self.removed_per_hour - sum(price.actual or 0.0 for price in prices)
         if not self.removed_any_but_spot or fall <= 0:

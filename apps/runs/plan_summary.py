@@ -29,25 +29,27 @@ class Standing(models.TextChoices):
     UNASSESSED = "unassessed", "Not assessed"
 
 
-class Obstacle(NamedTuple):
-    """What one change would clear: the pods of one workload count as one."""
+class BlockerKey(NamedTuple):
+    """Identifies what one change would clear. The pods of one workload count as one."""
 
     code: str
     namespace: str
     object: str
 
 
-class Finding(Struct, array_like=True, gc=False):
+class NodeAssessment(Struct, array_like=True, gc=False):
+    """What the two plans say of one node."""
+
     standing: Standing = Standing.UNASSESSED
     # Why it stays now; and why it would still stay with timers, windows and pauses aside.
     # Their moves are in `NodeMoves`.
     now: KeptNode | None = None
     lasting: KeptNode | None = None
     # Each with the first of the lasting blockers that it causes.
-    obstacles: tuple[tuple[Obstacle, Blocker], ...] = ()
+    blocker_keys: tuple[tuple[BlockerKey, Blocker], ...] = ()
 
 
-class StepOutline(Struct, array_like=True, gc=False):
+class StepSummary(Struct, array_like=True, gc=False):
     nodepool: str
     remove: tuple[str, ...]
     launches: int
@@ -55,10 +57,10 @@ class StepOutline(Struct, array_like=True, gc=False):
     savings_per_hour: float | None
 
 
-class Findings(Struct):
-    nodes: dict[str, Finding] = {}
+class PlanSummary(Struct):
+    nodes: dict[str, NodeAssessment] = {}
     # Both are of the plan with timers, windows and pauses out of the way.
-    steps: tuple[StepOutline, ...] = ()
+    steps: tuple[StepSummary, ...] = ()
     lower_bound_per_hour: float | None = None
 
 
@@ -69,28 +71,28 @@ class NodeMoves(Struct, array_like=True):
     likeliest: tuple[Move, ...] = ()
 
 
-def findings_of(plan: Plan, potential: Plan, snapshot: Snapshot) -> Findings:
+def summarize_plans(plan: Plan, potential: Plan, snapshot: Snapshot) -> PlanSummary:
     now, lasting = ({n.name: replace(n, moves=()) for n in p.nodes} for p in (plan, potential))
     planned = dict.fromkeys(potential.removed_nodes, Standing.WAITING)
     planned |= dict.fromkeys(plan.removed_nodes, Standing.REMOVABLE)
     nodes = {
-        name: Finding(
+        name: NodeAssessment(
             planned.get(name) or _why_kept(lasting.get(name)),
             now.get(name),
             lasting.get(name),
-            _obstacles(lasting[name], snapshot) if name in lasting else (),
+            _blocker_keys(lasting[name], snapshot) if name in lasting else (),
         )
         for name in (*now, *plan.removed_nodes)
     }
     steps = tuple(
-        StepOutline(s.nodepool, s.remove, len(s.launch), len(s.moves), s.savings_per_hour)
+        StepSummary(s.nodepool, s.remove, len(s.launch), len(s.moves), s.savings_per_hour)
         for s in potential.steps
     )
-    return Findings(nodes, steps, potential.cost_per_hour.lower_bound)
+    return PlanSummary(nodes, steps, potential.cost_per_hour.lower_bound)
 
 
 def moves_by_node(plan: Plan, potential: Plan) -> dict[str, Raw]:
-    """Each is a `NodeMoves`, encoded by itself so that a reader decodes only its own."""
+    """Encodes each node's `NodeMoves` by itself, so that a reader decodes only its own."""
     likeliest = {node.name: node.moves for node in potential.nodes}
     for step in (*potential.steps, *plan.steps):
         leaving = defaultdict(list)
@@ -111,12 +113,12 @@ def _why_kept(lasting: KeptNode | None) -> Standing:
     return Standing.NEEDED if is_needed else Standing.BLOCKED
 
 
-def _obstacles(lasting: KeptNode, snapshot: Snapshot) -> tuple[tuple[Obstacle, Blocker], ...]:
-    found: dict[Obstacle, Blocker] = {}
+def _blocker_keys(lasting: KeptNode, snapshot: Snapshot) -> tuple[tuple[BlockerKey, Blocker], ...]:
+    found: dict[BlockerKey, Blocker] = {}
     for blocker in lasting.blockers:
         if blocker.code not in NOTHING_TO_CLEAR:
             pod = None if blocker.code in _ABOUT_PDBS else snapshot.pods.get(blocker.object)
             subject = snapshot.workload_key(pod) if pod else blocker.object
             namespace = subject.partition("/")[0] if "/" in subject else ""
-            found.setdefault(Obstacle(blocker.code, namespace, subject), blocker)
+            found.setdefault(BlockerKey(blocker.code, namespace, subject), blocker)
     return tuple(found.items())

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from apps.capacity import survey
+from apps.capacity import spot_summary
 from apps.capacity.tasks import survey_cluster
 from apps.clusters.services import store_snapshot
 from karpweb.core import keys
@@ -18,12 +18,12 @@ def with_share(name):
 
 
 @pytest.mark.parametrize(
-    ("age_seconds", "shown"), [(30, "early"), (survey.FRESH_FOR.total_seconds() + 1, "late")]
+    ("age_seconds", "shown"), [(30, "early"), (spot_summary.FRESH_FOR.total_seconds() + 1, "late")]
 )
 def test_the_page_shows_a_workers_survey_only_while_it_is_recent(
     browser_as, monkeypatch, age_seconds, shown
 ):
-    monkeypatch.setattr("apps.clusters.models.STALE_AFTER", 10 * survey.FRESH_FOR)
+    monkeypatch.setattr("apps.clusters.models.STALE_AFTER", 10 * spot_summary.FRESH_FOR)
     cluster = staged(assessed=False)
     store_snapshot(cluster, make.cluster(*with_share("early"), taken_at=time.time() - age_seconds))
     survey_cluster(cluster.pk)
@@ -31,5 +31,5 @@ def test_the_page_shows_a_workers_survey_only_while_it_is_recent(
     store_snapshot(cluster, make.cluster(*with_share("late"), taken_at=time.time()))
     response = browser_as("viewer").get("/strategies/")
     assert f"shop/Deployment/{shown} 50% spot 0 of 1" in words(response)
-    stated = response.context["survey"].observed_at
+    stated = response.context["spot_summary"].observed_at
     assert stated == (surveyed_at if shown == "early" else cluster.observed_at)

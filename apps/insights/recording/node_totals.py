@@ -1,4 +1,4 @@
-"""The nodes' present levels: how many, what they cost, and whose pods that pays for."""
+"""The number and cost of the nodes now, and the cost of each namespace's pods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -25,8 +25,8 @@ _WEIGHTS = {
 _NAMESPACE = ""
 
 
-class Fleet:
-    """Works out again only the nodes that a change touched."""
+class NodeTotals:
+    """Keeps those totals, recomputing only the nodes that a change touched."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.levels: Sums = {}
