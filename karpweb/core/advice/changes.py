@@ -14,6 +14,7 @@ from karpweb.core.policy.durations import format_duration
 # A node that needs more changes than this is not worth advice.
 MAX_SETTINGS = 3
 _PAYBACK_SECONDS = (2 * HOUR, 8 * HOUR, 24 * HOUR)
+_SEARCH_FIELDS = {"paybackTime", "evictionCost", "launchCost", "headroomPercent", "softRules"}
 
 Value = str | float | bool | None
 
@@ -33,6 +34,11 @@ class Change(NamedTuple):
     @property
     def values(self) -> dict[str, Value]:
         return {setting.field: setting.value for setting in self.settings}
+
+    @property
+    def reshapes_steps(self) -> bool:
+        """Whether it makes other steps better, which a trial that only adds steps cannot see."""
+        return self.values.keys() <= _SEARCH_FIELDS
 
     def applied_to(self, policy: Policy) -> Policy:
         return parse_settings(dump_settings(policy) | self.values)
