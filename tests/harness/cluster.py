@@ -2,9 +2,10 @@
 
 import json
 import secrets
+from contextlib import contextmanager
 
 from tests.harness import manifests
-from tests.harness.control_plane import WRITE_VERBS
+from tests.harness.control_plane import ACCOUNTS_NAMESPACE, WRITE_VERBS
 from tests.harness.fields import (
     annotations_of,
     has_condition,
@@ -213,6 +214,19 @@ class Kube:
         }
         self.api.create(manifest(f"{RBAC}/v1", "ClusterRoleBinding", name, **binding))
         return self.kubeconfig_of_account(name)
+
+    @contextmanager
+    def forbidding(self, resource):
+        """Takes a resource out of the chart's read role for a while."""
+        self.expects_forbidden = True
+        role = f"karpweb.{ACCOUNTS_NAMESPACE}-read"
+        rules = self.api.get("clusterroles", role)["rules"]
+        fewer = [r | {"resources": [n for n in r["resources"] if n != resource]} for r in rules]
+        self.api.patch("clusterroles", role, {"rules": [r for r in fewer if r["resources"]]})
+        try:
+            yield
+        finally:
+            self.api.patch("clusterroles", role, {"rules": rules})
 
     def kubeconfig_of_account(self, name, namespace="default"):
         token = self.control_plane.token_of_account(name, namespace)
