@@ -1,6 +1,7 @@
 import pytest
 
 from karpweb.core import keys
+from tests.harness.chart import rules_of
 from tests.harness.fields import annotations_of, taints_of
 from tests.harness.stack import Installation
 from tests.harness.waiting import wait_until
@@ -14,6 +15,11 @@ THEIR_TAINT = {"key": "dedicated", "effect": "PreferNoSchedule"}
 def karpweb(tmp_path):
     """With its database and broker down."""
     return Installation(tmp_path, "postgres://x@127.0.0.1:1/x", "redis://127.0.0.1:1", "k" * 64)
+
+
+def replicas(kube):
+    workloads = kube.api.list("deployments") + kube.api.list("replicasets")
+    return [each["spec"]["replicas"] for each in workloads]
 
 
 def test_release_takes_away_all_of_ours_and_nothing_of_theirs(kube, karpweb):
@@ -30,12 +36,11 @@ def test_release_takes_away_all_of_ours_and_nothing_of_theirs(kube, karpweb):
     kube.add_deployment("surged", on=["used", "used"])
     kube.add_deployment("rescaled", on=["used"] * 3)
     for name in ("surged", "rescaled"):
-        kube.annotate("deployments", name, {keys.SURGED: "7"}, "default")
-    wait_until(lambda: all(keys.SURGED in annotations_of(r) for r in kube.api.list("replicasets")))
+        kube.api.patch("deployments", name, {"metadata": {"labels": {keys.SURGED: "7"}}}, "default")
 
     preview = karpweb.command("release", "--kubeconfig", kube.kubeconfig, "--dry-run")
     assert "would release Node held" in preview.stdout and kube.writes() == []
-    karpweb.env["KUBECONFIG"] = str(kube.kubeconfig_of("admin"))
+    karpweb.env["KUBECONFIG"] = str(kube.kubeconfig_of("karpweb-release"))
     done = karpweb.command("release")
 
     assert "Nothing of karpweb's is left on 127.0.0.1" in done.stdout
@@ -44,10 +49,28 @@ def test_release_takes_away_all_of_ours_and_nothing_of_theirs(kube, karpweb):
     assert kube.leftovers() == [] and keys.KEEP in annotations_of(kube.nodes()["kept"])
     assert kube.held_nodes() == {"theirs", "kept"}
     assert taints_of(kube.nodes()["draining"]) == [THEIR_TAINT]
-    workloads = kube.api.list("deployments") + kube.api.list("replicasets")
-    assert [each["spec"]["replicas"] for each in workloads] == [3, 1, 3, 1]
-    assert not any(keys.SURGED in annotations_of(each) for each in workloads)
+    wait_until(lambda: replicas(kube) == [3, 1, 3, 1])
     assert not (karpweb.folder / "data").exists()
+
+
+def test_a_surge_of_the_first_release_is_undone(kube, karpweb):
+    """Its annotation is copied to the ReplicaSet, which the chart's roles may not patch."""
+    kube.add_pool()
+    kube.add_deployment("web", on=kube.add_nodes(1) * 2)
+    kube.annotate("deployments", "web", {keys.SURGED: "7"}, "default")
+    wait_until(lambda: len(kube.leftovers()) == 2)
+    kube.expects_forbidden = True
+
+    karpweb.command("release", "--kubeconfig", kube.kubeconfig_of("karpweb-release"))
+
+    wait_until(lambda: replicas(kube) == [1, 1])
+    assert kube.leftovers() == [f"replicasets/web-placed: {keys.SURGED}"]
+    assert kube.forbidden() == {"patch replicasets"}
+
+    patch = {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["patch"]}
+    karpweb.command("release", "--kubeconfig", kube.kubeconfig_with([*rules_of("read"), patch]))
+
+    assert kube.leftovers() == [] and replicas(kube) == [1, 1]
 
 
 def test_with_few_rights_it_lifts_what_it_may_and_names_the_rest(kube, karpweb):

@@ -89,16 +89,14 @@ def test_a_lone_replica_moves_without_an_outage(kube, stack):
     kube.annotate("nodes", staying, {"karpweb.io/keep": "true"})
     kube.add_deployment("solo", on=[leaving], pdb={"minAvailable": 1})
     kube.witness.reset()
-    stack.start(kubeconfig=kube.kubeconfig_of("admin"))
-    stack.apply_policy(mode="drive", interval=None, singleReplica="surge")
+    stack.start().apply_policy(mode="drive", interval=None, singleReplica="surge")
 
     run = stack.wait_for_run(stack.trigger())
 
     assert run["status"] == "succeeded" and list(kube.nodes()) == [staying]
     assert kube.witness.fewest_ready == {"solo": 1}
     deployment = kube.api.get("deployments", "solo", "default")
-    assert deployment["spec"]["replicas"] == 1
-    assert "karpweb.io/surged" not in deployment["metadata"]["annotations"]
+    assert deployment["spec"]["replicas"] == 1 and not kube.leftovers()
 
 
 def test_the_stop_and_release_work_with_web_database_and_broker_down(kube, stack, wait_until):

@@ -12,7 +12,7 @@ from tests.live.faults import keep_new_pods_unready
 
 
 def test_a_surge_onto_a_new_node_leaves_no_mark(kube, stack):
-    """The controller manager copies a Deployment's annotations to its ReplicaSet."""
+    """The controller manager would copy an annotation to the ReplicaSet, and leave it there."""
     kube.add_pool()
     big = kube.add_node("big", "m5.4xlarge")
     kube.add_deployment("solo", on=[big], pdb={"minAvailable": 1})
