@@ -1,5 +1,6 @@
 """A limit on file size stands in for a full disk, since mounting a small one needs privileges."""
 
+import resource
 import sqlite3
 import sys
 from contextlib import closing
@@ -7,8 +8,10 @@ from contextlib import closing
 import pytest
 from django.db import connection
 
+from apps.clusters.observer import LEASE_SECONDS
 from apps.operations import health
 from karpweb import database
+from tests.harness.waiting import stays_true, wait_until
 from tests.operations.fixtures import Site
 
 PAUSE = {"duration": "5m", "reason": "deploy"}
@@ -20,6 +23,11 @@ resource.setrlimit(resource.RLIMIT_FSIZE, ({LIMIT}, resource.RLIM_INFINITY))
 runpy.run_module("karpweb", run_name="__main__")
 """
 LIMITED_KARPWEB = [sys.executable, "-c", LIMITED]
+needs_prlimit = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has prlimit")
+
+
+def limit_files(process, size):
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
 
 @pytest.fixture
@@ -68,3 +76,44 @@ def test_started_on_a_full_disk_it_serves_reads_and_names_the_disk(kube, shell):
     refusal = shell.run("pause", expect=1, KARPWEB_URL=site.url, KARPWEB_TOKEN=token)
     assert "disk" in refusal.stderr
     assert "disk" in shell.run("token", "create", "more", "--role", "admin", expect=1).stderr
+
+
+@needs_prlimit
+@pytest.mark.parametrize("full_at_start", [False, True])
+def test_the_stop_holds_and_nothing_is_lifted_until_there_is_room(kube, shell, full_at_start):
+    kube.add_pool()
+    kube.add_nodes(["a", "b"])
+    shell.run("setup", "--kubeconfig", kube.kubeconfig)
+    if full_at_start:
+        shell.program = LIMITED_KARPWEB
+    observer = shell.start("observer")
+    if not full_at_start:
+        observer.wait_for(lambda: "never read" not in shell.run("cluster", "list").stdout)
+        limit_files(observer, LIMIT)
+        stays_true(lambda: not kube.held_nodes(), LEASE_SECONDS + 1)
+
+    kube.annotate("namespaces", "kube-system", {"karpweb.io/paused": "true"})
+    wait_until(lambda: kube.held_nodes() == {"a", "b"}, 60, what=observer.log)
+    kube.annotate("namespaces", "kube-system", {"karpweb.io/paused": None})
+    stays_true(lambda: kube.held_nodes() == {"a", "b"}, 3)
+
+    limit_files(observer, resource.RLIM_INFINITY)
+    wait_until(lambda: not kube.held_nodes(), 60, what=observer.log)
+
+
+def test_the_stop_and_known_pauses_hold_while_postgresql_is_down(kube, stack):
+    for pool in ("default", "batch"):
+        kube.add_pool(pool)
+    kube.add_node("a")
+    stack.start(("web", "observer")).pause(nodepool="batch")
+    stack.postgres.stop()
+    stays_true(lambda: not kube.held_nodes(), LEASE_SECONDS + 1)
+
+    kube.add_node("late", pool="batch")
+    wait_until(lambda: kube.held_nodes() == {"late"}, 60, what=stack.logs)
+    kube.annotate("namespaces", "kube-system", {"karpweb.io/paused": "true"})
+    wait_until(lambda: kube.held_nodes() == {"a", "late"}, 60, what=stack.logs)
+
+    kube.annotate("namespaces", "kube-system", {"karpweb.io/paused": None})
+    stack.postgres.start()
+    wait_until(lambda: kube.held_nodes() == {"late"}, 60, what=stack.logs)
