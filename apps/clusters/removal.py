@@ -1,7 +1,5 @@
 """Removes a cluster from the database, unless that would leave karpweb's marks on it."""
 
-from collections.abc import Iterator
-
 from django.db import transaction
 
 from apps.accounts import audit
@@ -9,9 +7,8 @@ from apps.clusters.gateways import gateway_for
 from apps.clusters.identity import check_identity, duplicates_of
 from apps.clusters.models import Cluster, StoredSummary
 from apps.clusters.storage import load_snapshot
-from karpweb.core import keys
+from karpweb.core.disruption.marks import MarkInputs, mark_changes, wanted_marks
 from karpweb.core.errors import ClusterError, ClusterForbidden, InputError, Refused
-from karpweb.core.objects import Node
 from karpweb.core.snapshot import Snapshot
 from karpweb.kube.lease import live_holder
 
@@ -33,7 +30,7 @@ def _refuse_if_marked(cluster: Cluster) -> None:
         return  # The marks belong to the cluster's other name.
     remedy = f"stop karpweb and run `karpweb release --cluster {cluster}`"
     try:
-        marked = next(_marked_objects(_read(cluster)), None)
+        marked = _first_marked(_read(cluster))
     except ClusterError as error:
         if not (cluster.identity or StoredSummary.objects.filter(cluster=cluster).exists()):
             return  # We have never read it, so we have not marked it.
@@ -65,13 +62,7 @@ def _read(cluster: Cluster) -> Snapshot:
     return snapshot
 
 
-def _marked_objects(snapshot: Snapshot) -> Iterator[str]:
-    for machine in (*snapshot.nodes.values(), *snapshot.claims.values()):
-        is_tainted = isinstance(machine, Node) and any(map(machine.has_taint, keys.OUR_TAINTS))
-        is_annotated = keys.HELD in machine.annotations or keys.RUN in machine.annotations
-        if machine.deleted_at is None and (is_tainted or is_annotated):
-            yield f"{type(machine).__name__} {machine.name}"
-    for workload in snapshot.workloads.values():
-        # A ReplicaSet keeps stale copies of its Deployment's annotations.
-        if keys.SURGED in workload.annotations and workload.kind == "Deployment":
-            yield workload.key
+def _first_marked(snapshot: Snapshot) -> str:
+    """Name an object that `karpweb release` would change, or give "" if there is none."""
+    changes = mark_changes(snapshot, wanted_marks(snapshot, MarkInputs()), snapshot.taken_at)
+    return next((f"{type(each.subject).__name__} {each.subject.key}" for each in changes), "")

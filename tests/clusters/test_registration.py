@@ -126,6 +126,14 @@ def test_remove_looks_at_the_cluster_itself_when_karpweb_has_stopped(kube):
     assert not Cluster.objects.exists()
 
 
+def test_remove_refuses_while_a_deployment_is_surged(kube):
+    kube.add_deployment("web", replicas=2, wait=False)
+    kube.api.patch("deployments", "web", {"metadata": {"labels": {keys.SURGED: "run"}}}, "default")
+    register("default", kube.kubeconfig)
+    with pytest.raises(CommandError, match="default/Deployment/web"):
+        call_command("cluster", "remove", "default")
+
+
 def test_a_cluster_that_is_gone_needs_force_unless_it_was_never_read(kube, silent, api_as):
     for name in ("default", "second", "misspelt"):
         register(name, silent)
