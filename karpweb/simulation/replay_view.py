@@ -13,8 +13,8 @@ from karpweb.core.policy import Mode, Policy
 from karpweb.core.scheduling import ClusterFit
 from karpweb.core.snapshot import Change, Snapshot
 from karpweb.core.timers import Timers
+from karpweb.simulation.candidate_filter import CandidateFilter
 from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.prospects import Prospects
 from karpweb.simulation.runs import MemoryStore, MemoryView
 
 
@@ -30,7 +30,7 @@ class SimulatedObserver:
         self._untimed: list[Change] | None = None
         self._activity = Activity()
         self.models = planner.Models()
-        self.filters: dict[str, Prospects] = {}
+        self.filters: dict[str, CandidateFilter] = {}
 
     def snapshot(self) -> Snapshot:
         cluster = self._cluster
@@ -49,12 +49,9 @@ class SimulatedObserver:
     def run_timers(self) -> None:
         snapshot, policies = self.snapshot(), self._store.policies
         changes, gap, self._untimed = self._untimed or [], self._untimed is None, []
-        if any(map(_waits_for_idleness, policies.values())):
-            timed = {name: _as_timed(policy) for name, policy in policies.items()}
-            catalog = self._cluster.machines.supply.catalog()
-            self._timers.observe(snapshot, changes, catalog, timed, snapshot.taken_at, gap)
-        else:
-            self._timers.observe_events(snapshot, changes, policies, gap)
+        timed = {name: _as_timed(policy) for name, policy in policies.items()}
+        catalog = self._cluster.machines.supply.catalog()
+        self._timers.observe(snapshot, changes, catalog, timed, snapshot.taken_at, gap)
         self._activity = self._timers.activity()
 
     def circumstances(self) -> Circumstances:
@@ -120,7 +117,7 @@ class ReplayView(MemoryView):
         shortlists: Iterable[dict[str, Blocker]] = [{}]
         if self._run.plan is None:
             if pool not in observer.filters:
-                observer.filters[pool] = Prospects(self._cluster, pool)
+                observer.filters[pool] = CandidateFilter(self._cluster, pool)
             shortlists = observer.filters[pool].shortlists(self.policy)
         for left_out in shortlists:
             plan = decide(
@@ -138,13 +135,8 @@ class ReplayView(MemoryView):
         return plan
 
 
-def _waits_for_idleness(policy: Policy) -> bool:
-    waits = policy.empty_after_seconds or policy.underutilized_after_seconds
-    return policy.mode != Mode.OBSERVE and bool(waits)
-
-
 def _as_timed(policy: Policy) -> Policy:
-    """Finding out which nodes are removable is slow, and of no use to a policy that never waits."""
-    if policy.mode == Mode.OBSERVE or not policy.underutilized_after_seconds:
-        return replace(policy, utilization_threshold_percent=0)
+    """Turns off the nodes' timers in `observe` mode, where nothing in a replay reads them."""
+    if policy.mode == Mode.OBSERVE:
+        return replace(policy, empty_after_seconds=0.0, underutilized_after_seconds=0.0)
     return policy

@@ -7,9 +7,9 @@ from karpweb.core import planner
 from karpweb.core.clearance import Circumstances
 from karpweb.core.decide import decide
 from karpweb.core.policy import DEFAULT_POLICY, HOUR, MINUTE, Mode
+from karpweb.simulation.candidate_filter import CandidateFilter
 from karpweb.simulation.contenders import named, of_policy
 from karpweb.simulation.demand import Scale, Scenario
-from karpweb.simulation.prospects import Prospects
 from karpweb.simulation.replay import replay, stage
 from karpweb.simulation.scenarios import build_scenario
 from tests import builders as b
@@ -45,9 +45,9 @@ def test_kept_models_give_the_plan_that_fresh_ones_do(seed):
 def test_no_node_that_is_left_out_could_go_beside_the_empty_ones(seed):
     tried = 0
     for cluster, snapshot in moments(seed, count=4):
-        prospects = Prospects(cluster, "default")
+        candidates = CandidateFilter(cluster, "default")
         # The first look also allows for shared replacements, and the second is the stricter.
-        *_, left_out = (each for _ in "12" for each in prospects.shortlists(POLICIES["default"]))
+        *_, left_out = (each for _ in "12" for each in candidates.shortlists(POLICIES["default"]))
         busy = {host.name for host in cluster.world.hosts.values() if host.movable}
         models = planner.Models()
         for name, reason in left_out.items():

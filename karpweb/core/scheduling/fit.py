@@ -111,10 +111,6 @@ class ClusterFit:
         hosts = admitting(shape, self.hosts.values())
         return best_host(shape, hosts).name if hosts else None
 
-    def has_room_for(self, pod: Pod) -> bool:
-        with self._unbound(pod) as shape:
-            return bool(admitting(shape, self.hosts.values()))
-
     @property
     def spreads_honor_taints(self) -> bool:
         """Whether tainting a node can change where pods may go among the others."""

@@ -50,7 +50,12 @@ class Timers:
         gap: bool = False,
     ) -> None:
         """Takes in the changes, which `snapshot` has applied already. `gap`: some were missed."""
-        self._note(snapshot, changes, policies, now, gap)
+        if gap or not self._has_started:
+            self._activity.restart(snapshot, policies, now)
+        else:
+            self._activity.advance(snapshot, policies, now)
+            self._activity.note(changes, snapshot)
+        self._has_started = True
         tracker, self._tracker = self._tracker, None
         in_use = (DEFAULT_POLICY, *policies.values())
         if not any(it.empty_after_seconds or it.underutilized_after_seconds for it in in_use):
@@ -68,13 +73,6 @@ class Timers:
         self._search(tracker)
         self._tracker = tracker
 
-    def observe_events(
-        self, snapshot: Snapshot, changes: Sequence[Change], policies: Policies, gap: bool = False
-    ) -> None:
-        """As `observe`, but without the nodes' timers, whatever the policies say."""
-        self._note(snapshot, changes, policies, snapshot.taken_at, gap)
-        self._tracker = None
-
     def activity(self) -> Activity:
         nodes = self._tracker.cache.nodes.items() if self._tracker else ()
         return replace(
@@ -87,21 +85,6 @@ class Timers:
         pools = self._activity.pools.items()
         removals = {name: list(pool.removals) for name, pool in pools if name and pool.removals}
         return History(observed_at=self._activity.now, activity=self.activity(), removals=removals)
-
-    def _note(
-        self,
-        snapshot: Snapshot,
-        changes: Sequence[Change],
-        policies: Policies,
-        now: float,
-        gap: bool,
-    ) -> None:
-        if gap or not self._has_started:
-            self._activity.restart(snapshot, policies, now)
-        else:
-            self._activity.advance(snapshot, policies, now)
-            self._activity.note(changes, snapshot)
-        self._has_started = True
 
     def _follow(self, tracker: UnneededNodeTracker, changes: Sequence[Change]) -> None:
         """Applies the changes, with a check whenever the cluster is fullest: before a departure."""

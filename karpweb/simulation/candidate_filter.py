@@ -39,7 +39,7 @@ class _Load(NamedTuple):
     demand: tuple[int, int]
 
 
-class Prospects:
+class CandidateFilter:
     """Filters the candidates of one NodePool by the bounds in `core.scheduling.bounds`."""
 
     def __init__(self, cluster: SimulatedCluster, nodepool: str) -> None:
