@@ -70,7 +70,7 @@ class Change(NamedTuple):
 
 
 class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
-    """Objects by their `key`. Never changed once made, since its indexes are cached."""
+    """Objects by their `key`. Only `taken_at` may change later, since its indexes are cached."""
 
     taken_at: float = 0.0
     nodes: dict[str, Node] = {}
