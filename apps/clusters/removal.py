@@ -7,7 +7,7 @@ from apps.clusters.gateways import gateway_for
 from apps.clusters.identity import check_identity, duplicates_of
 from apps.clusters.models import Cluster, StoredSummary
 from apps.clusters.storage import load_snapshot
-from karpweb.core.disruption.marks import MarkInputs, mark_changes, wanted_marks
+from karpweb.core.disruption.release import releasing_changes
 from karpweb.core.errors import ClusterError, ClusterForbidden, InputError, Refused
 from karpweb.core.snapshot import Snapshot
 from karpweb.kube.lease import live_holder
@@ -64,5 +64,5 @@ def _read(cluster: Cluster) -> Snapshot:
 
 def _first_marked(snapshot: Snapshot) -> str:
     """Name an object that `karpweb release` would change, or give "" if there is none."""
-    changes = mark_changes(snapshot, wanted_marks(snapshot, MarkInputs()), snapshot.taken_at)
+    changes = releasing_changes(snapshot, snapshot.taken_at)
     return next((f"{type(each.subject).__name__} {each.subject.key}" for each in changes), "")

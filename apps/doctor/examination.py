@@ -9,13 +9,16 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import duplicates_of, gateway_for, load_catalog, load_snapshot
+from apps.policies.models import HoldRecord
 from apps.policies.services import hold_fault, policies_of
 from karpweb.core.catalog import Catalog
+from karpweb.core.disruption.release import releasing_changes
 from karpweb.core.doctor import Finding, Severity, by_severity, check_rights, diagnose
 from karpweb.core.errors import ClusterError, ClusterForbidden, InputError
 from karpweb.core.gateway import ClusterGateway
 from karpweb.core.policy import Policies
 from karpweb.core.snapshot import Snapshot
+from karpweb.core.wording import listed
 from karpweb.database import write_failure
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.inspection import inspect
@@ -118,9 +121,24 @@ def _check_our_work(cluster: Cluster) -> Iterator[Finding]:
         yield Finding(Severity.PROBLEM, "not-observed", message)
     elif fault := hold_fault(cluster):
         yield Finding(Severity.PROBLEM, "holds-failing", fault)
+    elif marked := _ownerless_marks(cluster):
+        message = (
+            f"Marks of another installation or an earlier database remain on {listed(marked)}. "
+            "This installation only observes, so it leaves them."
+        )
+        command = f"karpweb release --cluster {cluster}"
+        yield Finding(Severity.WARNING, "marks-left", message, command=command)
     for name, error in cluster.price_sources.exclude(error="").values_list("name", "error"):
         message = f"This source of prices could not be refreshed: {error}"
         yield Finding(Severity.WARNING, "price-source-failing", message, name)
+
+
+def _ownerless_marks(cluster: Cluster) -> list[str]:
+    """The objects with marks that no running installation is known to manage."""
+    is_managed = cluster.other_installation or HoldRecord.objects.filter(cluster=cluster).exists()
+    if is_managed or (snapshot := load_snapshot(cluster)) is None:
+        return []
+    return sorted({each.subject.key for each in releasing_changes(snapshot, snapshot.taken_at)})
 
 
 def _managed_by(holder: Holder, severity: Severity) -> Finding:

@@ -7,29 +7,33 @@ from contextlib import suppress
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.accounts import audit
 from apps.clusters.controller import Controller, surviving
 from apps.clusters.models import Cluster
-from apps.clusters.services import gateway_for
+from apps.clusters.services import gateway_for, load_catalog
 from apps.policies.models import HoldRecord, Pause
 from apps.policies.services import ReleasedNodes, active_pauses, policies_of
+from apps.runs.models import Run, StepNode
 from apps.runs.records import RunRecords
-from apps.runs.store import audit_write
+from apps.runs.services import SCHEDULER
+from karpweb.core import keys
 from karpweb.core.disruption import cleanup, marks
-from karpweb.core.disruption.actions import DeleteClaim
+from karpweb.core.disruption.actions import DeleteUnusedClaim
 from karpweb.core.disruption.holds import HoldRules
 from karpweb.core.disruption.mark_controller import MarkController
 from karpweb.core.disruption.pauses import PauseInputs, PauseState
 from karpweb.core.disruption.state import NodeState, Phase
 from karpweb.core.gateway import Observation
 from karpweb.core.policy import Mode
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.snapshot import ESSENTIAL_KINDS, Snapshot
 
 CONFIRM_EVERY = timedelta(seconds=10)
+# Any later, the cluster no longer tells what became of a run's nodes.
+MAX_CORRECTION_AGE = timedelta(days=1)
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +50,7 @@ class DatabaseMarkController(Controller):
         # As last read, for when the database is gone.
         self._pauses: list[Pause] = []
         self._has_held = False
+        self._correct_after = timezone.now()
 
     def reconcile(self, observation: Observation) -> None:
         snapshot = observation.snapshot
@@ -96,15 +101,16 @@ class DatabaseMarkController(Controller):
             holds=replace(rules, paused=paused, now=timezone.now().timestamp()),
             active_runs=frozenset(key for key, phase, _ in found if phase != Phase.ENDED),
             runs_without_surges=frozenset(key for key, _, surged in found if not surged),
-            owns_holds=self._has_held or record is not None,
+            has_acted=self._has_held or record is not None,
             is_complete=cluster.is_led_by_us,
         )
         made = self._marks.reconcile(snapshot, inputs)
         if cluster.is_led_by_us:
             self._note_deletions(made)
-            if inputs.owns_holds:
+            if inputs.has_acted:
                 self._note_fault(record or HoldRecord.objects.get_or_create(cluster=cluster)[0])
             self._check_pauses(snapshot)
+            self._correct_records(snapshot)
 
     def _note_fault(self, record: HoldRecord) -> None:
         if (fault := self._marks.fault()) != record.fault:
@@ -115,8 +121,33 @@ class DatabaseMarkController(Controller):
 
     def _note_deletions(self, made: Iterable[marks.MarkChange]) -> None:
         for write in (write for change in made for write in change.writes):
-            if isinstance(write, DeleteClaim):
-                _note_deleted_launch(self.cluster, write)
+            if isinstance(write, DeleteUnusedClaim):
+                name, run_id = write.claim.name, write.claim.annotations[keys.RUN]
+                unfinished = StepNode.objects.filter(step__run__in=self._given_up(), claim=name)
+                # Its run puts it in the audit trail then, when its record is corrected.
+                if not unfinished.update(state=NodeState.MARKED_FOR_DELETION):
+                    where = {"cluster": self.cluster.name, "nodepool": write.claim.nodepool}
+                    audit.record(
+                        SCHEDULER, "nodeclaim.delete", name, details={"run": run_id}, **where
+                    )
+
+    def _given_up(self) -> QuerySet[Run]:
+        """The runs that ended with marks left, and whose records have yet to be corrected."""
+        left = self.cluster.runs.filter(phase=Phase.ENDED, events__kind=cleanup.MARKS_LEFT)
+        return left.exclude(events__kind=cleanup.MARKS_REMOVED)
+
+    def _correct_records(self, snapshot: Snapshot) -> None:
+        now = timezone.now()
+        if now < self._correct_after or snapshot.unreadable.intersection(ESSENTIAL_KINDS):
+            return
+        self._correct_after = now + CONFIRM_EVERY
+        marked = _as_uuids(marks.runs_with_marks(snapshot))
+        recent = self._given_up().filter(finished_at__gt=now - MAX_CORRECTION_AGE)
+        for row in recent.exclude(pk__in=marked):
+            records, catalog = RunRecords(row), load_catalog(self.cluster)
+            cleanup.note_late_clean_up(records.state, snapshot, catalog, now.timestamp())
+            with transaction.atomic():
+                records.save(records.state)
 
     def _check_pauses(self, snapshot: Snapshot) -> None:
         if not self._pauses:
@@ -148,22 +179,3 @@ def _as_uuids(run_ids: Iterable[str]) -> list[uuid.UUID]:
         with suppress(ValueError):
             found.append(uuid.UUID(run_id))
     return found
-
-
-@transaction.atomic
-def _note_deleted_launch(cluster: Cluster, deletion: DeleteClaim) -> None:
-    """Corrects the record of a run that ended before it could delete its unused node."""
-    name = deletion.claim_name
-    row = cluster.runs.filter(pk__in=_as_uuids([deletion.run_id])).first()
-    if row is None:
-        details = {"run": deletion.run_id}
-        audit.record("karpweb", "nodeclaim.delete", name, cluster=cluster.name, details=details)
-        return
-    records = RunRecords(row)
-    run = records.state
-    for launch in run.launches:
-        if launch.claim == name:
-            launch.state, launch.changed_at = NodeState.DELETING, timezone.now().timestamp()
-    run.realised_savings_per_hour = cleanup.realised_savings(run)
-    records.save(run)
-    audit_write(row, "nodeclaim.delete", name, node=deletion.node_name)

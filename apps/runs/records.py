@@ -1,12 +1,16 @@
 """A run's state in the database: loading it, and saving what has changed."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from copy import copy
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 from django.db import models
 
+from apps.runs.events import record_event
 from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core.disruption.state import EvictionRecord, NodeRecord, RunState, StepRecord
 
@@ -25,12 +29,15 @@ _NOT_COLUMNS = frozenset(
 
 
 def load_steps(rows: models.QuerySet[Step]) -> list[StepRecord]:
-    return [_step_of(row) for row in rows.prefetch_related("nodes")]
+    nodes = defaultdict(list)
+    for node in StepNode.objects.filter(step__in=rows).values():
+        nodes[node["step_id"]].append(_record_of(node, NodeRecord))
+    return [_record_of(row, StepRecord, nodes=nodes[row["id"]]) for row in rows.values()]
 
 
 def load_evictions(rows: models.QuerySet[Eviction]) -> list[EvictionRecord]:
-    numbered = rows.annotate(step_number=models.F("step__number"))
-    return [_record_of(row, EvictionRecord, step_number=row.step_number) for row in numbered]
+    numbered = rows.annotate(step_number=models.F("step__number")).values()
+    return [_record_of(row, EvictionRecord, step_number=row["step_number"]) for row in numbered]
 
 
 class RunRecords:
@@ -40,7 +47,7 @@ class RunRecords:
         self._row = row
         surges = row.events.filter(kind="surged").values_list("object", flat=True)
         self.state = _record_of(
-            row,
+            vars(row),
             RunState,
             id=str(row.id),
             outcome=row.outcome or None,
@@ -63,9 +70,10 @@ class RunRecords:
     def save(self, run: RunState) -> None:
         """For a run that no worker has."""
         Run.objects.filter(pk=self._row.pk).update(**self.changed_columns(run))
-        self.save_steps_and_evictions(run)
+        self.save_related(run)
 
-    def save_steps_and_evictions(self, run: RunState) -> None:
+    def save_related(self, run: RunState) -> None:
+        """Saves the steps, nodes, evictions and events."""
         steps = self._row.steps
         for step in run.steps:
             if (saved := self._saved_steps.get(step.number)) is None:
@@ -81,6 +89,9 @@ class RunRecords:
                 row.update(**_columns(node, known))
             self._saved_nodes[key] = copy(node)
         self._save_evictions(run)
+        for event in run.events:
+            record_event(self._row, event)
+        run.events.clear()
 
     def _save_evictions(self, run: RunState) -> None:
         rows, saved = self._row.evictions, self._saved_evictions
@@ -100,10 +111,6 @@ class RunRecords:
         return self._row.steps.values_list("pk", flat=True).get(number=number)
 
 
-def _step_of(row: Step) -> StepRecord:
-    return _record_of(row, StepRecord, nodes=[_record_of(it, NodeRecord) for it in row.nodes.all()])
-
-
 def _nodes_of(run: RunState) -> dict[tuple[int, str], NodeRecord]:
     return {(step.number, node.claim): node for step in run.steps for node in step.nodes}
 
@@ -112,15 +119,18 @@ def _copy_of(run: RunState) -> RunState:
     return msgspec.structs.replace(run, surged=list(run.surged), tainted_at=dict(run.tainted_at))
 
 
+@cache
 def _column_names(kind: type[Record]) -> dict[str, str]:
     fields = (name for name in kind.__struct_fields__ if name not in _NOT_COLUMNS)
     return {name: _COLUMNS.get(kind, {}).get(name, name) for name in fields}
 
 
-def _record_of(row: models.Model, kind: type[Record], **given: object) -> Record:
-    values = {name: getattr(row, column) for name, column in _column_names(kind).items()}
-    times = {name: it.timestamp() for name, it in values.items() if isinstance(it, datetime)}
-    return msgspec.convert(values | times | given, kind)
+def _record_of(row: Mapping[str, Any], kind: type[Record], **given: object) -> Record:
+    values = {
+        name: value.timestamp() if isinstance(value := row[column], datetime) else value
+        for name, column in _column_names(kind).items()
+    }
+    return msgspec.convert(values | given, kind)
 
 
 def _columns(record: Record, saved: Record | None = None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """One worker's lease on a run. Its writes fail once another worker has taken the run over."""
 
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -8,24 +7,17 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from django.db import Error as DatabaseFailure
-from django.db import IntegrityError, connection, transaction
-from django.db.models import Case, F, Q, QuerySet, Value, When
+from django.db import IntegrityError, connection
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from apps.accounts import audit
 from apps.clusters.services import bounded_transaction, eviction_lock
-from apps.policies.services import begin_write, end_write, revision_of
-from apps.runs import breaker, signals
-from apps.runs.models import Eviction, Run, RunEvent
+from apps.policies.services import begin_write, end_write
+from apps.runs import breaker
+from apps.runs.models import Run
 from apps.runs.records import RunRecords
 from karpweb.core.disruption.state import (
-    Audited,
-    Event,
-    EvictionState,
-    LaunchFailed,
-    Logged,
     Phase,
-    Recovered,
     RunState,
 )
 
@@ -33,8 +25,6 @@ LEASE = timedelta(seconds=15)
 HEARTBEAT_SECONDS = 4.0
 # Clocks of different hosts never agree exactly.
 EARLY = timedelta(milliseconds=100)
-
-logger = logging.getLogger(__name__)
 
 
 class Superseded(Exception):
@@ -96,19 +86,13 @@ class LeasedRun:
 
     def save(self, run: RunState) -> None:
         columns = self._records.changed_columns(run)
-        has_ended = columns.get("phase") == Phase.ENDED
-        # The first release sent a finished run through its clean-up again if it had left marks.
-        is_news = has_ended and not self.row.is_finished
-        if has_ended:
+        if run.phase == Phase.ENDED:
             columns["holds_pool"] = False
         with bounded_transaction():
             self._update(**columns)
-            self._records.save_steps_and_evictions(run)
-            for event in run.events:
-                self._record(event)
-            if is_news and not run.dry_run:
+            self._records.save_related(run)
+            if "finished_at" in columns and not run.dry_run:
                 breaker.count_outcome(self.row.cluster, run)
-        run.events.clear()
 
     def cancelled_by(self) -> str:
         return Run.objects.values_list("cancelled_by", flat=True).get(pk=self.row.pk)
@@ -141,39 +125,3 @@ class LeasedRun:
 
     def _if_still_ours(self) -> QuerySet[Run]:
         return Run.objects.filter(pk=self.row.pk, turn=self.row.turn)
-
-    def _record(self, event: Event) -> None:
-        row = self.row
-        match event:
-            case Logged(kind, message, subject):
-                RunEvent.objects.create(run=row, kind=kind, message=message, object=subject)
-                where = {"cluster": row.cluster.name, "nodepool": row.nodepool, "run": str(row.id)}
-                logger.info("%s", message, extra=where)
-            case Audited(action, target, details):
-                audit_write(row, action, target, **details)
-            case LaunchFailed(launch):
-                transaction.on_commit(
-                    lambda: signals.launch_failed.send_robust(Run, run=row, launch=launch)
-                )
-            case Recovered(eviction):
-                rows = Eviction.objects.filter(run__cluster=row.cluster, run__holds_pool=False)
-                # One that was only intended may never have happened, and must not be counted.
-                settled = When(state=EvictionState.EVICTED, then=Value(EvictionState.SETTLED))
-                rows.filter(workload=eviction.workload, pod_uid=eviction.pod_uid).update(
-                    state=Case(settled, default=F("state")),
-                    settled_at=timezone.now(),
-                    departure=None,
-                )
-
-
-def audit_write(run: Run, action: str, target: str, **details: str) -> None:
-    """Puts one of a run's writes to the cluster in the audit trail, with what caused it."""
-    revision = revision_of(run.cluster, run.nodepool)
-    cause = {
-        "run": str(run.id),
-        "reason": run.cause,
-        "policy_revision": revision and revision.number,
-    }
-    approval = {"approved_by": run.approved_by} if run.approved_by else {}
-    where = {"cluster": run.cluster.name, "nodepool": run.nodepool}
-    audit.record(run.requested_by, action, target, details=cause | approval | details, **where)

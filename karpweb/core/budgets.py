@@ -33,11 +33,12 @@ def allowed_disruptions(
     """How many more nodes may be disrupted at once. The caller subtracts those that it drains."""
     if budget_fault(pool):
         return 0
-    nodes = counted_nodes(pool, snapshot)
-    limits = [scaled(budget.nodes, len(nodes)) for budget in active_budgets(pool, now, reason)]
-    if not limits:
-        return UNLIMITED
-    return max(0, min(limits) - sum(is_disrupted(node, snapshot) for node in nodes))
+    if (counts := snapshot.budget_counts.get(pool.name)) is None:
+        nodes = counted_nodes(pool, snapshot)
+        counts = len(nodes), sum([is_disrupted(node, snapshot) for node in nodes])
+        snapshot.budget_counts[pool.name] = counts
+    limits = [scaled(budget.nodes, counts[0]) for budget in active_budgets(pool, now, reason)]
+    return max(0, min(limits) - counts[1]) if limits else UNLIMITED
 
 
 def awaits_drift(node: Node, snapshot: Snapshot, now: float) -> bool:

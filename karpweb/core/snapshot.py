@@ -113,8 +113,11 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
                 copies[field][new.key] = new
         when = self.taken_at if taken_at is None else taken_at
         later = msgspec.structs.replace(self, taken_at=when, **copies)
+        if "nodes" not in copies and "claims" not in copies:
+            built = vars(self).keys() & {"_nodes_by_pool", "_claims_by_machine", "budget_counts"}
+            vars(later).update({name: vars(self)[name] for name in built})
         if len(pod_keys) < len(self.pods) // 4:
-            later._inherit_indexes(self, pod_keys, owners_changed=owners_changed)
+            later._inherit_pod_indexes(self, pod_keys, owners_changed=owners_changed)
         return later
 
     def changes_since(self, earlier: "Snapshot") -> list[Change]:
@@ -168,7 +171,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     def workload_of(self, pod: Pod) -> Workload | None:
         return self.workloads.get(self.workload_key(pod))
 
-    def _inherit_indexes(
+    def _inherit_pod_indexes(
         self, earlier: "Snapshot", pod_keys: Collection[str], *, owners_changed: bool
     ) -> None:
         """Updates the indexes of pods that `earlier` has built, which is faster than a rebuild."""
@@ -179,6 +182,11 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         for name, group_of in groupings.items():
             if name in vars(earlier):
                 vars(self)[name] = _reindexed(vars(earlier)[name], pairs, group_of)
+
+    @cached_property
+    def budget_counts(self) -> dict[str, tuple[int, int]]:
+        """Filled in by `budgets`: for each pool, the nodes that count and the disrupted ones."""
+        return {}
 
     @cached_property
     def _nodes_by_pool(self) -> dict[str, list[Node]]:

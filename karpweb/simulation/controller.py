@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from karpweb.core.clearance import PauseLease
 from karpweb.core.disruption import driver, marks
-from karpweb.core.disruption.draining import LAG_SECONDS
+from karpweb.core.disruption.evicting import MAX_BATCH
 from karpweb.core.disruption.holds import HoldRules, released_nodes
 from karpweb.core.disruption.state import Cause, Phase, RunState
 from karpweb.core.objects import NodePool
@@ -24,6 +24,8 @@ from karpweb.simulation.trigger import ReconcileTrigger
 
 # A run that waits is looked at no more often than this.
 POLL_SECONDS = 2.0
+# How long it is left alone at most while its evicted pods' replacements start.
+MAX_SKIP_SECONDS = 30.0
 
 
 class SimulatedController:
@@ -151,27 +153,35 @@ class SimulatedController:
         return run
 
     def _reconcile(self, run: RunState) -> None:
-        cluster, evictions, delay = self._cluster, len(run.evictions), 0.0
+        cluster, evicted, delay = self._cluster, len(run.evictions), 0.0
         while not delay and run.phase != Phase.ENDED:
             view = ReplayView(run, cluster, self._store, self._observer)
             delay = driver.advance(run, view, self._store, cluster)
         if run.phase == Phase.ENDED:
             self._finish(run)
-        elif run.phase == Phase.DRAINING and run.open_evictions and evictions == len(run.evictions):
-            self._wait_for_pods(run, self._readiness(run), cluster.now + LAG_SECONDS)
+            return
+        workloads = [each.workload for each in run.open_evictions]
+        has_more = run.phase != Phase.DRAINING or len(run.evictions) - evicted >= MAX_BATCH
+        if workloads and not has_more and (counts := self._pod_counts(workloads)):
+            self._wait_for_pods(run, workloads, counts, cluster.now + MAX_SKIP_SECONDS)
         else:
             self._agenda.after(max(delay, POLL_SECONDS), self._reconcile, run)
 
-    def _wait_for_pods(self, run: RunState, readiness: object, deadline: float) -> None:
+    def _wait_for_pods(
+        self, run: RunState, workloads: list[str], counts: object, deadline: float
+    ) -> None:
         """Skips the reconciles that would only find the same replacements still starting."""
-        if self._readiness(run) != readiness or self._agenda.now >= deadline:
+        if self._pod_counts(workloads) != counts or self._agenda.now >= deadline:
             self._reconcile(run)
         else:
-            self._agenda.after(POLL_SECONDS, self._wait_for_pods, run, readiness, deadline)
+            self._agenda.after(POLL_SECONDS, self._wait_for_pods, run, workloads, counts, deadline)
 
-    def _readiness(self, run: RunState) -> object:
-        counts = self._cluster.workloads.counts_of
-        return [counts(eviction.workload) for eviction in run.open_evictions]
+    def _pod_counts(self, workloads: list[str]) -> list[tuple[int, int]] | None:
+        """How many pods the workloads have, and how many are Ready. None while one has no node."""
+        groups = [it for key in workloads for it in self._cluster.workloads.revisions_of(key)]
+        if any(member.group in groups for member in self._cluster.world.unbound):
+            return None
+        return [(len(group.members), group.ready) for group in groups]
 
     def _finish(self, run: RunState) -> None:
         pool = run.nodepool

@@ -143,9 +143,8 @@ class Workloads:
         else:
             self._pods.create(group, pod).origin = member.origin
 
-    def counts_of(self, workload_key: str) -> list[tuple[int, int]]:
-        """For each of the workload's controllers: how many pods it has, and how many are Ready."""
-        return [(len(each.members), each.ready) for each in self._revisions.get(workload_key, ())]
+    def revisions_of(self, workload_key: str) -> list[Group]:
+        return self._revisions.get(workload_key, [])
 
     def settle(self) -> None:
         """Brings statuses up to date. Doing so only for a reader saves most of the writes."""

@@ -54,15 +54,11 @@ def take_a_node_outside_its_pool_for_one_that_never_registered(patch):
         fresh = Snapshot.of([*nodes, *self.reader.list_claims()])
         return view.replace(snapshot, nodes=fresh.nodes, claims=fresh.claims)
 
-    real = actions.DeleteClaim.apply
-
-    def apply(self, gateway):
-        if self.node_name or (claim := gateway.get_claim(self.claim_name)) is None:
-            return real(self, gateway)
-        return gateway.delete_claim(claim)
+    def is_deletable(reader, claim, node_name, run_id, real=actions.is_deletable):
+        return not node_name or real(reader, claim, node_name, run_id)
 
     patch.setattr(view.ClusterView, "with_machines", in_pools)
-    patch.setattr(actions.DeleteClaim, "apply", apply)
+    patch.setattr(actions, "is_deletable", is_deletable)
 
 
 def say_holding_while_a_run_cleans_up(patch):

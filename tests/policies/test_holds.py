@@ -6,7 +6,8 @@ import pytest
 from django.db import OperationalError, connection
 from msgspec.structs import replace
 
-from apps.clusters.services import store_catalog
+from apps.clusters.services import store_catalog, store_snapshot
+from apps.doctor.examination import _check_our_work
 from apps.policies import controllers, pauses, released, services
 from apps.runs.controllers import DatabaseMarkController
 from karpweb.core import keys
@@ -298,7 +299,7 @@ def test_nothing_is_written_or_lifted_while_another_installation_owns_the_marks(
     assert (pause.cause, scene.sim.list_nodes()) == (cluster.other_installation, before)
 
 
-def test_an_observing_install_removes_an_unknown_runs_marks_but_no_other_hold(scene_of):
+def test_an_unknown_runs_taints_go_at_once_and_its_other_marks_once_we_act(scene_of, cluster):
     taint = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule", "7")
     used, unused = (b.node(name, annotations=HELD | {keys.RUN: "7"}) for name in ("used", "unused"))
     deployment, *rest = b.deployment("solo", ["used"] * 2)
@@ -309,9 +310,50 @@ def test_an_observing_install_removes_an_unknown_runs_marks_but_no_other_hold(sc
     )
     for _ in range(11):
         scene.look(after=5)
-    assert {node.name: (node.annotations, node.taints) for node in scene.sim.list_nodes()} == {
+    found = {node.name: (node.annotations, node.taints) for node in scene.sim.list_nodes()}
+    assert found == {
         "a": (HELD, ()),
-        "used": ({}, ()),
+        "used": (used.annotations, ()),
+        "unused": (used.annotations, ()),
     }
+    assert scene.sim.get_workload("shop/Deployment/solo").replicas == 2
+    store_snapshot(cluster, scene.sim.snapshot())
+    (finding,) = (each for each in _check_our_work(cluster) if each.code == "marks-left")
+    assert "shop/Deployment/solo" in finding.message
+
+    scene.policy(mode=Mode.DRIVE)
+    for _ in range(11):
+        scene.look(after=5)
+    assert {node.name: node.annotations for node in scene.sim.list_nodes()} == {"a": {}, "used": {}}
     solo = scene.sim.get_workload("shop/Deployment/solo")
     assert (solo.replicas, solo.labels) == (1, {})
+
+
+@pytest.mark.parametrize("mode", [Mode.DRIVE, Mode.GATE])
+def test_no_more_drifted_nodes_lose_their_holds_than_the_budget_for_drift_allows(scene_of, mode):
+    one_at_a_time = (Budget("1", reasons=("Drifted",)), Budget("50%"))
+    nodes = [b.node(f"n{number}") for number in range(6)]
+    claims = [b.claim_for(node, conditions=DRIFTED) for node in nodes]
+    scene = scene_of(b.nodepool(consolidate_after="0s", budgets=one_at_a_time), nodes, claims)
+    scene.policy(mode=mode)
+    names, turns = {node.name for node in nodes}, set()
+    for _ in range(30):
+        (unheld,) = names - scene.look(after=600).held
+        turns.add(unheld)
+    assert turns == names
+    scene.sim.put(
+        replace(scene.sim.get_node(unheld), taints=(Taint(keys.DISRUPTED_TAINT, "NoSchedule"),))
+    )
+    assert scene.look().held >= names - {unheld}
+
+
+def test_a_surge_that_may_not_be_undone_does_not_fail_a_pause(scene_of, monkeypatch):
+    deployment, *rest = b.deployment("solo", ["a"] * 2)
+    scene = scene_of(b.node("a"), replace(deployment, labels={keys.SURGED: "7"}), rest)
+
+    def refuse(*args, **kwargs):
+        raise ClusterForbidden("cannot patch deployments")
+
+    monkeypatch.setattr(scene.sim, "scale", refuse)
+    pause = scene.pause()
+    assert (scene.state(pause), scene.look(after=15).state(pause)) == ("pending", "holding")

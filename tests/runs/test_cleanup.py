@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from apps.accounts.models import AuditEntry
+from apps.runs.models import Run
 from karpweb.core import keys
-from karpweb.core.errors import ClusterForbidden
+from karpweb.core.errors import ClusterForbidden, ClusterUnavailable
 from tests.runs.bench import ONE_TYPE, oversized_node, thin_nodes
 from tests.runs.test_crashes import every_kind_of_write
 
@@ -99,7 +100,8 @@ def test_a_launch_that_is_deleted_after_its_run_has_ended_no_longer_counts_as_a_
     bench.sim.faults.unreachable = True
     assert bench.finish(run, seconds=20).realised_savings_per_hour == -0.096
     bench.sim.faults.unreachable = False
-    bench.until(lambda: set(bench.nodes) == {"big"})
+    bench.until(run.events.filter(kind="marks-removed").exists)
+    assert bench.nodes.keys() - bench.terminating == {"big"}
     run.refresh_from_db()
     assert run.realised_savings_per_hour == 0
     assert AuditEntry.objects.filter(action="nodeclaim.delete").count() == 1
@@ -142,3 +144,46 @@ def test_a_deletion_that_was_held_up_fails_once_the_node_has_been_given_back(ben
     bench.before_write = freeze
     bench.finish(run)
     assert not bench.leftovers() and len(bench.nodes) == 2
+
+
+def test_a_deletion_whose_answer_was_lost_counts_once_the_cluster_is_back(bench_of):
+    bench = bench_of(oversized_node())
+
+    def cut_off(name, _):
+        if name == "delete_claim":
+            bench.sim.faults.unreachable = True
+            raise ClusterUnavailable("timed out")
+
+    bench.after_write, run = cut_off, bench.trigger()
+    bench.until(lambda: bench.sim.faults.unreachable)
+    bench.finish(run, seconds=30)
+    bench.sim.faults.unreachable = False
+    bench.until(run.events.filter(kind="marks-removed").exists, seconds=5)
+    run.refresh_from_db()
+    assert run.realised_savings_per_hour == 0.672
+    assert AuditEntry.objects.filter(action="nodeclaim.delete").count() == 1
+
+
+def test_the_taints_come_off_though_pods_may_no_longer_be_read(bench_of, monkeypatch):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    bench.trigger()
+    bench.until(lambda: bench.evicted)
+
+    def refuse(**_):
+        raise ClusterForbidden("cannot list pods")
+
+    monkeypatch.setattr(bench.sim, "list_pods", refuse)
+    bench.is_observing = False
+    for _ in range(3):
+        bench.tick()
+    assert not bench.tainted()
+
+
+def test_a_finished_run_that_the_first_release_left_cleaning_up_keeps_its_record(bench_of):
+    bench = bench_of(thin_nodes(2), ONE_TYPE)
+    run = bench.run()
+    bench.tick(3000)
+    Run.objects.update(phase="cleaning_up")
+    bench.until(Run.objects.filter(phase="ended").exists)
+    assert Run.objects.get().finished_at == run.finished_at
+    assert run.events.filter(kind="succeeded").count() == 1

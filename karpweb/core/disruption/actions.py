@@ -10,7 +10,13 @@ from karpweb.core.disruption import taints
 from karpweb.core.disruption.state import End
 from karpweb.core.errors import ClusterForbidden, ClusterRejected, ClusterUnavailable
 from karpweb.core.gates.marks import is_protected
-from karpweb.core.gateway import AnnotationPatch, ClaimRequest, ClusterGateway, EvictionResult
+from karpweb.core.gateway import (
+    AnnotationPatch,
+    ClaimRequest,
+    ClusterGateway,
+    ClusterReader,
+    EvictionResult,
+)
 from karpweb.core.objects import Node, NodeClaim, Pod, Taint, Workload
 from karpweb.core.plan import Step
 
@@ -29,8 +35,8 @@ class AnnotateClaim(Struct, frozen=True):
     claim: NodeClaim
     annotations: AnnotationPatch
 
-    def apply(self, gateway: ClusterGateway) -> None:
-        gateway.annotate_claim(self.claim, self.annotations)
+    def apply(self, gateway: ClusterGateway) -> NodeClaim:
+        return gateway.annotate_claim(self.claim, self.annotations)
 
 
 class CreateClaim(Struct, frozen=True):
@@ -41,29 +47,29 @@ class CreateClaim(Struct, frozen=True):
 
 
 class DeleteClaim(Struct, frozen=True):
-    """Deletes a NodeClaim that carries the run's mark, if its node is tainted and unused.
+    """Deletes the version of a NodeClaim that passed `is_deletable`.
 
-    The deletion names the claim's version. Whoever gives the node back removes the mark first,
-    so a deletion that was held up fails instead of taking a node that has pods again.
+    Whoever gives the node back first removes the run's mark from the claim, which makes a new
+    version. So a deletion that was held up fails, instead of taking a node that has pods again.
     """
 
-    claim_name: str
-    # For a Node that has appeared, but that the claim does not name yet.
+    claim: NodeClaim
+
+    def apply(self, gateway: ClusterGateway) -> None:
+        gateway.delete_claim(self.claim, if_unchanged=True)
+
+
+class DeleteUnusedClaim(Struct, frozen=True):
+    """Checks and deletes a launch that a snapshot, which may lag, showed as unused."""
+
+    claim: NodeClaim
     node_name: str
-    run_id: str
 
     def apply(self, gateway: ClusterGateway) -> bool:
         """Returns False if the node must stay."""
-        claim = gateway.get_claim(self.claim_name)
-        if claim is None or claim.deleted_at is not None:
-            return True
-        if self.run_id not in map(claim.annotations.get, keys.RUN_ANNOTATIONS):
+        if not is_deletable(gateway, self.claim, self.node_name, self.claim.annotations[keys.RUN]):
             return False
-        if (node := gateway.get_node(claim.node_name or self.node_name)) is not None:
-            pods = gateway.list_pods(node_name=node.name)
-            if is_in_use(node, pods) or not taints.is_closed_by(node, self.run_id):
-                return False
-        gateway.delete_claim(claim, if_unchanged=True)
+        DeleteClaim(self.claim).apply(gateway)
         return True
 
 
@@ -110,7 +116,7 @@ class ReserveSlots(Struct, frozen=True):
     step: Step
 
 
-Write = UpdateNode | AnnotateClaim | CreateClaim | DeleteClaim | Evict | Scale
+Write = UpdateNode | AnnotateClaim | CreateClaim | DeleteClaim | DeleteUnusedClaim | Evict | Scale
 Action = Write | RecordEvent | CheckPermission | TakeNodePool | ReserveSlots
 
 Result = TypeVar("Result")
@@ -133,3 +139,14 @@ def occupants(pods: list[Pod]) -> list[Pod]:
 
 def is_in_use(node: Node, pods: list[Pod]) -> bool:
     return is_protected(node) or bool(occupants(pods))
+
+
+def is_deletable(reader: ClusterReader, claim: NodeClaim, node_name: str, run_id: str) -> bool:
+    """Whether the claim has no Node, or one that is unused and has the run's NoSchedule taint.
+
+    `node_name` is for a Node that has appeared, but that the claim does not name yet.
+    """
+    if (node := reader.get_node(claim.node_name or node_name)) is None:
+        return True
+    is_closed = taints.is_closed_by(node, run_id)
+    return is_closed and not is_in_use(node, reader.list_pods(node_name=node.name))

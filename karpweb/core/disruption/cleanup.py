@@ -1,6 +1,9 @@
 """The last phase: the run removes its own marks, and records what became of its nodes."""
 
+from msgspec.structs import replace
+
 from karpweb.core import keys, money
+from karpweb.core.catalog import Catalog
 from karpweb.core.disruption import evicting, marks, removal, surge, taints
 from karpweb.core.disruption.actions import Actions, Scale
 from karpweb.core.disruption.launching import note_node
@@ -17,7 +20,7 @@ from karpweb.core.disruption.state import (
     StepStatus,
 )
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.errors import ClusterConflict, ClusterError, ClusterUnavailable
+from karpweb.core.errors import ClusterConflict, ClusterError, ClusterForbidden, ClusterUnavailable
 from karpweb.core.objects import Node
 from karpweb.core.snapshot import Snapshot
 
@@ -27,6 +30,8 @@ RETRY_SECONDS = 2.0
 UNREACHABLE_SECONDS = 120.0
 # How long evicted pods may take to find a node before an empty launch counts as unused.
 PLACEMENT_SECONDS = 15.0
+# Kinds of event.
+MARKS_LEFT, MARKS_REMOVED = "marks-left", "marks-removed"
 
 _OPEN_STATES = (NodeState.PLANNED, NodeState.CREATED, NodeState.READY, NodeState.DRAINING)
 
@@ -55,13 +60,20 @@ def retry_or_give_up(run: RunState, now: float, cause: str = "an unexpected faul
     if not run.steps:
         _finish(run, now)
     elif now - run.progressed_at > UNREACHABLE_SECONDS:
-        run.log("marks-left", f"Not all marks could be removed: {cause}")
+        run.log(MARKS_LEFT, f"Not all marks could be removed: {cause}")
         run.message += " Its taints and NodeClaims go once the cluster allows it."
         _finish(run, now)
     return RETRY_SECONDS
 
 
-def realised_savings(run: RunState) -> float | None:
+def note_late_clean_up(run: RunState, snapshot: Snapshot, catalog: Catalog, now: float) -> None:
+    """Corrects the record of a run that gave up, once the snapshot shows none of its marks."""
+    _note_nodes(run, snapshot, catalog, now)
+    run.surged, run.realised_savings_per_hour = [], _realised_savings(run)
+    run.log(MARKS_REMOVED, "The marks that it left are gone.")
+
+
+def _realised_savings(run: RunState) -> float | None:
     """What the removed nodes cost an hour, less the launched ones that stayed. None if unknown."""
     staying = (NodeState.CREATED, NodeState.READY, NodeState.KEPT)
     freed = [each.usd_per_hour for each in run.removals if each.state in REMOVED_STATES]
@@ -72,17 +84,22 @@ def realised_savings(run: RunState) -> float | None:
 
 def _remove_marks(run: RunState, view: ClusterView) -> Actions[float | None]:
     """Returns the seconds until it should look again, or None when no mark is left."""
-    snapshot = _read(run, view)
+    wanted = marks.WantedMarks(ended_runs=frozenset({run.id}))
+    snapshot = view.with_machines(view.last_snapshot())
+    try:
+        snapshot = _with_marked_objects(run, view, snapshot)
+    except ClusterForbidden:
+        untainting = marks.mark_changes(snapshot, replace(wanted, only_taints=True), view.now)
+        yield from _apply(run, view, untainting)
+        raise
     stages = {evicting.follow(run, view, it, snapshot).stage for it in run.open_evictions}
     # A call that got no answer may still land.
     in_doubt = {it.workload for it in run.evictions if it.state == EvictionState.INTENDED}
     in_doubt.update(set(run.surged) - run.confirmed_surges)
     is_placing = bool(run.launches and stages & {Stage.UNPLACED, Stage.UNSCHEDULABLE})
     must_wait = (in_doubt or is_placing) and view.idle_seconds < PLACEMENT_SECONDS
-    _note_nodes(run, view, snapshot)
-    changes = marks.mark_changes(
-        snapshot, marks.WantedMarks(ended_runs=frozenset({run.id})), view.now
-    )
+    _note_nodes(run, snapshot, view.prices(), view.now)
+    changes = marks.mark_changes(snapshot, wanted, view.now)
     if must_wait:
         # An evicted pod may need the run's launches, and its workload the second replica.
         changes = [
@@ -101,9 +118,8 @@ def _remove_marks(run: RunState, view: ClusterView) -> Actions[float | None]:
     return None
 
 
-def _read(run: RunState, view: ClusterView) -> Snapshot:
-    """Everything that may carry the run's marks, as it is now. It needs no observer."""
-    snapshot = view.with_machines(view.last_snapshot())
+def _with_marked_objects(run: RunState, view: ClusterView, snapshot: Snapshot) -> Snapshot:
+    """The snapshot with the pods of the run's launches, and its workloads, as they are now."""
     launched = [
         name for name, node in snapshot.nodes.items() if _is_launched_by(run, node, snapshot)
     ]
@@ -141,39 +157,45 @@ def _apply(run: RunState, view: ClusterView, changes: list[marks.MarkChange]) ->
         raise errors[0]
 
 
-def _note_nodes(run: RunState, view: ClusterView, snapshot: Snapshot) -> None:
+def _note_nodes(run: RunState, snapshot: Snapshot, catalog: Catalog, now: float) -> None:
     """Records what has become of the nodes that the run has not finished with."""
     for record in run.launches:
         if record.state in (*_OPEN_STATES, NodeState.MARKED_FOR_DELETION):
-            _note_launch(run, view, record, snapshot)
+            _note_launch(run, record, snapshot, catalog, now)
     for record in run.removals:
         claim, node = snapshot.claims.get(record.claim), snapshot.nodes.get(record.node)
         is_deleted = claim is None or claim.deleted_at is not None
         if record.state == NodeState.MARKED_FOR_DELETION and is_deleted:
-            removal.note_deleted(run, record, view.now)
+            removal.note_deleted(run, record, now)
         elif record.state in (*_OPEN_STATES, NodeState.MARKED_FOR_DELETION) and (
             node is None or is_deleted or not taints.is_tainted_by(node, run.id)
         ):
-            run.set_state(record, NodeState.KEPT, view.now, f"Left {record.node} in service.")
+            run.set_state(record, NodeState.KEPT, now, f"Left {record.node} in service.")
 
 
-def _note_launch(run: RunState, view: ClusterView, record: NodeRecord, snapshot: Snapshot) -> None:
+def _note_launch(
+    run: RunState, record: NodeRecord, snapshot: Snapshot, catalog: Catalog, now: float
+) -> None:
     claim = snapshot.claims.get(record.claim)
     if claim is not None and (node := snapshot.nodes.get(claim.node_name)) is not None:
-        note_node(record, node, view)
+        note_node(record, node, catalog)
     if claim is not None and claim.deleted_at is None:
         if claim.annotations.get(keys.RUN) != run.id:
-            run.set_state(record, NodeState.KEPT, view.now)
+            run.set_state(record, NodeState.KEPT, now)
     elif record.state == NodeState.MARKED_FOR_DELETION:
-        removal.note_deleted(run, record, view.now)
+        removal.note_deleted(run, record, now)
     else:
-        run.set_state(record, NodeState.LOST, view.now)
+        run.set_state(record, NodeState.LOST, now)
 
 
 def _finish(run: RunState, now: float) -> None:
     assert run.outcome is not None
-    run.phase, run.status, run.finished_at = Phase.ENDED, run.outcome, now
-    run.realised_savings_per_hour = realised_savings(run) if run.steps else None
+    run.phase = Phase.ENDED
+    run.realised_savings_per_hour = _realised_savings(run) if run.steps else None
+    # The first release sent a finished run through its clean-up again if it had left marks.
+    if run.finished_at is not None:
+        return
+    run.status, run.finished_at = run.outcome, now
     for step in run.steps:
         if step.finished_at is None:
             step.status, step.finished_at = StepStatus.STOPPED, now

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +17,8 @@ from karpweb.core.objects import Machine, Node, NodeClaim, NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica
 from karpweb.core.snapshot import Snapshot
 
+DRIFT_TURN_SECONDS = 10 * 60
+
 
 class HoldRules(Struct, frozen=True, kw_only=True):
     policies: Policies = {}
@@ -26,20 +29,44 @@ class HoldRules(Struct, frozen=True, kw_only=True):
     now: float = 0.0
 
 
-def wants_hold(machine: Machine, snapshot: Snapshot, rules: HoldRules) -> bool:
-    """Whether a pause, the stop or the pool's policy calls for a hold on a Node or NodeClaim."""
-    pool = machine.nodepool
-    if "" in rules.paused or pool in rules.paused:
-        return True
-    mode = rules.policies.get(pool, DEFAULT_POLICY).mode
-    if mode == Mode.GATE:
-        is_held = not (isinstance(machine, Node) and machine.name in rules.released)
-    else:
-        is_unknown = "NodePool" in snapshot.unreadable
-        is_held = mode == Mode.DRIVE and (is_unknown or consolidates(snapshot.nodepools.get(pool)))
-    if is_held and isinstance(machine, Node) and not is_kept(machine):
-        return not budgets.awaits_drift(machine, snapshot, rules.now)
-    return is_held
+def machines_to_hold(snapshot: Snapshot, rules: HoldRules) -> Iterator[Machine]:
+    """The Nodes and NodeClaims that a pause, the stop or their pool's policy wants held."""
+    drifting = {name for pool in rules.policies for name in _drifting(pool, snapshot, rules.now)}
+    is_unknown = "NodePool" in snapshot.unreadable
+    for machine in holdable(snapshot):
+        pool, node_name = machine.nodepool, machine.name if isinstance(machine, Node) else None
+        mode = rules.policies.get(pool, DEFAULT_POLICY).mode
+        if "" in rules.paused or pool in rules.paused:
+            yield machine
+        elif node_name in drifting:
+            continue
+        elif mode == Mode.GATE:
+            if node_name not in rules.released:
+                yield machine
+        elif mode == Mode.DRIVE and (is_unknown or consolidates(snapshot.nodepools.get(pool))):
+            yield machine
+
+
+def _drifting(nodepool: str, snapshot: Snapshot, now: float) -> list[str]:
+    """The drifted nodes that go without a hold, so that Karpenter can replace them.
+
+    Karpenter may also consolidate a node that has no hold. So where its budget for that is larger
+    than the one for drift, only as many go without as it may replace now. They take turns, or a
+    node that a PDB keeps would keep all the others.
+    """
+    nodes = snapshot.nodes_in(nodepool)
+    drifted = [it for it in nodes if budgets.awaits_drift(it, snapshot, now) and not is_kept(it)]
+    if not drifted:
+        return []
+    for_drift, *for_others = (
+        budgets.allowed_disruptions(snapshot.nodepools[nodepool], snapshot, now, reason)
+        for reason in (budgets.DRIFTED, budgets.EMPTY, budgets.UNDERUTILIZED)
+    )
+    if for_drift >= max(for_others):
+        return [node.name for node in drifted]
+    waiting = [node.name for node in drifted if not budgets.is_leaving(node, snapshot)]
+    turn = now // DRIFT_TURN_SECONDS
+    return sorted(waiting, key=lambda name: sha256(f"{turn}{name}".encode()).digest())[:for_drift]
 
 
 def holdable(snapshot: Snapshot) -> Iterator[Machine]:

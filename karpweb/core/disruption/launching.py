@@ -1,6 +1,7 @@
 """The launching phase: nothing is evicted until a step's new nodes are up, at a price that pays."""
 
 from karpweb.core import claims
+from karpweb.core.catalog import Catalog
 from karpweb.core.disruption import tainting, taints
 from karpweb.core.disruption.actions import Actions, CreateClaim
 from karpweb.core.disruption.methods import method_of
@@ -45,11 +46,11 @@ def launch(run: RunState, view: ClusterView) -> Actions[float]:
     return 0
 
 
-def note_node(record: NodeRecord, node: Node, view: ClusterView) -> None:
+def note_node(record: NodeRecord, node: Node, catalog: Catalog) -> None:
     """Replaces what we expected of a launch with what came."""
     record.node, record.zone = node.name, node.zone
     record.instance_type, record.capacity_type = node.instance_type, node.capacity_type
-    record.usd_per_hour = view.prices().saving_of(node)
+    record.usd_per_hour = catalog.saving_of(node)
 
 
 def _create_claims(run: RunState, view: ClusterView, records: list[NodeRecord]) -> Actions[None]:
@@ -86,7 +87,7 @@ def _follow_claim(run: RunState, view: ClusterView, record: NodeRecord) -> None:
     is_initialized = "Initialized" in claim.conditions and claim.node_name
     node = view.reader.get_node(claim.node_name) if is_initialized else None
     if node and node.ready:
-        note_node(record, node, view)
+        note_node(record, node, view.prices())
         usd = record.usd_per_hour
         price = "an unknown price" if usd is None else f"{usd:.4f} USD"
         message = f"{node.name} is up: {_offering(record)}, at {price} an hour."

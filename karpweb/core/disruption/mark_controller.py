@@ -51,19 +51,20 @@ class MarkController:
         self._attempts: dict[SubjectId, Attempt] = {}
         self._inactive_since: dict[str, float] = {}
         self._release_in_doubt_until = -math.inf
+        self._unreadable: list[str] = []
 
     def reconcile(self, snapshot: Snapshot, inputs: MarkInputs) -> list[MarkChange]:
         """Makes as many changes as fit in one pass, and returns them. The rest come round again."""
         now = self._clock()
         is_fresh = now - snapshot.taken_at <= STALE_SECONDS
-        is_readable = snapshot.unreadable.isdisjoint(ESSENTIAL_KINDS)
+        self._unreadable = sorted(snapshot.unreadable.intersection(ESSENTIAL_KINDS))
         inactive = marks.runs_with_marks(snapshot) - inputs.active_runs
         self._inactive_since = {run: self._inactive_since.get(run, now) for run in inactive}
         recent = {run for run, at in self._inactive_since.items() if now - at < LEFTOVER_SECONDS}
         inputs = replace(
             inputs,
             active_runs=inputs.active_runs | recent,
-            is_complete=inputs.is_complete and is_fresh and is_readable,
+            is_complete=inputs.is_complete and is_fresh and not self._unreadable,
         )
         changes = marks.mark_changes(snapshot, marks.wanted_marks(snapshot, inputs), now)
         due = {_id_of(change.subject) for change in changes}
@@ -96,7 +97,9 @@ class MarkController:
         return attempt.error if attempt else None
 
     def fault(self) -> str:
-        """Why the marks are not what they should be. Empty if no write is failing."""
+        """Why the marks are not what they should be. Empty if nothing is in the way."""
+        if self._unreadable:
+            return f"No hold is lifted while karpweb may not read {', '.join(self._unreadable)}."
         errors = (attempt.error for attempt in self._attempts.values() if attempt.error)
         return next(map(describe_error, errors), "")
 

@@ -16,13 +16,13 @@ from karpweb.core import keys
 from karpweb.core.disruption import taints
 from karpweb.core.disruption.actions import (
     AnnotateClaim,
-    DeleteClaim,
+    DeleteUnusedClaim,
     Scale,
     UpdateNode,
     Write,
     is_in_use,
 )
-from karpweb.core.disruption.holds import HoldRules, holdable, wants_hold
+from karpweb.core.disruption.holds import HoldRules, holdable, machines_to_hold
 from karpweb.core.gates.marks import hold_patch, release_patch
 from karpweb.core.gateway import AnnotationPatch, ClusterGateway
 from karpweb.core.objects import Machine, Node, NodeClaim, Taint, Workload
@@ -39,8 +39,9 @@ class MarkInputs(Struct, frozen=True, kw_only=True):
     active_runs: frozenset[str] = frozenset()
     # Ended runs that are known to have scaled back all that they surged.
     runs_without_surges: frozenset[str] = frozenset()
-    # False for an installation that has only ever observed: the holds are someone else's.
-    owns_holds: bool = True
+    # False for an installation that has only ever observed. The marks are then someone else's, and
+    # it lifts only the taints, which keep pods off nodes. At worst that cancels the other's run.
+    has_acted: bool = True
     # False while the snapshot or these inputs are stale or partly unreadable.
     is_complete: bool = True
 
@@ -51,6 +52,8 @@ class WantedMarks(Struct, frozen=True, kw_only=True):
     # The runs whose marks must go.
     ended_runs: frozenset[str] = frozenset()
     runs_without_surges: frozenset[str] = frozenset()
+    # Leaves those runs' launches, surges and annotations for now.
+    only_taints: bool = False
 
 
 class MarkChange(NamedTuple):
@@ -77,22 +80,14 @@ def id_of(machine: Machine) -> MachineId:
 def wanted_marks(snapshot: Snapshot, inputs: MarkInputs) -> WantedMarks:
     """On incomplete state it may add holds, and removes nothing."""
     ended = runs_with_marks(snapshot) - inputs.active_runs if inputs.is_complete else frozenset()
-
-    def is_wanted(machine: Machine) -> bool:
-        is_launching = keys.RUN in machine.annotations and _run_of(machine) not in ended
-        return is_launching or wants_hold(machine, snapshot, inputs.holds)
-
-    hold = frozenset(map(id_of, filter(is_wanted, holdable(snapshot))))
-    if not inputs.is_complete:
-        return WantedMarks(hold=hold)
-    ours = (
-        id_of(machine)
-        for machine in (*snapshot.claims.values(), *snapshot.nodes.values())
-        if keys.HELD in machine.annotations and (inputs.owns_holds or _run_of(machine) in ended)
-    )
+    if not inputs.has_acted:
+        return WantedMarks(ended_runs=ended, only_taints=True)
+    launched = (each for each in holdable(snapshot) if _run_of(each) not in {None, *ended})
+    hold = frozenset(map(id_of, (*machines_to_hold(snapshot, inputs.holds), *launched)))
+    machines = (*snapshot.claims.values(), *snapshot.nodes.values()) if inputs.is_complete else ()
     return WantedMarks(
         hold=hold,
-        release=frozenset(ours) - hold,
+        release=frozenset(id_of(it) for it in machines if keys.HELD in it.annotations) - hold,
         ended_runs=ended,
         runs_without_surges=inputs.runs_without_surges,
     )
@@ -110,15 +105,16 @@ def runs_with_marks(snapshot: Snapshot) -> frozenset[str]:
 
 def mark_changes(snapshot: Snapshot, wanted: WantedMarks, now: float) -> list[MarkChange]:
     """New holds come first. Karpenter is let go last, when the nodes take pods again."""
+    undone = frozenset() if wanted.only_taints else wanted.ended_runs
     changes = [
         _scale_back(workload, wanted)
-        for workload in (snapshot.workloads.values() if wanted.ended_runs else ())
-        if surging_run(workload) in wanted.ended_runs
+        for workload in (snapshot.workloads.values() if undone else ())
+        if surging_run(workload) in undone
     ]
     for claim, node in _machines(snapshot):
-        if claim and _run_of(claim) in wanted.ended_runs and _is_unused(node, snapshot):
+        if claim and _run_of(claim) in undone and _is_unused(node, snapshot):
             changes += _remove_launch(claim, node, wanted, now)
-        else:
+        elif not (claim and _run_of(claim) in wanted.ended_runs - undone):
             changes += _update(claim, node, snapshot, wanted)
     return sorted(changes, key=lambda change: (not change.holds, change.releases))
 
@@ -189,7 +185,7 @@ def _remove_launch(
         times = (datetime.fromisoformat(it.time_added).timestamp() for it in ours if it.time_added)
         if any(abs(now - added) < taints.SETTLE_SECONDS for added in times):
             return []
-    deletion = DeleteClaim(claim.name, node.name if node else "", run_id)
+    deletion = DeleteUnusedClaim(claim, node.name if node else "")
     description = f"delete unused NodeClaim {claim.name}"
     return [MarkChange(claim, description, (deletion,), removes_launch=True)]
 
@@ -218,9 +214,9 @@ def _update(
 def _annotation_patch(
     machine: Machine, snapshot: Snapshot, wanted: WantedMarks
 ) -> dict[str, str | None]:
-    annotations = machine.annotations
+    ours = (keys.REMOVING,) if wanted.only_taints else keys.RUN_ANNOTATIONS
     patch: dict[str, str | None] = {
-        key: None for key in keys.RUN_ANNOTATIONS if annotations.get(key) in wanted.ended_runs
+        key: None for key in ours if machine.annotations.get(key) in wanted.ended_runs
     }
     if id_of(machine) in wanted.hold:
         return patch | hold_patch(machine)

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from karpweb.core import budgets, keys
 from karpweb.core.disruption.holds import holdable
-from karpweb.core.disruption.marks import runs_with_marks
+from karpweb.core.disruption.marks import runs_with_marks, surging_run
 from karpweb.core.errors import ClusterError, ClusterForbidden, ClusterUnavailable
 from karpweb.core.expiry import expiries_in
 from karpweb.core.gates.marks import stops_karpenter
-from karpweb.core.objects import Machine, Node
+from karpweb.core.objects import ClusterObject, Machine, Node
 from karpweb.core.snapshot import Snapshot
 from karpweb.core.wording import listed
 
@@ -51,7 +51,7 @@ class PauseStatus(NamedTuple):
 def pause_status(
     pause: PauseInputs,
     snapshot: Snapshot,
-    error_of: Callable[[Machine], ClusterError | None],
+    error_of: Callable[[ClusterObject], ClusterError | None],
     now: float,
 ) -> PauseStatus:
     machines = [each for each in holdable(snapshot) if pause.nodepool in ("", each.nodepool)]
@@ -59,9 +59,10 @@ def pause_status(
     unheld = [each for each in machines if not stops_karpenter(each) and each.deleted_at is None]
     errors = [error for error in map(error_of, unheld) if error]
     draining = sorted(node.name for node in nodes if _is_draining(node, snapshot, now))
+    waiting = _nodes_to_wait_for(unheld, errors, draining)
     if cause := _obstacle(pause, snapshot, errors):
         state = PauseState.UNENFORCED
-    elif cause := _nodes_to_wait_for(unheld, errors, draining) or _run_to_wait_for(pause, snapshot):
+    elif cause := waiting or _run_to_wait_for(pause, snapshot, error_of):
         is_settling = now < pause.held_at + SETTLING_SECONDS
         state = PauseState.PENDING if is_settling else PauseState.UNENFORCED
     else:
@@ -100,8 +101,17 @@ def _nodes_to_wait_for(
     return f"Still draining: {listed(draining)}." if draining else ""
 
 
-def _run_to_wait_for(pause: PauseInputs, snapshot: Snapshot) -> str:
+def _run_to_wait_for(
+    pause: PauseInputs, snapshot: Snapshot, error_of: Callable[[ClusterObject], ClusterError | None]
+) -> str:
     """A run may still scale a workload back or delete a node, which a deploy must not meet."""
+    # A surge that we may not undo would otherwise fail every pause of every pool.
+    surged = {
+        key: workload
+        for key, workload in snapshot.workloads.items()
+        if surging_run(workload) and not isinstance(error_of(workload), ClusterForbidden)
+    }
+    snapshot = replace(snapshot, workloads=surged)
     if pause.nodepool:
         nodes = {node.name: node for node in snapshot.nodes_in(pause.nodepool)}
         claims = {key: it for key, it in snapshot.claims.items() if it.nodepool == pause.nodepool}

@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 
 from karpweb.core import budgets, keys
-from karpweb.core.disruption.actions import Actions, AnnotateClaim, DeleteClaim, RecordEvent
+from karpweb.core.disruption.actions import (
+    Actions,
+    AnnotateClaim,
+    DeleteClaim,
+    RecordEvent,
+    is_deletable,
+)
 from karpweb.core.disruption.state import NodeRecord, NodeState, RunState, cancellation
 from karpweb.core.disruption.view import ClusterView
 from karpweb.core.snapshot import Snapshot
@@ -13,10 +19,12 @@ def delete_node(run: RunState, view: ClusterView, record: NodeRecord) -> Actions
     if record.state != NodeState.MARKED_FOR_DELETION:
         run.set_state(record, NodeState.MARKED_FOR_DELETION, view.now)
     claim, node = view.reader.get_claim(record.claim), view.reader.get_node(record.node)
-    if claim and claim.deleted_at is None and claim.annotations.get(keys.REMOVING) != run.id:
-        yield AnnotateClaim(claim, {keys.REMOVING: run.id})
-    if not (yield DeleteClaim(record.claim, record.node, run.id)):
-        raise cancellation("received-pod", f"{record.node} changed just before its deletion.")
+    if claim is not None and claim.deleted_at is None:
+        if claim.annotations.get(keys.REMOVING) != run.id:
+            claim = yield AnnotateClaim(claim, {keys.REMOVING: run.id})
+        if not is_deletable(view.reader, claim, record.node, run.id):
+            raise cancellation("received-pod", f"{record.node} changed just before its deletion.")
+        yield DeleteClaim(claim)
     note_deleted(run, record, view.now)
     if node is not None:
         yield RecordEvent(node, "Removed", f"karpweb run {run.id} removed this node.")

@@ -19,11 +19,19 @@ from karpweb.core.disruption.state import Cause, NodeState
 from karpweb.core.gates.usage import requests_of
 from karpweb.core.objects import Node, Pod
 from karpweb.core.plan import Blocker, Launch, Plan, Step
+from karpweb.core.planner.outcomes import Cause as PlannerCause
 from karpweb.core.policy import Policy
 
 # Added to the policy's headroom when the scheduler would not follow any step of a tighter plan.
 EXTRA_HEADROOM_PERCENT = (0, 5, 15)
 
+# The planner's reasons for keeping a node that can pass as the scheduler places other pods.
+_LACK_OF_ROOM = frozenset(PlannerCause) - {
+    PlannerCause.SPARE_CAPACITY,
+    PlannerCause.EVICTION_LIMIT,
+    PlannerCause.WORKLOAD_LIMIT,
+    PlannerCause.NODE_LIMIT,
+}
 _NOT_IN_RUN = Blocker("not-in-run", "It is not part of this run.")
 
 
@@ -56,11 +64,13 @@ class Consolidation(Method):
                 raise NoStep(why or commonest_blocker(plan, self._remaining_nodes()))
             for step in plan.steps:
                 others = [each for each in plan.steps if each is not step]
-                later = [name for each in others for name in each.remove]
-                if (pod := self._unschedulable_pod(step, later)) is None:
-                    self.run.upcoming_steps = (step, *others)
-                    return step
-                why = why or str(no_room_for(pod))
+                postponed = self._postponed_steps(plan, step)
+                for later in ([*others, *postponed], others) if postponed else (others,):
+                    names = [name for each in later for name in each.remove]
+                    if (pod := self._unschedulable_pod(step, names)) is None:
+                        self.run.upcoming_steps = (step, *later)
+                        return step
+                    why = why or str(no_room_for(pod))
         raise NoStep(why)
 
     def pods_to_move(self, drain: Drain) -> list[Pod]:
@@ -91,6 +101,21 @@ class Consolidation(Method):
 
     def _remaining_nodes(self) -> set[str]:
         return self.run.planned_nodes.keys() - {each.node for each in self.run.removals}
+
+    def _postponed_steps(self, plan: Plan, step: Step) -> list[Step]:
+        """A step for each node that the new plan has dropped for lack of room, to keep its taint.
+
+        Room may come free as the other steps go, and a node that has received a pod is lost to
+        the run.
+        """
+        dropped = self._remaining_nodes().difference(
+            plan.removed_nodes, (it.to for it in step.moves)
+        )
+        return [
+            Step(nodepool=self.run.nodepool, remove=(node.name,))
+            for node in plan.nodes
+            if node.name in dropped and all(it.code in _LACK_OF_ROOM for it in node.blockers)
+        ]
 
     def _unrecovered_nodes(self) -> dict[str, Blocker]:
         snapshot = self.snapshot
