@@ -17,20 +17,20 @@ from pathlib import Path
 from random import Random
 
 from benchmarks import head_to_head
-from karpweb.core import keys
-from karpweb.core.objects import Budget, Requirement, Toleration, Workload
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Budget, Requirement, Toleration, Workload
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DAY, HOUR
-from karpweb.core.snapshot import Snapshot
 from karpweb.files.catalogs import read_catalog
-from karpweb.simulation import blueprints as make
-from karpweb.simulation import contenders
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.conditions import Timings
+from karpweb.simulation.cluster.conditions import Timings
+from karpweb.simulation.cluster.gateway import SimulatedCluster
+from karpweb.simulation.cluster.provisioning.packing import Purchase
 from karpweb.simulation.karpenter import Karpenter
-from karpweb.simulation.packing import Purchase
-from karpweb.simulation.prices import ZONES
-from karpweb.simulation.replay import stage
-from karpweb.simulation.scenarios import MONDAY, build_scenario
+from karpweb.simulation.replay import contenders
+from karpweb.simulation.replay.playing import stage
+from karpweb.simulation.scenarios import builders as make
+from karpweb.simulation.scenarios.library import MONDAY, build_scenario
+from karpweb.simulation.scenarios.prices import ZONES
 from tests.harness.offerings import write_catalog
 
 # One batch of VMs in this many, at a quarter of its size, gives a cluster of some tens of nodes.

@@ -2,10 +2,11 @@
 
 import time
 
+from karpweb.core.eligibility.timers import Timers
 from karpweb.core.policy import HOUR, MINUTE, Policy
-from karpweb.core.timers import Timers
-from karpweb.simulation import contenders, scenarios
-from karpweb.simulation.replay import stage
+from karpweb.simulation.replay import contenders
+from karpweb.simulation.replay.playing import stage
+from karpweb.simulation.scenarios import library as scenarios
 
 SECONDS = HOUR
 OBSERVE_SECONDS = 5

@@ -27,8 +27,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from karpweb.core import keys
-from karpweb.core.shares import SLOT, STEERED, Share
+from karpweb.core.model import keys
+from karpweb.core.scheduling.shares import SLOT, STEERED, Share
 from tests.harness.certificates import write_certificate
 
 Json = dict[str, Any]

@@ -5,7 +5,7 @@ import logging
 from django.conf import settings
 from django.core import checks
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 CONFIGURATION = "configuration"
 

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.liveness import stop_with_supervisor
 
 # What `karpweb --help` lists. Django's own commands work too.

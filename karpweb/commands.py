@@ -7,7 +7,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from karpweb.core.errors import InputError, KarpwebError
+from karpweb.core.model.errors import InputError, KarpwebError
 
 DJANGO_OPTIONS = {
     "--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--force-color",

@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.db import DatabaseError, Error, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from karpweb.core.errors import KarpwebError
+from karpweb.core.model.errors import KarpwebError
 from karpweb.datadir import create_private_file, file_lock
 
 MIGRATION_LOCK_ID = 0x6B617270  # "karp"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 
 def create_data_dir(path: Path) -> Path:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 PREFIX = "KARPWEB_"
 TRUE_WORDS, FALSE_WORDS = ("1", "true", "yes", "on"), ("0", "false", "no", "off")

@@ -4,7 +4,7 @@ import argparse
 import os
 import socket
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 
 def port_number(text: str) -> int:

@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog, Offering
-from karpweb.core.objects import (
+from karpweb.core.model import keys
+from karpweb.core.model.objects import (
     Budget,
     DisruptionBudget,
     LabelSelector,
@@ -18,8 +17,9 @@ from karpweb.core.objects import (
     Requirement,
     Workload,
 )
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Mode, Policy, SingleReplica
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, Offering
 
 NOW = 1_796_083_200.0  # 2026-12-01T00:00:00Z, a Tuesday
 BORN = NOW - 3 * 86400

@@ -1,7 +1,7 @@
 from django import forms
 
 from apps.accounts.roles import Grant, Role, make_grant
-from karpweb.core.errors import InputError, Refused
+from karpweb.core.model.errors import InputError, Refused
 
 LIFETIMES = [("7d", "7 days"), ("30d", "30 days"), ("90d", "90 days"), ("365d", "1 year")]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from apps.accounts.roles import Grant, make_grant
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 EXAMPLE = '{"sre": "admin", "shop": {"role": "pauser", "nodepools": ["shop"]}}'
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import models
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 NAME_PATTERN = r"[a-z0-9]([a-z0-9._-]{0,251}[a-z0-9])?"
 

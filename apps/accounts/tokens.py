@@ -13,7 +13,7 @@ from django.utils import timezone
 from apps.accounts import audit
 from apps.accounts.models import Token
 from apps.accounts.roles import Grant
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.durations import parse_duration
 
 DEFAULT_LIFETIME = timedelta(days=365)

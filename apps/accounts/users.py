@@ -12,7 +12,7 @@ from apps.accounts import audit
 from apps.accounts.access import Access
 from apps.accounts.models import User
 from apps.accounts.roles import Grant, Role
-from karpweb.core.errors import InputError, Refused
+from karpweb.core.model.errors import InputError, Refused
 
 # No colon, so that no user can pass for `token:NAME` or another kind of actor.
 USERNAME_PATTERN = r"[A-Za-z0-9@.+_-]{1,150}"

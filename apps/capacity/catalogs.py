@@ -13,14 +13,14 @@ from apps.capacity import models
 from apps.capacity.models import CatalogState, PriceSource
 from apps.clusters.models import Cluster
 from apps.clusters.services import bounded_transaction, load_catalog, load_snapshot, store_catalog
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog, Discount, Setback, SetbackKind
+from karpweb.core.model import keys
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, Discount, Setback, SetbackKind
 from karpweb.core.pricing.discounts import apply_discounts
 from karpweb.core.pricing.facts import PriceFacts, region_of
 from karpweb.core.pricing.merging import merge
-from karpweb.core.reservations import recount, slots_in_use
-from karpweb.core.snapshot import Snapshot
-from karpweb.core.strategies import SETBACK_MEMORY_SECONDS
+from karpweb.core.pricing.reservations import recount, slots_in_use
+from karpweb.core.pricing.strategies import SETBACK_MEMORY_SECONDS
 
 
 def pack(facts: PriceFacts) -> bytes:

@@ -3,11 +3,11 @@ from apps.capacity.setbacks import note_interruptions
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
-from karpweb.core.catalog import Catalog
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import Machine
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import Machine
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.discounts import ledger
-from karpweb.core.reservations import slots_in_use
+from karpweb.core.pricing.reservations import slots_in_use
 
 RECHECK_SECONDS = 5.0
 

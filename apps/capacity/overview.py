@@ -8,11 +8,11 @@ from typing import NamedTuple
 from apps.capacity.models import CatalogState, PriceSource
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_machines
-from karpweb.core import reservations, strategies
-from karpweb.core.catalog import Catalog, SetbackKind, capacity_type_of
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing import reservations, strategies
+from karpweb.core.pricing.catalog import Catalog, SetbackKind, capacity_type_of
 from karpweb.core.pricing.discounts import ledger
-from karpweb.core.reservations import ReservationUse
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.pricing.reservations import ReservationUse
 
 
 class DiscountUse(NamedTuple):

@@ -13,7 +13,7 @@ from apps.accounts.arguments import command_line_actor
 from apps.capacity.catalogs import changing_prices, contents_of, pack
 from apps.capacity.models import Discount, PriceSource
 from apps.clusters.models import Cluster
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.facts import PriceFacts, region_of
 from karpweb.files.catalogs import MAX_BYTES, parse_price_facts, read_price_facts
 

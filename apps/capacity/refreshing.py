@@ -16,9 +16,9 @@ from apps.clusters.services import gateway_for, load_catalog, load_snapshot
 from karpweb.aws import karpenter_metrics
 from karpweb.aws.apis import AwsPrices
 from karpweb.aws.errors import SourceError
-from karpweb.core.errors import ClusterError, Refused
+from karpweb.core.model.errors import ClusterError, Refused
 from karpweb.core.pricing.facts import PriceFacts
-from karpweb.core.reservations import slots_in_use
+from karpweb.core.pricing.reservations import slots_in_use
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.node_classes import read_selections
 

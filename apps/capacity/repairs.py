@@ -12,13 +12,12 @@ from apps.capacity.models import ShareRepair
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
 from apps.policies.services import policies_of
-from apps.runs.circumstances import current_circumstances
-from apps.runs.services import may_start_unasked, request_share_repair
-from karpweb.core import shares
+from apps.runs.services import current_plan_inputs, may_start_unasked, request_share_repair
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies
-from karpweb.core.share_repair import Scene, is_repairable, plan_repair
-from karpweb.core.shares import Group, ShareStatus
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.scheduling import shares
+from karpweb.core.scheduling.shares import Group, ShareStatus
+from karpweb.core.spot.share_repair import Scene, is_repairable, plan_repair
 
 FIRST_REST = timedelta(minutes=10)
 LONGEST_REST = timedelta(hours=24)
@@ -73,8 +72,8 @@ def repair_shares(cluster: Cluster) -> None:
     resting = {key for key, each in reports.items() if each.repair != RepairState.WAITING}
     for nodepool in driven:
         if len(resting) < len(reports) and may_start_unasked(cluster, nodepool):
-            circumstances = current_circumstances(cluster, policies, timezone.now().timestamp())
-            scene = Scene(snapshot, load_catalog(cluster), policies, circumstances)
+            plan_inputs = current_plan_inputs(cluster, policies, timezone.now().timestamp())
+            scene = Scene(snapshot, load_catalog(cluster), policies, plan_inputs)
             resting |= _repair_pool(cluster, scene, nodepool, reports, resting)
 
 

@@ -10,12 +10,12 @@ from apps.capacity.catalogs import changing_prices
 from apps.capacity.models import Setback
 from apps.clusters.models import Cluster
 from apps.runs.models import Run, StepNode
-from karpweb.core import keys
-from karpweb.core.catalog import SetbackKind
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import NodeClaim
-from karpweb.core.plan import Launch
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import NodeClaim
+from karpweb.core.model.plan import Launch
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import SetbackKind
 
 # Our clock and Karpenter's may differ on when a node expires.
 EXPIRY_SLACK_SECONDS = 60.0

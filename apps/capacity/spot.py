@@ -7,10 +7,10 @@ from typing import Any
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
 from apps.policies.services import policies_of
-from karpweb.core.catalog import Catalog
 from karpweb.core.policy import DEFAULT_POLICY, Mode
-from karpweb.core.spot_breadth import NarrowChoice, narrow_choices
-from karpweb.core.spot_comparison import Comparison, Demand, compare, parse_fleet, parse_types
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.spot.spot_breadth import NarrowChoice, narrow_choices
+from karpweb.core.spot.spot_comparison import Comparison, Demand, compare, parse_fleet, parse_types
 
 
 def compare_for(catalog: Catalog, fields: Mapping[str, Any]) -> Comparison:

@@ -11,7 +11,7 @@ from apps.capacity.repairs import ShareReport, report_shares
 from apps.capacity.spot import narrow_choices_of
 from apps.clusters.blobs import Blobs, packed
 from apps.clusters.models import Cluster
-from karpweb.core.spot_breadth import NarrowChoice
+from karpweb.core.spot.spot_breadth import NarrowChoice
 
 REFRESH_SECONDS = 30
 # An older one means that no worker is refreshing it, so the page does it.

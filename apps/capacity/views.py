@@ -18,8 +18,8 @@ from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
 from karpweb.celery import wake
-from karpweb.core import keys
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
 
 
 @require_safe

@@ -8,8 +8,8 @@ from django.db import Error as DatabaseFailure
 from django.db import connection
 
 from apps.clusters.models import Cluster
-from karpweb.core.errors import KarpwebError
-from karpweb.core.gateway import Observation
+from karpweb.core.model.errors import KarpwebError
+from karpweb.core.model.gateway import Observation
 from karpweb.database import describe_failure
 
 logger = logging.getLogger(__name__)

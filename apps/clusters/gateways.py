@@ -2,7 +2,7 @@
 
 from apps.clusters.models import Cluster
 from apps.clusters.uploads import kubeconfig_file
-from karpweb.core.gateway import ClusterGateway
+from karpweb.core.model.gateway import ClusterGateway
 from karpweb.kube.gateway import KubeGateway, connect
 
 

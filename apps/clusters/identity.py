@@ -5,8 +5,8 @@ from django.db import transaction
 from apps.accounts import audit
 from apps.clusters.gateways import kube_gateway_for
 from apps.clusters.models import Cluster
-from karpweb.core.errors import ClusterError, ClusterRejected, Refused
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.errors import ClusterError, ClusterRejected, Refused
+from karpweb.core.model.snapshot import Snapshot
 
 
 def duplicates_of(cluster: Cluster) -> list[Cluster]:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
-from karpweb.core.snapshot import STALE_SECONDS
+from karpweb.core.model.snapshot import STALE_SECONDS
 from karpweb.database import write_failure
 
 DEFAULT_CLUSTER = "default"

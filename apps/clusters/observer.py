@@ -18,8 +18,8 @@ from apps.clusters.controller import Controller, surviving
 from apps.clusters.gateways import gateway_for
 from apps.clusters.identity import check_identity
 from apps.clusters.models import Cluster
-from karpweb.core.errors import KarpwebError
-from karpweb.core.gateway import ClusterWatch, Observation
+from karpweb.core.model.errors import KarpwebError
+from karpweb.core.model.gateway import ClusterWatch, Observation
 from karpweb.liveness import note_alive
 
 POLL_SECONDS = 0.5

@@ -5,7 +5,7 @@ import re
 from django.db import transaction
 
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster, EvictionLock, StoredSnapshot
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 CLUSTER_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 

@@ -8,8 +8,8 @@ from apps.clusters.identity import check_identity, duplicates_of
 from apps.clusters.models import Cluster, StoredSummary
 from apps.clusters.storage import load_snapshot
 from karpweb.core.disruption.release import releasing_changes
-from karpweb.core.errors import ClusterError, ClusterForbidden, InputError, Refused
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.errors import ClusterError, ClusterForbidden, InputError, Refused
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.kube.lease import live_holder
 
 _MARKED_KINDS = frozenset({"Node", "NodeClaim", "Deployment"})

@@ -12,12 +12,20 @@ import msgspec
 from apps.clusters.locks import bounded_transaction
 from apps.clusters.models import Cluster, SimulatedState
 from apps.clusters.storage import load_catalog, store_catalog
-from karpweb.core.gateway import AnnotationPatch, ClaimRequest, EvictionResult, Observation
-from karpweb.core.objects import LabelSelector, Node, NodeClaim, NodePool, Pod, Taint, Workload
-from karpweb.core.snapshot import Snapshot
-from karpweb.simulation import demo
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.conditions import Faults, Timings
+from karpweb.core.model.gateway import AnnotationPatch, ClaimRequest, EvictionResult, Observation
+from karpweb.core.model.objects import (
+    LabelSelector,
+    Node,
+    NodeClaim,
+    NodePool,
+    Pod,
+    Taint,
+    Workload,
+)
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.simulation.cluster.conditions import Faults, Timings
+from karpweb.simulation.cluster.gateway import SimulatedCluster
+from karpweb.simulation.scenarios import demo
 
 Answer = TypeVar("Answer")
 
@@ -40,7 +48,7 @@ class _Loaded:
 
     def is_current(self, now: float) -> bool:
         is_steady = self.state.demo_opened_at is None or _tick(now) == _tick(self.cluster.now)
-        return is_steady and self.cluster.world.agenda.is_idle_until(now)
+        return is_steady and self.cluster.world.event_queue.is_idle_until(now)
 
     def catch_up(self, now: float) -> None:
         before, opened_at = _tick(self.cluster.now), self.state.demo_opened_at

@@ -17,8 +17,8 @@ from apps.clusters.models import (
     StoredSummary,
 )
 from apps.clusters.summary import ListedPod, SnapshotSummary, Summarizer
-from karpweb.core.catalog import Catalog
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
 
 _NO_PRICES = Catalog()
 _POD_LIST = msgspec.msgpack.Decoder(list[ListedPod])

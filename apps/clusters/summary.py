@@ -6,11 +6,11 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import PRICE_LABEL
-from karpweb.core.gates.usage import requests_of
-from karpweb.core.objects import Labels, Machine, Node, NodeClaim, Owner, Pod, Resources
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.eligibility.usage import requests_of
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Labels, Machine, Node, NodeClaim, Owner, Pod, Resources
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import PRICE_LABEL
 
 # What prices, budgets and the pages read. A real node has several times as many.
 _KEPT_LABELS = (

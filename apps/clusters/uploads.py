@@ -10,7 +10,7 @@ from typing import Any
 from cryptography.fernet import Fernet, InvalidToken
 from django.conf import settings
 
-from karpweb.core.errors import ClusterError, InputError
+from karpweb.core.model.errors import ClusterError, InputError
 from karpweb.files.reading import parse_documents
 
 # Any other field could run a program, read a local file or redirect the credentials.

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from apps.runs.advice import AdviceReport
-from apps.runs.inventory import Cost, Inventory, NodeRow
-from apps.runs.plan_summary import BlockerKey
+from apps.runs.services import AdviceReport, BlockerKey, Cost, Inventory, NodeRow
 from karpweb.core.advice import UnblockedSavings
-from karpweb.core.plan import Blocker
+from karpweb.core.model.plan import Blocker
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from karpweb.core.errors import ClusterError, InputError, Refused
+from karpweb.core.model.errors import ClusterError, InputError, Refused
 
 ZONE_COOKIE = "karpweb_zone"
 _ERROR_PAGES = (

@@ -12,10 +12,15 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.dashboard.policy_forms import PolicyForm, form_data, with_windows_edited
 from apps.policies.models import PolicyRevision
-from apps.policies.previews import WindowPreview, preview_windows
-from apps.policies.revisions import FieldChange
-from apps.policies.services import changes_between, revision_of, save_policy
-from karpweb.core.errors import InputError
+from apps.policies.services import (
+    FieldChange,
+    WindowPreview,
+    changes_between,
+    preview_windows,
+    revision_of,
+    save_policy,
+)
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
 from karpweb.core.policy.documents import dump_settings, parse_settings
 from karpweb.files.reading import parse_documents

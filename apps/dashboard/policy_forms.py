@@ -9,7 +9,7 @@ from django import forms
 from django.http import QueryDict
 from django.utils import timezone
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULTS, Policy, Window, windows
 from karpweb.core.policy.documents import parse_settings, parse_spec, parse_version
 from karpweb.core.policy.schema import FIELDS, GROUPS, Field

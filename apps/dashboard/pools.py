@@ -8,13 +8,12 @@ from django.utils import timezone
 from apps.accounts.access import Access, Role
 from apps.clusters.models import Cluster
 from apps.policies.services import policies_of
-from apps.runs.circumstances import pool_circumstances
-from apps.runs.inventory import Cost, Inventory, NodeRow, Potential
 from apps.runs.models import Run
-from karpweb.core import gates
+from apps.runs.services import Cost, Inventory, NodeRow, Potential, pool_plan_inputs
+from karpweb.core import eligibility
 from karpweb.core.disruption.holds import consolidates
-from karpweb.core.gates import codes
-from karpweb.core.plan import Blocker
+from karpweb.core.eligibility import codes
+from karpweb.core.model.plan import Blocker
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy, windows
 
 # By the first blocker that closes a pool. The delays are the rest.
@@ -114,14 +113,14 @@ class PoolStatus:
 
 def pool_statuses(cluster: Cluster, inventory: Inventory, access: Access) -> list[PoolStatus]:
     now, policies, machines = timezone.now().timestamp(), policies_of(cluster), inventory.machines
-    circumstances = pool_circumstances(cluster, policies, now)
+    plan_inputs = pool_plan_inputs(cluster, policies, now)
     unfinished = cluster.runs.filter(status__in=Run.UNFINISHED, dry_run=False)
     # Newest first, so the oldest of a pool, which is the one at work, stays.
     runs = {run.nodepool: run for run in unfinished.only("cluster", "nodepool", "status")}
     statuses = []
     for name in inventory.pool_names:
         policy = policies.get(name, DEFAULT_POLICY)
-        blockers = gates.pool_blockers(name, machines, policies, circumstances)
+        blockers = eligibility.pool_blockers(name, machines, policies, plan_inputs)
         if policy.mode == Mode.OBSERVE:
             blockers = [blocker for blocker in blockers if blocker.code in _BINDS_KARPENTER]
         statuses.append(

@@ -5,10 +5,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from apps.clusters.models import Cluster
-from apps.policies.revisions import FieldChange
-from apps.policies.services import changes_between, revision_of
-from apps.runs.assessment import preview
-from karpweb.core.plan import KeptNode, Plan
+from apps.policies.services import FieldChange, changes_between, revision_of
+from apps.runs.services import preview
+from karpweb.core.model.plan import KeptNode, Plan
 from karpweb.core.policy import DEFAULT_POLICY, Policy
 from karpweb.core.policy.documents import dump_spec
 

@@ -10,9 +10,9 @@ from django.db.models import TextField
 from django.db.models.functions import Cast
 
 from apps.runs.models import Eviction, Run, StepNode
-from karpweb.core import money
 from karpweb.core.disruption.state import REMOVED_STATES
-from karpweb.core.plan import CostPerHour, KeptNode, Plan, Step
+from karpweb.core.model import money
+from karpweb.core.model.plan import CostPerHour, KeptNode, Plan, Step
 
 State, Action = StepNode.State, StepNode.Action
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from apps.dashboard.pools import PoolStatus
-from karpweb.core import keys
-from karpweb.core.wording import listed
+from karpweb.core.model import keys
+from karpweb.core.model.wording import listed
 
 
 class Verdict(NamedTuple):

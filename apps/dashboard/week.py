@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from apps.policies.schedule import Entry
+from apps.policies.services import Entry
 
 DAYS = 7
 MINUTES_A_DAY = 24 * 60

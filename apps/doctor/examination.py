@@ -11,14 +11,14 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import duplicates_of, gateway_for, load_catalog, load_snapshot
 from apps.policies.models import HoldRecord
 from apps.policies.services import hold_fault, policies_of
-from karpweb.core.catalog import Catalog
 from karpweb.core.disruption.release import releasing_changes
 from karpweb.core.doctor import Finding, Severity, by_severity, check_rights, diagnose
-from karpweb.core.errors import ClusterError, ClusterForbidden, InputError
-from karpweb.core.gateway import ClusterGateway
+from karpweb.core.model.errors import ClusterError, ClusterForbidden, InputError
+from karpweb.core.model.gateway import ClusterGateway
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model.wording import listed
 from karpweb.core.policy import Policies
-from karpweb.core.snapshot import Snapshot
-from karpweb.core.wording import listed
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.database import write_failure
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.inspection import inspect

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.kube.credentials import default_kubeconfig
 from karpweb.kube.gateway import KubeGateway, connect
 

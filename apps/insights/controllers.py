@@ -1,7 +1,7 @@
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.insights.recording import Recorder
-from karpweb.core.gateway import Observation
+from karpweb.core.model.gateway import Observation
 
 
 class HistoryController(Controller):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from apps.insights.measures import DAY, HOUR, KEEP_SECONDS, MINUTE, TIERS
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.durations import format_duration, parse_duration
 
 DEFAULT_RANGE = "24h"

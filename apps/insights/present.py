@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from karpweb.core.reservations import ReservationUse
+from karpweb.core.pricing.reservations import ReservationUse
 
 
 class SpotShare(Struct, kw_only=True):

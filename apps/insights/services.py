@@ -11,7 +11,7 @@ from apps.insights.reports.churn import ChurnSummary, churn_summary
 from apps.insights.reports.history import History
 from apps.insights.reports.savings import RunSavings, describe_account
 from apps.runs.models import Run
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 MAX_FILTER_LENGTH = 400
 

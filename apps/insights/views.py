@@ -17,7 +17,7 @@ from apps.insights.reports.cost import GROUPINGS, cost_report, grouping_of
 from apps.insights.reports.history import History, time_of
 from apps.insights.reports.spot import spot_report
 from apps.insights.services import requested_history, text_parameter
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 PAGE_SIZE = 25
 LISTED = 10

@@ -11,14 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from karpweb.core.advice import Advice, Scenario, advise
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances
-from karpweb.core.errors import InputError
-from karpweb.core.plan import Blocker, Plan
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.plan import Blocker, Plan
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model.wording import listed
 from karpweb.core.policy import Policies
 from karpweb.core.policy.durations import format_time
-from karpweb.core.snapshot import Snapshot
-from karpweb.core.wording import listed
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.dumps import Dump, read_dump
 from karpweb.files.policies import read_policies
@@ -43,7 +43,7 @@ class OfflinePlan:
 
     @property
     def now(self) -> float:
-        return self.scenario.circumstances.now
+        return self.scenario.plan_inputs.now
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -74,7 +74,7 @@ def plan_from_files(
     if moment is None:
         moment = dump.snapshot.taken_at or time.time()
     snapshot = replace(dump.snapshot, taken_at=moment)
-    scenario = Scenario(snapshot, prices, policies, Circumstances(now=moment))
+    scenario = Scenario(snapshot, prices, policies, PlanInputs(now=moment))
     plan = scenario.plan(explain=True)
     if dump.missing_pods:
         plan = _explain_missing_pods(plan, dump.missing_pods)
@@ -105,7 +105,7 @@ def _explain_missing_pods(plan: Plan, cause: str) -> Plan:
         f"The dump lacks pods: {cause}.",
         remedy=f"Take the dump with: {DUMP_COMMAND}",
     )
-    assert not plan.steps, "the gates keep every node while pods are unreadable"
+    assert not plan.steps, "the rules keep every node while pods are unreadable"
     nodes = tuple(
         replace(node, blockers=(blocker,), savings_per_hour=None, moves=()) for node in plan.nodes
     )

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 from apps.clusters.services import get_cluster, load_catalog, load_snapshot
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import InputError, KarpwebError
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.errors import InputError, KarpwebError
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
 
 
 def stored_cluster(name: str | None) -> tuple[Snapshot, Catalog]:

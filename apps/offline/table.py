@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from apps.offline.planning import OfflinePlan
-from karpweb.core import money
 from karpweb.core.advice import NOTHING_TO_CLEAR, codes_of, unblocked_savings
-from karpweb.core.gates import codes
-from karpweb.core.plan import KeptNode, Step
+from karpweb.core.eligibility import codes
+from karpweb.core.model import money
+from karpweb.core.model.plan import KeptNode, Step
+from karpweb.core.model.wording import counted
 from karpweb.core.policy.durations import format_time
-from karpweb.core.wording import counted
 
 HOURS_IN_30_DAYS = 720
 _SCREEN_LINES = 40

@@ -14,7 +14,7 @@ from apps.accounts.group_roles import parse_group_roles
 from apps.operations import notifications
 from karpweb import environment
 from karpweb.checks import CONFIGURATION
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 MIN_SECRET_KEY_LENGTH = 32
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -21,7 +21,7 @@ from apps.clusters.models import DEFAULT_CLUSTER, Cluster
 from apps.clusters.services import refuse_duplicate, register_cluster
 from apps.operations.launch import Login
 from apps.policies.services import adopt_waiting_policies, apply_file
-from karpweb.core.errors import ClusterUnavailable, InputError
+from karpweb.core.model.errors import ClusterUnavailable, InputError
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
 from karpweb.kube.credentials import default_kubeconfig, load_credentials

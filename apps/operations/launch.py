@@ -12,7 +12,7 @@ from django.db import connections
 from apps.operations.supervisor import Child, karpweb_command, stop_on_signals, supervise
 from apps.operations.webserver import address_of
 from karpweb.checks import check_configuration
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.database import explained_failures, prepare_database, write_failure
 from karpweb.datadir import file_lock
 from karpweb.listening import listen

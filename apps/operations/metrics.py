@@ -16,16 +16,17 @@ from apps.clusters.services import load_catalog, load_snapshot
 from apps.operations.models import Heartbeat, Notification
 from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause
-from apps.policies.pauses import active_pauses
-from apps.policies.services import hold_fault, policies_of
-from apps.runs.assessment_store import load_plan_summary
+from apps.policies.services import active_pauses, hold_fault, policies_of
 from apps.runs.models import Eviction, PoolState, Run
+from apps.runs.services import load_plan_summary
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
-from karpweb.core import keys, reservations, shares
-from karpweb.core.catalog import Catalog, capacity_type_of
 from karpweb.core.doctor.blocked_pools import blocked_pool
+from karpweb.core.model import keys
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, Mode
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.pricing import reservations
+from karpweb.core.pricing.catalog import Catalog, capacity_type_of
+from karpweb.core.scheduling import shares
 from karpweb.database import write_failure
 
 # By name without `karpweb_`. Those that end in `_total` are counters.

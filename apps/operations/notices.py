@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.operations.notifications import Notice
 from apps.policies.models import Pause
-from apps.policies.pauses import active_pauses
+from apps.policies.services import active_pauses
 from apps.runs.models import Eviction, PoolState, Run
 
 # Older news is dropped, such as when notifications are first turned on.

@@ -10,9 +10,8 @@ from apps.clusters.controller import Controller, surviving
 from apps.clusters.models import Cluster
 from apps.clusters.services import duplicate_notice, duplicates_of, gateway_for
 from apps.policies.models import HoldRecord
-from apps.policies.pauses import active_pauses
-from apps.policies.services import policies_of
-from karpweb.core.gateway import Observation
+from apps.policies.services import active_pauses, policies_of
+from karpweb.core.model.gateway import Observation
 from karpweb.core.policy import Mode
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.lease import Holder, LeaseElector

@@ -17,7 +17,7 @@ from apps.policies.revisions import (
     save_policy,
     stored_fields,
 )
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import PolicyDocument, dump_settings, parse_settings
 from karpweb.files.policies import read_policy_documents
 from karpweb.files.reading import source_name

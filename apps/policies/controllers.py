@@ -5,13 +5,10 @@ from datetime import timedelta
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
-from apps.policies.circumstances import (
-    load_history,
-    store_history,
-)
+from apps.policies.plan_inputs import load_history, store_history
 from apps.policies.revisions import policies_of
-from karpweb.core.gateway import Observation
-from karpweb.core.timers import History, Timers
+from karpweb.core.eligibility.timers import History, Timers
+from karpweb.core.model.gateway import Observation
 
 CONFIRM_EVERY = timedelta(seconds=10)
 

@@ -11,8 +11,8 @@ from apps.accounts import audit
 from apps.clusters.models import Cluster
 from apps.clusters.services import eviction_lock, load_snapshot
 from apps.policies.models import HoldRecord, Pause, WriteInFlight
-from karpweb.core.errors import InputError, Refused
-from karpweb.core.gateway import IN_DOUBT_SECONDS
+from karpweb.core.model.errors import InputError, Refused
+from karpweb.core.model.gateway import IN_DOUBT_SECONDS
 from karpweb.core.policy import DAY
 from karpweb.core.policy.durations import format_duration
 

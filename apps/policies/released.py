@@ -8,10 +8,10 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.clusters.models import Cluster
-from apps.policies.circumstances import circumstances_of, lifts_of
+from apps.policies.plan_inputs import lifts_of, plan_inputs_of
 from karpweb.core.disruption.holds import released_nodes
+from karpweb.core.model.snapshot import STALE_SECONDS, Snapshot
 from karpweb.core.policy import Mode, Policies
-from karpweb.core.snapshot import STALE_SECONDS, Snapshot
 
 # The rules of a large pool take a while, so we wait this many times as long before the next time.
 BACKOFF_FACTOR = 4
@@ -43,7 +43,7 @@ class ReleasedNodes:
     def _work_out(self, snapshot: Snapshot, gated: Policies) -> frozenset[str]:
         now, lifts, names = timezone.now().timestamp(), lifts_of(self._cluster), set()
         try:
-            given = circumstances_of(self._cluster, now)
+            given = plan_inputs_of(self._cluster, now)
             given = replace(given, stale=now - snapshot.taken_at > STALE_SECONDS)
             for name, policy in gated.items():
                 lift = lifts.get(name)

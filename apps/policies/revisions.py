@@ -9,7 +9,7 @@ from django.db.models import Max, QuerySet
 from apps.accounts import audit
 from apps.clusters.models import Cluster
 from apps.policies.models import ConsolidationPolicy, PolicyRevision
-from karpweb.core.errors import Refused
+from karpweb.core.model.errors import Refused
 from karpweb.core.policy import DEFAULTS, ApiVersion, Policy
 from karpweb.core.policy.documents import dump_settings, dump_spec, parse_name, parse_spec
 

@@ -9,15 +9,14 @@ from apps.clusters.services import load_machines
 from apps.policies.models import Pause
 from apps.policies.previews import preview_windows
 from apps.policies.revisions import policies_of
-from karpweb.core import budgets
-from karpweb.core.errors import InputError
-from karpweb.core.expiry import expiries_in
-from karpweb.core.objects import NodePool
-from karpweb.core.policy import DAY, DEFAULT_POLICY, Policy
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.expiry import expiries_in
+from karpweb.core.model.objects import NodePool
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import DAY, DEFAULT_POLICY, Policy, budgets
 from karpweb.core.policy.durations import format_duration, format_time
 from karpweb.core.policy.spans import Span, clipped, merged, without
 from karpweb.core.policy.windows import describe, open_spans, spans_of
-from karpweb.core.snapshot import Snapshot
 
 MAX_SCHEDULE_SECONDS = 62 * DAY
 MAX_ENTRIES_PER_KIND = 2000

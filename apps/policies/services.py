@@ -1,32 +1,60 @@
-"""What other apps use of this one. Pauses are in `pauses`, and the calendar in `schedule`."""
+"""What other apps use of this one, beside its models."""
 
 from apps.policies.applying import adopt_waiting_policies, apply_file
-from apps.policies.circumstances import circumstances_of, leases_of, lift_timer_holds, lifts_of
-from apps.policies.pauses import active_pauses, begin_write, end_write, hold_fault
+from apps.policies.pauses import (
+    CANNOT_STOP,
+    active_pauses,
+    begin_write,
+    create_pause,
+    end_pause,
+    end_write,
+    hold_fault,
+)
+from apps.policies.plan_inputs import (
+    LIFT_TIME,
+    lift_timer_holds,
+    lifts_of,
+    pauses_at,
+    plan_inputs_of,
+)
+from apps.policies.previews import WindowPreview, preview_windows
 from apps.policies.released import ReleasedNodes
 from apps.policies.revisions import (
+    FieldChange,
     changes_between,
+    current_revisions,
     delete_policy,
     policies_of,
     revision_of,
     save_policy,
 )
+from apps.policies.schedule import Entry, schedule_of
 
 __all__ = [
+    "CANNOT_STOP",
+    "LIFT_TIME",
+    "Entry",
+    "FieldChange",
     "ReleasedNodes",
+    "WindowPreview",
     "active_pauses",
     "adopt_waiting_policies",
     "apply_file",
     "begin_write",
     "changes_between",
-    "circumstances_of",
+    "create_pause",
+    "current_revisions",
     "delete_policy",
+    "end_pause",
     "end_write",
     "hold_fault",
-    "leases_of",
     "lift_timer_holds",
     "lifts_of",
+    "pauses_at",
+    "plan_inputs_of",
     "policies_of",
+    "preview_windows",
     "revision_of",
     "save_policy",
+    "schedule_of",
 ]

@@ -8,8 +8,8 @@ from typing import Any
 from apps.replays.models import Replay, Trial
 from apps.replays.services import advice_of
 from karpweb.core.policy.durations import format_time
-from karpweb.simulation.contenders import CURRENT, KARPENTER_DEFAULT
-from karpweb.simulation.results import Figures, Point, Result
+from karpweb.simulation.replay.contenders import CURRENT, KARPENTER_DEFAULT
+from karpweb.simulation.replay.results import Figures, Point, Result
 
 Figure = dict[str, Any]
 

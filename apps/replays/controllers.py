@@ -9,11 +9,11 @@ import msgspec
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.replays.models import RecordedStretch
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import NodeClaim, Pod
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import NodeClaim, Pod
+from karpweb.core.model.snapshot import Change
 from karpweb.core.policy import HOUR, MINUTE
-from karpweb.core.snapshot import Change
-from karpweb.simulation.recording import Stretch, demand_in
+from karpweb.simulation.scenarios.recording import Stretch, demand_in
 
 KEYFRAME_SECONDS = 6 * HOUR
 # A delay cannot be measured between observations that are further apart than this.

@@ -16,12 +16,12 @@ from apps.policies.services import adopt_waiting_policies, save_policy
 from apps.replays.controllers import DemandRecorder
 from apps.runs.services import save_past_run
 from karpweb.core.disruption.state import RunState
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
-from karpweb.core.snapshot import Snapshot
-from karpweb.simulation import demo
-from karpweb.simulation.contenders import CURRENT, Contender
-from karpweb.simulation.demand import Pause, SetPolicy
-from karpweb.simulation.replay import stage
+from karpweb.simulation.replay.contenders import CURRENT, Contender
+from karpweb.simulation.replay.playing import stage
+from karpweb.simulation.scenarios import demo
+from karpweb.simulation.scenarios.demand import Pause, SetPolicy
 
 ACTOR = "demo"
 HISTORY_SECONDS = 7 * DAY

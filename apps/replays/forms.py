@@ -4,14 +4,14 @@ from django import forms
 
 from apps.replays.models import Replay
 from apps.replays.services import USUAL_CONTENDERS, ReplayRequest
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import parse_document, parse_spec
 from karpweb.files.reading import parse_documents
 from karpweb.files.traces import MAX_TRACE_BYTES, TraceOptions, parse_trace
-from karpweb.simulation import contenders
-from karpweb.simulation.contenders import Contender
-from karpweb.simulation.recommend import DEFAULT_COST_TOLERANCE_PERCENT
-from karpweb.simulation.scenarios import SCENARIOS
+from karpweb.simulation.replay import contenders
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT
+from karpweb.simulation.scenarios.library import SCENARIOS
 
 MOST_SEED = 2**31 - 1
 _MOMENT = forms.DateTimeInput(attrs={"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")

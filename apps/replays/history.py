@@ -17,15 +17,15 @@ from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
 from apps.replays.models import RecordedStretch
 from apps.runs.models import Run
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DAY, DEFAULT_POLICY, MINUTE
 from karpweb.core.policy.durations import format_duration, format_time
-from karpweb.simulation.conditions import Timings
-from karpweb.simulation.demand import Control, Pause, Scenario, SetPolicy, Trigger
-from karpweb.simulation.demo import DEMO_TIMINGS
-from karpweb.simulation.recording import Stretch, joined
-from karpweb.simulation.replay import check_prices
-from karpweb.simulation.scenarios import MOST_DAYS
+from karpweb.simulation.cluster.conditions import Timings
+from karpweb.simulation.replay.playing import check_prices
+from karpweb.simulation.scenarios.demand import Control, Pause, Scenario, SetPolicy, Trigger
+from karpweb.simulation.scenarios.demo import DEMO_TIMINGS
+from karpweb.simulation.scenarios.library import MOST_DAYS
+from karpweb.simulation.scenarios.recording import Stretch, joined
 
 KEEP_SECONDS = (MOST_DAYS + 4) * DAY
 

@@ -7,8 +7,8 @@ from django.db import models
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from karpweb.simulation.contenders import Contender
-from karpweb.simulation.results import Result
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.results import Result
 
 
 class RecordedStretch(models.Model):

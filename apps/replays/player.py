@@ -13,10 +13,10 @@ from pathlib import Path
 
 import msgspec
 
-from karpweb.core.errors import KarpwebError
-from karpweb.simulation.contenders import Contender
-from karpweb.simulation.demand import Scenario
-from karpweb.simulation.results import Result
+from karpweb.core.model.errors import KarpwebError
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.results import Result
+from karpweb.simulation.scenarios.demand import Scenario
 
 
 class Abandoned(Exception):
@@ -53,7 +53,7 @@ def play_apart(
 
 
 def _serve() -> None:
-    from karpweb.simulation.replay import replay
+    from karpweb.simulation.replay.playing import replay
 
     def tell(news: float | Result) -> None:
         sys.stdout.buffer.write(msgspec.json.encode(news) + b"\n")

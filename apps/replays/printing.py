@@ -7,10 +7,10 @@ from karpweb.core.policy import MINUTE
 from karpweb.core.policy.documents import PolicyDocument, dump_document
 from karpweb.core.policy.durations import format_duration
 from karpweb.files.policies import as_yaml
-from karpweb.simulation.contenders import Contender
-from karpweb.simulation.demand import Scenario
-from karpweb.simulation.recommend import Recommendation
-from karpweb.simulation.results import Figures, Result
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.recommend import Recommendation
+from karpweb.simulation.replay.results import Figures, Result
+from karpweb.simulation.scenarios.demand import Scenario
 
 _HEADINGS = (
     "POLICY", "COMPUTE USD", "CHURN USD", "EVICTIONS", "LAUNCHES", "PENDING S", "NEEDED AGAIN",

@@ -15,21 +15,26 @@ from apps.accounts.access import Access, Role
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_machines
 from apps.policies.models import PolicyRevision
-from apps.policies.revisions import FieldChange
-from apps.policies.services import changes_between, policies_of, revision_of, save_policy
+from apps.policies.services import (
+    FieldChange,
+    changes_between,
+    policies_of,
+    revision_of,
+    save_policy,
+)
 from apps.replays import trials
 from apps.replays.history import history_scenario
 from apps.replays.models import UNFINISHED, Replay, Status, StoredScenario, Trial
 from apps.replays.player import packed
 from apps.replays.tasks import wake_players
-from karpweb.core.errors import InputError, Refused
+from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.policy import DEFAULT_POLICY, DEFAULTS, Policy
 from karpweb.core.policy.documents import dump_spec
-from karpweb.simulation import contenders, recommend
-from karpweb.simulation.contenders import Contender
-from karpweb.simulation.demand import Scenario, SetPolicy
-from karpweb.simulation.scenarios import build_scenario
-from karpweb.simulation.traces import Series, trace_scenario
+from karpweb.simulation.replay import contenders, recommend
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.scenarios.demand import Scenario, SetPolicy
+from karpweb.simulation.scenarios.library import build_scenario
+from karpweb.simulation.scenarios.traces import Series, trace_scenario
 
 MOST_UNFINISHED = 5
 MOST_CONTENDERS = 40

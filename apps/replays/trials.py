@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.replays.models import UNFINISHED, Replay, Status, StoredScenario, Trial
 from apps.replays.player import Abandoned, play_apart
-from karpweb.core.errors import KarpwebError
+from karpweb.core.model.errors import KarpwebError
 
 REPORT_SECONDS = 1.0
 QUIET_AFTER = timedelta(minutes=5)

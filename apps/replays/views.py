@@ -17,9 +17,9 @@ from apps.replays.forms import ReplayForm
 from apps.replays.history import recorded_range
 from apps.replays.models import Replay
 from apps.replays.printing import verdict
-from karpweb.core.errors import InputError, Refused
+from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.policy.documents import dump_spec
-from karpweb.simulation.contenders import KARPENTER_DEFAULT, Contender
+from karpweb.simulation.replay.contenders import KARPENTER_DEFAULT, Contender
 
 PAGE_SIZE = 20
 _SWEPT = (

@@ -16,8 +16,8 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot, stored_versions
 from apps.policies.services import policies_of
 from apps.runs.assessment import BACKOFF_FACTOR, digest
-from apps.runs.circumstances import current_circumstances
 from apps.runs.models import StoredAdvice
+from apps.runs.plan_inputs import current_plan_inputs
 from karpweb.core.advice import Advice, Scenario, UnblockedSavings, advise, unblocked_savings
 
 # It is measured again at this age, or sooner if a policy or the prices change.
@@ -67,9 +67,9 @@ def advise_if_due(cluster: Cluster) -> None:
     if (snapshot := load_snapshot(cluster)) is None:
         row.update(not_before=now)
         return
-    circumstances = current_circumstances(cluster, policies, now.timestamp())
+    plan_inputs = current_plan_inputs(cluster, policies, now.timestamp())
     scenario = Scenario(
-        snapshot, load_catalog(cluster), policies, replace(circumstances, hypothetical=True)
+        snapshot, load_catalog(cluster), policies, replace(plan_inputs, hypothetical=True)
     )
     plan = scenario.plan(explain=True)
     report = AdviceReport(now, advise(scenario, plan), unblocked_savings(scenario, plan))

@@ -13,13 +13,13 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot, stored_versions
 from apps.policies.services import policies_of
 from apps.runs.assessment_store import store_assessment
-from apps.runs.circumstances import current_circumstances
 from apps.runs.models import Assessment
-from karpweb.core import gates
-from karpweb.core.clearance import as_dry_run
-from karpweb.core.decide import decide
-from karpweb.core.errors import Refused
-from karpweb.core.plan import Plan
+from apps.runs.plan_inputs import current_plan_inputs
+from karpweb.core import eligibility
+from karpweb.core.eligibility.inputs import as_dry_run
+from karpweb.core.model.errors import Refused
+from karpweb.core.model.plan import Plan
+from karpweb.core.planner.decide import decide
 from karpweb.core.policy import Policy
 
 MIN_BACKOFF_SECONDS = 4.0
@@ -39,8 +39,8 @@ def preview(cluster: Cluster, nodepool: str, policy: Policy) -> Plan:
     if snapshot is None:
         raise Refused("not-observed", f"Cluster {cluster} has not been read yet.")
     policies = {**policies_of(cluster), nodepool: policy}
-    circumstances = as_dry_run(current_circumstances(cluster, policies, timezone.now().timestamp()))
-    return decide(snapshot, load_catalog(cluster), policies, circumstances, nodepool=nodepool)
+    plan_inputs = as_dry_run(current_plan_inputs(cluster, policies, timezone.now().timestamp()))
+    return decide(snapshot, load_catalog(cluster), policies, plan_inputs, nodepool=nodepool)
 
 
 def assess_if_due(cluster: Cluster, on_plan: Callable[[Cluster, Plan], None]) -> None:
@@ -65,17 +65,19 @@ def _assess(
     if snapshot is None:
         return
     policies = policies_of(cluster)
-    circumstances = current_circumstances(cluster, policies, now.timestamp())
-    clearance = gates.clear(snapshot, catalog, policies, circumstances)
-    inputs = digest(versions, policies, replace(clearance, now=0.0))
+    plan_inputs = current_plan_inputs(cluster, policies, now.timestamp())
+    node_eligibility = eligibility.find_candidates(snapshot, catalog, policies, plan_inputs)
+    inputs = digest(versions, policies, replace(node_eligibility, now=0.0))
     if inputs == previous.inputs:
         on_plan(cluster, previous.plan)
         Assessment.objects.filter(cluster=cluster).update(made_at=now)
         return
-    plan = decide(snapshot, catalog, policies, circumstances)
+    plan = decide(snapshot, catalog, policies, plan_inputs)
     on_plan(cluster, plan)
-    hypothetical = replace(circumstances, hypothetical=True)
-    is_unhindered = gates.clear(snapshot, catalog, policies, hypothetical) == clearance
+    hypothetical = replace(plan_inputs, hypothetical=True)
+    is_unhindered = (
+        eligibility.find_candidates(snapshot, catalog, policies, hypothetical) == node_eligibility
+    )
     potential = plan if is_unhindered else decide(snapshot, catalog, policies, hypothetical)
     store_assessment(cluster, snapshot, (plan, potential), made_at=now, inputs=inputs)
 

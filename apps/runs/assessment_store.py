@@ -12,8 +12,8 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_snapshot
 from apps.runs.models import Assessment, StoredMoves, StoredPlanSummary
 from apps.runs.plan_summary import NodeMoves, PlanSummary, moves_by_node, summarize_plans
-from karpweb.core.plan import Plan
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.plan import Plan
+from karpweb.core.model.snapshot import Snapshot
 
 _NODE_MOVES = msgspec.msgpack.Decoder(NodeMoves)
 

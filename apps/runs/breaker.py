@@ -12,7 +12,7 @@ from apps.runs.models import PoolState, Step
 from apps.runs.records import load_steps
 from karpweb.core.disruption import breaker
 from karpweb.core.disruption.state import RunState, Status
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.snapshot import Snapshot
 
 
 def count_outcome(cluster: Cluster, run: RunState) -> None:

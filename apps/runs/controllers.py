@@ -19,17 +19,17 @@ from apps.policies.models import HoldRecord, Pause
 from apps.policies.services import ReleasedNodes, active_pauses, policies_of
 from apps.runs.models import Run, StepNode
 from apps.runs.records import RunRecords
-from apps.runs.services import SCHEDULER
-from karpweb.core import keys
+from apps.runs.requests import SCHEDULER
 from karpweb.core.disruption import cleanup, marks
 from karpweb.core.disruption.actions import DeleteUnusedClaim
 from karpweb.core.disruption.holds import HoldRules
 from karpweb.core.disruption.mark_controller import MarkController
 from karpweb.core.disruption.pauses import PauseInputs, PauseState
 from karpweb.core.disruption.state import NodeState, Phase
-from karpweb.core.gateway import Observation
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.snapshot import ESSENTIAL_KINDS, Snapshot
 from karpweb.core.policy import Mode
-from karpweb.core.snapshot import ESSENTIAL_KINDS, Snapshot
 
 CONFIRM_EVERY = timedelta(seconds=10)
 # Any later, the cluster no longer tells what became of a run's nodes.

@@ -9,23 +9,42 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.clusters.services import check_identity, gateway_for, load_catalog, load_snapshot
 from apps.policies.services import policies_of
-from apps.runs.circumstances import current_circumstances, slots_being_taken
 from apps.runs.models import Eviction
 from apps.runs.permission import policy_in_force, refusal
+from apps.runs.plan_inputs import current_plan_inputs, slots_being_taken
 from apps.runs.records import load_evictions
 from apps.runs.store import LeasedRun, Superseded
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances
+from karpweb.bulkhead import Bulkhead
+from karpweb.celery import app, wake
 from karpweb.core.disruption import driver
 from karpweb.core.disruption.run import after_unexpected_fault
 from karpweb.core.disruption.state import EvictionRecord, EvictionState, Phase, RunState
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.errors import Refused
-from karpweb.core.gateway import ClusterReader
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model.errors import Refused
+from karpweb.core.model.gateway import ClusterReader
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Policies, Policy
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
+
+MAX_RECONCILES_PER_CLUSTER = 4
 
 logger = logging.getLogger(__name__)
+_reconciles = Bulkhead()
+
+
+# The name is that of the first release, whose messages may still be queued.
+@app.task(name="apps.runs.tasks.advance_run")
+def advance_run(run_id: str) -> None:
+    cluster = Cluster.objects.filter(runs__id=run_id).first()
+    if cluster is None:
+        return
+    # A reconcile on a silent cluster waits out its timeouts. The sweep wakes a run that is refused.
+    limit = 1 if cluster.error or cluster.is_stale else MAX_RECONCILES_PER_CLUSTER
+    with _reconciles.admit(cluster.pk, most=limit) as is_admitted:
+        delay = advance(run_id) if is_admitted else None
+    if delay is not None:
+        wake(advance_run, run_id, countdown=delay)
 
 
 def advance(run_id: str) -> float | None:
@@ -77,8 +96,8 @@ class DatabaseView(ClusterView):
     def read_policies(self) -> Policies:
         return policies_of(self._cluster)
 
-    def read_circumstances(self) -> Circumstances:
-        return current_circumstances(self._cluster, self.policies, self.now)
+    def read_plan_inputs(self) -> PlanInputs:
+        return current_plan_inputs(self._cluster, self.policies, self.now)
 
     def prices(self) -> Catalog:
         return load_catalog(self._cluster)

@@ -14,12 +14,13 @@ from apps.clusters.services import load_catalog, load_summary
 from apps.clusters.summary import NodeUsage, SnapshotSummary
 from apps.runs.assessment_store import load_plan_summary
 from apps.runs.plan_summary import NodeAssessment, PlanSummary, Standing, StepSummary
-from karpweb.core import budgets, keys, money
-from karpweb.core.catalog import Catalog, capacity_type_of
-from karpweb.core.gates import codes
-from karpweb.core.objects import Node
-from karpweb.core.plan import Blocker
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.eligibility import codes
+from karpweb.core.model import keys, money
+from karpweb.core.model.objects import Node
+from karpweb.core.model.plan import Blocker
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import budgets
+from karpweb.core.pricing.catalog import Catalog, capacity_type_of
 
 _UNASSESSED = NodeAssessment()
 _ONLY_WHEN_TRIGGERED = Blocker(

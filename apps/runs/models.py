@@ -10,9 +10,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.clusters.models import Cluster, StoredBlob
-from karpweb.core import plan as plans
 from karpweb.core.disruption import state as disruption
 from karpweb.core.disruption.breaker import Breaker
+from karpweb.core.model import plan as plans
 
 
 def choices_of(kind: type[StrEnum]) -> list[tuple[str, str]]:

@@ -3,10 +3,10 @@
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from apps.policies.services import leases_of, revision_of
+from apps.policies.services import pauses_at, revision_of
 from apps.runs.models import PoolState
 from karpweb.core.disruption import permission
-from karpweb.core.errors import Refused
+from karpweb.core.model.errors import Refused
 from karpweb.core.policy import DEFAULT_POLICY, Policy
 
 
@@ -24,5 +24,5 @@ def refusal(
     now = timezone.now().timestamp()
     state = PoolState.objects.filter(cluster=cluster, nodepool=nodepool).first() or PoolState()
     return permission.refusal(
-        nodepool, policy, leases_of(cluster, now), state.breaker, now, ignore_windows=ignore_windows
+        nodepool, policy, pauses_at(cluster, now), state.breaker, now, ignore_windows=ignore_windows
     )

@@ -9,10 +9,10 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from karpweb.core.advice import NOTHING_TO_CLEAR
-from karpweb.core.gates import codes
-from karpweb.core.plan import Blocker, KeptNode, Move, Plan
+from karpweb.core.eligibility import codes
+from karpweb.core.model.plan import Blocker, KeptNode, Move, Plan
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.outcomes import Cause
-from karpweb.core.snapshot import Snapshot
 
 # Their `object` is a PDB, whose name a pod may share.
 _ABOUT_PDBS = (codes.PDB, codes.MULTIPLE_PDBS)

@@ -9,8 +9,8 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.runs.models import PoolState, Run
 from apps.runs.permission import policy_in_force
-from apps.runs.services import SCHEDULER, may_start_unasked, queue_run
-from karpweb.core.plan import Plan
+from apps.runs.requests import SCHEDULER, may_start_unasked, queue_run
+from karpweb.core.model.plan import Plan
 
 
 def start_due_runs(cluster: Cluster, plan: Plan) -> None:

@@ -1,184 +1,45 @@
-"""Asking for runs, approving and cancelling them."""
+"""What other apps use of this one, beside its models."""
 
-from datetime import UTC, datetime
-from typing import Any
-
-import msgspec
-from django.db import transaction
-from django.utils import timezone
-
-from apps.accounts import audit
-from apps.clusters.models import Cluster
-from apps.clusters.services import load_snapshot
-from apps.policies.services import lift_timer_holds
+from apps.runs.advice import AdviceReport, load_advice
+from apps.runs.assessment import preview
+from apps.runs.assessment_store import load_plan_summary, move_lister
 from apps.runs.breaker import reset_breaker
-from apps.runs.models import Run, RunEvent
-from apps.runs.permission import policy_in_force, refusal
-from apps.runs.records import RunRecords
-from karpweb.celery import wake
-from karpweb.core.disruption.permission import STOPPED
-from karpweb.core.disruption.state import Cause, RunState
-from karpweb.core.errors import InputError, Refused
-from karpweb.core.plan import Plan
-from karpweb.core.policy import Mode
-from karpweb.core.policy.durations import format_time
+from apps.runs.inventory import Cost, Inventory, NodeRow, Potential, load_inventory
+from apps.runs.plan_inputs import current_plan_inputs, pool_plan_inputs
+from apps.runs.plan_summary import BlockerKey, Standing
+from apps.runs.requests import (
+    SCHEDULER,
+    approve_run,
+    cancel_run,
+    may_start_unasked,
+    queue_run,
+    request_run,
+    request_share_repair,
+    save_past_run,
+)
 
-__all__ = ["approve_run", "cancel_run", "request_run", "request_share_repair", "reset_breaker"]
-
-# The actor of what karpweb starts by itself.
-SCHEDULER = "karpweb"
-
-
-def request_run(
-    cluster: Cluster,
-    nodepool: str,
-    *,
-    actor: str,
-    dry_run: bool = False,
-    ignore_windows: bool = False,
-) -> Run:
-    snapshot = load_snapshot(cluster)
-    if snapshot is not None and nodepool not in snapshot.nodepools:
-        raise InputError(f"cluster {cluster} has no NodePool named {nodepool!r}", field="nodepool")
-    policy, _ = policy_in_force(cluster, nodepool)
-    if not dry_run:
-        if snapshot is not None and snapshot.is_stopped:
-            raise Refused("stopped", STOPPED)
-        if refused := refusal(cluster, nodepool, policy, ignore_windows=ignore_windows):
-            raise refused
-        if policy.mode == Mode.OBSERVE:
-            message = f"NodePool {nodepool} is in observe mode, which allows only dry runs."
-            raise Refused("observe-mode", message)
-    request = {"requested_by": actor, "dry_run": dry_run, "ignore_windows": ignore_windows}
-    if policy.mode == Mode.GATE and not dry_run:
-        return _lift_timers(cluster, nodepool, actor, request)
-    return queue_run(cluster, nodepool, Cause.TRIGGER, **request)
-
-
-def request_share_repair(cluster: Cluster, nodepool: str, plan: Plan) -> Run | None:
-    """None when the pool may not evict now, or is busy."""
-    if not plan.steps or not may_start_unasked(cluster, nodepool):
-        return None
-    stored = msgspec.to_builtins(plan)
-    return queue_run(cluster, nodepool, Cause.SPOT_SHARE, requested_by=SCHEDULER, plan=stored)
-
-
-def may_start_unasked(cluster: Cluster, nodepool: str) -> bool:
-    policy, _ = policy_in_force(cluster, nodepool)
-    unfinished = cluster.runs.filter(nodepool=nodepool, dry_run=False, status__in=Run.UNFINISHED)
-    return (
-        policy.mode == Mode.DRIVE
-        and not unfinished.exists()
-        and refusal(cluster, nodepool, policy, ignore_windows=False) is None
-    )
-
-
-@transaction.atomic
-def queue_run(cluster: Cluster, nodepool: str, cause: Cause, **fields: Any) -> Run:
-    run = _create(cluster, nodepool, cause, **fields)
-    _wake(run)
-    return run
-
-
-def save_past_run(cluster: Cluster, run: RunState) -> None:
-    """Records a scheduled run that ended in simulated time, as the demo's history needs."""
-    row = Run.objects.create(
-        id=run.id,
-        cluster=cluster,
-        nodepool=run.nodepool,
-        cause=run.cause,
-        requested_by=SCHEDULER,
-        created_at=datetime.fromtimestamp(run.started_at or 0, UTC),
-    )
-    RunRecords(row).save(run)
-
-
-@transaction.atomic
-def approve_run(run: Run, actor: str) -> Run:
-    now = timezone.now()
-    waiting = Run.objects.filter(
-        pk=run.pk,
-        status=Run.Status.AWAITING_APPROVAL,
-        phase=Run.Phase.PLANNING,
-        approval_expires_at__gt=now,
-        approved_at=None,
-        cancelled_by="",
-    )
-    approval = {"approved_by": actor, "approved_at": now, "progressed_at": now}
-    if not waiting.update(
-        status=Run.Status.RUNNING, message="Checking the plan again.", **approval
-    ):
-        raise Refused("not-awaiting-approval", "This run is not waiting for approval.")
-    return _note(run, actor, "approve", f"Approved by {actor}.")
-
-
-@transaction.atomic
-def cancel_run(run: Run, actor: str) -> Run:
-    """The run is `cancelled` once a worker has cleaned up after it."""
-    unfinished = Run.objects.filter(pk=run.pk, status__in=Run.UNFINISHED)
-    if not unfinished.exists():
-        raise Refused("run-ended", "This run has already ended.")
-    if unfinished.filter(cancelled_by="").update(cancelled_by=actor):
-        return _note(run, actor, "cancel", f"{actor} asked to cancel.")
-    return Run.objects.get(pk=run.pk)
-
-
-@transaction.atomic
-def _lift_timers(cluster: Cluster, nodepool: str, actor: str, request: dict[str, Any]) -> Run:
-    until = lift_timer_holds(cluster, nodepool, actor, ignore_windows=request["ignore_windows"])
-    now = timezone.now()
-    return _create(
-        cluster,
-        nodepool,
-        Cause.TRIGGER,
-        status=Run.Status.SUCCEEDED,
-        phase=Run.Phase.ENDED,
-        code="timers-lifted",
-        message=f"The timers hold no node until {format_time(until.timestamp())}, "
-        "so Karpenter may consolidate.",
-        started_at=now,
-        finished_at=now,
-        **request,
-    )
-
-
-def _create(cluster: Cluster, nodepool: str, cause: Cause, **fields: Any) -> Run:
-    _, revision = policy_in_force(cluster, nodepool)
-    run = Run.objects.create(
-        cluster=cluster, nodepool=nodepool, cause=cause, policy_revision=revision, **fields
-    )
-    verb = "Dry run asked for" if run.dry_run else "Triggered"
-    asked = {
-        Cause.TRIGGER: f"{verb} by {run.requested_by}.",
-        Cause.SCHEDULE: "Started by the policy's schedule.",
-        Cause.SPOT_SHARE: "Started to bring a spot share back to its target.",
-    }
-    RunEvent.objects.create(run=run, kind="requested", message=asked[cause])
-    _audit(run, run.requested_by, "request")
-    return run
-
-
-def _note(run: Run, actor: str, verb: str, message: str) -> Run:
-    run.refresh_from_db()
-    RunEvent.objects.create(run=run, kind=verb, message=message)
-    _audit(run, actor, verb)
-    _wake(run)
-    return run
-
-
-def _audit(run: Run, actor: str, verb: str) -> None:
-    details = {
-        "reason": run.cause,
-        "policy_revision": run.policy_revision,
-        "dry_run": run.dry_run,
-        "ignore_windows": run.ignore_windows,
-    }
-    where = {"cluster": run.cluster.name, "nodepool": run.nodepool}
-    audit.record(actor, f"run.{verb}", run.id, details=details, **where)
-
-
-def _wake(run: Run) -> None:
-    # Imported here because the tasks import this module.
-    from apps.runs.tasks import advance_run
-
-    wake(advance_run, str(run.id))
+__all__ = [
+    "SCHEDULER",
+    "AdviceReport",
+    "BlockerKey",
+    "Cost",
+    "Inventory",
+    "NodeRow",
+    "Potential",
+    "Standing",
+    "approve_run",
+    "cancel_run",
+    "current_plan_inputs",
+    "load_advice",
+    "load_inventory",
+    "load_plan_summary",
+    "may_start_unasked",
+    "move_lister",
+    "pool_plan_inputs",
+    "preview",
+    "queue_run",
+    "request_run",
+    "request_share_repair",
+    "reset_breaker",
+    "save_past_run",
+]

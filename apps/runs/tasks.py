@@ -4,7 +4,8 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from apps.runs import advice, assessment, executor, scheduling
+from apps.runs import advice, assessment, scheduling
+from apps.runs.executor import advance_run
 from apps.runs.models import Assessment, Run
 from apps.runs.store import due_runs
 from karpweb.bulkhead import Bulkhead
@@ -13,23 +14,8 @@ from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 # A run whose own message is this late has probably lost it.
 OVERDUE = timedelta(seconds=1)
 IDLE_RUNS_KEPT = timedelta(days=30)
-MOST_TURNS_A_CLUSTER = 4
 
-_turns = Bulkhead()
 _advisers = Bulkhead()
-
-
-@app.task
-def advance_run(run_id: str) -> None:
-    cluster = Cluster.objects.filter(runs__id=run_id).first()
-    if cluster is None:
-        return
-    # Each turn at a silent cluster waits out its timeouts. The sweep wakes a run that is refused.
-    most = 1 if cluster.error or cluster.is_stale else MOST_TURNS_A_CLUSTER
-    with _turns.admit(cluster.pk, most=most) as is_admitted:
-        delay = executor.advance(run_id) if is_admitted else None
-    if delay is not None:
-        wake(advance_run, run_id, countdown=delay)
 
 
 @periodic(seconds=2)

@@ -7,7 +7,7 @@ from django.db import InterfaceError, InternalError, OperationalError
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
-from karpweb.core.errors import ClusterError, InputError, Refused
+from karpweb.core.model.errors import ClusterError, InputError, Refused
 from karpweb.database import describe_failure
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from rest_framework.exceptions import APIException, ParseError
 from rest_framework.parsers import JSONParser
 
 from karpweb.api.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.files.documents import load_json_documents
 
 

@@ -3,7 +3,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.values import fields_of
 
 

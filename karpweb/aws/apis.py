@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from karpweb.aws.errors import SourceError
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import ec2
 from karpweb.core.pricing.facts import PriceFacts, joined
 

@@ -1,4 +1,4 @@
-from karpweb.core.errors import KarpwebError
+from karpweb.core.model.errors import KarpwebError
 
 
 class SourceError(KarpwebError):

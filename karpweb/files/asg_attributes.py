@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 
 Json = dict[str, Any]
 Bound = Annotated[int, msgspec.Meta(ge=0)]

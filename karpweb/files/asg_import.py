@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from karpweb.core import keys
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import SpotStrategy
 from karpweb.core.pricing.facts import arch_of
 from karpweb.files.asg_attributes import Json, one_of, requirements_for

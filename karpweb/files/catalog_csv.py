@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from karpweb.core import keys
-from karpweb.core.catalog import CAPACITY_TYPES, WORST_BAND, Offering
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.pricing.catalog import CAPACITY_TYPES, WORST_BAND, Offering
 from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, PriceFacts, arch_of
 from karpweb.files.tables import Row, Table
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import ec2, karpenter
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.facts import PriceFacts, joined
 from karpweb.core.pricing.merging import merge
 from karpweb.files import kwok_types, reading, spot_advisor

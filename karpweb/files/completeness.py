@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from karpweb.core.objects import Workload
-from karpweb.core.snapshot import WORKLOAD_KINDS, Snapshot
+from karpweb.core.model.objects import Workload
+from karpweb.core.model.snapshot import WORKLOAD_KINDS, Snapshot
 
 # kubectl lists one kind after another, so a few workloads may come or go in between.
 _TOLERATED_SHARE = 0.1

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 MAX_DEPTH = 100
 

@@ -13,10 +13,10 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import InputError
-from karpweb.core.objects import ClusterObject
-from karpweb.core.snapshot import KINDS, Snapshot
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import ClusterObject
+from karpweb.core.model.snapshot import KINDS, Snapshot
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.files import reading, snapshots
 from karpweb.files.completeness import Evidence, missing_pods
 from karpweb.kube.decode import decode_object

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from karpweb.core import keys
-from karpweb.core.catalog import Offering
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, PriceFacts
 from karpweb.files.reading import MIB
 from karpweb.kube.decode.values import parse_resources

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from karpweb.core.budgets import budget_fault
-from karpweb.core.errors import InputError
-from karpweb.core.objects import Budget, NodePool
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import Budget, NodePool
+from karpweb.core.policy.budgets import budget_fault
 from karpweb.core.policy.documents import parse_name
 from karpweb.core.policy.durations import format_duration, parse_duration
 from karpweb.core.policy.values import FLAG, THRESHOLD, fields_of, read_field, shown

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import ApiVersion, Policy
 from karpweb.core.policy.documents import PolicyDocument, dump_document, parse_document
 from karpweb.files.reading import MIB, read_documents, source_name

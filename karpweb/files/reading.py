@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.files.documents import load_json_documents
 from karpweb.files.yaml_documents import load_yaml_documents
 

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import InputError
-from karpweb.core.snapshot import KINDS, Snapshot
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.snapshot import KINDS, Snapshot
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.kube.decode.common import kept_annotations
 
 # Fields may be added within a version; anything else needs a new one.

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from karpweb.core.catalog import WORST_BAND
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
+from karpweb.core.pricing.catalog import WORST_BAND
 from karpweb.core.pricing.facts import PriceFacts
 from karpweb.files.catalog_csv import band_in, name_in
 from karpweb.files.tables import Table

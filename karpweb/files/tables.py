@@ -9,7 +9,7 @@ from itertools import islice
 
 import charset_normalizer
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.kube.decode.values import parse_time
 
 MAX_ROWS = 200_000

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DAY, MINUTE
 from karpweb.files.names import unique_name
 from karpweb.files.reading import MIB, errors_in, read_bytes, source_name, unzip
 from karpweb.files.tables import Row, Table, columns_of, decode_table
 from karpweb.kube.decode.values import parse_milli
-from karpweb.simulation.scenarios import MOST_DAYS
-from karpweb.simulation.traces import MOST_PODS, Series, autoscaled
+from karpweb.simulation.scenarios.library import MOST_DAYS
+from karpweb.simulation.scenarios.traces import MOST_PODS, Series, autoscaled
 
 MAX_TRACE_BYTES = 16 * MIB
 MAX_WORKLOADS = 500

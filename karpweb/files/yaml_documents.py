@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.files.documents import MAX_DEPTH, is_same, is_too_deep
 
 # How many values the aliases of one file may stand for, in all.

@@ -14,7 +14,7 @@ import msgspec
 import urllib3
 from urllib3.exceptions import HTTPError
 
-from karpweb.core.errors import (
+from karpweb.core.model.errors import (
     ClusterConflict,
     ClusterError,
     ClusterForbidden,

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from karpweb.core.errors import ClusterError, ClusterUnavailable, InputError
+from karpweb.core.model.errors import ClusterError, ClusterUnavailable, InputError
 
 PLUGIN_TIMEOUT_SECONDS = 20
 # Files are read again this often, since tokens and certificates are rotated in place.

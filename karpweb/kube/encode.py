@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from karpweb.core.gateway import AnnotationPatch, ClaimRequest
-from karpweb.core.objects import ClusterObject, LabelSelector, Node, Requirement, Taint
+from karpweb.core.model.gateway import AnnotationPatch, ClaimRequest
+from karpweb.core.model.objects import ClusterObject, LabelSelector, Node, Requirement, Taint
 
 Json = dict[str, Any]
 

@@ -9,16 +9,16 @@ from typing import Any, cast
 
 import msgspec
 
-from karpweb.core import keys
-from karpweb.core.errors import (
+from karpweb.core.model import keys
+from karpweb.core.model.errors import (
     ClusterConflict,
     ClusterError,
     ClusterForbidden,
     ClusterRejected,
     ClusterUnavailable,
 )
-from karpweb.core.gateway import AnnotationPatch, ClaimRequest, EvictionResult
-from karpweb.core.objects import (
+from karpweb.core.model.gateway import AnnotationPatch, ClaimRequest, EvictionResult
+from karpweb.core.model.objects import (
     ClusterObject,
     LabelSelector,
     Namespace,
@@ -29,7 +29,7 @@ from karpweb.core.objects import (
     Taint,
     Workload,
 )
-from karpweb.core.snapshot import KINDS, WORKLOAD_KINDS, Snapshot, carries_stop
+from karpweb.core.model.snapshot import KINDS, WORKLOAD_KINDS, Snapshot, carries_stop
 from karpweb.kube import encode
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.resources import decoded, is_hidden, list_objects, path_of

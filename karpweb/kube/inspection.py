@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from karpweb.core.doctor import Ability, Installation
 from karpweb.core.doctor.installation import karpenter_controller
-from karpweb.core.errors import ClusterForbidden
-from karpweb.core.snapshot import KINDS, Snapshot
+from karpweb.core.model.errors import ClusterForbidden
+from karpweb.core.model.snapshot import KINDS, Snapshot
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.lease import LEASE_NAME, LEASE_NAMESPACE
 from karpweb.kube.resources import RESOURCES, is_served, path_of

@@ -7,8 +7,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from karpweb.core.errors import ClusterConflict, ClusterError, ClusterForbidden, ClusterRejected
-from karpweb.core.gateway import ClusterGateway
+from karpweb.core.model.errors import (
+    ClusterConflict,
+    ClusterError,
+    ClusterForbidden,
+    ClusterRejected,
+)
+from karpweb.core.model.gateway import ClusterGateway
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.resources import path_of

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from karpweb.core.errors import ClusterForbidden
+from karpweb.core.model.errors import ClusterForbidden
 from karpweb.kube.client import KubeClient, NotFound
 
 PATH = "/apis/karpenter.k8s.aws/v1/ec2nodeclasses"

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
-from karpweb.core.errors import ClusterForbidden, ClusterUnavailable, InputError
-from karpweb.core.objects import ClusterObject
+from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, InputError
+from karpweb.core.model.objects import ClusterObject
 from karpweb.kube.client import NO_QUERY, Expired, KubeClient, NotFound, Query
 from karpweb.kube.decode import decode_object, decode_page
 

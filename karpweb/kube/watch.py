@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from karpweb.core.errors import ClusterError, ClusterForbidden, ClusterUnavailable
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import ClusterObject
-from karpweb.core.snapshot import KINDS, Change, Snapshot
+from karpweb.core.model.errors import ClusterError, ClusterForbidden, ClusterUnavailable
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import ClusterObject
+from karpweb.core.model.snapshot import KINDS, Change, Snapshot
 from karpweb.kube.client import CONNECT_SECONDS, Expired, KubeClient, NotFound, Stream, error_for
 from karpweb.kube.resources import decoded, is_hidden, list_objects, path_of
 

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from karpweb.core import keys
-from karpweb.core.objects import NodePool
+from karpweb.core.model import keys
+from karpweb.core.model.objects import NodePool
 from karpweb.core.policy.durations import parse_go_duration
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.meter import Cause
-from karpweb.simulation.packing import Purchase, Trial, batch_of, batch_on
-from karpweb.simulation.protection import is_protected
-from karpweb.simulation.world import Host
+from karpweb.simulation.cluster.gateway import SimulatedCluster
+from karpweb.simulation.cluster.meter import Cause
+from karpweb.simulation.cluster.provisioning.packing import Purchase, Trial, batch_of, batch_on
+from karpweb.simulation.cluster.provisioning.protection import is_protected
+from karpweb.simulation.cluster.world import SimNode
 
 POLL_SECONDS = 10.0
 VALIDATION_SECONDS = 15.0
@@ -25,7 +25,7 @@ BALANCED_THRESHOLD = 0.5
 
 
 class Command(NamedTuple):
-    sources: list[Host]
+    sources: list[SimNode]
     # None for emptiness, which simulates nothing.
     trial: Trial | None = None
 
@@ -46,7 +46,7 @@ class Survey:
         self,
         cluster: SimulatedCluster,
         pools: Mapping[str, NodePool],
-        is_held: Callable[[Host], bool],
+        is_held: Callable[[SimNode], bool],
     ) -> None:
         self._cluster, self._world, self._pools = cluster, cluster.world, pools
         now, staying = cluster.now, cluster.provisioner.staying()
@@ -60,7 +60,7 @@ class Survey:
         # When a node next becomes a candidate by the passing of time alone.
         self.changes_at = min((at for at in ripens_at.values() if at > now), default=math.inf)
         self._destinations = [host for host in staying if settles_at.get(host, now) <= now]
-        exhausted = cluster.workloads.guards.exhausted()
+        exhausted = cluster.workloads.pdbs.exhausted()
         self._blocked = {member.host for group in exhausted for member in group.members}
         self._costs = {
             host: host.disruption_cost
@@ -72,10 +72,10 @@ class Survey:
         )
         self._background: Trial | None = None
 
-    def empty(self) -> list[Host]:
+    def empty(self) -> list[SimNode]:
         return [host for host in self.candidates if self._costs[host] <= 1]
 
-    def underutilized(self) -> list[Host]:
+    def underutilized(self) -> list[SimNode]:
         return [
             host
             for host in self.candidates
@@ -84,7 +84,7 @@ class Survey:
             and self._pools[host.nodepool].consolidation_policy != "WhenEmpty"
         ]
 
-    def within_budgets(self, hosts: list[Host], reason: str) -> list[Host]:
+    def within_budgets(self, hosts: list[SimNode], reason: str) -> list[SimNode]:
         disruptions_left = self._cluster.machines.disruptions_left
         left = {name: disruptions_left(name, reason) for name in {each.nodepool for each in hosts}}
         kept = []
@@ -94,7 +94,7 @@ class Survey:
                 kept.append(host)
         return kept
 
-    def simulate(self, sources: list[Host]) -> Command | None:
+    def simulate(self, sources: list[SimNode]) -> Command | None:
         """The command that removes these nodes, if their pods need at most one cheaper node."""
         background = self._background or self._place_background()
         if background.purchases:
@@ -108,7 +108,7 @@ class Survey:
             if not trial.place(kind, count):
                 return None
         for _, _, place in trial.placed[len(background.placed) :]:
-            if isinstance(place, Host) and not place.is_initialized:
+            if isinstance(place, SimNode) and not place.is_initialized:
                 return None
         command = Command(sources, trial)
         if (purchase := command.purchase) is not None:
@@ -151,7 +151,7 @@ class Survey:
         self._background = trial
         return trial
 
-    def _may_disrupt(self, host: Host) -> bool:
+    def _may_disrupt(self, host: SimNode) -> bool:
         if host.claim is None or host.node.annotations.get(keys.DO_NOT_DISRUPT) == "true":
             return False
         now = self._cluster.now
@@ -159,7 +159,7 @@ class Survey:
         return not is_protecting and host not in self._blocked
 
 
-def _drop_own_types(purchase: Purchase, sources: list[Host]) -> bool:
+def _drop_own_types(purchase: Purchase, sources: list[SimNode]) -> bool:
     """Replacing several nodes by one like them is only a deletion, with more evictions."""
     types = purchase.market.domains(keys.INSTANCE_TYPE)
     for host in sources:
@@ -168,8 +168,8 @@ def _drop_own_types(purchase: Purchase, sources: list[Host]) -> bool:
     return bool(purchase.shapes)
 
 
-def _interleaved(hosts: list[Host]) -> Iterator[Host]:
-    by_pool: Mapping[str, list[Host]] = defaultdict(list)
+def _interleaved(hosts: list[SimNode]) -> Iterator[SimNode]:
+    by_pool: Mapping[str, list[SimNode]] = defaultdict(list)
     for host in hosts:
         by_pool[host.nodepool].append(host)
     rounds = itertools.zip_longest(*by_pool.values())
@@ -190,7 +190,7 @@ def choose(survey: Survey) -> Command | None:
     return None
 
 
-def _longest_prefix(survey: Survey, hosts: list[Host]) -> Command | None:
+def _longest_prefix(survey: Survey, hosts: list[SimNode]) -> Command | None:
     best, low, high = None, 1, len(hosts) - 1
     while low <= high:
         middle = (low + high) // 2
@@ -208,25 +208,25 @@ class Karpenter:
         self,
         cluster: SimulatedCluster,
         adjust: Callable[[NodePool], NodePool] = lambda pool: pool,
-        is_held: Callable[[Host], bool] = lambda host: False,
+        is_held: Callable[[SimNode], bool] = lambda host: False,
     ) -> None:
         self._adjust, self._is_held = adjust, is_held
-        self._cluster, self._agenda = cluster, cluster.world.agenda
+        self._cluster, self._event_queue = cluster, cluster.world.event_queue
         self._look_at = cluster.now
         self._had_candidates = False
         cluster.world.room_freed.connect(self.wake)
         cluster.world.budget_reopened.connect(self.wake)
         cluster.world.node_edited.connect(self._notice_edit)
-        self._agenda.after(0, self._loop)
+        self._event_queue.after(0, self._loop)
 
     def wake(self) -> None:
-        self._look_at = self._agenda.now
+        self._look_at = self._event_queue.now
 
     def _notice_edit(self) -> None:
         """Only a look that had candidates, and found nothing to do, starts a rest."""
         if not self._had_candidates:
             self.wake()
-        self._agenda.after(POLL_SECONDS, self._strip_foreign_taints)
+        self._event_queue.after(POLL_SECONDS, self._strip_foreign_taints)
 
     def _strip_foreign_taints(self) -> None:
         for host in self._cluster.provisioner.staying():
@@ -245,15 +245,15 @@ class Karpenter:
         return Survey(self._cluster, self._pools(), self._is_held)
 
     def _loop(self) -> None:
-        now = self._agenda.now
+        now = self._event_queue.now
         if now >= self._look_at and self._is_active():
             survey = self._survey()
             if command := choose(survey):
-                self._agenda.after(VALIDATION_SECONDS, self._validate, command)
+                self._event_queue.after(VALIDATION_SECONDS, self._validate, command)
                 return
             self._had_candidates = bool(survey.candidates)
             self._look_at = min(now + RECHECK_SECONDS, survey.changes_at)
-        self._agenda.after(POLL_SECONDS, self._loop)
+        self._event_queue.after(POLL_SECONDS, self._loop)
 
     def _validate(self, command: Command) -> None:
         survey = self._survey()
@@ -265,7 +265,7 @@ class Karpenter:
         if valid is not None:
             self._start(valid)
         self.wake()
-        self._agenda.after(0 if valid and valid.sources else POLL_SECONDS, self._loop)
+        self._event_queue.after(0 if valid and valid.sources else POLL_SECONDS, self._loop)
 
     @staticmethod
     def _revalidated(survey: Survey, command: Command) -> Command | None:
@@ -286,21 +286,21 @@ class Karpenter:
         for host in command.sources:
             cluster.machines.mark(host, "Empty" if command.trial is None else "Underutilized")
         for _, _, place in command.trial.placed if command.trial else ():
-            if isinstance(place, Host):
+            if isinstance(place, SimNode):
                 cluster.provisioner.nominate(place)
         self._await(command.sources, replacement, cluster.now + REPLACEMENT_TIMEOUT_SECONDS)
 
-    def _await(self, sources: list[Host], replacement: Host | None, deadline: float) -> None:
+    def _await(self, sources: list[SimNode], replacement: SimNode | None, deadline: float) -> None:
         machines = self._cluster.machines
         if replacement is None or replacement.is_initialized:
             if replacement is not None:
                 self._cluster.provisioner.nominate(replacement)
             for host in sources:
                 machines.delete(host, Cause.CONSOLIDATION)
-        elif replacement.leaving or self._agenda.now > deadline:
+        elif replacement.leaving or self._event_queue.now > deadline:
             for host in sources:
                 machines.mark(host, "")
         else:
-            self._agenda.after(
+            self._event_queue.after(
                 REPLACEMENT_POLL_SECONDS, self._await, sources, replacement, deadline
             )

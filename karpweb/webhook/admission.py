@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
-from karpweb.core import keys, shares
-from karpweb.core.errors import InputError
-from karpweb.core.objects import Pod
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import Pod
+from karpweb.core.scheduling import shares
 from karpweb.kube.decode import decode_object
 from karpweb.webhook.owner_counts import ADMISSION, FALLING_BACK, Placement
 from karpweb.webhook.pod_cache import IncomingPod, PodCache

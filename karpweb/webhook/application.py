@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.webhook.admission import answer
 from karpweb.webhook.pod_cache import PodCache
 

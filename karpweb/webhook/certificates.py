@@ -5,7 +5,7 @@ import ssl
 import threading
 from pathlib import Path
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 logger = logging.getLogger(__name__)
 

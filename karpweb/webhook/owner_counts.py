@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import NamedTuple
 
-from karpweb.core import keys
-from karpweb.core.objects import Pod
-from karpweb.core.shares import FALLBACK, Share, is_fallback, slot_of
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Pod
+from karpweb.core.scheduling.shares import FALLBACK, Share, is_fallback, slot_of
 
 # The uid of the admission request, by which we know a pod that we admitted.
 ADMISSION = "karpweb.io/admission"

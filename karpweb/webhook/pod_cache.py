@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from karpweb.core import keys, shares
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import Owner, Pod, Workload
-from karpweb.core.shares import Group, Share
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import Owner, Pod, Workload
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.scheduling import shares
+from karpweb.core.scheduling.shares import Group, Share
 from karpweb.webhook.owner_counts import (
     ASSUME_REFUSED_SECONDS,
     ASSUME_SECONDS,

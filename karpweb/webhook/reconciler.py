@@ -6,10 +6,11 @@ Every write names the version of the pod that we saw, so replicas need no leader
 import logging
 from collections.abc import Mapping
 
-from karpweb.core import keys, shares
-from karpweb.core.errors import ClusterConflict, ClusterError
-from karpweb.core.objects import Pod
-from karpweb.core.shares import Group
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterConflict, ClusterError
+from karpweb.core.model.objects import Pod
+from karpweb.core.scheduling import shares
+from karpweb.core.scheduling.shares import Group
 from karpweb.kube.client import KubeClient
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.resources import path_of

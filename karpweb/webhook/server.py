@@ -7,7 +7,7 @@ from typing import Any
 
 from gunicorn.app.base import BaseApplication
 
-from karpweb.core.errors import ClusterError
+from karpweb.core.model.errors import ClusterError
 from karpweb.kube.client import KubeClient
 from karpweb.kube.watch import KubeWatch
 from karpweb.webhook.application import Application

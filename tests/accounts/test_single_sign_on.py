@@ -8,7 +8,7 @@ from apps.accounts import users
 from apps.accounts.group_roles import groups_in, parse_group_roles
 from apps.accounts.models import AuditEntry, User
 from apps.accounts.roles import Grant, Role
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from tests.accounts.identity_provider import CLIENT_ID, IdentityProvider
 
 SHOP = {"role": "pauser", "clusters": ["prod"], "nodepools": ["shop"]}

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from karpweb.core import keys, shares
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
-from karpweb.core.objects import Requirement
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Requirement
+from karpweb.core.planner.decide import decide
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.scheduling import shares
 from tests import builders
 from tests.builders import NOW, SIZES, ZONES, node, offering
 
@@ -62,7 +63,7 @@ def shared_deployment(app, hosts, percentage=90, *, steered=True, ranked=True, *
 
 def plan_for(snapshot, catalog, now=NOW, **policy):
     policies = dict.fromkeys(snapshot.nodepools, builders.policy(**policy))
-    return decide(snapshot, catalog, policies, Circumstances(now=now))
+    return decide(snapshot, catalog, policies, PlanInputs(now=now))
 
 
 def launches_of(plan):

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from karpweb.core import keys, shares
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import Workload
-from karpweb.core.shares import STEERED, Share
-from karpweb.core.snapshot import Change, Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import Workload
+from karpweb.core.model.snapshot import Change, Snapshot
+from karpweb.core.scheduling import shares
+from karpweb.core.scheduling.shares import STEERED, Share
 from karpweb.kube.decode import decode_object
 from karpweb.webhook.admission import REQUIRED, answer
 from karpweb.webhook.pod_cache import PodCache

@@ -16,9 +16,9 @@ from apps.clusters.services import load_catalog, register_cluster, store_catalog
 from apps.policies.services import save_policy
 from apps.runs.models import Run, Step, StepNode
 from apps.runs.signals import launch_failed
-from karpweb.core.gateway import Observation
-from karpweb.core.plan import Launch
-from karpweb.core.shares import FALLBACK
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.plan import Launch
+from karpweb.core.scheduling.shares import FALLBACK
 from tests import builders
 from tests.builders import ZONES, claim_for, node
 from tests.capacity.scenes import MIXED_CATALOG, pool, reserved_node, shared_deployment, spot_node

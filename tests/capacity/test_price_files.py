@@ -9,8 +9,8 @@ from django.core.management import call_command
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karpweb.core.catalog import PRICE_LABEL, Catalog
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
+from karpweb.core.pricing.catalog import PRICE_LABEL, Catalog
 from karpweb.core.pricing.facts import arch_of
 from karpweb.files.catalogs import parse_price_facts, read_catalog, read_catalogs, read_price_facts
 from tests.builders import node

@@ -1,8 +1,8 @@
 import pytest
 
-from karpweb.core import reservations
-from karpweb.core.catalog import Discount
 from karpweb.core.policy import HOUR, MINUTE
+from karpweb.core.pricing import reservations
+from karpweb.core.pricing.catalog import Discount
 from karpweb.core.pricing.discounts import apply_discounts, ledger
 from tests.builders import CATALOG, NOW, cluster, deployment, node, spec
 from tests.capacity.scenes import (

@@ -6,15 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from karpweb.core import keys, shares
-from karpweb.core.catalog import Setback, SetbackKind
-from karpweb.core.clearance import Activity, Circumstances, PauseLease
-from karpweb.core.errors import InputError
-from karpweb.core.gates.marks import SCALE_DOWN_DISABLED
-from karpweb.core.objects import Requirement
+from karpweb.core.eligibility.inputs import ActivePause, Activity, PlanInputs
+from karpweb.core.eligibility.protection import SCALE_DOWN_DISABLED
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import Requirement
 from karpweb.core.policy import Mode, Window
-from karpweb.core.share_repair import Scene, plan_repair
-from karpweb.core.shares import FALLBACK, Share
+from karpweb.core.pricing.catalog import Setback, SetbackKind
+from karpweb.core.scheduling import shares
+from karpweb.core.scheduling.shares import FALLBACK, Share
+from karpweb.core.spot.share_repair import Scene, plan_repair
 from tests.builders import CATALOG, NOW, claim_for, cluster, node, offering, pdb, policy, spec
 from tests.capacity.scenes import (
     MIXED_CATALOG,
@@ -96,9 +97,9 @@ def fallen_back(*more, replicas=10, **fields):
     return cluster(MIXED, node("a", "m5.2xlarge"), objects, *more)
 
 
-def repair(snapshot, catalog=MIXED_CATALOG, circumstances=None, **fields):
+def repair(snapshot, catalog=MIXED_CATALOG, plan_inputs=None, **fields):
     policies = dict.fromkeys(snapshot.nodepools, policy(**fields))
-    scene = Scene(snapshot, catalog, policies, circumstances or Circumstances(now=NOW))
+    scene = Scene(snapshot, catalog, policies, plan_inputs or PlanInputs(now=NOW))
     return plan_repair(scene, "default")
 
 
@@ -168,18 +169,18 @@ def test_nothing_is_evicted_while_spot_cannot_be_had():
 
 
 CLOSED = (Window(allow=False, start=NOW - 1, end=NOW + 60),)
-PAUSED = Circumstances(now=NOW, pauses=(PauseLease(expires_at=NOW + 60),))
-BUSY_DAY = Circumstances(now=NOW, activity=Activity(evictions={"shop/Deployment/web": [NOW] * 3}))
+PAUSED = PlanInputs(now=NOW, pauses=(ActivePause(expires_at=NOW + 60),))
+BUSY_DAY = PlanInputs(now=NOW, activity=Activity(evictions={"shop/Deployment/web": [NOW] * 3}))
 
 
 @pytest.mark.parametrize(
     ("more", "scene", "settings"),
     [
         ([], {}, {"windows": CLOSED}),
-        ([], {}, {"circumstances": PAUSED}),
+        ([], {}, {"plan_inputs": PAUSED}),
         ([], {}, {"mode": Mode.GATE}),
         ([], {}, {"min_pod_age_seconds": 7 * 86400}),
-        ([], {}, {"circumstances": BUSY_DAY, "max_evictions_per_workload_per_day": 3}),
+        ([], {}, {"plan_inputs": BUSY_DAY, "max_evictions_per_workload_per_day": 3}),
         ([], {"ranked": False}, {}),
         ([], {"annotations": {keys.DO_NOT_DISRUPT: "true"}}, {}),
         ([pdb("web", 0)], {}, {}),

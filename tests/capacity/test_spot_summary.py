@@ -5,7 +5,7 @@ import pytest
 from apps.capacity import spot_summary
 from apps.capacity.tasks import survey_cluster
 from apps.clusters.services import store_snapshot
-from karpweb.core import keys
+from karpweb.core.model import keys
 from tests import builders as make
 from tests.dashboard.scenes import staged, words
 

@@ -5,13 +5,14 @@ import pytest
 from django.core.management import call_command
 from msgspec.structs import replace
 
-from karpweb.core import keys, strategies
-from karpweb.core.catalog import Catalog, Setback, SetbackKind
-from karpweb.core.errors import InputError
-from karpweb.core.objects import Requirement
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import Requirement
 from karpweb.core.policy import HOUR, MINUTE, SpotStrategy
-from karpweb.core.spot_breadth import narrow_choices
-from karpweb.core.spot_comparison import Demand, compare
+from karpweb.core.pricing import strategies
+from karpweb.core.pricing.catalog import Catalog, Setback, SetbackKind
+from karpweb.core.spot.spot_breadth import narrow_choices
+from karpweb.core.spot.spot_comparison import Demand, compare
 from tests.builders import CATALOG, NOW, ZONES, cluster, deployment, node, offering, policy
 from tests.capacity.scenes import launches_of, plan_for, pool, spot_node, with_offerings
 

@@ -7,7 +7,7 @@ from apps.clusters import services
 from apps.clusters.models import Cluster
 from apps.clusters.uploads import kubeconfig_file
 from apps.policies.models import WaitingPolicy
-from karpweb.core import keys
+from karpweb.core.model import keys
 from tests import builders as build
 
 CLUSTERS = "/api/v1/clusters/"

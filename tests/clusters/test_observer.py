@@ -8,9 +8,9 @@ from django.utils import timezone
 from apps.clusters import observer, services
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
-from karpweb.core.errors import ClusterRejected, InputError
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import Namespace
+from karpweb.core.model.errors import ClusterRejected, InputError
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import Namespace
 from tests import builders as build
 
 

@@ -15,8 +15,8 @@ from apps.doctor.examination import examine_cluster
 from apps.operations.ownership import OwnershipController
 from apps.policies.models import HoldRecord
 from apps.policies.services import save_policy
-from karpweb.core import keys
-from karpweb.core.gateway import Observation
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
 from karpweb.kube.gateway import connect
 from tests.harness.processes import free_port
 

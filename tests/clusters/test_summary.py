@@ -2,10 +2,12 @@ import msgspec
 import pytest
 
 from apps.clusters.summary import ListedPod, Summarizer
-from karpweb.core import budgets, keys, reservations
-from karpweb.core.catalog import PRICE_LABEL, Catalog
-from karpweb.core.objects import Owner, Workload
-from karpweb.core.snapshot import Change
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Owner, Workload
+from karpweb.core.model.snapshot import Change
+from karpweb.core.policy import budgets
+from karpweb.core.pricing import reservations
+from karpweb.core.pricing.catalog import PRICE_LABEL, Catalog
 from tests import builders as make
 
 

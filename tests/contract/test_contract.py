@@ -5,10 +5,10 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.errors import ClusterConflict
-from karpweb.core.gateway import ClaimRequest, EvictionResult
-from karpweb.core.objects import Requirement, Taint
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterConflict
+from karpweb.core.model.gateway import ClaimRequest, EvictionResult
+from karpweb.core.model.objects import Requirement, Taint
 from tests.contract.worlds import ServedWorld, SimulatedWorld
 
 HOLD = {keys.DO_NOT_DISRUPT: "true", keys.HELD: "true"}

@@ -1,10 +1,10 @@
 """One way to set a scene and let time pass, on a simulated cluster and on an API server."""
 
-from karpweb.core import keys
-from karpweb.core.objects import Budget, Requirement
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Budget, Requirement
 from karpweb.files.catalogs import read_catalog
 from karpweb.kube.gateway import connect
-from karpweb.simulation.cluster import SimulatedCluster
+from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.karpenter import Karpenter
 from tests import builders
 from tests.harness import waiting

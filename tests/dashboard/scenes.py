@@ -12,8 +12,8 @@ from apps.policies.services import save_policy
 from apps.runs.advice import advise_if_due
 from apps.runs.assessment import assess_if_due
 from apps.runs.models import Assessment, StoredAdvice
-from karpweb.core import keys
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.snapshot import Snapshot
 from tests import builders as make
 
 # The builders' objects are older than this, whatever the date is when the tests run.

@@ -8,9 +8,9 @@ from apps.insights.recording import Recorder
 from apps.policies.pauses import create_pause
 from apps.runs.inventory import load_inventory
 from apps.runs.models import Assessment, StoredMoves, StoredPlanSummary
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.gateway import Observation
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
+from karpweb.core.pricing.catalog import Catalog
 from tests import builders as make
 from tests.dashboard.scenes import XLARGE, aged, assess, shop, staged, words
 

@@ -8,10 +8,10 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import register_cluster
 from apps.policies.pauses import active_pauses, create_pause
 from apps.runs.models import PoolState
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.objects import Namespace
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Namespace
 from karpweb.core.policy import Window
+from karpweb.core.pricing.catalog import Catalog
 from tests import builders as make
 from tests.dashboard.scenes import shop, staged, words
 

@@ -7,8 +7,8 @@ from django.utils import timezone
 from apps.dashboard.templatetags.dashboard import move_rows
 from apps.policies.pauses import create_pause
 from apps.runs.models import Eviction, Run, Step, StepNode
-from karpweb.core import plan as plans
-from karpweb.core.plan import Move
+from karpweb.core.model import plan as plans
+from karpweb.core.model.plan import Move
 from tests.dashboard.scenes import staged, words
 
 pytestmark = pytest.mark.django_db

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karpweb.core import keys
-from karpweb.core.errors import InputError
-from karpweb.core.objects import Budget, HostPort, LabelSelector, NodeTerm, Requirement
-from karpweb.core.snapshot import KINDS
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import Budget, HostPort, LabelSelector, NodeTerm, Requirement
+from karpweb.core.model.snapshot import KINDS
 from karpweb.kube.decode import decode_object, decode_page
 from tests.decode.manifests import condition, container, decoded, manifest, owner, small_cluster
 

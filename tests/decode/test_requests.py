@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.kube.decode.values import parse_resources
 from tests.decode.manifests import condition, container, decoded
 

@@ -3,8 +3,8 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from karpweb.core.objects import Owner
-from karpweb.core.snapshot import Change, Snapshot
+from karpweb.core.model.objects import Owner
+from karpweb.core.model.snapshot import Change, Snapshot
 from tests import builders as b
 
 NODES, APPS = ["", "a", "b", "c"], ["web", "db", "api"]

@@ -6,12 +6,12 @@ from copy import copy
 from msgspec.structs import replace
 
 from karpweb.core import planner
-from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
 from karpweb.core.disruption.state import Phase
-from karpweb.core.errors import ClusterError, ClusterForbidden, ClusterUnavailable
-from karpweb.core.gateway import IN_DOUBT_SECONDS
-from karpweb.simulation.runs import MemoryView
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model.errors import ClusterError, ClusterForbidden, ClusterUnavailable
+from karpweb.core.model.gateway import IN_DOUBT_SECONDS
+from karpweb.core.planner.decide import decide
+from karpweb.simulation.replay.runs import MemoryView
 
 WRITES = ("update_node", "annotate_claim", "create_claim", "delete_claim", "evict", "scale")
 WRITE_FAULTS = (
@@ -66,7 +66,7 @@ class FaultyGateway:
                 land_unheard()
                 raise ClusterUnavailable("timed out")
             case "late":
-                schedule.sim.world.agenda.after(schedule.rng.uniform(0.5, 6), land_unheard)
+                schedule.sim.world.event_queue.after(schedule.rng.uniform(0.5, 6), land_unheard)
                 raise ClusterUnavailable("timed out")
             case "repeated":
                 answer = land()
@@ -128,11 +128,11 @@ class LaggingView(MemoryView):
     def last_snapshot(self):
         return self._schedule.observed
 
-    def read_circumstances(self):
-        return Circumstances(now=self.now, pauses=tuple(self._store.pauses))
+    def read_plan_inputs(self):
+        return PlanInputs(now=self.now, pauses=tuple(self._store.pauses))
 
-    def plan(self, snapshot, circumstances, keep, *, policy=None, following=()):
+    def plan(self, snapshot, plan_inputs, keep, *, policy=None, following=()):
         pool, quick = self._run.nodepool, planner.Effort.QUICK
         policies = {**self.policies, pool: policy or self.policy}
         options = {"nodepool": pool, "keep": keep, "following": following, "effort": quick}
-        return decide(snapshot, self.catalog, policies, circumstances, **options)
+        return decide(snapshot, self.catalog, policies, plan_inputs, **options)

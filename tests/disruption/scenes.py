@@ -1,6 +1,6 @@
 """Small random clusters on which a run has several steps, launches and surges to make."""
 
-from karpweb.core.objects import Budget, Owner, Workload
+from karpweb.core.model.objects import Budget, Owner, Workload
 from karpweb.core.policy import SingleReplica
 from tests import builders as b
 

@@ -11,18 +11,18 @@ from random import Random
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.clearance import PauseLease
 from karpweb.core.disruption import driver
 from karpweb.core.disruption.holds import HoldRules
 from karpweb.core.disruption.mark_controller import MarkController
 from karpweb.core.disruption.marks import MarkInputs
 from karpweb.core.disruption.pauses import PauseInputs, PauseState
 from karpweb.core.disruption.state import Cause, RunState
-from karpweb.core.objects import Machine
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.conditions import Timings
-from karpweb.simulation.runs import MemoryStore
+from karpweb.core.eligibility.inputs import ActivePause
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Machine
+from karpweb.simulation.cluster.conditions import Timings
+from karpweb.simulation.cluster.gateway import SimulatedCluster
+from karpweb.simulation.replay.runs import MemoryStore
 from tests import builders as b
 from tests.disruption.faults import (
     WRITE_FAULTS,
@@ -52,7 +52,7 @@ OBSERVER = "observer"
 
 @dataclass
 class Pause:
-    lease: PauseLease
+    lease: ActivePause
     made_at: float
     is_acknowledged: bool = False
     is_holding: bool = False
@@ -80,7 +80,7 @@ class Schedule:
         for pool in policies:
             self.start_run(pool)
         for _ in range(rng.randint(0, 4)):
-            self.sim.world.agenda.after(rng.uniform(0, 45), rng.choice(self.events()))
+            self.sim.world.event_queue.after(rng.uniform(0, 45), rng.choice(self.events()))
 
     @property
     def now(self):
@@ -94,7 +94,11 @@ class Schedule:
         for _ in range(MAX_TICKS):
             self.tick()
             is_idle = not (self.store.active or self.pauses or self.live.is_stopped)
-            if is_idle and self.sim.world.agenda.is_idle_until(math.inf) and not self.leftovers():
+            if (
+                is_idle
+                and self.sim.world.event_queue.is_idle_until(math.inf)
+                and not self.leftovers()
+            ):
                 return self.seen
         raise AssertionError(f"it never came to rest: {self.leftovers()}, {self.store.active}")
 
@@ -213,20 +217,20 @@ class Schedule:
     def pause(self, seconds=None):
         pool = self.rng.choice(["", *self.store.policies])
         expires_at = self.now + (seconds or self.rng.uniform(10, 40))
-        self.pauses.append(Pause(PauseLease(nodepool=pool, expires_at=expires_at), self.now))
+        self.pauses.append(Pause(ActivePause(nodepool=pool, expires_at=expires_at), self.now))
         self.store.pauses = [each.lease for each in self.pauses]
         self.acknowledge(self.pauses[-1])
 
     def pause_twice(self):
         self.delay_watch()
         self.pause(seconds=20)
-        self.sim.world.agenda.after(20 + self.rng.uniform(0, 4), self.pause)
+        self.sim.world.event_queue.after(20 + self.rng.uniform(0, 4), self.pause)
 
     def stop(self):
         self.sim.set_stopped(True)
-        self.sim.world.agenda.after(self.rng.uniform(5, 30), self.sim.set_stopped, False)
+        self.sim.world.event_queue.after(self.rng.uniform(5, 30), self.sim.set_stopped, False)
         if self.rng.random() < 0.5:
-            self.sim.world.agenda.after(self.rng.uniform(2, 5), self.hide_a_kind)
+            self.sim.world.event_queue.after(self.rng.uniform(2, 5), self.hide_a_kind)
 
     def scale_up(self):
         key = "shop/Deployment/web"
@@ -237,7 +241,7 @@ class Schedule:
 
     def hide_a_kind(self):
         self.unreadable = self.rng.choice([("NodePool", "nodepools"), ("Namespace", "namespaces")])
-        self.sim.world.agenda.after(self.rng.uniform(5, 20), setattr, self, "unreadable", None)
+        self.sim.world.event_queue.after(self.rng.uniform(5, 20), setattr, self, "unreadable", None)
 
     def restore_backup(self):
         """The database forgets the runs that are under way."""

@@ -1,9 +1,9 @@
 import pytest
 
-from karpweb.core import keys
-from karpweb.core.claims import claim_request, exceeded_limit
-from karpweb.core.objects import Requirement, Taint
-from karpweb.core.plan import Launch, Option
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Requirement, Taint
+from karpweb.core.model.plan import Launch, Option
+from karpweb.core.scheduling.claims import claim_request, exceeded_limit
 from tests import builders as build
 
 

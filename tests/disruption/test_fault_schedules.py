@@ -2,9 +2,9 @@
 
 import pytest
 
-from karpweb.core import keys
 from karpweb.core.disruption import actions, mark_controller, marks, pauses, view
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.snapshot import Snapshot
 from tests.disruption.faults import WRITE_FAULTS, WRITES
 from tests.disruption.schedules import Schedule, play
 

@@ -1,6 +1,6 @@
 from karpweb.core.disruption import taints
 from karpweb.core.disruption.ordering import EvictionOrder
-from karpweb.core.objects import Taint, Toleration
+from karpweb.core.model.objects import Taint, Toleration
 from karpweb.core.scheduling import ClusterFit
 from tests import builders as build
 

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from karpweb.core.disruption.recovery import Stage, recovery_from, state_before
-from karpweb.core.objects import Owner
+from karpweb.core.model.objects import Owner
 from tests import builders as build
 
 OLD, SIBLING = build.pod("old", "a"), build.pod("sibling", "b")

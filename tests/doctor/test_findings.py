@@ -1,10 +1,10 @@
 import pytest
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
 from karpweb.core.doctor import Ability, Installation, diagnose
-from karpweb.core.objects import Namespace, NodeClaim, Owner
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Namespace, NodeClaim, Owner
 from karpweb.core.policy import Mode, Policy
+from karpweb.core.pricing.catalog import Catalog
 from tests.builders import CATALOG, NOW, cluster, deployment, node, nodepool, pod, spec
 
 

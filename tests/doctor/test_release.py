@@ -1,6 +1,6 @@
 import pytest
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 from tests.harness.chart import rules_of
 from tests.harness.fields import annotations_of, taints_of
 from tests.harness.stack import Installation

@@ -23,16 +23,16 @@ from apps.replays.services import ReplayRequest, start_replay
 from apps.replays.trials import close
 from apps.runs.assessment_store import store_assessment
 from apps.runs.models import Assessment, Eviction, Run, Step, StepNode
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import Pod
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import Pod
+from karpweb.core.model.snapshot import Change
 from karpweb.core.planner import Effort
-from karpweb.core.snapshot import Change
-from karpweb.simulation.replay import replay
-from karpweb.simulation.scenarios import build_scenario
+from karpweb.core.planner.decide import decide
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.simulation.replay.playing import replay
+from karpweb.simulation.scenarios.library import build_scenario
 from tests import builders
 
 DAY = 86400
@@ -120,10 +120,8 @@ class Month:
 
     def assess(self, effort=Effort.DEFAULT):
         """Also gives the last run the plan for one pool, as a real run would have."""
-        circumstances = Circumstances(now=self.now, hypothetical=True)
-        plan = decide(
-            self.snapshot, CATALOG, policies_of(self.cluster), circumstances, effort=effort
-        )
+        plan_inputs = PlanInputs(now=self.now, hypothetical=True)
+        plan = decide(self.snapshot, CATALOG, policies_of(self.cluster), plan_inputs, effort=effort)
         self.plan = plan
         Assessment.objects.create(cluster=self.cluster)
         self._store_assessment()

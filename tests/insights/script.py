@@ -9,11 +9,11 @@ from apps.insights.periods import period_of
 from apps.insights.recording import Recorder
 from apps.insights.reports.history import History
 from apps.runs.models import Eviction, Run, Step, StepNode
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.gateway import Observation
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.snapshot import Change
 from karpweb.core.policy.durations import format_time
-from karpweb.core.snapshot import Change
+from karpweb.core.pricing.catalog import Catalog
 from tests import builders
 
 START = builders.NOW

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from apps.insights.models import Disruption, NodeLife
 from apps.insights.reports.churn import churn_report
-from karpweb.core.objects import Owner
+from karpweb.core.model.objects import Owner
 from tests.builders import BORN, claim_for, deployment, node, pod, spec
 from tests.insights.script import EVICTED, START, Script, spot_node
 

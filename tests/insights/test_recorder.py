@@ -17,9 +17,9 @@ from apps.insights.reports.spot import spot_report
 from apps.insights.reports.workloads import workload_report
 from apps.policies.models import Pause, PolicyRevision
 from apps.policies.services import save_policy
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.pricing.catalog import Catalog
 from tests.builders import ZONES, deployment, node, offering, pod, spec
 from tests.insights.script import START, Script, prices, spot_node
 

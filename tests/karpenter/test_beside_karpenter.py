@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 from tests.harness import manifests
 from tests.harness.fields import annotations_of, has_condition, is_deleting, labels_of, node_of
 from tests.harness.manifests import one_of

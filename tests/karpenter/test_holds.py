@@ -2,7 +2,7 @@
 
 import pytest
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 from tests.harness import manifests
 from tests.harness.fields import has_condition
 from tests.harness.waiting import stays_true, wait_until

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import yaml
 
-from karpweb.core.errors import ClusterForbidden, ClusterUnavailable, InputError
+from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, InputError
 from karpweb.kube import credentials
 from karpweb.kube.client import KubeClient
 from karpweb.kube.credentials import load_credentials

@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from karpweb.core import keys
-from karpweb.core.errors import ClusterConflict, ClusterForbidden, ClusterRejected
-from karpweb.core.gateway import EvictionResult
-from karpweb.core.objects import LabelSelector, Requirement, Taint
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterConflict, ClusterForbidden, ClusterRejected
+from karpweb.core.model.gateway import EvictionResult
+from karpweb.core.model.objects import LabelSelector, Requirement, Taint
 from karpweb.kube import resources
 from karpweb.kube.gateway import connect
 

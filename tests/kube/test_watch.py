@@ -3,8 +3,8 @@ from contextlib import closing, suppress
 
 import pytest
 
-from karpweb.core.errors import ClusterError, ClusterUnavailable
-from karpweb.core.objects import Pod
+from karpweb.core.model.errors import ClusterError, ClusterUnavailable
+from karpweb.core.model.objects import Pod
 from karpweb.kube import watch as watching
 from karpweb.kube.client import KubeClient
 from karpweb.kube.watch import KubeWatch

@@ -4,8 +4,8 @@ import json
 import pytest
 import yaml
 
-from karpweb.core.errors import InputError
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.files.dumps import read_cluster, read_dump
 from karpweb.files.snapshots import encode_snapshot
 from karpweb.kube.decode import decode_object

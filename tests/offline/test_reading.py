@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.files.reading import parse_documents, read_bytes, read_documents
 
 DOCUMENT = {"name": "café", "count": 3, "items": [True, None, 1.5]}

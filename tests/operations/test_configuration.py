@@ -8,7 +8,7 @@ import pytest
 
 from apps.operations.checks import check_settings
 from karpweb import environment
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.logs import JsonFormatter, TextFormatter
 from tests.harness.tools import REPOSITORY
 

@@ -14,8 +14,8 @@ from apps.operations.metrics import DESCRIPTIONS
 from apps.policies.models import Pause
 from apps.policies.pauses import create_pause
 from apps.runs.models import PoolState, Run
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
+from karpweb.core.model import keys
+from karpweb.core.pricing.catalog import Catalog
 from tests import builders as build
 from tests.harness.tools import REPOSITORY
 

@@ -6,13 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from karpweb.core import planner
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Clearance
 from karpweb.core.disruption.taints import taints_with
-from karpweb.core.plan import Blocker
+from karpweb.core.eligibility.inputs import NodeEligibility
+from karpweb.core.model.plan import Blocker
+from karpweb.core.model.snapshot import Change
 from karpweb.core.policy import HOUR
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import ClusterFit
-from karpweb.core.snapshot import Change
 from tests.builders import CATALOG, NOW, claim_for, offering, policy
 
 HELD = Blocker("do-not-disrupt", "It is held.")
@@ -38,10 +38,10 @@ def families(*, c5=0.0425, m5=0.048, r5=0.063, **fields):
     ]
 
 
-def plan_for(snapshot, prices=CATALOG, *, held=(), clearance=None, options=None, **settings):
+def plan_for(snapshot, prices=CATALOG, *, held=(), node_eligibility=None, options=None, **settings):
     rules = policy(**{"payback_time_seconds": 4 * HOUR} | settings)
     blockers = {name: [HELD] for name in held}
-    cleared = replace(clearance or Clearance(now=NOW), blockers=blockers)
+    cleared = replace(node_eligibility or NodeEligibility(now=NOW), blockers=blockers)
     policies = dict.fromkeys(snapshot.nodepools, rules)
     plan = planner.plan(snapshot, prices, policies, cleared, **options or {})
     check(plan, snapshot, prices, rules)

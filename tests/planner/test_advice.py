@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from karpweb.core import keys
 from karpweb.core.advice import Scenario, advise, measuring, trials, unblocked_savings
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances
-from karpweb.core.plan import Move, Plan, Step
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model import keys
+from karpweb.core.model.plan import Move, Plan, Step
 from karpweb.core.policy.documents import dump_settings, parse_settings
+from karpweb.core.pricing.catalog import Catalog
 from tests.builders import CATALOG, NOW, cluster, deployment, node, pdb, pod, spec
 
 XLARGE = 0.192
@@ -16,9 +16,7 @@ SCRATCH = spec(local_storage=("emptyDir",))
 
 def scenario(*parts, nodes="abcd", catalog=CATALOG, **settings):
     snapshot = cluster([node(name) for name in nodes], *parts)
-    return Scenario(
-        snapshot, catalog, {"default": parse_settings(settings)}, Circumstances(now=NOW)
-    )
+    return Scenario(snapshot, catalog, {"default": parse_settings(settings)}, PlanInputs(now=NOW))
 
 
 def advice_for(scene):

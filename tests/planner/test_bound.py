@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from karpweb.core import keys
-from karpweb.core.clearance import Clearance
-from karpweb.core.objects import NodeTerm, Requirement, Taint, Toleration
+from karpweb.core.eligibility.inputs import NodeEligibility
+from karpweb.core.model import keys
+from karpweb.core.model.objects import NodeTerm, Requirement, Taint, Toleration
 from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.context import PlanningContext
 from tests.builders import NOW, cluster, node, nodepool, offering, pod, spec
@@ -66,7 +66,7 @@ def bound_on_savings(nodes, pods, held=()):
     )
     candidates = [snapshot.nodes[f"n{index}"] for index in range(len(nodes)) if index not in held]
     return max_savings_per_hour(
-        PlanningContext(snapshot, PRICES, {}, Clearance(now=NOW), candidates)
+        PlanningContext(snapshot, PRICES, {}, NodeEligibility(now=NOW), candidates)
     )
 
 

@@ -1,8 +1,9 @@
 import pytest
 
-from karpweb.core import keys, planner
-from karpweb.core.clearance import Clearance, PoolAllowance
-from karpweb.core.plan import Blocker
+from karpweb.core import planner
+from karpweb.core.eligibility.inputs import NodeEligibility, PoolAllowance
+from karpweb.core.model import keys
+from karpweb.core.model.plan import Blocker
 from karpweb.core.policy import HOUR
 from karpweb.core.policy.durations import format_time
 from tests.builders import NOW, cluster, deployment, node, nodepool, offering, pod, spec
@@ -22,7 +23,7 @@ def six_thin():
 
 
 def allowing(**fields):
-    return Clearance(now=NOW, allowances={"default": PoolAllowance(**fields)})
+    return NodeEligibility(now=NOW, allowances={"default": PoolAllowance(**fields)})
 
 
 def test_a_replacement_must_save_the_least_percentage():
@@ -85,21 +86,21 @@ def test_headroom_stays_free_on_a_new_node():
 
 
 @pytest.mark.parametrize(
-    ("clearance", "removed", "code"),
+    ("node_eligibility", "removed", "code"),
     [
         (allowing(max_evictions=5), 2, "max-evictions-per-run"),
         (allowing(max_evictions=0), 0, "max-evictions-per-run"),
         (allowing(max_nodes=3), 3, "max-nodes-per-window"),
         (allowing(keep_allocatable={"cpu": 15_000}), 2, "spare-capacity"),
         (
-            Clearance(now=NOW, evictions_left={"default": {"shop/Deployment/web": 3}}),
+            NodeEligibility(now=NOW, evictions_left={"default": {"shop/Deployment/web": 3}}),
             1,
             "max-evictions-per-workload",
         ),
     ],
 )
-def test_allowances_bound_the_plan(clearance, removed, code):
-    plan = plan_for(six_thin(), ONE_TYPE, held=["n0"], clearance=clearance)
+def test_allowances_bound_the_plan(node_eligibility, removed, code):
+    plan = plan_for(six_thin(), ONE_TYPE, held=["n0"], node_eligibility=node_eligibility)
     assert len(plan.removed_nodes) == removed
     assert code in {each.blockers[0].code for each in plan.nodes}
 
@@ -137,8 +138,8 @@ def test_nothing_is_launched_into_a_pool_that_cannot_take_it(fields):
 )
 def test_no_pod_is_evicted_to_fill_an_empty_node_that_is_about_to_go(code, seconds, goes):
     blocker = Blocker(code, "It stays for now.", clears_at=format_time(NOW + seconds))
-    clearance = Clearance(now=NOW, blockers={"b": [blocker]})
-    plan = planner.plan(lone(3000, node("b")), ONE_TYPE, {}, clearance)
+    node_eligibility = NodeEligibility(now=NOW, blockers={"b": [blocker]})
+    plan = planner.plan(lone(3000, node("b")), ONE_TYPE, {}, node_eligibility)
     assert list(plan.removed_nodes) == ["a"] * goes
 
 

@@ -4,9 +4,10 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from karpweb.core import keys, planner
-from karpweb.core.catalog import Offering
-from karpweb.core.objects import NodeClassRef, NodeTerm, Requirement
+from karpweb.core import planner
+from karpweb.core.model import keys
+from karpweb.core.model.objects import NodeClassRef, NodeTerm, Requirement
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling.offerings.instance_types import instance_types_of
 from karpweb.core.scheduling.offerings.labels import AWS, KWOK, derive_labels
 from karpweb.core.scheduling.offerings.sizes import listed_allocatable

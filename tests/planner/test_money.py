@@ -1,6 +1,6 @@
 import pytest
 
-from karpweb.core import money
+from karpweb.core.model import money
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from karpweb.core import keys
-from karpweb.core.objects import (
+from karpweb.core.model import keys
+from karpweb.core.model.objects import (
     CsiNode,
     HostPort,
     LabelSelector,

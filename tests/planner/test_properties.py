@@ -11,13 +11,13 @@ from benchmarks.planning.checker import check
 from benchmarks.planning.dumps import dump
 from benchmarks.planning.growth import fragmented
 from benchmarks.planning.offers import read_offers, write_small_catalog
-from karpweb.core import keys
-from karpweb.core.clearance import Circumstances, Clearance, PoolAllowance
-from karpweb.core.decide import decide
-from karpweb.core.objects import HostPort, PodTerm, Requirement, Spread, Taint, Toleration
+from karpweb.core.eligibility.inputs import NodeEligibility, PlanInputs, PoolAllowance
+from karpweb.core.model import keys
+from karpweb.core.model.objects import HostPort, PodTerm, Requirement, Spread, Taint, Toleration
 from karpweb.core.planner import Effort, node_for
 from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.context import PlanningContext
+from karpweb.core.planner.decide import decide
 from karpweb.core.policy import SoftRules
 from karpweb.core.scheduling import ClusterFit
 from karpweb.files.catalogs import read_catalog
@@ -83,13 +83,13 @@ def check_random_plan(seed):
         "launch_cost_usd": rng.choice((0, 0.1)),
         "soft_rules": rng.choice(list(SoftRules)),
         "held": [name for name in snapshot.nodes if rng.random() < 0.15],
-        "clearance": Clearance(now=NOW, allowances=allowances),
+        "node_eligibility": NodeEligibility(now=NOW, allowances=allowances),
     }
     effort = rng.choice((Effort.QUICK, Effort.DEFAULT))
     plan = plan_for(snapshot, PRICES, options={"effort": effort}, **settings)
     plan_for(snapshot, PRICES, options={"effort": effort, "following": plan.steps}, **settings)
     candidates = [it for it in snapshot.nodes.values() if it.name not in settings["held"]]
-    work = PlanningContext(snapshot, PRICES, {}, settings["clearance"], candidates)
+    work = PlanningContext(snapshot, PRICES, {}, settings["node_eligibility"], candidates)
     assert plan.savings_per_hour <= max_savings_per_hour(work) + 1e-6
     for name, pool in snapshot.nodepools.items():
         steps = [step for step in plan.steps if step.nodepool == name]
@@ -124,7 +124,7 @@ def test_a_fragmented_cluster_ends_near_the_bound_and_below_karpenter(seed, tmp_
     snapshot, _ = read_cluster([tmp_path / "cluster.json"])
 
     def plan_of(state):
-        return decide(state, prices, {"default": policy()}, Circumstances(now=NOW))
+        return decide(state, prices, {"default": policy()}, PlanInputs(now=NOW))
 
     plan = plan_of(snapshot)
     after = check(dump(nodes)["items"], msgspec.to_builtins(plan), offers)["after"]

@@ -2,11 +2,11 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.objects import Owner, Taint, Toleration
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Owner, Taint, Toleration
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner import Effort
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
 from tests.builders import (
     MIB,
     NOW,

@@ -6,7 +6,7 @@ from django.utils import timezone
 from apps.clusters.services import store_snapshot
 from apps.policies.models import Pause, PolicyRevision
 from apps.policies.services import policies_of, save_policy
-from karpweb.core.objects import Budget
+from karpweb.core.model.objects import Budget
 from tests import builders as b
 
 PAUSES, POLICIES = "/api/v1/pauses/", "/api/v1/policies/"

@@ -10,13 +10,13 @@ from apps.clusters.services import store_catalog, store_snapshot
 from apps.doctor.examination import _check_our_work
 from apps.policies import controllers, pauses, released, services
 from apps.runs.controllers import DatabaseMarkController
-from karpweb.core import keys
 from karpweb.core.disruption import mark_controller
-from karpweb.core.errors import ClusterConflict, ClusterForbidden
-from karpweb.core.gateway import Observation
-from karpweb.core.objects import Budget, Taint
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterConflict, ClusterForbidden
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import Budget, Taint
 from karpweb.core.policy import Mode, SingleReplica
-from karpweb.simulation.cluster import SimulatedCluster
+from karpweb.simulation.cluster.gateway import SimulatedCluster
 from tests import builders as b
 
 PROTECTED = {keys.DO_NOT_DISRUPT: "true"}
@@ -176,7 +176,7 @@ def test_evictions_are_remembered_over_a_restart(scene_of, cluster):
     scene = scene_of(b.node("a"), b.deployment("web", "aa")).look()
     scene.sim.evict(scene.sim.list_pods()[0])
     scene.look(after=30).restart()
-    activity = services.circumstances_of(cluster, scene.look(after=30).sim.now).activity
+    activity = services.plan_inputs_of(cluster, scene.look(after=30).sim.now).activity
     assert len(activity.evictions["shop/Deployment/web"]) == 1
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.gates.reference import DOCS
+from tests.eligibility.reference import DOCS
 from tests.harness.chart import rules_of
 
 pytestmark = pytest.mark.live

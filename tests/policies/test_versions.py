@@ -6,8 +6,8 @@ import yaml
 from apps.clusters.services import register_cluster
 from apps.policies.models import PolicyRevision
 from apps.policies.services import adopt_waiting_policies, policies_of, save_policy
-from karpweb.core import gates
-from karpweb.core.clearance import Circumstances
+from karpweb.core import eligibility
+from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.policy import DEFAULT_POLICY
 from karpweb.core.policy.documents import parse_document, parse_spec
 from tests import builders as b
@@ -102,5 +102,7 @@ def test_local_storage_keeps_the_volumes_that_it_names(value, kept):
     for volumes in ("emptyDir", "hostPath", "emptyDir hostPath"):
         pod = b.pod("p", "a", spec=b.spec(local_storage=tuple(volumes.split())))
         snapshot = b.cluster(b.node("a"), b.node("b"), pod)
-        found = gates.clear(snapshot, b.CATALOG, policies, Circumstances(now=b.NOW)).blockers
+        found = eligibility.find_candidates(
+            snapshot, b.CATALOG, policies, PlanInputs(now=b.NOW)
+        ).blockers
         assert ("a" in found) == (volumes in kept)

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from karpweb.simulation.contenders import Contender
+from karpweb.simulation.replay.contenders import Contender
 from tests.releases.record_policies import FILES, removed_nodes
 
 FIRST = Path(__file__).parent / "0.1.0"

@@ -11,10 +11,10 @@ from apps.policies.services import delete_policy, policies_of, save_policy
 from apps.replays import history, tasks, trials
 from apps.replays.controllers import DemandRecorder
 from apps.replays.models import RecordedStretch, Replay, StoredScenario, Trial
-from karpweb.core.errors import KarpwebError
+from karpweb.core.model.errors import KarpwebError
 from karpweb.core.policy import HOUR, Mode
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.demand import Scale
+from karpweb.simulation.cluster.gateway import SimulatedCluster
+from karpweb.simulation.scenarios.demand import Scale
 from tests import builders as b
 
 URL = "/api/v1/replays/"
@@ -45,8 +45,8 @@ def in_process(monkeypatch):
 
     import msgspec
 
-    from karpweb.simulation.demand import Scenario
-    from karpweb.simulation.replay import replay
+    from karpweb.simulation.replay.playing import replay
+    from karpweb.simulation.scenarios.demand import Scenario
 
     def play(data, contender, on_progress):
         scenario = msgspec.msgpack.decode(zlib.decompress(data), type=Scenario)

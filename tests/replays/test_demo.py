@@ -11,11 +11,11 @@ from apps.policies.services import policies_of
 from apps.replays import demo as set_up
 from apps.replays.history import recorded_range
 from apps.runs.models import StepNode
-from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
-from karpweb.core.errors import ClusterUnavailable
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model.errors import ClusterUnavailable
+from karpweb.core.planner.decide import decide
 from karpweb.core.policy import HOUR
-from karpweb.simulation import demo
+from karpweb.simulation.scenarios import demo
 from tests import builders as b
 
 
@@ -35,11 +35,11 @@ def clock(monkeypatch):
 
 
 def triggered_plan(cluster, now):
-    snapshot, circumstances = (
+    snapshot, plan_inputs = (
         gateway_for(cluster).snapshot(),
-        Circumstances(now=now, triggered=True),
+        PlanInputs(now=now, triggered=True),
     )
-    arguments = snapshot, load_catalog(cluster), policies_of(cluster), circumstances
+    arguments = snapshot, load_catalog(cluster), policies_of(cluster), plan_inputs
     return decide(*arguments, nodepool="default")
 
 

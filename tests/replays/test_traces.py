@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.files.traces import TraceOptions, parse_trace, read_trace
-from karpweb.simulation.traces import Series, trace_scenario
+from karpweb.simulation.scenarios.traces import Series, trace_scenario
 
 T = 1_796_083_200.0
 CLEAN = "timestamp,replicas\n2026-12-01T00:00:00Z,4\n2026-12-01T00:05:00Z,12\n"

@@ -23,7 +23,7 @@ from apps.runs.advice import advise_if_due
 from apps.runs.assessment import assess_if_due
 from apps.runs.models import PoolState, Run
 from apps.runs.services import request_run
-from karpweb.core.errors import ClusterUnavailable
+from karpweb.core.model.errors import ClusterUnavailable
 
 # In the reason of a pause and in the credentials of a cluster.
 PRIVATE_REASON, CREDENTIAL = "only-for-this-cluster", "never-shown-to-anyone"

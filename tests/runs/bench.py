@@ -9,11 +9,11 @@ from apps.policies.services import save_policy
 from apps.runs import executor, services
 from apps.runs.controllers import DatabaseMarkController
 from apps.runs.models import Run
-from karpweb.core import keys
-from karpweb.core.gateway import Observation
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import Observation
 from karpweb.core.policy.documents import dump_spec
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.conditions import Timings
+from karpweb.simulation.cluster.conditions import Timings
+from karpweb.simulation.cluster.gateway import SimulatedCluster
 from tests import builders as build
 
 QUICK = Timings(

@@ -2,7 +2,7 @@ import pytest
 
 from apps.runs.assessment import assess_if_due
 from apps.runs.models import Run
-from karpweb.core import keys
+from karpweb.core.model import keys
 from karpweb.core.policy import Mode, Window
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, thin_nodes

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from apps.accounts.models import AuditEntry
 from apps.runs.models import Run
-from karpweb.core import keys
-from karpweb.core.errors import ClusterForbidden, ClusterUnavailable
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable
 from tests.runs.bench import ONE_TYPE, oversized_node, thin_nodes
 from tests.runs.test_crashes import every_kind_of_write
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from apps.runs import executor
 from apps.runs.models import Eviction, Run
-from karpweb.core import keys
 from karpweb.core.disruption import cleanup, planning
-from karpweb.core.errors import ClusterUnavailable
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterUnavailable
 from karpweb.core.policy import Mode, SingleReplica
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, Death, thin_nodes

@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from apps.accounts.models import AuditEntry
 from apps.runs.models import Eviction
-from karpweb.core import keys
-from karpweb.core.objects import Budget, Owner, Workload
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Budget, Owner, Workload
 from karpweb.core.policy import SingleReplica
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, thin_nodes

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 from apps.clusters.services import store_catalog
 from apps.runs.models import PoolState, StepNode
 from apps.runs.services import reset_breaker
-from karpweb.core import keys
-from karpweb.core.errors import Refused
+from karpweb.core.model import keys
+from karpweb.core.model.errors import Refused
 from tests import builders as build
 from tests.runs.bench import oversized_node
 

@@ -1,10 +1,10 @@
 """The later steps of a scheduled run skip the timers, and still keep spare capacity."""
 
-from apps.policies.circumstances import store_history
+from apps.policies.plan_inputs import store_history
 from apps.runs import services
 from apps.runs.models import Run
-from karpweb.core.clearance import Activity, PoolActivity
-from karpweb.core.timers.history import History
+from karpweb.core.eligibility.inputs import Activity, PoolActivity
+from karpweb.core.eligibility.timers.history import History
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, thin_nodes
 

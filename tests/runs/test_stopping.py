@@ -9,10 +9,10 @@ from apps.runs.assessment import assess_if_due, load_assessment
 from apps.runs.models import Run
 from apps.runs.scheduling import start_due_runs
 from apps.runs.tasks import forget_idle_runs
-from karpweb.core import keys
-from karpweb.core.errors import ClusterUnavailable, Refused
-from karpweb.core.gateway import IN_DOUBT_SECONDS
-from karpweb.core.plan import Move, Plan, Step
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterUnavailable, Refused
+from karpweb.core.model.gateway import IN_DOUBT_SECONDS
+from karpweb.core.model.plan import Move, Plan, Step
 from karpweb.core.policy import Mode, Window
 from tests import builders as build
 from tests.capacity.scenes import MIXED_CATALOG, pool, shared_deployment, spot_node

@@ -3,11 +3,11 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.objects import LabelSelector, NodeTerm, Requirement, Taint, Toleration
+from karpweb.core.model import keys
+from karpweb.core.model.objects import LabelSelector, NodeTerm, Requirement, Taint, Toleration
+from karpweb.core.model.selectors import matches, selects, tolerates
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling import ClusterFit
-from karpweb.core.selectors import matches, selects, tolerates
-from karpweb.core.snapshot import Snapshot
 from karpweb.kube.decode import decode_object
 from tests.builders import ZONES, cluster, deployment, node, pod, spec
 from tests.scheduling.scenes import Scene

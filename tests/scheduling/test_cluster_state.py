@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from karpweb.core import keys
-from karpweb.core.objects import Budget, Taint
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Budget, Taint
 from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
 from tests.builders import NOW, claim_for, cluster, node, nodepool, pod, spec
 from tests.planner.test_properties import random_cluster

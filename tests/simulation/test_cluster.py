@@ -3,18 +3,18 @@
 import pytest
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import (
+from karpweb.core.model import keys
+from karpweb.core.model.errors import (
     ClusterConflict,
     ClusterForbidden,
     ClusterRejected,
     ClusterUnavailable,
 )
-from karpweb.core.gateway import ClaimRequest, EvictionResult
-from karpweb.core.objects import NodeClassRef, Owner, Requirement, Taint
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.conditions import Faults, Timings
+from karpweb.core.model.gateway import ClaimRequest, EvictionResult
+from karpweb.core.model.objects import NodeClassRef, Owner, Requirement, Taint
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.simulation.cluster.conditions import Faults, Timings
+from karpweb.simulation.cluster.gateway import SimulatedCluster
 from tests import builders as b
 
 FENCE = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")

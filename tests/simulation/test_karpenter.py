@@ -8,15 +8,15 @@ from benchmarks.planning import baseline
 from benchmarks.planning.dumps import dump
 from benchmarks.planning.growth import fragmented
 from benchmarks.planning.offers import read_offers, write_small_catalog
-from karpweb.core import keys
-from karpweb.core.objects import Budget
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Budget
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.dumps import read_cluster
-from karpweb.simulation import blueprints
-from karpweb.simulation.cluster import SimulatedCluster
-from karpweb.simulation.fixed_point import fixed_point
+from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.karpenter import Karpenter
+from karpweb.simulation.scenarios import builders as blueprints
 from tests import builders as b
+from tests.simulation.fixed_point import fixed_point
 
 
 def consolidated(*parts, seconds=900, **pool):

@@ -8,19 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import InputError
-from karpweb.core.objects import Node, Pod
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import Node, Pod
 from karpweb.core.policy import DAY, HOUR, Mode, Window
-from karpweb.simulation import contenders, recommend
-from karpweb.simulation.contenders import Contender, named, of_policy
-from karpweb.simulation.demand import Pause, Scale, Scenario, SetPolicy, Trigger
-from karpweb.simulation.recording import Stretch, demand_in, joined
-from karpweb.simulation.replay import replay, stage
-from karpweb.simulation.results import Figures, Result
-from karpweb.simulation.scenarios import SCENARIOS, build_scenario
-from karpweb.simulation.traces import autoscaled
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.simulation.replay import contenders, recommend
+from karpweb.simulation.replay.contenders import Contender, named, of_policy
+from karpweb.simulation.replay.playing import replay, stage
+from karpweb.simulation.replay.results import Figures, Result
+from karpweb.simulation.scenarios.demand import Pause, Scale, Scenario, SetPolicy, Trigger
+from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
+from karpweb.simulation.scenarios.recording import Stretch, demand_in, joined
+from karpweb.simulation.scenarios.traces import autoscaled
 from tests import builders as b
 
 EAGER = of_policy("eager", b.policy(headroom_percent=1))

@@ -4,14 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from karpweb.core import planner
-from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.planner.decide import decide
 from karpweb.core.policy import DEFAULT_POLICY, HOUR, MINUTE, Mode
-from karpweb.simulation.candidate_filter import CandidateFilter
-from karpweb.simulation.contenders import named, of_policy
-from karpweb.simulation.demand import Scale, Scenario
-from karpweb.simulation.replay import replay, stage
-from karpweb.simulation.scenarios import build_scenario
+from karpweb.simulation.replay.candidate_filter import CandidateFilter
+from karpweb.simulation.replay.contenders import named, of_policy
+from karpweb.simulation.replay.playing import replay, stage
+from karpweb.simulation.scenarios.demand import Scale, Scenario
+from karpweb.simulation.scenarios.library import build_scenario
 from tests import builders as b
 
 POLICIES = {"default": replace(DEFAULT_POLICY, mode=Mode.DRIVE, min_node_age_seconds=0.0)}
@@ -27,7 +27,7 @@ def moments(seed, count=12):
 
 
 def quick_plan(cluster, snapshot, **more):
-    now, catalog = Circumstances(now=cluster.now), cluster.world.catalog
+    now, catalog = PlanInputs(now=cluster.now), cluster.world.catalog
     return decide(snapshot, catalog, POLICIES, now, effort=planner.Effort.QUICK, **more)
 
 

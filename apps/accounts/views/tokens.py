@@ -8,7 +8,7 @@ from apps.accounts.access import Role, access_of
 from apps.accounts.forms import TokenForm
 from apps.accounts.models import Token
 from apps.accounts.tokens import create_token, parse_lifetime, revoke_token
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 
 @require_http_methods(["GET", "HEAD", "POST"])

@@ -12,7 +12,7 @@ from apps.accounts import users
 from apps.accounts.access import Role, access_of
 from apps.accounts.forms import GrantForm, PasswordForm, UserForm
 from apps.accounts.models import User
-from karpweb.core.errors import InputError, Refused
+from karpweb.core.model.errors import InputError, Refused
 
 page_with_form = require_http_methods(["GET", "HEAD", "POST"])
 

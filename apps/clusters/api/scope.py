@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from apps.accounts.access import access_of
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
 from apps.clusters.services import get_cluster
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 CLUSTER_PARAMETER = OpenApiParameter("cluster", str, description="Omitted, it is `default`.")
 

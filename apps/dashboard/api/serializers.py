@@ -7,7 +7,7 @@ from rest_framework import serializers
 from apps.policies.api.serializers import ApiVersionField, FieldChangeSerializer, SpecField
 from apps.runs.api.plan_schema import BlockerField
 from karpweb.api.serializers import StrictSerializer
-from karpweb.core.plan import KeptNode
+from karpweb.core.model.plan import KeptNode
 
 
 class UsdField(serializers.FloatField):

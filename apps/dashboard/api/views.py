@@ -17,9 +17,8 @@ from apps.dashboard.api import serializers as shapes
 from apps.dashboard.blockers import Ranking, rank_blockers
 from apps.dashboard.preview_requests import Pending, request_preview
 from apps.policies.api.serializers import validated
-from apps.runs.advice import load_advice
-from apps.runs.inventory import load_inventory
-from karpweb.core.errors import InputError, Refused
+from apps.runs.services import load_advice, load_inventory
+from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.policy.documents import parse_spec
 
 NODEPOOL_PARAMETER = OpenApiParameter("nodepool", str, description="Only this pool's nodes.")

@@ -12,14 +12,13 @@ from apps.dashboard import formatting
 from apps.dashboard.links import page_url
 from apps.dashboard.run_report import STATUS_TONES
 from apps.dashboard.week import KIND_LABELS
-from apps.runs.inventory import Cost, NodeRow
 from apps.runs.models import Run
-from apps.runs.plan_summary import Standing
+from apps.runs.services import Cost, NodeRow, Standing
 from karpweb.core.advice import Advice
-from karpweb.core.catalog import CAPACITY_TYPES
-from karpweb.core.plan import Move
+from karpweb.core.model.plan import Move
 from karpweb.core.policy import windows
 from karpweb.core.policy.documents import parse_spec
+from karpweb.core.pricing.catalog import CAPACITY_TYPES
 
 register = template.Library()
 

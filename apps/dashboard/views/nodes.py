@@ -11,10 +11,7 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import nodes_with_pod, pods_on
 from apps.dashboard.blockers import BlockedNodes, rank_blockers
 from apps.dashboard.views.scope import inventory_page, paged
-from apps.runs.advice import load_advice
-from apps.runs.assessment_store import move_lister
-from apps.runs.inventory import Inventory, NodeRow
-from apps.runs.plan_summary import Standing
+from apps.runs.services import Inventory, NodeRow, Standing, load_advice, move_lister
 
 # Past this many nodes, the map's tiles lose their words.
 MAX_LABELLED_TILES = 120

@@ -18,13 +18,11 @@ from apps.dashboard.verdict import verdict_on
 from apps.dashboard.views.runs import listed_runs, start_context
 from apps.dashboard.views.scope import cluster_page, refusal_shown
 from apps.insights.services import last_day_churn
-from apps.policies import pauses
 from apps.policies.models import Pause
-from apps.policies.services import hold_fault
+from apps.policies.services import CANNOT_STOP, active_pauses, create_pause, end_pause, hold_fault
 from apps.runs import services as runs
-from apps.runs.advice import load_advice
-from apps.runs.inventory import load_inventory
-from karpweb.core.errors import InputError
+from apps.runs.services import load_advice, load_inventory
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.durations import parse_duration
 
 LIST_LENGTH = 5
@@ -66,12 +64,12 @@ def _pause_context(cluster: Cluster, access: Access, pools: list[PoolStatus]) ->
     return {
         "pauses": [
             (pause, access.allows(*_needed_to_end(pause, access)))
-            for pause in pauses.active_pauses(cluster).order_by("-expires_at")
+            for pause in active_pauses(cluster).order_by("-expires_at")
         ],
         "may_pause_cluster": access.allows(Role.PAUSER, cluster.name),
         "pausable_pools": [pool for pool in pools if pool.may_pause],
         "pause_durations": PAUSE_DURATIONS,
-        "cannot_stop": pauses.CANNOT_STOP,
+        "cannot_stop": CANNOT_STOP,
         "hold_fault": hold_fault(cluster),
     }
 
@@ -86,7 +84,7 @@ def pause(request: HttpRequest) -> HttpResponse:
         reason = request.POST.get("reason", "").strip()
         if not reason:
             raise InputError("is required, so that others know when to resume", field="reason")
-        made = pauses.create_pause(
+        made = create_pause(
             cluster, nodepool, duration_seconds=seconds, reason=reason, owner=access.actor
         )
         messages.success(request, f"Paused until {clock_time(made.expires_at)}.")
@@ -98,8 +96,8 @@ def resume(request: HttpRequest, pause_id: int) -> HttpResponse:
     access = access_of(request)
     ending = get_object_or_404(access.visible(Pause.objects.all()), pk=pause_id)
     access.require(*_needed_to_end(ending, access))
-    pauses.end_pause(ending, access.actor)
-    if pauses.active_pauses(ending.cluster, ending.nodepool or None).exists():
+    end_pause(ending, access.actor)
+    if active_pauses(ending.cluster, ending.nodepool or None).exists():
         messages.warning(request, "That pause has ended, but another is still on.")
     else:
         messages.success(request, "The pause has ended.")

@@ -22,13 +22,12 @@ from apps.dashboard.preview_requests import Pending, answer_of, request_preview
 from apps.dashboard.previews import Preview
 from apps.dashboard.views.scope import cluster_page, paged, refusal_shown
 from apps.insights.services import text_parameter
-from apps.policies.revisions import current_revisions
-from apps.policies.services import changes_between
+from apps.policies.services import changes_between, current_revisions
 from karpweb.core.disruption.holds import consolidates
-from karpweb.core.errors import InputError, Refused
+from karpweb.core.model.errors import InputError, Refused
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, windows
 from karpweb.core.policy.documents import parse_name
-from karpweb.core.snapshot import Snapshot
 
 
 @require_safe

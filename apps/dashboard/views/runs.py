@@ -17,10 +17,10 @@ from apps.dashboard.pools import PoolStatus, pool_statuses
 from apps.dashboard.run_report import RunReport
 from apps.dashboard.views.scope import inventory_page, paged, refusal_shown
 from apps.insights.services import realised_savings
-from apps.policies.circumstances import LIFT_TIME
+from apps.policies.services import LIFT_TIME
 from apps.runs import services
-from apps.runs.inventory import Inventory, load_inventory
 from apps.runs.models import RUN_STATUSES, Run, Step
+from apps.runs.services import Inventory, load_inventory
 
 # A run that no worker has taken in this long probably has no worker.
 SLOW_START_SECONDS = 30

@@ -9,10 +9,10 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.dashboard import week
 from apps.dashboard.views.scope import inventory_page, paged
-from apps.policies.schedule import schedule_of
-from apps.runs.inventory import Inventory
+from apps.policies.services import schedule_of
+from apps.runs.services import Inventory
 from karpweb.core.disruption.holds import consolidates
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 WEEK = timedelta(days=week.DAYS)
 MAX_WARNINGS = 4

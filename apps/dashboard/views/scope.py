@@ -15,8 +15,8 @@ from django.views.decorators.http import require_safe
 from apps.accounts.access import access_of
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
-from apps.runs.inventory import load_inventory
-from karpweb.core.errors import InputError, Refused
+from apps.runs.services import load_inventory
+from karpweb.core.model.errors import InputError, Refused
 
 View = Callable[..., HttpResponse]
 

@@ -20,7 +20,7 @@ from apps.insights.api.schema import PERIOD_PARAMETERS, POOL_PARAMETERS, seriali
 from apps.insights.causes import Cause
 from apps.insights.reports import churn, cost, nodes, savings, spot, workloads
 from apps.insights.services import requested_history, text_parameter
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 BY = OpenApiParameter("by", str, enum=list(cost.GROUPINGS), description="Omitted, `nodepool`.")
 CAUSE = OpenApiParameter("cause", str, enum=Cause.values)

@@ -15,8 +15,8 @@ from apps.insights.reports.cost import IDLE, cost_groups
 from apps.insights.reports.history import Frame, History, Series
 from apps.insights.reports.savings import projection, savings
 from apps.insights.reports.spot import SpotReport, spot_report
-from karpweb.core import keys
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
 
 MEASURES = {"nodes": "Nodes", "cpu": "CPU", "cost": "Cost"}
 NO_PRICES = "These nodes have no known price. Add a source on the Prices page."

@@ -9,7 +9,7 @@ from apps.clusters.services import bounded_transaction
 from apps.insights.models import Recording
 from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.session import Session
-from karpweb.core.gateway import Observation
+from karpweb.core.model.gateway import Observation
 
 SAVE_SECONDS = 10.0
 # When nodes come or go, someone may be watching the charts.

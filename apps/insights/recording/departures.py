@@ -5,9 +5,9 @@ from typing import NamedTuple
 from apps.clusters.models import Cluster
 from apps.insights.causes import Cause
 from apps.runs.models import StepNode
-from karpweb.core import keys
-from karpweb.core.catalog import capacity_type_of
-from karpweb.core.objects import Node, NodeClaim, NodePool
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, NodeClaim, NodePool
+from karpweb.core.pricing.catalog import capacity_type_of
 
 _KARPENTERS_REASONS = {
     "Empty": Cause.CONSOLIDATION,

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from apps.insights.measures import UNLABELLED, Measure, key_of
 from apps.insights.packing import Sums
-from karpweb.core.catalog import Catalog, capacity_type_of
-from karpweb.core.objects import Node, Pod
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, capacity_type_of
 
 # Levels are kept in billionths, so that taking a node out again leaves exactly nothing.
 _SCALE = 10**9

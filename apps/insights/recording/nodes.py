@@ -11,10 +11,10 @@ from apps.insights.models import NodeLife
 from apps.insights.recording.departures import RemovalCause, expiry_of, removal_cause_of
 from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.savings_recorder import SavingsRecorder, price_of
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog, capacity_type_of
-from karpweb.core.objects import Node, NodeClaim
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, NodeClaim
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, capacity_type_of
 
 NEEDED_AGAIN_SECONDS = 15 * MINUTE
 # How long after a forced removal the next launch in its pool counts as its replacement.

@@ -16,8 +16,8 @@ from apps.insights.recording.nodes import NodeRecorder, TrackedNode
 from apps.insights.recording.replicas import ReplicaRecorder, is_followed
 from apps.insights.recording.savings_recorder import SavingsRecorder
 from apps.runs.models import Eviction
-from karpweb.core.objects import Node, Pod, Workload
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.objects import Node, Pod, Workload
+from karpweb.core.model.snapshot import Snapshot
 
 _EVICTED = "EvictionByEvictionAPI"
 # Watches are not in step, so a pod's deletion may reach us before its cause does.

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from apps.insights import packing
 from apps.insights.measures import DAY, MINUTE
 from apps.insights.models import ReplicaDay
-from karpweb.core.objects import Workload
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.objects import Workload
+from karpweb.core.model.snapshot import Snapshot
 
 _MINUTE, _WANTED, _READY, _FEWEST, _STARTS = range(packing.REPLICA_COLUMNS)
 _QUERY_BATCH = 500

@@ -13,9 +13,9 @@ from apps.insights.models import RunAccount
 from apps.insights.packing import Sums
 from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.savings import MAX_CREDIT_SECONDS, Account, Price, Rates
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog, capacity_type_of
-from karpweb.core.objects import Node
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node
+from karpweb.core.pricing.catalog import Catalog, capacity_type_of
 
 # A run may act again after a quiet spell, so its account stays at hand this long.
 _LINGER_SECONDS = 6 * HOUR

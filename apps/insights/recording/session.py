@@ -19,10 +19,11 @@ from apps.insights.recording.nodes import NodeRecorder
 from apps.insights.recording.pods import PodRecorder
 from apps.insights.recording.replicas import ReplicaRecorder
 from apps.insights.recording.savings_recorder import SavingsRecorder
-from karpweb.core import reservations, shares
-from karpweb.core.errors import KarpwebError
-from karpweb.core.objects import Node, NodeClaim, Pod, Workload
-from karpweb.core.snapshot import Change, Snapshot
+from karpweb.core.model.errors import KarpwebError
+from karpweb.core.model.objects import Node, NodeClaim, Pod, Workload
+from karpweb.core.model.snapshot import Change, Snapshot
+from karpweb.core.pricing import reservations
+from karpweb.core.scheduling import shares
 
 _CATALOG_SECONDS = 5.0
 # Counting spot shares reads every pod, so we wait this many times as long before the next count.

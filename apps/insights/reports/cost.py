@@ -7,7 +7,7 @@ from msgspec import Struct
 from apps.insights.measures import HOUR, Measure
 from apps.insights.reports.history import Array, Frame, History, Part, Series
 from apps.insights.reports.savings import Projection, Savings, projection, savings
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 GROUPINGS = {"nodepool": "NodePool", "capacity_type": "Capacity type", "namespace": "Namespace"}
 # No pool or namespace can have these names.

@@ -13,7 +13,7 @@ from apps.insights.models import Recording, RunAccount
 from apps.insights.reports.history import Array, History, Series, time_of
 from apps.insights.reports.workloads import stored_runs
 from apps.insights.savings import Account
-from apps.runs.inventory import load_inventory
+from apps.runs.services import load_inventory
 
 # An older plan means that no worker is assessing the cluster.
 PLAN_FRESH_SECONDS = HOUR / 2

@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 from apps.insights.measures import UNLABELLED, Measure
 from apps.insights.present import SpotShare
 from apps.insights.reports.history import Array, Counts, Frame, History, Series, time_of, total
-from karpweb.core import keys
-from karpweb.core.reservations import ReservationUse
+from karpweb.core.model import keys
+from karpweb.core.pricing.reservations import ReservationUse
 
 CAPACITY_TYPES = (keys.SPOT, keys.ON_DEMAND, keys.RESERVED)
 

@@ -12,7 +12,7 @@ from apps.accounts.access import Role, access_of
 from apps.clusters import services
 from apps.clusters.models import Cluster
 from apps.policies.services import adopt_waiting_policies
-from karpweb.core.errors import Refused
+from karpweb.core.model.errors import Refused
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):

@@ -10,7 +10,7 @@ from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.policies import pauses
 from apps.policies.api import serializers as shapes
 from apps.policies.models import Pause
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.durations import parse_duration
 
 KEY_HEADER = "Idempotency-Key"

@@ -21,7 +21,7 @@ from apps.policies import revisions
 from apps.policies.api import serializers as shapes
 from apps.policies.models import PolicyRevision
 from apps.policies.schedule import check_year, schedule_of
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.core.policy.schema import NAME_PATTERN, json_schema
 

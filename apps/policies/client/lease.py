@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 
 from apps.policies.client.server import Json, Server, Unavailable
-from karpweb.core.errors import KarpwebError, Refused
+from karpweb.core.model.errors import KarpwebError, Refused
 from karpweb.core.policy.durations import format_duration, parse_duration
 
 POLL_SECONDS = 0.5

@@ -7,7 +7,7 @@ from typing import Any
 import requests
 
 from karpweb import environment
-from karpweb.core.errors import InputError, KarpwebError, Refused
+from karpweb.core.model.errors import InputError, KarpwebError, Refused
 
 TIMEOUT_SECONDS = (5, 30)
 # The pauses before each further try, enough to outlast a restart of the web process.

@@ -7,13 +7,13 @@ from rest_framework import serializers
 from apps.replays.forms import MOST_SEED
 from apps.replays.models import Replay, Status, Trial
 from apps.replays.services import MOST_CONTENDERS, ReplayRequest, advice_of
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
-from karpweb.simulation import contenders
-from karpweb.simulation.contenders import Contender
-from karpweb.simulation.recommend import DEFAULT_COST_TOLERANCE_PERCENT
-from karpweb.simulation.scenarios import MOST_DAYS, SCENARIOS
+from karpweb.simulation.replay import contenders
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT
+from karpweb.simulation.scenarios.library import MOST_DAYS, SCENARIOS
 
 Plain = serializers.Serializer[Any]
 

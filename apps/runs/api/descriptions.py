@@ -9,14 +9,14 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.policies.services import policies_of
 from apps.runs.assessment_store import move_lister
-from apps.runs.circumstances import pool_circumstances
 from apps.runs.inventory import Cost, Inventory, load_inventory
 from apps.runs.models import PoolState
+from apps.runs.plan_inputs import pool_plan_inputs
 from apps.runs.plan_summary import Standing
-from karpweb.core import gates
+from karpweb.core import eligibility
 from karpweb.core.disruption.holds import consolidates
-from karpweb.core.objects import Node
-from karpweb.core.plan import KeptNode
+from karpweb.core.model.objects import Node
+from karpweb.core.model.plan import KeptNode
 from karpweb.core.policy import DEFAULT_POLICY
 
 
@@ -24,12 +24,12 @@ def describe_pools(cluster: Cluster) -> list[dict[str, Any]]:
     inventory, policies = load_inventory(cluster), policies_of(cluster)
     if inventory is None:
         return []
-    circumstances = pool_circumstances(cluster, policies, timezone.now().timestamp())
+    plan_inputs = pool_plan_inputs(cluster, policies, timezone.now().timestamp())
     states = {state.nodepool: state for state in PoolState.objects.filter(cluster=cluster)}
     pools = []
     for name, pool in sorted(inventory.machines.nodepools.items()):
         rows, potential = inventory.rows_in(name), inventory.still_to_save(name)
-        blockers = gates.pool_blockers(name, inventory.machines, policies, circumstances)
+        blockers = eligibility.pool_blockers(name, inventory.machines, policies, plan_inputs)
         pools.append(
             {
                 "name": name,

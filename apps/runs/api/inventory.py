@@ -16,7 +16,7 @@ from apps.runs.api.descriptions import describe_nodes, describe_pools
 from apps.runs.api.plan_schema import BlockerField, MoveField, PlanField
 from apps.runs.assessment import load_assessment
 from apps.runs.inventory import load_inventory
-from karpweb.core.errors import Refused
+from karpweb.core.model.errors import Refused
 from karpweb.core.policy import Mode
 
 NAME_IN_PATH = OpenApiParameter("name", str, OpenApiParameter.PATH)

@@ -6,7 +6,7 @@ import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from karpweb.core.plan import Blocker, Move, Plan, Step
+from karpweb.core.model.plan import Blocker, Move, Plan, Step
 
 
 def schema_of(kind: type) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core import money
 from karpweb.core.advice.trials import Sample, Scenario, known_savings, sample_of
-from karpweb.core.gates import codes
-from karpweb.core.plan import KeptNode, Plan
+from karpweb.core.eligibility import codes
+from karpweb.core.model import money
+from karpweb.core.model.plan import KeptNode, Plan
 from karpweb.core.planner.outcomes import Cause
 from karpweb.core.policy import Policy, SoftRules
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from karpweb.core.gates import codes
-from karpweb.core.plan import KeptNode
+from karpweb.core.eligibility import codes
+from karpweb.core.model.plan import KeptNode
 from karpweb.core.planner.outcomes import Cause
 from karpweb.core.policy import DEFAULT_POLICY, HOUR, LocalStorage, Mode, Policy, SingleReplica
 from karpweb.core.policy.documents import dump_settings, parse_settings

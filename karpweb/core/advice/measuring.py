@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from karpweb.core.advice.changes import MAX_SETTINGS, Change, Value, changes_for, combined
 from karpweb.core.advice.trials import Sample, Scenario, known_savings, sample_of
-from karpweb.core.plan import KeptNode, Plan
+from karpweb.core.model.plan import KeptNode, Plan
 from karpweb.core.policy import Policies
 
 MAX_QUICK_TRIALS = 12

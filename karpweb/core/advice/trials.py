@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
-from karpweb.core.objects import Node
-from karpweb.core.plan import Plan
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model.objects import Node
+from karpweb.core.model.plan import Plan
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner import Effort
+from karpweb.core.planner.decide import decide
 from karpweb.core.policy import DEFAULT_POLICY, Policies, Policy
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
 
 MAX_SAMPLE_NODES = 100
 
@@ -25,7 +25,7 @@ class Scenario:
     snapshot: Snapshot
     catalog: Catalog
     policies: Policies
-    circumstances: Circumstances
+    plan_inputs: PlanInputs
 
     def policy_of(self, nodepool: str) -> Policy:
         return self.policies.get(nodepool, DEFAULT_POLICY)
@@ -38,7 +38,7 @@ class Scenario:
     def plan(self, changed: Policies | None = None, *, explain: bool = False) -> Plan:
         """Makes the plan that `karpweb plan` would, with some policies replaced."""
         policies = {**self.policies, **(changed or {})}
-        return decide(self.snapshot, self.catalog, policies, self.circumstances, explain=explain)
+        return decide(self.snapshot, self.catalog, policies, self.plan_inputs, explain=explain)
 
     def extend(self, plan: Plan, changed: Policies, unblocked: Collection[str] = ()) -> Plan:
         """Keeps the plan's steps and adds what a quick search finds, in a tenth of the time."""
@@ -46,7 +46,7 @@ class Scenario:
             self.snapshot,
             self.catalog,
             {**self.policies, **changed},
-            self.circumstances,
+            self.plan_inputs,
             effort=Effort.QUICK,
             following=plan.steps,
             unblocked=unblocked,
@@ -74,7 +74,7 @@ def sample_of(whole: Scenario, plan: Plan) -> Sample:
     if share < 1:
         snapshot = _reduced(whole.snapshot, _chosen_nodes(whole, plan, share))
         policies = {name: _scaled_limits(each, share) for name, each in whole.policies.items()}
-        scenario = Scenario(snapshot, whole.catalog, policies, whole.circumstances)
+        scenario = Scenario(snapshot, whole.catalog, policies, whole.plan_inputs)
         plan = scenario.extend(Plan(), {})
     # A second search often adds steps by luck, which must not be credited to a trial.
     extended = scenario.extend(plan, {})

@@ -5,20 +5,20 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from karpweb.core import keys
 from karpweb.core.disruption import taints
 from karpweb.core.disruption.state import End
-from karpweb.core.errors import ClusterForbidden, ClusterRejected, ClusterUnavailable
-from karpweb.core.gates.marks import is_protected
-from karpweb.core.gateway import (
+from karpweb.core.eligibility.protection import is_protected
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterForbidden, ClusterRejected, ClusterUnavailable
+from karpweb.core.model.gateway import (
     AnnotationPatch,
     ClaimRequest,
     ClusterGateway,
     ClusterReader,
     EvictionResult,
 )
-from karpweb.core.objects import Node, NodeClaim, Pod, Taint, Workload
-from karpweb.core.plan import Step
+from karpweb.core.model.objects import Node, NodeClaim, Pod, Taint, Workload
+from karpweb.core.model.plan import Step
 
 
 class UpdateNode(Struct, frozen=True):

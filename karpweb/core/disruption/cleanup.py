@@ -2,8 +2,6 @@
 
 from msgspec.structs import replace
 
-from karpweb.core import keys, money
-from karpweb.core.catalog import Catalog
 from karpweb.core.disruption import evicting, marks, removal, surge, taints
 from karpweb.core.disruption.actions import Actions, Scale
 from karpweb.core.disruption.launching import note_node
@@ -20,9 +18,16 @@ from karpweb.core.disruption.state import (
     StepStatus,
 )
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.errors import ClusterConflict, ClusterError, ClusterForbidden, ClusterUnavailable
-from karpweb.core.objects import Node
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys, money
+from karpweb.core.model.errors import (
+    ClusterConflict,
+    ClusterError,
+    ClusterForbidden,
+    ClusterUnavailable,
+)
+from karpweb.core.model.objects import Node
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 2.0

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from karpweb.core.clearance import Circumstances
 from karpweb.core.disruption.state import NodeRecord, NodeState, RunState
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.gates.pods import PodContext
-from karpweb.core.objects import Pod
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.eligibility.pods import PodContext
+from karpweb.core.model.objects import Pod
+from karpweb.core.model.snapshot import Snapshot
 
 TIMEOUT = "timeout"
 NO_ROOM = "no-room"
@@ -45,12 +45,12 @@ class Drain:
         self.snapshot = view.with_nodepool(fresh)
 
     @property
-    def circumstances(self) -> Circumstances:
+    def plan_inputs(self) -> PlanInputs:
         """Without the timers, which were met when the run began and which its work restarts."""
-        return replace(self.view.circumstances, triggered=True)
+        return replace(self.view.plan_inputs, triggered=True)
 
     def pod_context(self, snapshot: Snapshot) -> PodContext:
-        activity = self.view.circumstances.activity
+        activity = self.view.plan_inputs.activity
         progress = activity.rollout_progressed_at if activity else {}
         return PodContext(snapshot, self.view.policy, self.view.now, progress)
 

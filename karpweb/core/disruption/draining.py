@@ -1,6 +1,5 @@
 """The draining phase. Each reconcile reads the step's nodes, checks every rule and evicts a few."""
 
-from karpweb.core import budgets
 from karpweb.core.disruption import evicting, removal, surge, tainting, taints
 from karpweb.core.disruption.actions import Actions, RecordEvent, occupants
 from karpweb.core.disruption.drain import NO_ROOM, Drain, Waiting, received_pods
@@ -19,8 +18,9 @@ from karpweb.core.disruption.state import (
     failure,
 )
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.gates import codes
-from karpweb.core.objects import Pod
+from karpweb.core.eligibility import codes
+from karpweb.core.model.objects import Pod
+from karpweb.core.policy import budgets
 from karpweb.core.policy.durations import format_duration
 
 POLL_SECONDS = 0.5

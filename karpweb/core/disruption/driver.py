@@ -18,9 +18,9 @@ from karpweb.core.disruption.permission import STOPPED
 from karpweb.core.disruption.run import reconcile
 from karpweb.core.disruption.state import End, Phase, RunState, cancellation, failure
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.errors import ClusterUnavailable, KarpwebError
-from karpweb.core.gateway import ClusterGateway, EvictionResult
-from karpweb.core.plan import Step
+from karpweb.core.model.errors import ClusterUnavailable, KarpwebError
+from karpweb.core.model.gateway import ClusterGateway, EvictionResult
+from karpweb.core.model.plan import Step
 from karpweb.core.policy import Mode
 
 # A check older than this is no ground for a write: the process may have been frozen since.

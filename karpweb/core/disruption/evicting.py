@@ -1,6 +1,6 @@
 """Evicting pods, one of a workload at a time, and following each workload until it recovers."""
 
-from karpweb.core import gates
+from karpweb.core import eligibility
 from karpweb.core.disruption import surge
 from karpweb.core.disruption.actions import WITHOUT_EFFECT, Actions, Evict
 from karpweb.core.disruption.drain import Drain, Waiting
@@ -8,11 +8,11 @@ from karpweb.core.disruption.methods.base import Method, unrecovered_workloads
 from karpweb.core.disruption.recovery import Recovery, Stage, recovery_from, state_before
 from karpweb.core.disruption.state import EvictionRecord, EvictionState, RunState
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.gates.pods import PodContext, blockers_in
-from karpweb.core.gateway import IN_DOUBT_SECONDS, EvictionResult
-from karpweb.core.objects import Node, Pod
+from karpweb.core.eligibility.pods import PodContext, blockers_in
+from karpweb.core.model.gateway import IN_DOUBT_SECONDS, EvictionResult
+from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.snapshot import WORKLOAD_KINDS, Snapshot
 from karpweb.core.policy import SingleReplica
-from karpweb.core.snapshot import WORKLOAD_KINDS, Snapshot
 
 MAX_BATCH = 10
 
@@ -71,7 +71,7 @@ def _evict_if_unchanged(drain: Drain, pod: Pod) -> Actions[bool]:
     _wait_if_blocked(drain.pod_context(fresh), pod)
     if blocker := unrecovered_workloads(run, view, fresh, only=key).get(key):
         raise Waiting(f"Waiting to evict {pod.key}: {blocker.message}", blocker.code)
-    if view.policy.single_replica == SingleReplica.SURGE and gates.lone_replica(pod, fresh):
+    if view.policy.single_replica == SingleReplica.SURGE and eligibility.lone_replica(pod, fresh):
         yield from surge.start(run, view, key)
         return False
     if not _is_unchanged(pod, drain.snapshot, fresh) or not (yield from _evict(drain, pod, fresh)):

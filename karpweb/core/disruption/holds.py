@@ -7,15 +7,15 @@ from hashlib import sha256
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core import budgets, keys
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances, Clearance
-from karpweb.core.gates import spare
-from karpweb.core.gates.clearing import clear, staying_nodes
-from karpweb.core.gates.marks import is_kept, stops_karpenter
-from karpweb.core.objects import Machine, Node, NodeClaim, NodePool
-from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.eligibility import spare
+from karpweb.core.eligibility.candidates import find_candidates, staying_nodes
+from karpweb.core.eligibility.inputs import NodeEligibility, PlanInputs
+from karpweb.core.eligibility.protection import is_kept, stops_karpenter
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Machine, Node, NodeClaim, NodePool
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica, budgets
+from karpweb.core.pricing.catalog import Catalog
 
 DRIFT_TURN_SECONDS = 10 * 60
 
@@ -80,16 +80,16 @@ def consolidates(pool: NodePool | None) -> bool:
     return pool is not None and pool.replicas is None and pool.consolidate_after != "Never"
 
 
-def released_nodes(
-    snapshot: Snapshot, policies: Policies, circumstances: Circumstances
-) -> set[str]:
+def released_nodes(snapshot: Snapshot, policies: Policies, plan_inputs: PlanInputs) -> set[str]:
     """The nodes of the pools in `gate` mode that Karpenter may take, all at once if it likes."""
     gated = {name: _as_gate(each) for name, each in policies.items() if each.mode == Mode.GATE}
-    clearance = clear(snapshot, Catalog(), gated, circumstances, nodepools=gated, explain=False)
+    node_eligibility = find_candidates(
+        snapshot, Catalog(), gated, plan_inputs, nodepools=gated, explain=False
+    )
     return {
         node.name
         for name, policy in gated.items()
-        for node in _within_limits(name, policy, snapshot, clearance)
+        for node in _within_limits(name, policy, snapshot, node_eligibility)
     }
 
 
@@ -101,9 +101,9 @@ def _as_gate(policy: Policy) -> Policy:
 
 
 def _within_limits(
-    nodepool: str, policy: Policy, snapshot: Snapshot, clearance: Clearance
+    nodepool: str, policy: Policy, snapshot: Snapshot, node_eligibility: NodeEligibility
 ) -> Iterator[Node]:
-    allowance = clearance.allowances[nodepool]
+    allowance = node_eligibility.allowances[nodepool]
     nodes = snapshot.nodes_in(nodepool)
     leaving = [node for node in nodes if budgets.is_leaving(node, snapshot)]
     places = len(nodes)
@@ -113,11 +113,11 @@ def _within_limits(
         # Those being deleted have been counted already.
         places = min(places, allowance.max_nodes - sum(n.deleted_at is None for n in leaving))
     surplus = spare.surplus_of(staying_nodes(nodepool, snapshot), allowance.keep_allocatable)
-    evictions_left = dict(clearance.evictions_left.get(nodepool, {}))
+    evictions_left = dict(node_eligibility.evictions_left.get(nodepool, {}))
     loads = {
         node.name: [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
         for node in nodes
-        if node.name not in clearance.blockers
+        if node.name not in node_eligibility.blockers
     }
 
     def order(name: str) -> tuple[bool, bool, int, str]:

@@ -1,7 +1,5 @@
 """The launching phase: nothing is evicted until a step's new nodes are up, at a price that pays."""
 
-from karpweb.core import claims
-from karpweb.core.catalog import Catalog
 from karpweb.core.disruption import tainting, taints
 from karpweb.core.disruption.actions import Actions, CreateClaim
 from karpweb.core.disruption.methods import method_of
@@ -17,9 +15,11 @@ from karpweb.core.disruption.state import (
     failure,
 )
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.objects import Node
-from karpweb.core.plan import Launch
+from karpweb.core.model.objects import Node
+from karpweb.core.model.plan import Launch
 from karpweb.core.policy.durations import format_duration
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.scheduling import claims
 
 POLL_SECONDS = 1.0
 # A NodeClaim without an instance stalls all of Karpenter's provisioning.

@@ -18,10 +18,10 @@ from karpweb.core.disruption.pauses import (
     pause_status,
 )
 from karpweb.core.disruption.view import with_fresh_machines
-from karpweb.core.errors import ClusterConflict, ClusterError, ClusterUnavailable
-from karpweb.core.gateway import IN_DOUBT_SECONDS, ClusterGateway
-from karpweb.core.objects import ClusterObject
-from karpweb.core.snapshot import ESSENTIAL_KINDS, STALE_SECONDS, Snapshot
+from karpweb.core.model.errors import ClusterConflict, ClusterError, ClusterUnavailable
+from karpweb.core.model.gateway import IN_DOUBT_SECONDS, ClusterGateway
+from karpweb.core.model.objects import ClusterObject
+from karpweb.core.model.snapshot import ESSENTIAL_KINDS, STALE_SECONDS, Snapshot
 
 # The observer's other controllers wait while we write.
 MAX_PASS_SECONDS = 3.0

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from karpweb.core import keys
 from karpweb.core.disruption import taints
 from karpweb.core.disruption.actions import (
     AnnotateClaim,
@@ -23,11 +22,12 @@ from karpweb.core.disruption.actions import (
     is_in_use,
 )
 from karpweb.core.disruption.holds import HoldRules, holdable, machines_to_hold
-from karpweb.core.gates.marks import hold_patch, release_patch
-from karpweb.core.gateway import AnnotationPatch, ClusterGateway
-from karpweb.core.objects import Machine, Node, NodeClaim, Taint, Workload
+from karpweb.core.eligibility.protection import hold_patch, release_patch
+from karpweb.core.model import keys
+from karpweb.core.model.gateway import AnnotationPatch, ClusterGateway
+from karpweb.core.model.objects import Machine, Node, NodeClaim, Taint, Workload
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy.durations import format_time
-from karpweb.core.snapshot import Snapshot
 
 MachineId = tuple[type[Machine], str]
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from karpweb.core.budgets import is_leaving
-from karpweb.core.objects import Pod
+from karpweb.core.model.objects import Pod
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
-from karpweb.core.shares import as_recreated
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.scheduling.shares import as_recreated
 
 MAX_REORDERINGS = 12
 

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from karpweb.core import budgets, keys
 from karpweb.core.disruption.holds import holdable
 from karpweb.core.disruption.marks import runs_with_marks, surging_run
-from karpweb.core.errors import ClusterError, ClusterForbidden, ClusterUnavailable
-from karpweb.core.expiry import expiries_in
-from karpweb.core.gates.marks import stops_karpenter
-from karpweb.core.objects import ClusterObject, Machine, Node
-from karpweb.core.snapshot import Snapshot
-from karpweb.core.wording import listed
+from karpweb.core.eligibility.protection import stops_karpenter
+from karpweb.core.model import keys
+from karpweb.core.model.errors import ClusterError, ClusterForbidden, ClusterUnavailable
+from karpweb.core.model.expiry import expiries_in
+from karpweb.core.model.objects import ClusterObject, Machine, Node
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model.wording import listed
+from karpweb.core.policy import budgets
 
 # After this long without holding, we stop saying that the pause is about to.
 SETTLING_SECONDS = 10 * 60

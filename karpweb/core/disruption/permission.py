@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from karpweb.core import keys
-from karpweb.core.clearance import PauseLease
 from karpweb.core.disruption.breaker import Breaker
-from karpweb.core.errors import Refused
+from karpweb.core.eligibility.inputs import ActivePause
+from karpweb.core.model import keys
+from karpweb.core.model.errors import Refused
 from karpweb.core.policy import Policy
 from karpweb.core.policy.durations import format_time
 from karpweb.core.policy.windows import window_state
@@ -16,7 +16,7 @@ STOPPED = f"The kube-system Namespace carries {keys.PAUSED}."
 def refusal(
     nodepool: str,
     policy: Policy,
-    pauses: Iterable[PauseLease],
+    pauses: Iterable[ActivePause],
     breaker: Breaker,
     now: float,
     *,

@@ -1,6 +1,5 @@
 """The planning phase: the run's first plan, its approval, and then each step afresh."""
 
-from karpweb.core import budgets
 from karpweb.core.disruption import removal
 from karpweb.core.disruption.actions import Actions, ReserveSlots
 from karpweb.core.disruption.methods import method_of
@@ -18,11 +17,12 @@ from karpweb.core.disruption.state import (
     cancellation,
 )
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.objects import Node
-from karpweb.core.plan import Launch, Plan, Step
+from karpweb.core.model.objects import Node
+from karpweb.core.model.plan import Launch, Plan, Step
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model.wording import counted
+from karpweb.core.policy import budgets
 from karpweb.core.policy.durations import format_duration
-from karpweb.core.snapshot import Snapshot
-from karpweb.core.wording import counted
 
 WAIT_SECONDS = 1.0
 APPROVAL_POLL_SECONDS = 2.0

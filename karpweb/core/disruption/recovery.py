@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from karpweb.core.objects import Pod
+from karpweb.core.model.objects import Pod
 
 
 class PreEvictionState(Struct, frozen=True, kw_only=True):

@@ -6,15 +6,20 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
 from karpweb.core.disruption import marks, taints
 from karpweb.core.disruption.actions import Scale
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.disruption.marks import MarkChange
 from karpweb.core.disruption.view import with_fresh_machines
-from karpweb.core.errors import ClusterConflict, ClusterError, ClusterForbidden, ClusterUnavailable
-from karpweb.core.gateway import ClusterGateway
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.errors import (
+    ClusterConflict,
+    ClusterError,
+    ClusterForbidden,
+    ClusterUnavailable,
+)
+from karpweb.core.model.gateway import ClusterGateway
+from karpweb.core.model.snapshot import Snapshot
 
 # More than one, as a write can lose a race and a claim can hand its hold to a new Node.
 MAX_PASSES = 8

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from karpweb.core import budgets, keys
 from karpweb.core.disruption.actions import (
     Actions,
     AnnotateClaim,
@@ -12,7 +11,9 @@ from karpweb.core.disruption.actions import (
 )
 from karpweb.core.disruption.state import NodeRecord, NodeState, RunState, cancellation
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import budgets
 
 
 def delete_node(run: RunState, view: ClusterView, record: NodeRecord) -> Actions[None]:

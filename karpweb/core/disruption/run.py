@@ -12,7 +12,7 @@ from karpweb.core.disruption import cleanup, draining, launching, planning, tain
 from karpweb.core.disruption.actions import Actions, CheckPermission, TakeNodePool
 from karpweb.core.disruption.state import End, Phase, RunState, failure
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.errors import ClusterConflict, ClusterUnavailable, KarpwebError
+from karpweb.core.model.errors import ClusterConflict, ClusterUnavailable, KarpwebError
 
 QUEUE_SECONDS = 2.0
 
@@ -46,7 +46,7 @@ def reconcile(run: RunState, view: ClusterView) -> Actions[float]:
         ending = end
     except (ClusterUnavailable, ClusterConflict) as error:
         # One failed call in a long, healthy wait is no outage.
-        patience = 0 if view.circumstances.stale else view.policy.drain_timeout_seconds
+        patience = 0 if view.plan_inputs.stale else view.policy.drain_timeout_seconds
         if view.idle_seconds < cleanup.UNREACHABLE_SECONDS + patience:
             run.message = f"Trying again: {error}"
             return cleanup.RETRY_SECONDS

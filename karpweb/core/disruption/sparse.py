@@ -3,12 +3,13 @@
 The scheduler prefers just these, so a pod evicted today would be evicted again from there.
 """
 
-from karpweb.core import keys
-from karpweb.core.gates import marks, replicas
-from karpweb.core.gates.pods import pins_node
-from karpweb.core.objects import Node
+from karpweb.core.eligibility import protection as marks
+from karpweb.core.eligibility import replicas
+from karpweb.core.eligibility.pods import pins_node
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Policy
-from karpweb.core.snapshot import Snapshot
 
 # Of the pool's average number of pods for each CPU.
 SPARSE_SHARE = 0.6

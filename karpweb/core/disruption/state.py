@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from karpweb.core.disruption.recovery import PreEvictionState
-from karpweb.core.plan import Launch, Plan, Step
+from karpweb.core.model.plan import Launch, Plan, Step
 
 
 class Status(StrEnum):

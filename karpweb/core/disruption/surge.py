@@ -5,7 +5,7 @@ from karpweb.core.disruption.marks import surging_run, undo_surge
 from karpweb.core.disruption.recovery import live_pods, ready_count
 from karpweb.core.disruption.state import RunState, cancellation, failure
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.snapshot import Snapshot
 
 
 def start(run: RunState, view: ClusterView, key: str) -> Actions[None]:

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from karpweb.core import budgets
 from karpweb.core.disruption import taints
 from karpweb.core.disruption.actions import Actions, UpdateNode
 from karpweb.core.disruption.sparse import sparse_nodes
 from karpweb.core.disruption.state import Phase, RunState
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.errors import ClusterConflict
-from karpweb.core.objects import Node, Taint
-from karpweb.core.plan import Step
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.errors import ClusterConflict
+from karpweb.core.model.objects import Node, Taint
+from karpweb.core.model.plan import Step
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import budgets
 
 MAX_CONFLICTS = 4
 

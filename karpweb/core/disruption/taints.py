@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from karpweb.core import keys
-from karpweb.core.objects import Node, Taint
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, Taint
 
 # How many of the nodes that go next get NoSchedule, for how long, and how many PreferNoSchedule.
 MAX_NO_SCHEDULE_NODES = 10

@@ -6,17 +6,17 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Circumstances
-from karpweb.core.decide import decide
 from karpweb.core.disruption.state import EvictionRecord, RunState
-from karpweb.core.errors import ClusterUnavailable, Refused
-from karpweb.core.gateway import ClusterReader
-from karpweb.core.objects import Pod
-from karpweb.core.plan import Blocker, Plan, Step
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.model.errors import ClusterUnavailable, Refused
+from karpweb.core.model.gateway import ClusterReader
+from karpweb.core.model.objects import Pod
+from karpweb.core.model.plan import Blocker, Plan, Step
+from karpweb.core.model.snapshot import WORKLOAD_KINDS, Change, Snapshot
+from karpweb.core.planner.decide import decide
 from karpweb.core.policy import Policies, Policy
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import ClusterFit
-from karpweb.core.snapshot import WORKLOAD_KINDS, Change, Snapshot
 
 # Past this, the observer's picture of the other nodes is too old to evict by.
 MAX_SNAPSHOT_AGE_SECONDS = 30.0
@@ -45,7 +45,7 @@ class ClusterView(ABC):
     def read_policies(self) -> Policies: ...
 
     @abstractmethod
-    def read_circumstances(self) -> Circumstances: ...
+    def read_plan_inputs(self) -> PlanInputs: ...
 
     @abstractmethod
     def prices(self) -> Catalog: ...
@@ -75,8 +75,8 @@ class ClusterView(ABC):
         return {**self.read_policies(), self._run.nodepool: self.policy}
 
     @cached_property
-    def circumstances(self) -> Circumstances:
-        return replace(self.read_circumstances(), ignore_windows=self._run.ignore_windows)
+    def plan_inputs(self) -> PlanInputs:
+        return replace(self.read_plan_inputs(), ignore_windows=self._run.ignore_windows)
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -122,7 +122,7 @@ class ClusterView(ABC):
     def plan(
         self,
         snapshot: Snapshot,
-        circumstances: Circumstances,
+        plan_inputs: PlanInputs,
         keep: Mapping[str, Blocker],
         *,
         policy: Policy | None = None,
@@ -134,7 +134,7 @@ class ClusterView(ABC):
             snapshot,
             self.catalog,
             {**self.policies, pool: policy or self.policy},
-            circumstances,
+            plan_inputs,
             nodepool=pool,
             keep=keep,
             explain=self._run.plan is None,

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from karpweb.core.gates import codes
-from karpweb.core.plan import Blocker
+from karpweb.core.eligibility import codes
+from karpweb.core.model.plan import Blocker
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Mode, Policy
-from karpweb.core.snapshot import Snapshot
 
 NEARLY_ALL = 0.9
 MIN_NODES = 3

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from karpweb.core.objects import Value
+from karpweb.core.model.objects import Value
 
 
 class Ability(StrEnum):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from karpweb.core.doctor.facts import Ability, Finding, Installation, Severity
-from karpweb.core.objects import ClusterObject, Workload
+from karpweb.core.model.objects import ClusterObject, Workload
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model.wording import listed
 from karpweb.core.policy import Mode, Policies, SingleReplica
-from karpweb.core.snapshot import Snapshot
-from karpweb.core.wording import listed
 
 NEWEST_TESTED = (1, 14)
 NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app", "name")

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator
 
-from karpweb.core import gates, keys
-from karpweb.core.catalog import Catalog, capacity_type_of
-from karpweb.core.clearance import Circumstances
+from karpweb.core import eligibility
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.doctor.blocked_pools import BlockedPool, blocked_pool
 from karpweb.core.doctor.facts import Finding, Severity
-from karpweb.core.gates.marks import template_protects
-from karpweb.core.objects import NodePool
+from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.eligibility.protection import template_protects
+from karpweb.core.model import keys
+from karpweb.core.model.objects import NodePool
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model.wording import listed
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies
-from karpweb.core.snapshot import Snapshot
-from karpweb.core.wording import listed
+from karpweb.core.pricing.catalog import Catalog, capacity_type_of
 
 STALLED_LAUNCH_SECONDS = 90
 
 
 def check_pools(snapshot: Snapshot, policies: Policies) -> Iterator[Finding]:
-    lasting = Circumstances(now=snapshot.taken_at, hypothetical=True)
+    lasting = PlanInputs(now=snapshot.taken_at, hypothetical=True)
     ours = [name for name, policy in policies.items() if policy.mode != Mode.OBSERVE]
-    blockers = gates.clear(snapshot, Catalog(), policies, lasting, nodepools=ours).blockers
+    blockers = eligibility.find_candidates(
+        snapshot, Catalog(), policies, lasting, nodepools=ours
+    ).blockers
     for name, pool in sorted(snapshot.nodepools.items()):
         policy = policies.get(name, DEFAULT_POLICY)
         blocked = blocked_pool(name, policy, snapshot, blockers)

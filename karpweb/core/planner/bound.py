@@ -8,14 +8,14 @@ from itertools import compress
 
 import numpy as np
 
-from karpweb.core import keys
-from karpweb.core.objects import Labels, Requirement, Taint
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Labels, Requirement, Taint
+from karpweb.core.model.selectors import matches, repelling_taint
 from karpweb.core.planner.candidates import Candidate, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.lp import Program, in_units
 from karpweb.core.scheduling.model import NodeInfo, NodeRules
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
-from karpweb.core.selectors import matches, repelling_taint
 
 _GROUP_LABELS = (keys.NODEPOOL, keys.CAPACITY_TYPE, keys.ARCH)
 

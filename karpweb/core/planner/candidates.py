@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from karpweb.core import keys
-from karpweb.core.catalog import Offering
-from karpweb.core.objects import Pod
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Pod
 from karpweb.core.planner.preferences import Preferences
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
 from karpweb.core.scheduling.offerings.index import OfferingIndex, sample_host
 from karpweb.core.scheduling.offerings.templates import NodeTemplate

@@ -7,12 +7,11 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.budgets import is_leaving
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Clearance
-from karpweb.core.gates import codes
-from karpweb.core.objects import Node, Pod
+from karpweb.core.eligibility import codes
+from karpweb.core.eligibility.inputs import NodeEligibility
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
 from karpweb.core.planner.economics import eviction_usd, per_hour, removal_usd
 from karpweb.core.planner.launch_choice import LaunchChooser
@@ -22,13 +21,14 @@ from karpweb.core.planner.packing import BinPackingProblem
 from karpweb.core.planner.preferences import preferences_of
 from karpweb.core.planner.rates import marginal_rates, typical_rates
 from karpweb.core.policy import DEFAULT_POLICY, Policies, SoftRules
+from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.policy.durations import format_time
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import OfferingIndex, can_receive_pods, unmodelled
 from karpweb.core.scheduling.cluster_state import ClusterState, UndoLog
 from karpweb.core.scheduling.following import FitFollower
 from karpweb.core.scheduling.model import NodeInfo, PodShape
-from karpweb.core.shares import ordinal_slot
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.scheduling.shares import ordinal_slot
 
 # Larger than any score of how well a pod fills a node.
 _PENALTY_PER_RANK = 100.0
@@ -49,13 +49,13 @@ class Pool:
         self.name = name
         self.policy = context.policies.get(name, DEFAULT_POLICY)
         self.headroom = self.policy.headroom_percent / 100
-        self.remaining = remaining_limits(name, context.snapshot, context.clearance)
+        self.remaining = remaining_limits(name, context.snapshot, context.node_eligibility)
         self._context = context
 
     @cached_property
     def offerings(self) -> OfferingIndex | None:
         context = self._context
-        now = context.clearance.now
+        now = context.node_eligibility.now
         return OfferingIndex.of(self.name, context.snapshot, context.catalog, self.policy, now)
 
     def worth_of(self, demand: Mapping[str, int]) -> float:
@@ -78,13 +78,13 @@ class PlanningContext:
         snapshot: Snapshot,
         catalog: Catalog,
         policies: Policies,
-        clearance: Clearance,
+        node_eligibility: NodeEligibility,
         candidates: Sequence[Node],
         models: Models | None = None,
     ) -> None:
         self.models = models or Models()
         self.snapshot, self.catalog = snapshot, catalog
-        self.policies, self.clearance = policies, clearance
+        self.policies, self.node_eligibility = policies, node_eligibility
         self.undo_log = UndoLog()
         self.steps: list[ValidatedStep] = []
         self.new_nodes: dict[ProposedLaunch | NodeInfo, NewNode] = {}
@@ -212,10 +212,10 @@ class PlanningContext:
 
     def _is_empty_and_waiting(self, node: Node) -> bool:
         """Whether it is empty and will soon go, so that filling it would gain nothing."""
-        blockers = self.clearance.blockers.get(node.name)
+        blockers = self.node_eligibility.blockers.get(node.name)
         if not blockers or any(each.code not in _WAITS for each in blockers):
             return False
-        soon = format_time(self.clearance.now + SOON_SECONDS)
+        soon = format_time(self.node_eligibility.now + SOON_SECONDS)
         return (
             all(each.clears_at is not None and each.clears_at <= soon for each in blockers)
             and not self.snapshot.pods_on("")

@@ -6,7 +6,7 @@ over zones, whether or not any of them was meant for that node.
 
 from collections.abc import Iterable
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 from karpweb.core.planner.candidates import MovablePod
 from karpweb.core.scheduling.model import NodeInfo, Scope
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from karpweb.core import keys
-from karpweb.core.objects import Labels, Node, Pod
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Labels, Node, Pod
 from karpweb.core.policy import HOUR, Policy
 
 # Below this, a difference in USD an hour is rounding.

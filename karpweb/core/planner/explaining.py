@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from karpweb.core.plan import Blocker, KeptNode, Move
+from karpweb.core.model.plan import Blocker, KeptNode, Move
 from karpweb.core.planner.candidates import Candidate, MovablePod
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.drafting import draft_step

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from karpweb.core.clearance import Clearance, PoolAllowance
-from karpweb.core.gates.clearing import staying_nodes
-from karpweb.core.objects import Machine
+from karpweb.core.eligibility.candidates import staying_nodes
+from karpweb.core.eligibility.inputs import NodeEligibility, PoolAllowance
+from karpweb.core.model.objects import Machine
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.outcomes import Cause, Failure
 from karpweb.core.scheduling.offerings.index import NODES
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
-from karpweb.core.snapshot import Snapshot
 
 
 class RemainingLimits(NamedTuple):
@@ -75,8 +75,10 @@ class RemainingLimits(NamedTuple):
         return _shifted(self.spare, [each.allocatable for each in launches], removed)
 
 
-def remaining_limits(name: str, snapshot: Snapshot, clearance: Clearance) -> RemainingLimits:
-    allowance = clearance.allowances.get(name, PoolAllowance())
+def remaining_limits(
+    name: str, snapshot: Snapshot, node_eligibility: NodeEligibility
+) -> RemainingLimits:
+    allowance = node_eligibility.allowances.get(name, PoolAllowance())
     staying = staying_nodes(name, snapshot)
     must_keep = {resource: -amount for resource, amount in allowance.keep_allocatable.items()}
     limits = pool.limits if (pool := snapshot.nodepools.get(name)) else {}
@@ -84,7 +86,7 @@ def remaining_limits(name: str, snapshot: Snapshot, clearance: Clearance) -> Rem
     return RemainingLimits(
         evictions=math.inf if allowance.max_evictions is None else allowance.max_evictions,
         removals=math.inf if allowance.max_nodes is None else allowance.max_nodes,
-        workload_evictions=clearance.evictions_left.get(name, {}),
+        workload_evictions=node_eligibility.evictions_left.get(name, {}),
         spare=_shifted(must_keep, [node.allocatable for node in staying], []),
         below_limits=_shifted(limits, [], in_use),
     )

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karpweb.core import keys, strategies
-from karpweb.core.catalog import Offering
-from karpweb.core.objects import Requirement
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Requirement
 from karpweb.core.planner.candidates import MovablePod, demand_of
 from karpweb.core.planner.domains import AllowedDomains, may_stand_in
 from karpweb.core.planner.economics import TINY
 from karpweb.core.planner.outcomes import NewNode
+from karpweb.core.pricing import strategies
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling import OfferingIndex
 from karpweb.core.scheduling.offerings.index import sample_host
 from karpweb.core.scheduling.offerings.instance_types import label_values

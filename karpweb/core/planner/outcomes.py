@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from karpweb.core.catalog import Offering
 from karpweb.core.planner.candidates import Candidate, MovablePod
 from karpweb.core.planner.domains import AllowedDomains
 from karpweb.core.planner.economics import StepCost
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from karpweb.core import keys
-from karpweb.core.objects import HostPort
+from karpweb.core.model import keys
+from karpweb.core.model.objects import HostPort
 from karpweb.core.planner.candidates import MovablePod
 from karpweb.core.scheduling import OfferingIndex
 from karpweb.core.scheduling.cluster_state import ClusterState

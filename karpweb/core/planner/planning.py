@@ -5,11 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from karpweb.core import shares
-from karpweb.core.budgets import is_leaving
-from karpweb.core.catalog import Catalog
-from karpweb.core.clearance import Clearance
-from karpweb.core.plan import Blocker, CostPerHour, KeptNode, Plan, Step
+from karpweb.core.eligibility.inputs import NodeEligibility
+from karpweb.core.model.plan import Blocker, CostPerHour, KeptNode, Plan, Step
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.context import Models, PlanningContext
 from karpweb.core.planner.effort import Effort, EffortBudget
@@ -19,8 +17,10 @@ from karpweb.core.planner.screening import NodeChecks, out_of_reach
 from karpweb.core.planner.search.strategy import search
 from karpweb.core.planner.writing import launch_names, write_steps
 from karpweb.core.policy import Policies
+from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.policy.durations import format_time
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.scheduling import shares
 
 _MAX_TYPES_NAMED = 5
 
@@ -29,7 +29,7 @@ def plan(
     snapshot: Snapshot,
     catalog: Catalog,
     policies: Policies,
-    clearance: Clearance,
+    node_eligibility: NodeEligibility,
     *,
     effort: Effort = Effort.DEFAULT,
     explain: bool = True,
@@ -44,13 +44,13 @@ def plan(
     `models` from an earlier plan of the cluster change nothing but the time that this one takes.
     """
     explain = explain and effort != Effort.QUICK
-    blockers, immovable = _blockers(snapshot, clearance, explain=explain)
+    blockers, immovable = _blockers(snapshot, node_eligibility, explain=explain)
     kept = {name: KeptNode(name=name, blockers=tuple(its)) for name, its in blockers.items()}
     if not explain and len(blockers) == len(snapshot.nodes):
-        return _finished(Plan(), kept.values(), None, snapshot, catalog, clearance)
+        return _finished(Plan(), kept.values(), None, snapshot, catalog, node_eligibility)
     candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
     recreated = shares.as_recreated(snapshot)
-    context = PlanningContext(recreated, catalog, policies, clearance, candidates, models)
+    context = PlanningContext(recreated, catalog, policies, node_eligibility, candidates, models)
     max_savings = max_savings_per_hour(context) if explain else None
     failures = search(context, effort, following)
     names = launch_names(context)
@@ -67,17 +67,19 @@ def plan(
     steps = write_steps(context, names)
     if models is not None:
         context.state.revert(0)
-    return _finished(Plan(steps=steps), kept.values(), max_savings, snapshot, catalog, clearance)
+    return _finished(
+        Plan(steps=steps), kept.values(), max_savings, snapshot, catalog, node_eligibility
+    )
 
 
 def _blockers(
-    snapshot: Snapshot, clearance: Clearance, *, explain: bool
+    snapshot: Snapshot, node_eligibility: NodeEligibility, *, explain: bool
 ) -> tuple[dict[str, list[Blocker]], set[str]]:
     """Each node's blockers, from the gates and from us, and the nodes that get no figures."""
     screen = NodeChecks(snapshot)
     blockers, immovable = {}, set()
     for name, node in snapshot.nodes.items():
-        given = clearance.blockers.get(name) or out_of_reach(node, snapshot)
+        given = node_eligibility.blockers.get(name) or out_of_reach(node, snapshot)
         found = screen.blockers(node) if explain or not given else []
         if is_leaving(node, snapshot) or any(it.code != Cause.RESERVED for it in found):
             immovable.add(name)
@@ -97,12 +99,12 @@ def _finished(
     max_savings: float | None,
     snapshot: Snapshot,
     catalog: Catalog,
-    clearance: Clearance,
+    node_eligibility: NodeEligibility,
 ) -> Plan:
     prices = {name: catalog.price_of(node) for name, node in snapshot.nodes.items()}
     nodes = []
     for node in sorted(kept, key=lambda node: node.name):
-        since = clearance.underutilized_since.get(node.name)
+        since = node_eligibility.underutilized_since.get(node.name)
         nodes.append(
             node if since is None else replace(node, underutilized_since=format_time(since))
         )

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
 from karpweb.core.scheduling.scores import discouraging_taints, preferred_weight
 

@@ -3,9 +3,10 @@
 from collections import Counter
 from itertools import islice
 
-from karpweb.core import keys
-from karpweb.core.objects import Pod, Requirement
-from karpweb.core.plan import Blocker
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Pod, Requirement
+from karpweb.core.model.plan import Blocker
+from karpweb.core.model.snapshot import WORKLOAD_KINDS
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.economics import StepCost
@@ -14,7 +15,6 @@ from karpweb.core.policy import HOUR
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.filters import refusal
-from karpweb.core.snapshot import WORKLOAD_KINDS
 
 # How many nodes a summary of refusals looks at.
 _MAX_SURVEYED = 200

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from karpweb.core import keys
-from karpweb.core.budgets import is_leaving
-from karpweb.core.objects import Node, Pod
-from karpweb.core.plan import Blocker
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.plan import Blocker
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.economics import has_bad_cost
 from karpweb.core.planner.outcomes import Cause
+from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.scheduling import unmodelled
-from karpweb.core.snapshot import Snapshot
 
 
 class NodeChecks:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 from karpweb.core.planner.candidates import Candidate, MovablePod, largest_first
 from karpweb.core.planner.context import PlanningContext, Pool
 from karpweb.core.planner.domains import allowed_domains

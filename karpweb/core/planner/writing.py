@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
-from karpweb.core.objects import Requirement
-from karpweb.core.plan import Launch, Move, Option, Step
+from karpweb.core.model.objects import Requirement
+from karpweb.core.model.plan import Launch, Move, Option, Step
 from karpweb.core.planner.candidates import MovablePod, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.domains import AllowedDomains, holding, narrowed

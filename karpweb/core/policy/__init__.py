@@ -6,7 +6,7 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
-from karpweb.core.objects import Value
+from karpweb.core.model.objects import Value
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULTS, ApiVersion, Policy
 from karpweb.core.policy.schema import FIELDS, KIND, NAME_PATTERN, Document, Metadata
 from karpweb.core.policy.values import fields_of, shown

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 MAX_DURATION_SECONDS = 3650 * 86400
 

@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DAY, Window, values
 from karpweb.core.policy.cron import schedule_of
 from karpweb.core.policy.durations import format_duration

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from karpweb.core.catalog import Catalog, Discount, Offering
-from karpweb.core.plan import Blocker, KeptNode, Plan, Step
+from karpweb.core.model.plan import Blocker, KeptNode, Plan, Step
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, Discount, Offering
 from karpweb.core.pricing.discounts import covering, discounted_price, ledger
-from karpweb.core.snapshot import Snapshot
 
 
 def within_commitments(plan: Plan, snapshot: Snapshot, catalog: Catalog) -> Plan:

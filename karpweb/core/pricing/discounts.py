@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog, Discount, Offering
+from karpweb.core.model import keys
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, Discount, Offering
 from karpweb.core.pricing.facts import family_of
-from karpweb.core.snapshot import Snapshot
 
 
 class LedgerLine(Struct, frozen=True, kw_only=True):

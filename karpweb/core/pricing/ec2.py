@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from karpweb.core import keys
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.facts import (
     LABEL_VALUE,
     MOST_USD_PER_HOUR,

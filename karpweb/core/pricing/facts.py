@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from karpweb.core import keys
-from karpweb.core.catalog import Offering
-from karpweb.core.objects import Pairs, Value
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Pairs, Value
+from karpweb.core.pricing.catalog import Offering
 
 # Far above any real price, and low enough to catch a monthly figure or a lost decimal mark.
 MOST_USD_PER_HOUR = 10_000.0

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from karpweb.core import keys
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, Price, PriceFacts, Shape
 
 PREFIX = "karpenter_cloudprovider_instance_type_"

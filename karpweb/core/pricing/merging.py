@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Offering
+from karpweb.core.model import keys
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.pricing.facts import (
     Price,
     PriceFacts,

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.budgets import awaits_drift, is_leaving
-from karpweb.core.objects import Node, Taint
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, Taint
+from karpweb.core.model.selectors import tolerates
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy.budgets import awaits_drift, is_leaving
 from karpweb.core.scheduling import bounds
 from karpweb.core.scheduling.bounds import Flags, Floats, Slots
 from karpweb.core.scheduling.filters import neighbor_refusal, node_refusal, room_refusal
 from karpweb.core.scheduling.fit import ClusterFit
 from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
-from karpweb.core.selectors import tolerates
-from karpweb.core.snapshot import Snapshot
 
 REMOVAL_TAINT = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
 _ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "penalty")

@@ -6,9 +6,9 @@ The answers are phrases that follow "the node", such as "has too little cpu".
 import math
 from collections.abc import Iterable
 
-from karpweb.core.objects import HostPort
+from karpweb.core.model.objects import HostPort
+from karpweb.core.model.selectors import matches_node_terms, repelling_taint, wants_node
 from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
-from karpweb.core.selectors import matches_node_terms, repelling_taint, wants_node
 
 _EVERY_ADDRESS = ("", "0.0.0.0")
 

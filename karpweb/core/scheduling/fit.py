@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from karpweb.core.objects import Node, Pod
+from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling.filters import admitting, refusal
 from karpweb.core.scheduling.model import NodeInfo, PodShape, bump
 from karpweb.core.scheduling.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
 from karpweb.core.scheduling.shapes import ShapeIndex
-from karpweb.core.snapshot import Snapshot
 
 
 class ClusterFit:

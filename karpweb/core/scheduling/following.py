@@ -1,7 +1,7 @@
 """Keeps a scheduler's model up to date, for those who look at a cluster again and again."""
 
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling.fit import ClusterFit
-from karpweb.core.snapshot import Snapshot
 
 # The model never forgets a kind of pod, so it is built anew at times.
 REBUILD_AFTER_CHANGES = 50_000

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from karpweb.core import keys
-from karpweb.core.objects import (
+from karpweb.core.model import keys
+from karpweb.core.model.objects import (
     HostPort,
     Labels,
     Node,
@@ -15,7 +15,7 @@ from karpweb.core.objects import (
     Spread,
     Taint,
 )
-from karpweb.core.selectors import repelling_taint, wants_node
+from karpweb.core.model.selectors import repelling_taint, wants_node
 
 K = TypeVar("K")
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from karpweb.core import keys
+from karpweb.core.model import keys
+from karpweb.core.model.selectors import matches_node_term, tolerates
 from karpweb.core.scheduling.model import NodeInfo, PodShape
-from karpweb.core.selectors import matches_node_term, tolerates
 
 # What scoring assumes of a pod that states no request.
 UNSTATED_CPU, UNSTATED_MEMORY = 100, 200 * 2**20

@@ -5,7 +5,9 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from karpweb.core.objects import LabelSelector, Pod, PodSpec, PodTerm, Requirement, Spread
+from karpweb.core.model.objects import LabelSelector, Pod, PodSpec, PodTerm, Requirement, Spread
+from karpweb.core.model.selectors import matches_all, selects
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling.model import (
     NodeInfo,
     NodeRules,
@@ -15,8 +17,6 @@ from karpweb.core.scheduling.model import (
     TopologyCounter,
 )
 from karpweb.core.scheduling.volumes import claims_of, reach_of
-from karpweb.core.selectors import matches_all, selects
-from karpweb.core.snapshot import Snapshot
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 # A namespace, a label and its value. The namespace is empty for "any", and so are the others.

@@ -1,10 +1,10 @@
 """The pods about which the model cannot answer."""
 
-from karpweb.core.objects import Pod
-from karpweb.core.plan import Blocker
+from karpweb.core.model.objects import Pod
+from karpweb.core.model.plan import Blocker
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling.shapes import needs_namespace_labels
 from karpweb.core.scheduling.volumes import claims_of
-from karpweb.core.snapshot import Snapshot
 
 _SHAREABLE = {"ReadWriteMany", "ReadOnlyMany"}
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from karpweb.core import keys
-from karpweb.core.objects import NodeTerm, Pod, Requirement, Volume, VolumeClaim
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.objects import NodeTerm, Pod, Requirement, Volume, VolumeClaim
+from karpweb.core.model.snapshot import Snapshot
 
 # Volumes older than CSI state their place in labels, under either name.
 _PLACE_LABELS = {

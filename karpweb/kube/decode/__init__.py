@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from karpweb.core.errors import InputError
-from karpweb.core.objects import ClusterObject, Namespace
-from karpweb.core.snapshot import WORKLOAD_KINDS
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import ClusterObject, Namespace
+from karpweb.core.model.snapshot import WORKLOAD_KINDS
 from karpweb.kube.decode import common, machines, pods, storage, workloads
 
 __all__ = ["Page", "decode_object", "decode_page"]

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from karpweb.core import keys, objects
-from karpweb.core.errors import InputError
+from karpweb.core.model import keys, objects
+from karpweb.core.model.errors import InputError
 from karpweb.kube.decode.values import Shared, parse_time
 
 _KEPT_PREFIXES = (keys.PREFIX, "karpenter.sh/", "cluster-autoscaler.kubernetes.io/")

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from karpweb.core import objects
+from karpweb.core.model import objects
 from karpweb.core.policy.durations import parse_go_duration
 from karpweb.kube.decode import common
 from karpweb.kube.decode.common import Condition, Expression, Manifest, Metadata, Taint, Wire

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from karpweb.core import objects
+from karpweb.core.model import objects
 from karpweb.kube.decode import common
 from karpweb.kube.decode.common import NodeSelector, NodeSelectorTerm, Selector, Wire
 from karpweb.kube.decode.requests import (

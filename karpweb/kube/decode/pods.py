@@ -2,7 +2,7 @@
 
 import sys
 
-from karpweb.core import objects
+from karpweb.core.model import objects
 from karpweb.kube.decode.common import Condition, Manifest, Wire, identity
 from karpweb.kube.decode.pod_specs import PodSpec, claim_names, pod_spec
 from karpweb.kube.decode.requests import Granted, Resize, ResourceRequirements

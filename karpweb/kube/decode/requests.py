@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import field
 
-from karpweb.core.objects import Resources
+from karpweb.core.model.objects import Resources
 from karpweb.kube.decode.common import Wire
 from karpweb.kube.decode.values import from_milli, to_milli
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from karpweb.core import keys, objects
+from karpweb.core.model import keys, objects
 from karpweb.kube.decode import common
 from karpweb.kube.decode.common import Manifest, NodeSelector, Wire
 from karpweb.kube.decode.pod_specs import Present

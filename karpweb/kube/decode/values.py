@@ -8,8 +8,8 @@ from functools import lru_cache
 from math import ceil
 from typing import Generic, TypeVar
 
-from karpweb.core.errors import InputError
-from karpweb.core.objects import Resources
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.objects import Resources
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from karpweb.core import objects
+from karpweb.core.model import objects
 from karpweb.kube.decode import common
 from karpweb.kube.decode.common import Condition, Manifest, Metadata, Selector, Wire
 from karpweb.kube.decode.pod_specs import PodSpec, pod_spec

@@ -5,7 +5,7 @@ from apps.accounts.arguments import add_grant_arguments, as_columns, command_lin
 from apps.accounts.models import Token
 from apps.accounts.tokens import DEFAULT_LIFETIME, create_token, parse_lifetime, revoke_token
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 
 class Command(KarpwebCommand):

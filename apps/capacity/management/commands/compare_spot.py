@@ -6,7 +6,7 @@ from apps.capacity.spot import compare_for
 from apps.capacity.terminal import as_json, table
 from apps.clusters.services import get_cluster, load_catalog
 from karpweb.commands import KarpwebCommand
-from karpweb.core.spot_comparison import Fleet
+from karpweb.core.spot.spot_comparison import Fleet
 from karpweb.database import prepare_database
 from karpweb.files.catalogs import read_catalogs
 

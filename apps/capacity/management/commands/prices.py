@@ -11,7 +11,7 @@ from apps.capacity.terminal import as_json, printable, table
 from apps.clusters.models import Cluster
 from apps.clusters.services import get_cluster
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError, KarpwebError
+from karpweb.core.model.errors import InputError, KarpwebError
 from karpweb.core.policy.durations import format_duration
 
 

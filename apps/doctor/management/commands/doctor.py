@@ -11,8 +11,8 @@ from apps.clusters.services import get_cluster
 from apps.doctor.api.serializers import DoctorReportSerializer
 from apps.doctor.examination import Report, examine_cluster, examine_directly
 from apps.doctor.targets import ClusterCommand
-from karpweb.core.catalog import Catalog
-from karpweb.core.errors import KarpwebError
+from karpweb.core.model.errors import KarpwebError
+from karpweb.core.pricing.catalog import Catalog
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
 

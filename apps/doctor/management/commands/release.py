@@ -12,8 +12,8 @@ from karpweb.core.disruption.release import (
     releasing_changes,
     unconsolidated_pools,
 )
-from karpweb.core.errors import KarpwebError
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.errors import KarpwebError
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.kube.credentials import has_default_kubeconfig
 from karpweb.kube.lease import remove_expired_lease, running_installation
 

@@ -7,9 +7,9 @@ from apps.clusters.models import STALE_AFTER
 from apps.offline.output import write_utf8
 from apps.offline.saving import live_cluster, stored_cluster, write_file
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy.durations import format_time
-from karpweb.core.snapshot import Snapshot
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.snapshots import encode_snapshot
 

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import connection
 
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 
 class Command(KarpwebCommand):

@@ -3,7 +3,7 @@ from typing import Any
 from apps.operations import notifications
 from karpweb.checks import check_configuration
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError, KarpwebError
+from karpweb.core.model.errors import InputError, KarpwebError
 
 
 class Command(KarpwebCommand):

@@ -5,7 +5,7 @@ from apps.clusters.models import DEFAULT_CLUSTER
 from apps.operations import installation
 from karpweb.checks import check_configuration
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.database import explained_failures, migration_lock, prepare_database
 
 REAL_CLUSTER_OPTIONS = ("kubeconfig", "context", "catalog", "policy", "in_cluster")

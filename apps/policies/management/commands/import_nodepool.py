@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import Mode
 from karpweb.core.policy.documents import parse_name
 from karpweb.core.policy.schema import KIND

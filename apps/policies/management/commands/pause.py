@@ -8,7 +8,7 @@ from apps.policies.client.child import on_ending_signals, run_child
 from apps.policies.client.lease import Lease
 from apps.policies.client.server import Server
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import KarpwebError
+from karpweb.core.model.errors import KarpwebError
 from karpweb.core.policy.durations import parse_duration
 
 # As a shell's.

@@ -3,7 +3,7 @@ from typing import Any
 
 from apps.policies.client.server import Json, Server
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 
 
 class Command(KarpwebCommand):

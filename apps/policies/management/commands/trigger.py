@@ -5,7 +5,7 @@ from typing import Any
 
 from apps.policies.client.server import Json, Server
 from karpweb.commands import KarpwebCommand
-from karpweb.core.errors import InputError, KarpwebError
+from karpweb.core.model.errors import InputError, KarpwebError
 from karpweb.core.policy.durations import format_duration, parse_duration
 
 POLL_SECONDS = 1.0

@@ -19,19 +19,19 @@ from rich.progress import Progress
 from apps.replays import printing
 from apps.replays.player import Abandoned, packed, play_apart
 from karpweb.commands import KarpwebCommand, positive_count
-from karpweb.core.errors import InputError
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Policy
 from karpweb.core.policy.durations import format_time
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
 from karpweb.files.traces import MEASURES, TraceOptions, read_trace
-from karpweb.simulation import contenders, recommend
-from karpweb.simulation.contenders import Contender
-from karpweb.simulation.demand import Scenario, SetPolicy
-from karpweb.simulation.replay import replay
-from karpweb.simulation.results import Result
-from karpweb.simulation.scenarios import SCENARIOS, build_scenario
-from karpweb.simulation.traces import trace_scenario
+from karpweb.simulation.replay import contenders, recommend
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.playing import replay
+from karpweb.simulation.replay.results import Result
+from karpweb.simulation.scenarios.demand import Scenario, SetPolicy
+from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
+from karpweb.simulation.scenarios.traces import trace_scenario
 
 USUAL_POLICIES = ("default", "karpenter-default", "karpenter-balanced")
 POLICY_HELP = (

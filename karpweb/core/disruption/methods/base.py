@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from karpweb.core import budgets
 from karpweb.core.disruption.drain import Drain
 from karpweb.core.disruption.recovery import is_still_short
 from karpweb.core.disruption.state import NodeRecord, Recovered, RunState, StepRecord, failure
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.objects import Pod
-from karpweb.core.plan import Blocker, Plan, Step
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.objects import Pod
+from karpweb.core.model.plan import Blocker, Plan, Step
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import budgets
 
 PRICE_TOLERANCE_USD = 1e-6
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from karpweb.core import budgets, gates, planner
-from karpweb.core.clearance import Circumstances, as_dry_run
+from karpweb.core import eligibility, planner
 from karpweb.core.disruption import tainting, taints
 from karpweb.core.disruption.drain import Drain, no_room_for, received_pods
 from karpweb.core.disruption.methods.base import (
@@ -16,11 +15,12 @@ from karpweb.core.disruption.methods.base import (
 )
 from karpweb.core.disruption.ordering import EvictionOrder
 from karpweb.core.disruption.state import Cause, NodeState
-from karpweb.core.gates.usage import requests_of
-from karpweb.core.objects import Node, Pod
-from karpweb.core.plan import Blocker, Launch, Plan, Step
+from karpweb.core.eligibility.inputs import PlanInputs, as_dry_run
+from karpweb.core.eligibility.usage import requests_of
+from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.plan import Blocker, Launch, Plan, Step
 from karpweb.core.planner.outcomes import Cause as PlannerCause
-from karpweb.core.policy import Policy
+from karpweb.core.policy import Policy, budgets
 
 # Added to the policy's headroom when the scheduler would not follow any step of a tighter plan.
 EXTRA_HEADROOM_PERCENT = (0, 5, 15)
@@ -42,13 +42,13 @@ class Consolidation(Method):
 
     def first_plan(self) -> Plan:
         run, view, snapshot = self.run, self.view, self.snapshot
-        circumstances = replace(view.circumstances, triggered=run.cause == Cause.TRIGGER)
+        plan_inputs = replace(view.plan_inputs, triggered=run.cause == Cause.TRIGGER)
         notes: tuple[str, ...] = ()
         if run.dry_run:
-            circumstances = as_dry_run(circumstances)
+            plan_inputs = as_dry_run(plan_inputs)
             if refused := view.read_refusal():
                 notes = (f"A real run would be refused now. {refused}",)
-        plan = view.plan(snapshot, circumstances, self._unrecovered_nodes())
+        plan = view.plan(snapshot, plan_inputs, self._unrecovered_nodes())
         kept = (it for it in plan.nodes if snapshot.nodes[it.name].nodepool == run.nodepool)
         self._fresh_plan = replace(plan, nodes=tuple(kept), notes=(*notes, *plan.notes))
         return self._fresh_plan
@@ -78,11 +78,11 @@ class Consolidation(Method):
 
     def blockers(self, drain: Drain, pods: list[Pod]) -> Iterator[tuple[str, Blocker]]:
         view, names = self.view, [each.node for each in drain.remaining_nodes]
-        found = gates.clear(
+        found = eligibility.find_candidates(
             drain.snapshot,
             view.catalog,
             view.policies,
-            drain.circumstances,
+            drain.plan_inputs,
             nodepools=[self.run.nodepool],
             passing_over=drain.snapshot.nodes.keys() - names,
         )
@@ -141,16 +141,16 @@ class Consolidation(Method):
             headroom_percent=min(policy.headroom_percent + extra_headroom, 100),
             max_evictions_per_run=None if limit is None else max(0, limit - len(run.evictions)),
         )
-        circumstances = replace(self._without_moved_demand(), triggered=run.cause == Cause.TRIGGER)
+        plan_inputs = replace(self._without_moved_demand(), triggered=run.cause == Cause.TRIGGER)
         following = () if extra_headroom else run.upcoming_steps
-        return self.view.plan(snapshot, circumstances, keep, policy=policy, following=following)
+        return self.view.plan(snapshot, plan_inputs, keep, policy=policy, following=following)
 
-    def _without_moved_demand(self) -> Circumstances:
+    def _without_moved_demand(self) -> PlanInputs:
         """Takes the pods that this run moved to other pools out of the pool's peak demand.
 
         Otherwise spare capacity would be kept for them.
         """
-        name, snapshot, given = self.run.nodepool, self.snapshot, self.view.circumstances
+        name, snapshot, given = self.run.nodepool, self.snapshot, self.view.plan_inputs
         if given.activity is None or name not in given.activity.pools:
             return given
         in_pool = {node.name for node in snapshot.nodes_in(name)}

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from karpweb.core import gates, share_repair
+from karpweb.core import eligibility
 from karpweb.core.disruption.drain import Drain, no_room_for
 from karpweb.core.disruption.methods.base import Method
 from karpweb.core.disruption.state import cancellation
-from karpweb.core.gates.pods import blockers_in
-from karpweb.core.objects import Pod
-from karpweb.core.plan import Blocker, Step
+from karpweb.core.eligibility.pods import blockers_in
+from karpweb.core.model.objects import Pod
+from karpweb.core.model.plan import Blocker, Step
+from karpweb.core.spot import share_repair
 
 
 class SpotRebalance(Method):
@@ -29,8 +30,8 @@ class SpotRebalance(Method):
 
     def blockers(self, drain: Drain, pods: list[Pod]) -> Iterator[tuple[str, Blocker]]:
         snapshot, policies = drain.snapshot, self.view.policies
-        circumstances = drain.circumstances
-        if closing := gates.pool_blockers(self.run.nodepool, snapshot, policies, circumstances):
+        plan_inputs = drain.plan_inputs
+        if closing := eligibility.pool_blockers(self.run.nodepool, snapshot, policies, plan_inputs):
             raise cancellation(closing[0].code, closing[0].message)
         context = drain.pod_context(snapshot)
         for pod in pods:

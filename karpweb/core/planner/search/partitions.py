@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from karpweb.core import keys
+from karpweb.core.model import keys
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext, Pool
 from karpweb.core.planner.economics import per_hour

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from karpweb.core.plan import Launch, Step
+from karpweb.core.model.plan import Launch, Step
 from karpweb.core.planner.candidates import Candidate, MovablePod
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.outcomes import ProposedLaunch, ProposedStep

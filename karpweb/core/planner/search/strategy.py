@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from karpweb.core.plan import Step
+from karpweb.core.model.plan import Step
 from karpweb.core.planner.candidates import Candidate, MovablePod
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.economics import per_hour

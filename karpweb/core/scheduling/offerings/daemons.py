@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.objects import (
+from karpweb.core.model import keys
+from karpweb.core.model.objects import (
     REPLICATING_KINDS,
     NodeTerm,
     Owner,
@@ -16,7 +16,7 @@ from karpweb.core.objects import (
     Value,
     Workload,
 )
-from karpweb.core.snapshot import Snapshot
+from karpweb.core.model.snapshot import Snapshot
 
 
 class Daemon(Value, frozen=True, cache_hash=True):

@@ -9,14 +9,14 @@ from itertools import islice, product
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog, Offering
-from karpweb.core.objects import Node, NodePool, Pairs, Requirement, Resources, Taint, Value
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, NodePool, Pairs, Requirement, Resources, Taint, Value
+from karpweb.core.model.selectors import matches_all
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, Offering
 from karpweb.core.scheduling.offerings.daemons import Daemon, daemons_of
 from karpweb.core.scheduling.offerings.labels import ALIASES, TYPE_PREFIXES, is_custom
 from karpweb.core.scheduling.offerings.sizes import listed_allocatable
-from karpweb.core.selectors import matches_all
-from karpweb.core.snapshot import Snapshot
 
 Amounts = tuple[tuple[str, int], ...]
 AttachLimits = tuple[tuple[str, int | None], ...]

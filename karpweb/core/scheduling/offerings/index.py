@@ -7,17 +7,18 @@ from typing import Self
 
 import numpy as np
 
-from karpweb.core import keys, strategies
-from karpweb.core.catalog import Catalog, Offering
-from karpweb.core.objects import NodePool
+from karpweb.core.model import keys
+from karpweb.core.model.objects import NodePool
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Policy
-from karpweb.core.reservations import serves
+from karpweb.core.pricing import strategies
+from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.pricing.reservations import serves
 from karpweb.core.scheduling.bounds import Flags
 from karpweb.core.scheduling.filters import ports_clash
 from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
 from karpweb.core.scheduling.offerings.instance_types import instance_types_of, label_values
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
-from karpweb.core.snapshot import Snapshot
 
 # The one limit of a NodePool that is not a resource.
 NODES = "nodes"

@@ -6,14 +6,14 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from karpweb.core import keys
-from karpweb.core.catalog import Catalog, Offering
-from karpweb.core.objects import Node, NodePool, Pod, Requirement
-from karpweb.core.reservations import serves
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Node, NodePool, Pod, Requirement
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.pricing.reservations import serves
 from karpweb.core.scheduling.bounds import Flags, Floats, PriceBound
 from karpweb.core.scheduling.offerings.facts import PoolFacts, TypeFacts, pool_facts, type_facts
 from karpweb.core.scheduling.offerings.templates import NodeTemplate, template_for
-from karpweb.core.snapshot import Snapshot
 
 _MAX_CACHED_FRONTS = 64
 

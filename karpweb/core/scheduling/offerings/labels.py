@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from karpweb.core import keys
-from karpweb.core.catalog import Offering
-from karpweb.core.objects import Labels
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Labels
+from karpweb.core.pricing.catalog import Offering
 
 AWS, KWOK = "karpenter.k8s.aws", "karpenter.kwok.sh"
 TYPE_PREFIXES = (f"{AWS}/instance-", f"{KWOK}/instance-")

@@ -2,8 +2,8 @@
 
 import math
 
-from karpweb.core.catalog import Offering
-from karpweb.core.objects import Resources
+from karpweb.core.model.objects import Resources
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling.offerings.labels import KWOK, Ec2Name, parse_ec2_name
 
 MIB = 2**20

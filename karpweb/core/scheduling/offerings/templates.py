@@ -5,9 +5,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from karpweb.core import keys
-from karpweb.core.catalog import Offering
-from karpweb.core.objects import Labels, Node, NodeTerm, Pairs, PodSpec, Requirement, Resources
+from karpweb.core.model import keys
+from karpweb.core.model.objects import (
+    Labels,
+    Node,
+    NodeTerm,
+    Pairs,
+    PodSpec,
+    Requirement,
+    Resources,
+)
+from karpweb.core.model.selectors import matches, repelling_taint
+from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings import sizes
 from karpweb.core.scheduling.offerings.daemons import Daemon
@@ -20,7 +29,6 @@ from karpweb.core.scheduling.offerings.labels import (
     derive_labels,
     is_custom,
 )
-from karpweb.core.selectors import matches, repelling_taint
 
 # A node's name and hostname are unknown before it exists, but they are nobody else's.
 UNNAMED = "(new)"

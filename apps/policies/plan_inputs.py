@@ -1,0 +1,85 @@
+"""What the gates need to know beside the snapshot."""
+
+import uuid
+import zlib
+from datetime import datetime, timedelta
+
+import msgspec
+from django.db import transaction
+from django.utils import timezone
+from msgspec.structs import replace
+
+from apps.accounts import audit
+from apps.clusters.models import STALE_AFTER, Cluster
+from apps.policies.models import Pause, StoredHistory, TimerLift
+from karpweb.core.eligibility.inputs import ActivePause, Activity, PlanInputs
+from karpweb.core.eligibility.timers.history import History
+
+# Time for Karpenter to validate and start several commands, at 15 seconds each.
+LIFT_TIME = timedelta(minutes=15)
+
+
+def plan_inputs_of(cluster: Cluster, now: float) -> PlanInputs:
+    return PlanInputs(
+        now=now,
+        activity=activity_of(cluster, now),
+        pauses=pauses_at(cluster, now),
+        stale=cluster.is_stale,
+    )
+
+
+def pauses_at(cluster: Cluster, now: float) -> tuple[ActivePause, ...]:
+    moment = datetime.fromtimestamp(now, timezone.get_fixed_timezone(0))
+    pauses = Pause.objects.filter(cluster=cluster, ended_at=None, expires_at__gt=moment)
+    return tuple(
+        ActivePause(
+            nodepool=pause.nodepool,
+            owner=pause.owner,
+            reason=pause.reason,
+            expires_at=pause.expires_at.timestamp(),
+        )
+        for pause in pauses
+    )
+
+
+def activity_of(cluster: Cluster, now: float) -> Activity:
+    history = load_history(cluster)
+    if history is None:
+        return Activity()
+    if now - history.observed_at > STALE_AFTER.total_seconds():
+        # Nobody has watched the nodes since, so no timer is unbroken.
+        return replace(history.activity, empty_since={}, underutilized_since={})
+    return history.activity
+
+
+def load_history(cluster: Cluster) -> History | None:
+    data = StoredHistory.objects.filter(cluster=cluster).values_list("data", flat=True).first()
+    return None if data is None else msgspec.msgpack.decode(zlib.decompress(data), type=History)
+
+
+def store_history(cluster: Cluster, history: History) -> None:
+    fields = {
+        "version": uuid.uuid4().hex,
+        "data": zlib.compress(msgspec.msgpack.encode(history), 1),
+    }
+    if not StoredHistory.objects.filter(cluster=cluster).update(**fields):
+        StoredHistory.objects.update_or_create(cluster=cluster, defaults=fields)
+
+
+@transaction.atomic
+def lift_timer_holds(
+    cluster: Cluster, nodepool: str, actor: str, *, ignore_windows: bool = False
+) -> datetime:
+    """A trigger in gate mode. Gives the time at which the timers hold again."""
+    until = timezone.now() + LIFT_TIME
+    lift = {"until": until, "ignore_windows": ignore_windows}
+    TimerLift.objects.update_or_create(cluster=cluster, nodepool=nodepool, defaults=lift)
+    audit.record(
+        actor, "timers.lift", nodepool, cluster=cluster.name, nodepool=nodepool, details=lift
+    )
+    return until
+
+
+def lifts_of(cluster: Cluster) -> dict[str, TimerLift]:
+    lifts = TimerLift.objects.filter(cluster=cluster, until__gt=timezone.now())
+    return {lift.nodepool: lift for lift in lifts}

@@ -1,0 +1,151 @@
+"""Runs every gate, for runs, dry runs, holds, `karpweb plan` and replay alike."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+
+from karpweb.core.eligibility import codes, spare
+from karpweb.core.eligibility.inputs import Activity, NodeEligibility, PlanInputs, PoolAllowance
+from karpweb.core.eligibility.nodes import NODE_RULES, NodeView, evictions_today, unmanaged
+from karpweb.core.eligibility.pods import PodContext, blockers_in
+from karpweb.core.eligibility.pools import POOL_RULES, PoolView
+from karpweb.core.model.objects import Node, Resources
+from karpweb.core.model.plan import Blocker
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import DEFAULT_POLICY, Policies, budgets
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.scheduling import shares
+
+
+def find_candidates(
+    snapshot: Snapshot,
+    catalog: Catalog,
+    policies: Policies,
+    plan_inputs: PlanInputs,
+    *,
+    nodepools: Collection[str] | None = None,
+    explain: bool = True,
+    passing_over: Collection[str] = (),
+) -> NodeEligibility:
+    """Nodes outside `nodepools` or in `passing_over` are not looked at, so are no candidates.
+
+    Without `explain`, a node's first blocker is enough, which is several times as fast.
+    """
+    activity = plan_inputs.activity or Activity()
+    node_eligibility = NodeEligibility(
+        now=plan_inputs.now,
+        underutilized_since=activity.underutilized_since | activity.empty_since,
+    )
+    if nodepools is None:
+        nodepools = {*snapshot.nodepools, *(node.nodepool for node in snapshot.nodes.values())}
+    for name in sorted(nodepools):
+        if name:
+            policy = policies.get(name, DEFAULT_POLICY)
+            view = PoolView(name, snapshot, policy, plan_inputs)
+            _clear_pool(view, activity, node_eligibility, explain, passing_over)
+        else:
+            node_eligibility.blockers.update(
+                {n.name: [unmanaged(n)] for n in snapshot.nodes_in("")}
+            )
+    if [pod for pod in snapshot.pods.values() if shares.SLOT in pod.annotations]:
+        _add_share_blockers(snapshot, nodepools, node_eligibility)
+    return node_eligibility
+
+
+def pool_blockers(
+    nodepool: str, snapshot: Snapshot, policies: Policies, plan_inputs: PlanInputs
+) -> list[Blocker]:
+    """What closes the whole pool. It looks at no pod, so it is cheap."""
+    policy = policies.get(nodepool, DEFAULT_POLICY)
+    return _closing(PoolView(nodepool, snapshot, policy, plan_inputs))
+
+
+def staying_nodes(nodepool: str, snapshot: Snapshot) -> list[Node]:
+    return [node for node in snapshot.nodes_in(nodepool) if not budgets.is_leaving(node, snapshot)]
+
+
+def _clear_pool(
+    view: PoolView,
+    activity: Activity,
+    node_eligibility: NodeEligibility,
+    explain: bool,
+    passing_over: Collection[str],
+) -> None:
+    snapshot, policy = view.snapshot, view.policy
+    if closing := _closing(view):
+        node_eligibility.pool_blockers[view.name] = closing
+    keep: Resources = {}
+    surplus: Resources = {}
+    if view.waits and policy.spare_capacity_half_life_seconds > 0:
+        staying = staying_nodes(view.name, snapshot)
+        keep = spare.allocatable_to_keep(staying, snapshot, view.activity.peak_demand)
+        surplus = spare.surplus_of(staying, keep)
+    context = PodContext(snapshot, policy, view.now, activity.rollout_progressed_at)
+    for node in snapshot.nodes_in(view.name):
+        if node.name in passing_over:
+            continue
+        found = chain(closing, _standing(_node_blockers(node, view, context, surplus), view))
+        if blockers := _tidied(found) if explain else list(islice(found, 1)):
+            node_eligibility.blockers[node.name] = blockers
+    node_eligibility.allowances[view.name] = PoolAllowance(
+        max_evictions=None if view.plan_inputs.hypothetical else policy.max_evictions_per_run,
+        max_nodes=view.nodes_left_in_window,
+        keep_allocatable=keep,
+    )
+    if left := _evictions_left(view):
+        node_eligibility.evictions_left[view.name] = left
+
+
+def _add_share_blockers(
+    snapshot: Snapshot, nodepools: Collection[str], node_eligibility: NodeEligibility
+) -> None:
+    for key, blocker in shares.drift_blockers(snapshot).items():
+        node = snapshot.nodes.get(snapshot.pods[key].node_name)
+        if node is not None and node.nodepool in nodepools:
+            node_eligibility.blockers.setdefault(node.name, []).append(blocker)
+
+
+def _closing(view: PoolView) -> list[Blocker]:
+    return list(_standing((blocker for gate in POOL_RULES for blocker in gate(view)), view))
+
+
+def _node_blockers(
+    node: Node, view: PoolView, context: PodContext, surplus: Resources
+) -> Iterator[Blocker]:
+    pods = view.snapshot.pods_on(node.name)
+    node_view = NodeView(node, view, [pod for pod in pods if pod.needs_moving])
+    for gate in NODE_RULES:
+        yield from gate(node_view)
+    # A node with pods may still give way to a smaller one, so the planner judges those.
+    if not node_view.movable and not spare.is_within(node, surplus):
+        message = "The node is kept as spare capacity after a recent peak in demand."
+        remedy = "Wait, or lower spareCapacityHalfLife."
+        yield Blocker(codes.SPARE_CAPACITY, message, view.name, remedy=remedy)
+    for pod in pods:
+        yield from blockers_in(context, pod)
+
+
+def _standing(blockers: Iterator[Blocker], view: PoolView) -> Iterator[Blocker]:
+    if not view.plan_inputs.hypothetical:
+        return blockers
+    return (each for each in blockers if not (each.clears_at or each.code in codes.TEMPORARY))
+
+
+def _tidied(blockers: Iterable[Blocker]) -> list[Blocker]:
+    """Each once, with the timers last, since they matter only when nothing else blocks."""
+    found = list(dict.fromkeys(blockers))
+    if any(blocker.code in codes.STOPS_TIMERS for blocker in found):
+        found = [blocker for blocker in found if blocker.code != codes.NOT_UNDERUTILIZED]
+    return sorted(found, key=lambda blocker: blocker.code in codes.TIMERS)
+
+
+def _evictions_left(view: PoolView) -> dict[str, int]:
+    limit, snapshot = view.policy.max_evictions_per_workload_per_day, view.snapshot
+    if limit is None or view.plan_inputs.activity is None or view.plan_inputs.hypothetical:
+        return {}
+    workloads = {
+        snapshot.workload_key(pod)
+        for node in snapshot.nodes_in(view.name)
+        for pod in snapshot.pods_on(node.name)
+        if pod.needs_moving
+    }
+    return {key: max(0, limit - len(evictions_today(view.plan_inputs, key))) for key in workloads}

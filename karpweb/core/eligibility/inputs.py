@@ -1,0 +1,82 @@
+"""What the gates are told, and what they tell the planner."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from karpweb.core.model.objects import Resources
+from karpweb.core.model.plan import Blocker
+
+
+class PoolActivity(Struct, kw_only=True, omit_defaults=True):
+    node_added_at: float | None = None
+    node_removed_at: float | None = None
+    pod_added_at: float | None = None
+    run_failed_at: float | None = None
+    # Set while repeated failures keep the pool closed.
+    breaker_until: float | None = None
+    # Nodes removed since the present allow window opened, or in the last day without windows.
+    nodes_removed_in_window: int = 0
+    # The recent peak of the pool's requests, decayed to the present.
+    peak_demand: Resources = {}
+
+
+class Activity(Struct, kw_only=True, omit_defaults=True):
+    """The recent past of a cluster. A node that is in neither timer has no timer running."""
+
+    pools: dict[str, PoolActivity] = {}
+    empty_since: dict[str, float] = {}
+    underutilized_since: dict[str, float] = {}
+    # By workload key: the times of its evictions in the last day.
+    evictions: dict[str, list[float]] = {}
+    # By workload key: when its rollout was last seen to make progress.
+    rollout_progressed_at: dict[str, float] = {}
+
+
+class ActivePause(Struct, frozen=True, kw_only=True):
+    # Empty for the whole cluster.
+    nodepool: str = ""
+    owner: str = ""
+    reason: str = ""
+    expires_at: float
+
+
+class PlanInputs(Struct, frozen=True, kw_only=True):
+    now: float
+    # None: no history, as with one dump. Timers, delays, spare capacity and daily limits are met.
+    activity: Activity | None = None
+    pauses: tuple[ActivePause, ...] = ()
+    # A trigger: skips `emptyAfter`, `underutilizedAfter`, the delays and spare capacity.
+    triggered: bool = False
+    ignore_windows: bool = False
+    # Asks what could be saved: nothing that only says "not now" blocks.
+    hypothetical: bool = False
+    # The snapshot is too old to act on.
+    stale: bool = False
+
+
+def as_dry_run(plan_inputs: PlanInputs) -> PlanInputs:
+    """Without timers, pauses and windows, since people try a plan by day for the night."""
+    return replace(plan_inputs, triggered=True, pauses=(), ignore_windows=True, stale=False)
+
+
+class PoolAllowance(Struct, frozen=True, kw_only=True):
+    """How much one plan may do in a pool. None is no limit."""
+
+    max_evictions: int | None = None
+    max_nodes: int | None = None
+    # The pool's nodes must keep this much allocatable between them.
+    keep_allocatable: Resources = {}
+
+
+class NodeEligibility(Struct, frozen=True, kw_only=True):
+    """A node with no blocker here is a candidate; the planner adds why a candidate stays."""
+
+    now: float
+    # By node name. A closed pool's blockers stand on each of its nodes.
+    blockers: dict[str, list[Blocker]] = {}
+    # By NodePool name: what closes the whole pool, such as a pause or a window.
+    pool_blockers: dict[str, list[Blocker]] = {}
+    allowances: dict[str, PoolAllowance] = {}
+    # By pool, then workload key: how many more evictions today. Without an entry, no limit.
+    evictions_left: dict[str, dict[str, int]] = {}
+    underutilized_since: dict[str, float] = {}

@@ -1,0 +1,14 @@
+"""When Karpenter will expire nodes, which no hold, budget or window stops."""
+
+from karpweb.core.model.objects import Node
+from karpweb.core.model.snapshot import Snapshot
+
+
+def expiries_in(snapshot: Snapshot, start: float, end: float) -> list[tuple[Node, float]]:
+    """Soonest first."""
+    expiries = [
+        (node, claim.created_at + claim.expire_after_seconds)
+        for node in snapshot.nodes.values()
+        if (claim := snapshot.claim_of(node)) and claim.expire_after_seconds is not None
+    ]
+    return sorted((each for each in expiries if start <= each[1] < end), key=lambda each: each[1])

@@ -1,0 +1,145 @@
+"""The one interface to a cluster, real or simulated. Every method may raise a ClusterError."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from karpweb.core.model.objects import (
+    Labels,
+    LabelSelector,
+    Node,
+    NodeClaim,
+    NodeClassRef,
+    NodePool,
+    Pod,
+    Requirement,
+    Resources,
+    Taint,
+    Value,
+    Workload,
+)
+from karpweb.core.model.snapshot import Change, Snapshot
+
+# A value of None removes the annotation.
+AnnotationPatch = Mapping[str, str | None]
+# The server gives up on a write when we do, but one that it had begun may land this much later.
+IN_DOUBT_SECONDS = 10.0
+
+
+class Observation(NamedTuple):
+    """`snapshot.taken_at` is the latest moment at which the snapshot was known to be current."""
+
+    snapshot: Snapshot
+    # Every change since the previous observation, in order. Empty on the first.
+    changes: Sequence[Change]
+    # Changes may have been missed: this is the first observation, or we had to list again.
+    gap: bool
+
+
+class ClusterWatch(Protocol):
+    def poll(self, wait_seconds: float) -> Observation:
+        """Gather changes for `wait_seconds`. The first call returns once everything is listed.
+
+        Raises ClusterError while any kind is not being followed; call again, as it recovers.
+        """
+
+    def close(self) -> None: ...
+
+
+class ClaimRequest(Value, frozen=True, kw_only=True):
+    """A NodeClaim to create, owned by its NodePool."""
+
+    name: str
+    nodepool: str
+    nodepool_uid: str
+    labels: Labels
+    annotations: Labels
+    node_class: NodeClassRef
+    requirements: tuple[Requirement, ...]
+    requests: Resources
+    taints: tuple[Taint, ...] = ()
+    startup_taints: tuple[Taint, ...] = ()
+    expire_after: str = ""
+    termination_grace_period: str = ""
+
+
+class EvictionResult(StrEnum):
+    EVICTED = "evicted"
+    # No such pod, or another pod now has its name.
+    GONE = "gone"
+    # A PDB allows no disruption just now.
+    BLOCKED = "blocked"
+
+
+class ClusterReader(Protocol):
+    """Reads go to the API server, never to a cache."""
+
+    def snapshot(self) -> Snapshot: ...
+
+    def is_stopped(self) -> bool:
+        """Whether kube-system carries the emergency stop; see `snapshot.carries_stop`."""
+
+    def get_nodepool(self, name: str) -> NodePool | None: ...
+
+    def get_node(self, name: str) -> Node | None: ...
+
+    def list_nodes(self, nodepool: str | None = None) -> list[Node]: ...
+
+    def get_claim(self, name: str) -> NodeClaim | None: ...
+
+    def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]: ...
+
+    def list_pods(
+        self,
+        *,
+        node_name: str | None = None,
+        namespace: str | None = None,
+        selector: LabelSelector | None = None,
+    ) -> list[Pod]: ...
+
+    def get_workload(self, key: str) -> Workload | None:
+        """`key` is `namespace/Kind/name`. None also for a kind that we do not read."""
+
+
+class ClusterGateway(ClusterReader, Protocol):
+    def watch(self) -> ClusterWatch: ...
+
+    def update_node(
+        self,
+        node: Node,
+        *,
+        annotations: AnnotationPatch | None = None,
+        taints: Sequence[Taint] | None = None,
+    ) -> Node:
+        """`taints` replaces all of them. ClusterConflict if `node` is not its latest version."""
+
+    def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
+        """ClusterConflict if `claim` is not its latest version."""
+
+    def create_claim(self, request: ClaimRequest) -> None:
+        """Does nothing if a claim of that name exists."""
+
+    def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
+        """Deletes by uid, and does nothing if that claim is gone.
+
+        With `if_unchanged`, ClusterConflict if `claim` is not its latest version.
+        """
+
+    def evict(self, pod: Pod) -> EvictionResult:
+        """One call to the Eviction API, by uid, never retried, with a timeout of 5 seconds.
+
+        ClusterRejected when it can never pass, as with two PDBs.
+        """
+
+    def scale(
+        self,
+        workload: Workload,
+        replicas: int,
+        annotations: AnnotationPatch,
+        *,
+        labels: AnnotationPatch | None = None,
+    ) -> None:
+        """One write for all. ClusterConflict if `workload` is not its latest version."""
+
+    def record_event(self, node: Node, reason: str, message: str) -> None:
+        """A Kubernetes Event on the node. Best effort: never raises."""

@@ -1,0 +1,252 @@
+"""A cluster at one moment, and the changes between moments."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import msgspec
+from msgspec import Struct
+
+from karpweb.core.model import keys
+from karpweb.core.model.objects import (
+    FINISHED_PHASES,
+    Autoscaler,
+    ClusterObject,
+    CsiNode,
+    DisruptionBudget,
+    Namespace,
+    Node,
+    NodeClaim,
+    NodePool,
+    Pod,
+    Volume,
+    VolumeClaim,
+    Workload,
+)
+
+WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout")
+# Without one of these we can vouch for no node at all. The Namespace carries the stop.
+ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespace")
+# A snapshot older than this is no ground for removing a node or lifting a hold.
+STALE_SECONDS = 45.0
+_TEMPLATE_HASH = "pod-template-hash"
+
+# Each Kubernetes kind that we read, and the Snapshot field that holds it.
+KINDS = {
+    "Node": "nodes",
+    "Pod": "pods",
+    "NodePool": "nodepools",
+    "NodeClaim": "claims",
+    "PodDisruptionBudget": "disruption_budgets",
+    "HorizontalPodAutoscaler": "autoscalers",
+    "Namespace": "namespaces",
+    "PersistentVolumeClaim": "volume_claims",
+    "PersistentVolume": "volumes",
+    "CSINode": "csi_nodes",
+    **dict.fromkeys(WORKLOAD_KINDS, "workloads"),
+}
+
+FIELD_OF_TYPE: dict[type[ClusterObject], str] = {
+    Node: "nodes",
+    Pod: "pods",
+    NodePool: "nodepools",
+    NodeClaim: "claims",
+    DisruptionBudget: "disruption_budgets",
+    Autoscaler: "autoscalers",
+    Namespace: "namespaces",
+    VolumeClaim: "volume_claims",
+    Volume: "volumes",
+    CsiNode: "csi_nodes",
+    Workload: "workloads",
+}
+
+
+class Change(NamedTuple):
+    """One watch event. `old` is None for a new object and `new` for one that is gone."""
+
+    old: ClusterObject | None
+    new: ClusterObject | None
+
+
+class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
+    """Objects by their `key`. Only `taken_at` may change later, since its indexes are cached."""
+
+    taken_at: float = 0.0
+    nodes: dict[str, Node] = {}
+    pods: dict[str, Pod] = {}
+    nodepools: dict[str, NodePool] = {}
+    claims: dict[str, NodeClaim] = {}
+    disruption_budgets: dict[str, DisruptionBudget] = {}
+    workloads: dict[str, Workload] = {}
+    autoscalers: dict[str, Autoscaler] = {}
+    namespaces: dict[str, Namespace] = {}
+    volume_claims: dict[str, VolumeClaim] = {}
+    volumes: dict[str, Volume] = {}
+    csi_nodes: dict[str, CsiNode] = {}
+    # Kinds that we had no right to read. Whatever depends on them must fail closed.
+    unreadable: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, objects: Iterable[ClusterObject], taken_at: float = 0.0) -> Self:
+        return cls(taken_at=taken_at).changed(Change(None, each) for each in objects)
+
+    def changed(self, changes: Iterable[Change], taken_at: float | None = None) -> Self:
+        """A copy with the changes applied in order."""
+        copies: dict[str, dict[str, Any]] = {}
+        pod_keys: dict[str, None] = {}
+        owners_changed = False
+        for old, new in changes:
+            subject = new or old
+            assert subject is not None
+            field = FIELD_OF_TYPE[type(subject)]
+            if field not in copies:
+                copies[field] = dict(getattr(self, field))
+            if field == "pods":
+                pod_keys[subject.key] = None
+            elif field == "workloads":
+                known = copies[field].get(subject.key)
+                owners_changed |= known is None or new is None or known.owner != new.owner
+            if new is None:
+                copies[field].pop(subject.key, None)
+            else:
+                copies[field][new.key] = new
+        when = self.taken_at if taken_at is None else taken_at
+        later = msgspec.structs.replace(self, taken_at=when, **copies)
+        if "nodes" not in copies and "claims" not in copies:
+            built = vars(self).keys() & {"_nodes_by_pool", "_claims_by_machine", "budget_counts"}
+            vars(later).update({name: vars(self)[name] for name in built})
+        if len(pod_keys) < len(self.pods) // 4:
+            later._inherit_pod_indexes(self, pod_keys, owners_changed=owners_changed)
+        return later
+
+    def changes_since(self, earlier: "Snapshot") -> list[Change]:
+        changes: list[Change] = []
+        for field in FIELD_OF_TYPE.values():
+            before, after = getattr(earlier, field), getattr(self, field)
+            if before is not after:
+                changes += (
+                    Change(before.get(k), v) for k, v in after.items() if before.get(k) != v
+                )
+                changes += (Change(v, None) for k, v in before.items() if k not in after)
+        return changes
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether the emergency stop is set on the kube-system Namespace."""
+        return "kube-system" in self.namespaces and carries_stop(self.namespaces["kube-system"])
+
+    def nodes_in(self, nodepool: str) -> list[Node]:
+        return self._nodes_by_pool.get(nodepool, [])
+
+    def pods_on(self, node_name: str) -> list[Pod]:
+        """The pods that take up room on a node: all but the finished. "" gives the unbound."""
+        return self._pods_by_node.get(node_name, [])
+
+    def pods_of(self, workload_key: str) -> list[Pod]:
+        """The unfinished pods whose `workload_key` this is."""
+        return self._pods_by_workload.get(workload_key, [])
+
+    def claim_of(self, node: Node) -> NodeClaim | None:
+        return self._claims_by_machine.get(node.provider_id) or self._claims_by_machine.get(
+            node.name
+        )
+
+    def workload_key(self, pod: Pod) -> str:
+        """`namespace/Kind/name` of the pod's topmost known owner, or of the pod when it is bare."""
+        if pod.owner is None:
+            return f"{pod.namespace}/Pod/{pod.name}"
+        key = f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}"
+        if pod.owner.kind != "ReplicaSet":
+            return key
+        if (replica_set := self.workloads.get(key)) is not None:
+            owner = replica_set.owner
+            return f"{pod.namespace}/{owner.kind}/{owner.name}" if owner else key
+        # The ReplicaSet is missing from a partial dump, or has just been deleted.
+        suffix = f"-{pod.labels.get(_TEMPLATE_HASH)}"
+        if pod.owner.name.endswith(suffix):
+            return f"{pod.namespace}/Deployment/{pod.owner.name.removesuffix(suffix)}"
+        return key
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        return self.workloads.get(self.workload_key(pod))
+
+    def _inherit_pod_indexes(
+        self, earlier: "Snapshot", pod_keys: Collection[str], *, owners_changed: bool
+    ) -> None:
+        """Updates the indexes of pods that `earlier` has built, which is faster than a rebuild."""
+        groupings: dict[str, Callable[[Pod], str]] = {"_pods_by_node": lambda pod: pod.node_name}
+        if not owners_changed:
+            groupings["_pods_by_workload"] = self.workload_key
+        pairs = [(earlier.pods.get(key), self.pods.get(key)) for key in pod_keys]
+        for name, group_of in groupings.items():
+            if name in vars(earlier):
+                vars(self)[name] = _reindexed(vars(earlier)[name], pairs, group_of)
+
+    @cached_property
+    def budget_counts(self) -> dict[str, tuple[int, int]]:
+        """Filled in by `budgets`: for each pool, the nodes that count and the disrupted ones."""
+        return {}
+
+    @cached_property
+    def _nodes_by_pool(self) -> dict[str, list[Node]]:
+        index = defaultdict(list)
+        for node in self.nodes.values():
+            index[node.nodepool].append(node)
+        return index
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Pod]]:
+        index = defaultdict(list)
+        for pod in self.pods.values():
+            if pod.phase not in FINISHED_PHASES:
+                index[pod.node_name].append(pod)
+        return index
+
+    @cached_property
+    def _pods_by_workload(self) -> dict[str, list[Pod]]:
+        index: dict[str, list[Pod]] = defaultdict(list)
+        # A controller's pods share one list, so its key is worked out once.
+        lists: dict[object, list[Pod]] = {}
+        for pod in self.pods.values():
+            if pod.phase not in FINISHED_PHASES:
+                family = pod.namespace, pod.owner or pod.name, pod.labels.get(_TEMPLATE_HASH)
+                if (pods := lists.get(family)) is None:
+                    pods = lists[family] = index[self.workload_key(pod)]
+                pods.append(pod)
+        return index
+
+    @cached_property
+    def _claims_by_machine(self) -> dict[str, NodeClaim]:
+        return {
+            handle: claim
+            for claim in self.claims.values()
+            for handle in (claim.provider_id, claim.node_name)
+            if handle
+        }
+
+
+def _reindexed(
+    index: dict[str, list[Pod]],
+    pairs: Iterable[tuple[Pod | None, Pod | None]],
+    group_of: Callable[[Pod], str],
+) -> dict[str, list[Pod]]:
+    """A copy of the index with each old pod replaced by its new version."""
+    updates: dict[str, dict[str, Pod | None]] = defaultdict(dict)
+    for old, new in pairs:
+        if old is not None and not old.is_finished:
+            updates[group_of(old)][old.key] = None
+        if new is not None and not new.is_finished:
+            updates[group_of(new)][new.key] = new
+    index = dict(index)
+    for group, changed in updates.items():
+        pods = {pod.key: pod for pod in index.pop(group, ())} | changed
+        if left := [pod for pod in pods.values() if pod is not None]:
+            index[group] = left
+    return index
+
+
+def carries_stop(namespace: Namespace) -> bool:
+    """People reach for a label as readily as an annotation, and a stop must not be missed."""
+    marks = (namespace.annotations.get(keys.PAUSED), namespace.labels.get(keys.PAUSED))
+    return any(mark is not None and mark.strip().lower() not in ("", "false") for mark in marks)

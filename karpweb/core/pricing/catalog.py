@@ -1,0 +1,156 @@
+"""What can be bought, and at what price. Stored with these field names: rename none."""
+
+import math
+from collections import defaultdict
+from enum import StrEnum
+from functools import cached_property
+
+from msgspec import Struct
+
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Machine, Pairs, Value
+
+# kwok's provider and eks-node-viewer put a node's hourly price here.
+PRICE_LABEL = "eks-node-viewer/instance-price"
+CAPACITY_TYPES = (keys.ON_DEMAND, keys.SPOT, keys.RESERVED)
+WORST_BAND = 4
+
+# How nodes outside Karpenter name their capacity type.
+_MANAGED_GROUP_LABEL = "eks.amazonaws.com/capacityType"
+_MANAGED_GROUP_TYPES = {"ON_DEMAND": keys.ON_DEMAND, "SPOT": keys.SPOT}
+
+
+class Offering(Value, frozen=True, kw_only=True):
+    instance_type: str
+    vcpu: float
+    memory_mib: int
+    # After discounts. For a reservation, what an idle slot costs; using it adds nothing.
+    usd_per_hour: float
+    arch: str = "amd64"
+    os: str = "linux"
+    gpu_count: int = 0
+    # None where the source does not say, and the planner must estimate it safely.
+    max_pods: int | None = None
+    alloc_cpu_milli: int | None = None
+    alloc_memory_mib: int | None = None
+    # Empty means every zone.
+    zone: str = ""
+    capacity_type: str = keys.ON_DEMAND
+    # 0 (rarely interrupted) to 4, for spot.
+    interruption_band: int | None = None
+    reservation_id: str = ""
+    # Free slots of a reservation.
+    available: int | None = None
+    # Further labels that its nodes carry, where the source knows them.
+    labels: Pairs = ()
+    # False when it prices running nodes but cannot be launched at present.
+    launchable: bool = True
+    # The price before a discount, where one applies.
+    list_usd_per_hour: float | None = None
+    # All the slots of a reservation, where the source says.
+    total: int | None = None
+    ends_at: float | None = None
+    capacity_block: bool = False
+    # An open reservation's slots can be taken by any matching instance in the account.
+    targeted: bool = False
+    # The NodeClasses that select the reservation. None when we could not tell.
+    node_classes: tuple[str, ...] | None = None
+
+    @property
+    def added_usd_per_hour(self) -> float:
+        """What launching it adds to the bill, and so what removing it saves."""
+        return 0.0 if self.capacity_type == keys.RESERVED else self.usd_per_hour
+
+
+class SetbackKind(StrEnum):
+    INTERRUPTION = "interruption"
+    FAILED_LAUNCH = "failed-launch"
+
+
+class Setback(Value, frozen=True, kw_only=True):
+    """Capacity that was taken back or could not be had."""
+
+    kind: SetbackKind
+    at: float
+    instance_type: str
+    # Empty when it may have been any zone.
+    zone: str = ""
+    capacity_type: str = keys.SPOT
+
+
+class Discount(Value, frozen=True, kw_only=True):
+    """A Savings Plan or a negotiated rate, off on-demand and reserved list prices."""
+
+    percent: float
+    # Such as `m5`. Empty for the whole account.
+    family: str = ""
+    # What the plan commits to, at its own rates, for all pools together. None is no limit.
+    commitment_usd_per_hour: float | None = None
+
+
+class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
+    offerings: tuple[Offering, ...] = ()
+    # Those of the last week, oldest first.
+    setbacks: tuple[Setback, ...] = ()
+    # Already reflected in the offerings' prices.
+    discounts: tuple[Discount, ...] = ()
+
+    def offering_of(self, machine: Machine) -> Offering | None:
+        """A node that does not name its capacity type has no known offering."""
+        reservation = self.reservations.get(machine.labels.get(keys.RESERVATION_ID, ""))
+        if reservation and machine.capacity_type == keys.RESERVED:
+            return reservation
+        return self.find(machine.instance_type, capacity_type_of(machine), machine.zone)
+
+    def find(self, instance_type: str, capacity_type: str, zone: str = "") -> Offering | None:
+        kind = (instance_type, capacity_type)
+        return self._by_place.get((*kind, zone)) or self._by_place.get((*kind, ""))
+
+    def price_of(self, machine: Machine) -> float | None:
+        """What the node costs an hour, prepaid or not. None when unknown."""
+        offering = self.offering_of(machine)
+        if offering is None and machine.capacity_type == keys.RESERVED:
+            # EC2 bills a reservation at the on-demand rate.
+            offering = self.find(machine.instance_type, keys.ON_DEMAND, machine.zone)
+        return offering.usd_per_hour if offering else _labelled_price(machine)
+
+    def saving_of(self, machine: Machine) -> float | None:
+        """What removing the node saves an hour: nothing if it is reserved. None when unknown."""
+        return 0.0 if machine.capacity_type == keys.RESERVED else self.price_of(machine)
+
+    def setbacks_of(self, offering: Offering) -> list[Setback]:
+        return self.setbacks_in(offering.instance_type, offering.capacity_type, offering.zone)
+
+    def setbacks_in(self, instance_type: str, capacity_type: str, zone: str) -> list[Setback]:
+        """Without a zone, those of every zone."""
+        met = self._setbacks_by_kind.get((instance_type, capacity_type), ())
+        return [each for each in met if not zone or each.zone in ("", zone)]
+
+    @cached_property
+    def reservations(self) -> dict[str, Offering]:
+        return {o.reservation_id: o for o in self.offerings if o.reservation_id}
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[str, str, str], Offering]:
+        return {(o.instance_type, o.capacity_type, o.zone): o for o in self.offerings}
+
+    @cached_property
+    def _setbacks_by_kind(self) -> dict[tuple[str, str], list[Setback]]:
+        index = defaultdict(list)
+        for setback in self.setbacks:
+            index[setback.instance_type, setback.capacity_type].append(setback)
+        return index
+
+
+def capacity_type_of(machine: Machine) -> str:
+    """As Karpenter or an EKS managed node group labels it. Empty when neither does."""
+    managed = machine.labels.get(_MANAGED_GROUP_LABEL, "")
+    return machine.capacity_type or _MANAGED_GROUP_TYPES.get(managed, "")
+
+
+def _labelled_price(machine: Machine) -> float | None:
+    try:
+        price = float(machine.labels.get(PRICE_LABEL, ""))
+    except ValueError:
+        return None
+    return price if 0 < price < math.inf else None

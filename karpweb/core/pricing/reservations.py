@@ -1,0 +1,106 @@
+"""Capacity reservations: who may use them, how many slots are free, and what idle ones cost."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Machine, NodePool
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.pricing.strategies import is_expiring
+
+
+class ReservationUse(Struct, frozen=True, kw_only=True):
+    reservation_id: str
+    instance_type: str
+    zone: str
+    # `open`, `targeted` or `capacity-block`.
+    kind: str
+    # `active`, `expiring`, `ended`, or `unselected` when no NodeClass selects it.
+    state: str
+    total: int
+    # By this cluster's nodes. The rest of `total`, less `available`, is used elsewhere.
+    used: int
+    available: int
+    idle_usd_per_hour: float
+    ends_at: float | None
+
+
+def serves(offering: Offering, pool: NodePool) -> bool:
+    """Karpenter launches into a reservation only if the pool's NodeClass selects it."""
+    return offering.node_classes is None or pool.node_class.name in offering.node_classes
+
+
+def slots_in_use(catalog: Catalog, snapshot: Snapshot) -> Counter[str]:
+    """By reservation id. A slot is taken from launch until the instance is gone."""
+    machines: list[Machine] = [*snapshot.claims.values()]
+    machines += (node for node in snapshot.nodes.values() if not snapshot.claim_of(node))
+    used: Counter[str] = Counter()
+    for machine in machines:
+        if machine.capacity_type != keys.RESERVED:
+            continue
+        if reservation_id := machine.labels.get(keys.RESERVATION_ID):
+            used[reservation_id] += 1
+        elif offering := catalog.find(machine.instance_type, keys.RESERVED, machine.zone):
+            used[offering.reservation_id] += 1
+    return used
+
+
+def recount(catalog: Catalog, used_then: Mapping[str, int], snapshot: Snapshot) -> Catalog:
+    """Free slots now, given how many this cluster used when the source counted them."""
+    used_now = slots_in_use(catalog, snapshot)
+
+    def recounted(offering: Offering) -> Offering:
+        if not (name := offering.reservation_id):
+            return offering
+        ours = (offering.available or 0) + used_then.get(name, 0)
+        if offering.total is not None:
+            ours = min(ours, offering.total)
+        return replace(offering, available=max(0, ours - used_now[name]))
+
+    return replace(catalog, offerings=tuple(map(recounted, catalog.offerings)))
+
+
+def report(catalog: Catalog, snapshot: Snapshot, now: float) -> list[ReservationUse]:
+    used = slots_in_use(catalog, snapshot)
+    return [_use_of(each, used[name], now) for name, each in sorted(catalog.reservations.items())]
+
+
+def idle_usd_per_hour(catalog: Catalog, now: float) -> float:
+    return sum(_idle_slots(each, now) * each.usd_per_hour for each in catalog.reservations.values())
+
+
+def _use_of(reservation: Offering, used: int, now: float) -> ReservationUse:
+    idle = _idle_slots(reservation, now)
+    matching = "targeted" if reservation.targeted else "open"
+    return ReservationUse(
+        reservation_id=reservation.reservation_id,
+        instance_type=reservation.instance_type,
+        zone=reservation.zone,
+        kind="capacity-block" if reservation.capacity_block else matching,
+        state=_state_of(reservation, now),
+        total=max(reservation.total or 0, used + idle),
+        used=used,
+        available=idle,
+        idle_usd_per_hour=idle * reservation.usd_per_hour,
+        ends_at=reservation.ends_at,
+    )
+
+
+def _state_of(reservation: Offering, now: float) -> str:
+    if _has_ended(reservation, now):
+        return "ended"
+    if is_expiring(reservation, now):
+        return "expiring"
+    return "unselected" if reservation.node_classes == () else "active"
+
+
+def _idle_slots(reservation: Offering, now: float) -> int:
+    return 0 if _has_ended(reservation, now) else reservation.available or 0
+
+
+def _has_ended(reservation: Offering, now: float) -> bool:
+    return reservation.ends_at is not None and reservation.ends_at <= now

@@ -1,0 +1,1 @@
+"""Spot shares' repairs, and what different spot strategies would cost."""

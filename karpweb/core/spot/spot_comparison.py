@@ -1,0 +1,191 @@
+"""What each spot strategy would pick for a fleet. EC2's own formula is secret: this is a model."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from karpweb.core.model import keys
+from karpweb.core.model.errors import InputError
+from karpweb.core.policy import Policy, SpotStrategy
+from karpweb.core.pricing import strategies
+from karpweb.core.pricing.catalog import Catalog, Offering
+
+HOURS_IN_30_DAYS = 720
+MOST_NODES = 100_000
+# The middle of each of Spot Advisor's bands, a month. The last is open, so it is a guess.
+INTERRUPTION_RATES = (0.025, 0.075, 0.125, 0.175, 0.25)
+# A strategy that minds capacity shares a fleet among this many pools.
+POOLS_SHARED = 5
+GIVEN = "given"
+
+
+class Demand(Struct, frozen=True, kw_only=True):
+    nodes: int
+    # Each node has at least these, and less than twice the CPUs.
+    vcpu: float
+    memory_gib: float = 0.0
+    arch: str = "amd64"
+    # When given, only these are considered.
+    instance_types: tuple[str, ...] = ()
+    priorities: tuple[str, ...] = ()
+
+
+class Pick(Struct, frozen=True, kw_only=True):
+    instance_type: str
+    zone: str
+    nodes: int
+    usd_per_hour: float
+    # With the interruptions that we saw. None when nothing rates the pool.
+    interruption_band: int | None
+
+
+class Fleet(Struct, frozen=True, kw_only=True):
+    strategy: str
+    picks: tuple[Pick, ...]
+    usd_per_30_days: float
+    pools: int
+    # The most nodes that one pool's loss would take, from 0 to 1.
+    largest_pool_share: float
+    interruptions_per_30_days: float | None
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    fleets: tuple[Fleet, ...]
+    pools_considered: int
+    pools_backed_off: int
+    # The same number of the cheapest on-demand type that would do.
+    on_demand_usd_per_30_days: float | None
+
+
+def compare(
+    catalog: Catalog, demand: Demand, now: float, given: Mapping[str, int] | None = None
+) -> Comparison:
+    """`given` is a fleet of the caller's own to price alongside, as nodes by instance type."""
+    _check(demand, catalog)
+    suitable = [each for each in catalog.offerings if _suits(each, demand)]
+    spot = [each for each in suitable if each.capacity_type == keys.SPOT]
+    pools = [each for each in spot if strategies.backed_off_until(each, catalog, now) is None]
+    if not pools:
+        cause = "has just failed" if spot else "is in the catalog"
+        size = f"{demand.vcpu:g} vCPU and {demand.memory_gib:g} GiB on {demand.arch}"
+        raise InputError(
+            f"{'every' if spot else 'no'} spot offering with {size} {cause}", field="vcpu"
+        )
+    fleets = [
+        _fleet(strategy, _allocate(strategy, pools, demand, catalog, now), catalog, now)
+        for strategy in SpotStrategy
+    ]
+    if given:
+        fleets.append(_fleet(GIVEN, _given_pools(given, catalog), catalog, now))
+    on_demand = [each.usd_per_hour for each in suitable if each.capacity_type == keys.ON_DEMAND]
+    return Comparison(
+        fleets=tuple(fleets),
+        pools_considered=len(pools),
+        pools_backed_off=len(spot) - len(pools),
+        on_demand_usd_per_30_days=_monthly(min(on_demand) * demand.nodes) if on_demand else None,
+    )
+
+
+def parse_types(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text.replace(",", " ").split()))
+
+
+def parse_fleet(text: str) -> dict[str, int]:
+    """From `c4.large=2, m4.large=1`."""
+    fleet: Counter[str] = Counter()
+    for part in text.replace(",", " ").split():
+        name, _, count = part.partition("=")
+        if not (count.isascii() and count.isdigit() and len(count) < 6 and int(count)):
+            raise InputError(f"{part[:40]!r} is not such as c5.large=2", field="fleet")
+        fleet[name] += int(count)
+    return dict(fleet)
+
+
+def _check(demand: Demand, catalog: Catalog) -> None:
+    if not 1 <= demand.nodes <= MOST_NODES:
+        raise InputError(f"must be from 1 to {MOST_NODES:,}", field="nodes")
+    if not 0 < demand.vcpu <= 100_000:
+        raise InputError("must be above 0 and at most 100,000", field="vcpu")
+    if not 0 <= demand.memory_gib <= 1_000_000:
+        raise InputError("must be from 0 to a million", field="memory_gib")
+    known = {each.instance_type for each in catalog.offerings}
+    for field in ("instance_types", "priorities"):
+        if unknown := [name for name in getattr(demand, field) if name not in known]:
+            raise InputError(f"{unknown[0][:40]!r} is not in the catalog", field=field)
+
+
+def _suits(offering: Offering, demand: Demand) -> bool:
+    if not offering.launchable or offering.vcpu < demand.vcpu:
+        return False
+    if offering.memory_mib < demand.memory_gib * 1024:
+        return False
+    if demand.instance_types:
+        return offering.instance_type in demand.instance_types
+    is_plain = (offering.arch, offering.os, offering.gpu_count) == (demand.arch, "linux", 0)
+    return is_plain and offering.vcpu < 2 * demand.vcpu
+
+
+def _allocate(
+    strategy: SpotStrategy, pools: Sequence[Offering], demand: Demand, catalog: Catalog, now: float
+) -> Counter[Offering]:
+    priorities = demand.priorities or demand.instance_types
+    policy = Policy(spot_strategy=strategy, spot_priorities=priorities)
+    ranked = strategies.rank_spot(pools, policy, catalog, now)
+    first = ranked[0]
+    if strategy == SpotStrategy.LOWEST_PRICE:
+        used = [first]
+    elif strategy == SpotStrategy.PRICE_CAPACITY_OPTIMIZED:
+        used = ranked[:POOLS_SHARED]
+    elif strategy != SpotStrategy.CAPACITY_OPTIMIZED and first.instance_type in priorities:
+        used = [each for each in ranked if each.instance_type == first.instance_type]
+    else:
+        best = strategies.band_of(first, catalog, now)
+        used = [each for each in ranked if strategies.band_of(each, catalog, now) == best]
+        used = used[:POOLS_SHARED]
+    each, more = divmod(demand.nodes, len(used))
+    return +Counter({pool: each + (index < more) for index, pool in enumerate(used)})
+
+
+def _given_pools(given: Mapping[str, int], catalog: Catalog) -> Counter[Offering]:
+    pools: Counter[Offering] = Counter()
+    for name, nodes in given.items():
+        sold = [
+            o for o in catalog.offerings if (o.instance_type, o.capacity_type) == (name, keys.SPOT)
+        ]
+        if not sold:
+            raise InputError(f"the catalog has no spot price for {name[:40]!r}", field="fleet")
+        pools[min(sold, key=lambda each: each.usd_per_hour)] = nodes
+    return pools
+
+
+def _fleet(strategy: str, pools: Counter[Offering], catalog: Catalog, now: float) -> Fleet:
+    picks = tuple(
+        Pick(
+            instance_type=pool.instance_type,
+            zone=pool.zone,
+            nodes=nodes,
+            usd_per_hour=pool.usd_per_hour,
+            interruption_band=None
+            if pool.interruption_band is None
+            else strategies.band_of(pool, catalog, now),
+        )
+        for pool, nodes in pools.items()
+    )
+    expected = [
+        pick.nodes * INTERRUPTION_RATES[pick.interruption_band]
+        for pick in picks
+        if pick.interruption_band is not None
+    ]
+    return Fleet(
+        strategy=str(strategy),
+        picks=picks,
+        usd_per_30_days=_monthly(sum(pick.nodes * pick.usd_per_hour for pick in picks)),
+        pools=len(picks),
+        largest_pool_share=round(max(pools.values()) / pools.total(), 4),
+        interruptions_per_30_days=round(sum(expected), 3) if len(expected) == len(picks) else None,
+    )
+
+
+def _monthly(usd_per_hour: float) -> float:
+    return round(usd_per_hour * HOURS_IN_30_DAYS, 2)

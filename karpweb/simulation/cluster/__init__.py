@@ -1,0 +1,1 @@
+"""A Kubernetes cluster in simulated time. `gateway.SimulatedCluster` is its API."""

@@ -1,0 +1,283 @@
+"""A simulated cluster behind the same interface as a real one."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from karpweb.core.model import keys
+from karpweb.core.model.errors import (
+    ClusterConflict,
+    ClusterForbidden,
+    ClusterRejected,
+    ClusterUnavailable,
+)
+from karpweb.core.model.gateway import AnnotationPatch, ClaimRequest, EvictionResult, Observation
+from karpweb.core.model.objects import (
+    ClusterObject,
+    DisruptionBudget,
+    Labels,
+    LabelSelector,
+    Namespace,
+    Node,
+    NodeClaim,
+    NodePool,
+    Owner,
+    Pod,
+    Taint,
+    Workload,
+)
+from karpweb.core.model.selectors import selects
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.catalog import Catalog
+from karpweb.simulation.cluster.conditions import Faults, Timings
+from karpweb.simulation.cluster.meter import Cause
+from karpweb.simulation.cluster.pods import Pods
+from karpweb.simulation.cluster.provisioning.machines import Machines
+from karpweb.simulation.cluster.provisioning.provisioner import Provisioner
+from karpweb.simulation.cluster.workloads import Workloads
+from karpweb.simulation.cluster.world import SimNode, World
+
+
+class SimulatedCluster:
+    """A ClusterGateway whose time starts at `snapshot.taken_at` and moves only in `advance`.
+
+    Its snapshot is its whole state: a cluster rebuilt from one carries on where this one was.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        catalog: Catalog,
+        *,
+        seed: int = 0,
+        timings: Timings | None = None,
+        faults: Faults | None = None,
+    ) -> None:
+        self.faults = faults or Faults()
+        self.world = World(snapshot, catalog, seed, timings or Timings(), self.faults)
+        self.pods = Pods(self.world)
+        self.workloads = Workloads(self.world, self.pods)
+        self.machines = Machines(self.world, self.pods, self.workloads)
+        self.provisioner = Provisioner(self.world, self.machines, self.pods)
+        self.machines.adopt(snapshot)
+        self.workloads.adopt(snapshot)
+        self.provisioner.wake()
+        # Through the gateway: the pods evicted, and each Event's node, reason and message.
+        self.evicted: list[Pod] = []
+        self.events: list[tuple[str, str, str]] = []
+
+    @property
+    def now(self) -> float:
+        return self.world.event_queue.now
+
+    def advance(self, to_time: float) -> None:
+        self.world.event_queue.run_until(to_time)
+
+    def put(self, subject: ClusterObject) -> None:
+        """Creates or replaces an object, as its owner would. A Node must exist already."""
+        world = self.world
+        if isinstance(subject, Node):
+            self.machines.write_node(world.hosts[subject.name], subject)
+            world.node_edited.send()
+        elif isinstance(subject, Pod):
+            self.workloads.put_pod(subject)
+        elif isinstance(subject, Workload):
+            self.workloads.apply(subject)
+        elif isinstance(subject, DisruptionBudget):
+            self.workloads.pdbs.add(world.store.put(subject))
+        elif isinstance(subject, NodeClaim):
+            self._write_claim(subject)
+        else:
+            world.store.put(subject)
+
+    def delete(self, subject: ClusterObject) -> None:
+        """Deletes a workload, a PDB or another object that has no lifecycle."""
+        if isinstance(subject, Workload):
+            self.workloads.delete(subject)
+            return
+        if isinstance(subject, DisruptionBudget):
+            self.workloads.pdbs.remove(subject.key)
+        self.world.store.delete(subject)
+
+    def set_stopped(self, stopped: bool) -> None:
+        namespace = self.world.live.namespaces.get("kube-system") or Namespace(name="kube-system")
+        marks = _patched(namespace.annotations, {keys.PAUSED: "true" if stopped else None})
+        self.put(replace(namespace, annotations=marks))
+
+    def snapshot(self) -> Snapshot:
+        self._read()
+        self.workloads.settle()
+        return self.world.store.snapshot(self.now)
+
+    def watch(self) -> "SimulatedWatch":
+        return SimulatedWatch(self)
+
+    def is_stopped(self) -> bool:
+        return self._read().is_stopped
+
+    def get_nodepool(self, name: str) -> NodePool | None:
+        return self._read().nodepools.get(name)
+
+    def get_node(self, name: str) -> Node | None:
+        return self._read().nodes.get(name)
+
+    def list_nodes(self, nodepool: str | None = None) -> list[Node]:
+        return [each for each in self._read().nodes.values() if nodepool in (None, each.nodepool)]
+
+    def get_claim(self, name: str) -> NodeClaim | None:
+        return self._read().claims.get(name)
+
+    def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
+        return [each for each in self._read().claims.values() if nodepool in (None, each.nodepool)]
+
+    def list_pods(
+        self,
+        *,
+        node_name: str | None = None,
+        namespace: str | None = None,
+        selector: LabelSelector | None = None,
+    ) -> list[Pod]:
+        return [
+            pod
+            for pod in self._read().pods.values()
+            if node_name in (None, pod.node_name)
+            and namespace in (None, pod.namespace)
+            and (selector is None or selects(selector, pod.labels))
+        ]
+
+    def get_workload(self, key: str) -> Workload | None:
+        self.workloads.settle()
+        return self._read().workloads.get(key)
+
+    def update_node(
+        self,
+        node: Node,
+        *,
+        annotations: AnnotationPatch | None = None,
+        taints: Sequence[Taint] | None = None,
+    ) -> Node:
+        stored = self._write().nodes.get(node.key)
+        _check_latest(node, stored)
+        assert stored is not None
+        changed = replace(
+            stored,
+            annotations=_patched(stored.annotations, annotations or {}),
+            taints=stored.taints if taints is None else tuple(taints),
+        )
+        written = self.machines.write_node(self.world.hosts[node.name], changed)
+        self.world.node_edited.send()
+        return written
+
+    def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
+        stored = self._write().claims.get(claim.key)
+        _check_latest(claim, stored)
+        assert stored is not None
+        patched = _patched(stored.annotations, annotations)
+        return self._write_claim(replace(stored, annotations=patched))
+
+    def create_claim(self, request: ClaimRequest) -> None:
+        if request.name not in self._write().claims:
+            self.launch(request)
+
+    def launch(self, request: ClaimRequest) -> SimNode | None:
+        market, shapes = self.machines.supply.market_for(request), 0
+        labels = request.labels | {keys.NODEPOOL: request.nodepool}
+        if market is not None:
+            shapes = market.allowed_by(request.requirements)
+            for name, amount in request.requests.items():
+                shapes &= market.allocating(name, amount)
+        claim = NodeClaim(
+            name=request.name,
+            labels=labels,
+            annotations=request.annotations,
+            owner=Owner("NodePool", request.nodepool, request.nodepool_uid),
+            requirements=request.requirements,
+        )
+        return self.machines.launch(claim, market, shapes)
+
+    def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
+        if (stored := self._write().claims.get(claim.key)) and if_unchanged:
+            _check_latest(claim, stored)
+        self.machines.delete_claim(claim)
+
+    def evict(self, pod: Pod) -> EvictionResult:
+        self._write()
+        member = self.world.members.get(pod.key)
+        if member is None or member.pod.uid != pod.uid:
+            return EvictionResult.GONE
+        if member.pod.deleted_at is not None:
+            return EvictionResult.EVICTED
+        if len(self.workloads.pdbs.of(member.group)) > 1:
+            raise ClusterRejected(f"Pod {pod.key} has more than one PodDisruptionBudget.")
+        if not self.workloads.pdbs.let_go(member):
+            return EvictionResult.BLOCKED
+        self.evicted.append(member.pod)
+        self.workloads.evict(member, Cause.CONSOLIDATION)
+        return EvictionResult.EVICTED
+
+    def scale(
+        self,
+        workload: Workload,
+        replicas: int,
+        annotations: AnnotationPatch,
+        *,
+        labels: AnnotationPatch | None = None,
+    ) -> None:
+        self.workloads.settle()
+        stored = self._write().workloads.get(workload.key)
+        _check_latest(workload, stored)
+        assert stored is not None
+        patched = _patched(stored.annotations, annotations)
+        relabelled = _patched(stored.labels, labels or {})
+        self.world.store.put(stored, replicas=replicas, annotations=patched, labels=relabelled)
+        self.workloads.scale(workload.key, replicas)
+        if stored.kind == "Deployment" and patched:
+            self.workloads.copy_annotations(workload.key)
+
+    def record_event(self, node: Node, reason: str, message: str) -> None:
+        self.events.append((node.name, reason, message))
+
+    def _write_claim(self, claim: NodeClaim) -> NodeClaim:
+        claim = self.world.store.put(claim)
+        for host in self.world.hosts.values():
+            if host.claim is not None and host.claim.name == claim.name:
+                host.claim = claim
+        return claim
+
+    def _read(self) -> Snapshot:
+        if self.faults.unreachable:
+            raise ClusterUnavailable("The simulated cluster is unreachable.")
+        return self.world.live
+
+    def _write(self) -> Snapshot:
+        if self.faults.read_only and not self.faults.unreachable:
+            raise ClusterForbidden("The simulated cluster is read-only.")
+        return self._read()
+
+
+class SimulatedWatch:
+    """Returns at once, since only `advance` lets time pass."""
+
+    def __init__(self, cluster: SimulatedCluster) -> None:
+        self._cluster = cluster
+        self._log = cluster.world.store.open_log()
+        self._is_first = True
+
+    def poll(self, wait_seconds: float = 0.0) -> Observation:
+        snapshot = self._cluster.snapshot()
+        is_first, self._is_first = self._is_first, False
+        changes = [] if is_first else self._log.copy()
+        self._log.clear()
+        return Observation(snapshot, changes, gap=is_first)
+
+    def close(self) -> None:
+        self._cluster.world.store.close_log(self._log)
+
+
+def _patched(annotations: Labels, patch: AnnotationPatch) -> Labels:
+    return {key: value for key, value in {**annotations, **patch}.items() if value is not None}
+
+
+def _check_latest(read: ClusterObject, stored: ClusterObject | None) -> None:
+    if stored is None or (stored.uid, stored.resource_version) != (read.uid, read.resource_version):
+        raise ClusterConflict(f"{read.key} has changed or gone since it was read.")

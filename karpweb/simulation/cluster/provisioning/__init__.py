@@ -1,0 +1,1 @@
+"""A model of how Karpenter launches and terminates nodes."""

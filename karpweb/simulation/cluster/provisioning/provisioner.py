@@ -1,0 +1,112 @@
+"""Karpenter's provisioner: buys nodes for Unschedulable pods and for those of deleting nodes."""
+
+from collections import Counter
+
+from karpweb.core.model import keys
+from karpweb.core.model.objects import NodeClaim, Owner
+from karpweb.simulation.cluster.events import DebouncedEvent
+from karpweb.simulation.cluster.pods import Pods
+from karpweb.simulation.cluster.provisioning.instance_types import InstanceTypes
+from karpweb.simulation.cluster.provisioning.machines import Machines
+from karpweb.simulation.cluster.provisioning.packing import Outlook, Purchase, Trial, batch_of
+from karpweb.simulation.cluster.provisioning.topology import Rules
+from karpweb.simulation.cluster.world import SimNode, SimPod, World
+
+BATCH_SECONDS = 2.0
+RETRY_SECONDS = 10.0
+# Pods that nothing can be bought for would otherwise dominate the running time.
+HOPELESS_RETRY_SECONDS = 120.0
+NOMINATION_SECONDS = 20.0
+
+
+class Provisioner:
+    def __init__(self, world: World, machines: Machines, pods: Pods) -> None:
+        self._world, self._machines, self._pods = world, machines, pods
+        self._rules = Rules(world)
+        self._batch = DebouncedEvent(world.event_queue, self._provision)
+        self._retry = DebouncedEvent(world.event_queue, self._provision)
+        world.room_wanted.connect(self.wake)
+
+    def wake(self) -> None:
+        world = self._world
+        first = next(iter(world.unbound), None)
+        since = first.pod.unschedulable_since if first else None
+        # A cluster rebuilt from its snapshot must not start the batch afresh.
+        is_overdue = since is not None and not self._retry.is_scheduled
+        waited = world.event_queue.now - since if since is not None and is_overdue else 0.0
+        self._batch.schedule_in(max(0.0, BATCH_SECONDS - waited))
+
+    def outlook(self, hosts: list[SimNode] | None = None) -> Outlook:
+        return Outlook(
+            self._world,
+            self._machines.supply,
+            self._rules,
+            self.staying() if hosts is None else hosts,
+        )
+
+    def staying(self) -> list[SimNode]:
+        hosts = self._world.hosts.values()
+        return [host for host in hosts if not (host.leaving or host.is_marked)]
+
+    def displaced(self) -> list[SimPod]:
+        """The pods of nodes on their way out."""
+        going = (host for host in self._world.hosts.values() if host.leaving or host.is_marked)
+        return [member for host in going for member in host.movable]
+
+    def within_limits(self, market: InstanceTypes, shapes: int) -> int:
+        if not market.pool.limits:
+            return shapes
+        used: Counter[str] = Counter()
+        for host in self._world.hosts.values():
+            if host.nodepool == market.pool.name and host.leaving is None:
+                used.update({**host.node.capacity, "nodes": 1})
+        return shapes & market.where(
+            lambda shape: all(
+                used[name] + (1 if name == "nodes" else shape.node.capacity.get(name, 0)) <= limit
+                for name, limit in market.pool.limits.items()
+            )
+        )
+
+    def nominate(self, host: SimNode) -> None:
+        """Shields a node from consolidation while pods are on their way to it."""
+        host.nominated_until = self._world.event_queue.now + NOMINATION_SECONDS
+
+    def buy(self, purchase: Purchase) -> SimNode | None:
+        pool = purchase.market.pool
+        if not (shapes := self.within_limits(purchase.market, purchase.shapes)):
+            return None
+        claim = NodeClaim(
+            name=f"{pool.name}-{self._world.new_suffix()}",
+            labels=pool.template_labels | {keys.NODEPOOL: pool.name},
+            annotations=dict(pool.template_annotations),
+            owner=Owner("NodePool", pool.name, pool.uid),
+        )
+        return self._machines.launch(claim, purchase.market, shapes)
+
+    def _provision(self) -> None:
+        world = self._world
+        self._pods.catch_up()
+        displaced = self.displaced()
+        if not (world.unbound or displaced):
+            return
+        is_stalled = world.faults.no_provisioning or self._machines.has_unlaunched_claim()
+        is_hopeful = is_stalled or self._make_room(displaced)
+        self._retry.schedule_in(RETRY_SECONDS if is_hopeful else HOPELESS_RETRY_SECONDS)
+
+    def _make_room(self, displaced: list[SimPod]) -> bool:
+        world, outlook = self._world, self.outlook()
+        stock = {market: self.within_limits(market, s) for market, s in outlook.stock.items()}
+        trial, refused = Trial(outlook, stock), {member.kind for member in world.unbound}
+        for kind, count in batch_of([*world.unbound, *displaced]):
+            hosts = outlook.hosts_for(kind)
+            if kind in refused and not any(member.kind is kind for member in displaced):
+                # The scheduler knows more rules than we do here, and has refused the running nodes.
+                hosts = [host for host in hosts if not host.is_initialized]
+            trial.place(kind, count, hosts)
+        for _, _, place in trial.placed:
+            if isinstance(place, SimNode):
+                self.nominate(place)
+        for purchase in trial.purchases:
+            if self.buy(purchase) is not None:
+                world.meter.count_shortage(purchase.market.pool.name, world.event_queue.now)
+        return bool(trial.placed)

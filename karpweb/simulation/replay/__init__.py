@@ -1,0 +1,1 @@
+"""Plays a scenario under karpweb's policies or Karpenter's settings, and compares them."""

@@ -1,0 +1,113 @@
+"""Sweeps policies, chooses on the first half of the time, and reports on the second."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from karpweb.core.policy import DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy
+from karpweb.simulation.replay import contenders
+from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.results import Figures, Result
+
+DEFAULT_COST_TOLERANCE_PERCENT = 5.0
+KARPENTER_WAITS = (0.0, MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR)
+# Within these, a Karpenter setting does as well as the recommended policy.
+SAME_COST, SAME_EVICTIONS = 1.005, 1.1
+
+SWEPT_FIELDS = (
+    "empty_after_seconds",
+    "underutilized_after_seconds",
+    "spare_capacity_half_life_seconds",
+    "eviction_cost_usd",
+    "launch_cost_usd",
+    "payback_time_seconds",
+)
+# The price of an eviction trades cost against churn far better than waiting does, so it gets the
+# fine steps. Minutes in which a step must repay its churn:
+_PAYBACKS = (45, 19, 15, 12, 9, 7, 5, 3)
+_WAITING: dict[str, dict[str, Any]] = {
+    "patient": {
+        "empty_after_seconds": 10 * MINUTE,
+        "underutilized_after_seconds": 30 * MINUTE,
+        "payback_time_seconds": 4 * HOUR,
+    },
+    "roomy": {"spare_capacity_half_life_seconds": HOUR, "payback_time_seconds": 12 * MINUTE},
+}
+
+
+class Recommendation(Struct, frozen=True, kw_only=True):
+    """All figures are of the second half, which played no part in the choice."""
+
+    policy: str
+    figures: Figures
+    karpenter_default: Figures
+    # False when no policy kept within the cost tolerance, and this is only the cheapest.
+    within_tolerance: bool
+    # Of Karpenter's settings that cost no more than the policy, the one that evicts least.
+    rival: str | None
+    rival_figures: Figures | None
+    # A setting of Karpenter's own that does as well, if there is one.
+    karpenter_suffices: str | None
+
+
+def sweep(base: Policy = DEFAULT_POLICY) -> list[Contender]:
+    """Variations that keep `base`'s windows and safety rules, and Karpenter's settings."""
+    driven = replace(base, mode=Mode.DRIVE, interval_seconds=DEFAULT_POLICY.interval_seconds)
+    usual = {name: getattr(DEFAULT_POLICY, name) for name in SWEPT_FIELDS}
+    paybacks = {f"payback-{each}m": {"payback_time_seconds": each * MINUTE} for each in _PAYBACKS}
+    ours = [
+        contenders.of_policy(name, replace(driven, **usual | changes))
+        for name, changes in {"standard": {}, **paybacks, **_WAITING}.items()
+    ]
+    karpenters = [
+        contenders.of_karpenter(name, seconds)
+        for seconds in KARPENTER_WAITS
+        for name in (contenders.KARPENTER_DEFAULT, "karpenter-balanced")
+    ]
+    return [karpenters[0], *ours, *karpenters[1:]]
+
+
+def tuned(policy: Policy, like: Policy) -> Policy:
+    """`policy`, with what a sweep varies taken from `like`."""
+    swept = {name: getattr(like, name) for name in ("mode", "interval_seconds", *SWEPT_FIELDS)}
+    return replace(policy, **swept)
+
+
+def recommend(
+    entries: Sequence[tuple[Contender, Result]],
+    cost_tolerance_percent: float = DEFAULT_COST_TOLERANCE_PERCENT,
+) -> Recommendation:
+    """The policy that evicts least, for at most so much more than Karpenter's default costs."""
+    ours = [result for contender, result in entries if contender.policies]
+    theirs = {result.policy: result for contender, result in entries if contender.karpenter}
+    baseline = theirs[contenders.KARPENTER_DEFAULT]
+    most_usd = baseline.first_half.compute_cost * (1 + cost_tolerance_percent / 100)
+    if affordable := [each for each in ours if each.first_half.compute_cost <= most_usd]:
+        chosen = min(affordable, key=lambda each: _rank(each.first_half))
+    else:
+        chosen = min(ours, key=lambda each: each.first_half.total_cost)
+    figures = chosen.second_half
+    held_out = {name: result.second_half for name, result in theirs.items()}
+    rival = _calmest(held_out, figures.compute_cost)
+    alike = _calmest(held_out, figures.compute_cost * SAME_COST)
+    suffices = alike is not None and held_out[alike].evictions <= figures.evictions * SAME_EVICTIONS
+    return Recommendation(
+        policy=chosen.policy,
+        figures=figures,
+        karpenter_default=baseline.second_half,
+        within_tolerance=bool(affordable),
+        rival=rival,
+        rival_figures=held_out[rival] if rival else None,
+        karpenter_suffices=alike if suffices else None,
+    )
+
+
+def _rank(figures: Figures) -> tuple[int, float]:
+    return figures.evictions, figures.total_cost
+
+
+def _calmest(figures: Mapping[str, Figures], most_usd: float) -> str | None:
+    within = [name for name, each in figures.items() if each.compute_cost <= most_usd]
+    return min(within, key=lambda name: _rank(figures[name]), default=None)

@@ -1,0 +1,70 @@
+"""When a simulated karpweb looks at its cluster.
+
+The real one plans every few seconds. Looking only when there may be something new is far cheaper.
+"""
+
+import math
+from datetime import datetime
+
+from karpweb.core.eligibility import codes
+from karpweb.core.model.plan import Plan
+from karpweb.core.policy import MINUTE
+from karpweb.simulation.cluster.world import SimNode, World
+
+# The real assessment rests longer after a larger cluster.
+SOONEST_SECONDS, SOONEST_SECONDS_PER_POD = 5.0, 0.01
+LATEST_SECONDS, LATEST_SECONDS_PER_POD = (MINUTE, 5 * MINUTE), 0.5
+# So that the looks do not keep step with a CronJob.
+DRIFT = 1.03
+# This share of the cluster's CPU must come free to be news.
+NOTABLE_SHARE = 0.02
+
+
+class ReconcileTrigger:
+    """Says when there may be something new to plan for."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        pods, (least, most) = len(world.live.pods), LATEST_SECONDS
+        self.soonest_seconds = min(max(SOONEST_SECONDS, SOONEST_SECONDS_PER_POD * pods), least)
+        self.latest_seconds = min(max(least, LATEST_SECONDS_PER_POD * pods), most)
+        self._expected_at = self._looked_at = -math.inf
+        self._free = self._least_free = 0
+        self._empty: set[SimNode] = set()
+        self._version = -1
+
+    @property
+    def tick_seconds(self) -> float:
+        return self.soonest_seconds * DRIFT
+
+    def expect_news(self, at: float) -> None:
+        self._expected_at = min(self._expected_at, at)
+
+    def expect_timers_of(self, plan: Plan) -> None:
+        """Some pod comes of age at almost any time, so `minPodAge` is left to the regular looks."""
+        firsts = (node.blockers[0] for node in plan.nodes)
+        ends = [each.clears_at for each in firsts if each.code != codes.MIN_POD_AGE]
+        if first := min(filter(None, ends), default=None):
+            self.expect_news(datetime.fromisoformat(first).timestamp())
+
+    def has_news(self) -> bool:
+        """Since the last time that it had."""
+        now = self._world.event_queue.now
+        is_due = now >= min(self._expected_at, self._looked_at + self.latest_seconds)
+        if not (self._has_room_come_free() or is_due):
+            return False
+        self._looked_at, self._least_free = now, self._free
+        if now >= self._expected_at:
+            self._expected_at = math.inf
+        return True
+
+    def _has_room_come_free(self) -> bool:
+        if self._version == self._world.store.version:
+            return False
+        self._version = self._world.store.version
+        hosts = [each for each in self._world.hosts.values() if each.is_initialized]
+        before, self._empty = self._empty, {h for h in hosts if not (h.movable or h.leaving)}
+        self._free = sum([host.cpu for host in hosts if not host.leaving])
+        self._least_free = min(self._least_free, self._free)
+        size = sum([host.node.allocatable.get("cpu", 0) for host in hosts])
+        return self._free - self._least_free > NOTABLE_SHARE * size or not self._empty <= before

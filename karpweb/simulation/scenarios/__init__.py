@@ -1,0 +1,1 @@
+"""Clusters and their demand over time: built in, recorded, or read from a trace."""
