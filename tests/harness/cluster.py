@@ -279,7 +279,11 @@ class Kube:
 
     def forbidden(self):
         """What RBAC has refused karpweb in this test, reads included, as "VERB RESOURCE"."""
-        return {f"{r.verb} {r.resource}" for r in self._requests("karpweb") if r.forbidden}
+        return {
+            f"{request.verb} {request.resource}"
+            for request in self._requests("karpweb")
+            if request.forbidden and not self.control_plane.was_starting_at(request.at)
+        }
 
     def writes(self, user="karpweb", resource=None):
         """The audit log of this test, refused requests included. A user of None is anyone."""

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import time
 from datetime import datetime
 from typing import NamedTuple
 
@@ -74,6 +75,7 @@ class ControlPlane:
         (folder / "tokens.csv").write_text("".join(rows))
         (folder / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
         self.api = self.api_as("admin")
+        self._restarts = []
 
     def api_as(self, user):
         return Api(self.port, self.certificate, self.token_of(user))
@@ -174,10 +176,16 @@ class ControlPlane:
     def start_api_server(self):
         """Also restarts the controllers, which would otherwise back off for up to a minute."""
         if not self.processes["kube-apiserver"].is_running:
+            started_at = time.time()
             self.processes["kube-apiserver"].start()
             self._wait_for("/readyz")
+            self._restarts.append((started_at, time.time()))
             for name in ("kube-controller-manager", "kube-scheduler"):
                 self.processes[name].restart()
+
+    def was_starting_at(self, moment):
+        """Until it is ready the API server knows no roles, and refuses all but admins."""
+        return any(start <= moment <= ready for start, ready in self._restarts)
 
     def restart_api_server(self):
         self.stop_api_server()
