@@ -57,6 +57,7 @@ def test_an_operators_first_hour(visitor, demo, wait_until):
     wait_until(lambda: charts_show_the_run(visitor, run), what="the run in the charts", interval=2)
     read_each_chart(visitor)
     export_costs(visitor)
+    wait_until(lambda: visitor.page.request.get("/api/v1/advice/").ok, what="advice", interval=2)
     see_the_other_pages(visitor)
     assert visitor.faults == []
 

@@ -104,6 +104,12 @@ def test_a_gain_within_the_noise_of_the_rearranged_steps_does_not_count():
     assert gain(plan(b=6.0)) == pytest.approx(1.0)
 
 
+def test_a_churn_price_gets_a_full_plan_though_its_quick_trial_gains_nothing(monkeypatch):
+    monkeypatch.setattr(Scenario, "extend", lambda self, plan, changed: plan)
+    (advice,) = advice_for(scenario(web(), paybackTime="1s"))
+    assert advice.set == {"paybackTime": "2h"}
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_on_random_clusters_advice_is_true_ordered_and_repeatable(seed):
     chance, names = random.Random(seed), [f"n{index}" for index in range(10)]

@@ -68,7 +68,7 @@ def unblocked_savings(scenario: Scenario, plan: Plan) -> UnblockedSavings:
     for node in nodes:
         if len(its := codes_of(node)) == 1:
             by_code[its.pop()].append(node)
-    shared = [code for code in sorted(by_code) if len(by_code[code]) > 1]
+    shared = [code for code in sorted(by_code.keys() - NOTHING_TO_CLEAR) if len(by_code[code]) > 1]
     shared.sort(key=lambda code: -scenario.cost_of(node.name for node in by_code[code]))
     sample = sample_of(scenario, plan)
     alone = {code: _added(sample, by_code[code]) for code in shared[:MAX_CAUSES_MEASURED]}

@@ -66,7 +66,8 @@ def advise(scenario: Scenario, plan: Plan) -> list[Advice]:
     noise_share = 0.0 if full_plans else NOISE_SHARE
     gains = _worthwhile(_quick_trials(sample_of(scenario, plan), candidates, noise_share))
     if full_plans:
-        trials = {each: scenario.plan(_policies(scenario, each)) for each in [*gains][:full_plans]}
+        best = dict.fromkeys([*gains, *(each for each in candidates if each.reshapes_steps)])
+        trials = {each: scenario.plan(_policies(scenario, each)) for each in [*best][:full_plans]}
         gains = _worthwhile(
             {change: _gain(plan, trial, NOISE_SHARE) for change, trial in trials.items()}
         )
