@@ -141,6 +141,13 @@ def test_a_large_cluster_is_estimated_from_a_sample_of_bounded_size(monkeypatch)
     assert advice.savings_per_hour == pytest.approx(applied(scene, advice)[0], rel=0.15)
 
 
+def test_a_churn_price_is_not_estimated_from_a_sample(monkeypatch):
+    scene = scenario(web(), paybackTime="1s")
+    assert advice_for(scene)
+    monkeypatch.setattr(measuring, "FULL_PLANS", {})
+    assert advice_for(scene) == []
+
+
 def test_nodes_that_compete_for_room_do_not_save_more_together_than_a_plan_can():
     kept = {keys.DO_NOT_DISRUPT: "true"}
     scene = scenario(web(pod_spec=spec(cpu=1900), annotations=kept))

@@ -57,11 +57,16 @@ NO_GAIN = Gain(0.0, 0)
 
 def advise(scenario: Scenario, plan: Plan) -> list[Advice]:
     """Lists changes that save more than `plan`, the scenario's explained plan, best first."""
-    candidates = _candidates(scenario, plan.nodes)
-    if not candidates:
-        return []
     size = len(scenario.snapshot.nodes)
     full_plans = next((count for limit, count in FULL_PLANS.items() if size <= limit), 0)
+    candidates = {
+        change: names
+        for change, names in _candidates(scenario, plan.nodes).items()
+        # A quick trial alone can put such a change at a fraction of its worth.
+        if full_plans or not change.reshapes_steps
+    }
+    if not candidates:
+        return []
     # Noise is judged once, by the last trial that a change gets.
     noise_share = 0.0 if full_plans else NOISE_SHARE
     gains = _worthwhile(_quick_trials(sample_of(scenario, plan), candidates, noise_share))
