@@ -45,8 +45,8 @@ FILL = 0.4
 POD_START_SECONDS, POD_STOP_SECONDS = 2, 1
 # 10 s apart, so enough to outlast the 20 s for which a node that was sent a pod is left alone.
 FRUITLESS_SEARCHES = 5
-LONGEST_SECONDS = 2400
-MOST_RUNS = 10
+MAX_SECONDS = 2400
+MAX_RUNS = 10
 
 
 class Deployment(NamedTuple):
@@ -127,19 +127,19 @@ def wait_for_departures(kube: Any) -> None:
     def are_gone() -> bool:
         return not any(map(is_deleting, kube.claims().values()))
 
-    wait_until(are_gone, LONGEST_SECONDS, what="nodes to terminate", interval=1)
+    wait_until(are_gone, MAX_SECONDS, what="nodes to terminate", interval=1)
 
 
 def leave_to_karpenter(kube: Any, policy: str) -> dict[str, Any]:
     """Counts Karpenter's searches, since a busy machine stretches any fixed wait."""
     disruption = {"consolidateAfter": "0s", "consolidationPolicy": policy}
     kube.api.patch("nodepools", "default", {"spec": {"disruption": disruption}})
-    deadline, weights = time.monotonic() + LONGEST_SECONDS, itertools.cycle(range(1, 101))
+    deadline, weights = time.monotonic() + MAX_SECONDS, itertools.cycle(range(1, 101))
     changed_at = kube.witness.last_change_at
     searches_then = searches = kube.searches_made()
     while searches < searches_then + FRUITLESS_SEARCHES:
         if time.monotonic() > deadline:
-            raise TimeoutError(f"Karpenter did not settle in {LONGEST_SECONDS} seconds")
+            raise TimeoutError(f"Karpenter did not settle in {MAX_SECONDS} seconds")
         time.sleep(1)
         searches_before, searches = searches, kube.searches_made()
         is_busy = any(map(is_deleting, kube.mirror.all("nodeclaims")))
@@ -154,14 +154,14 @@ def leave_to_karpenter(kube: Any, policy: str) -> dict[str, Any]:
 def leave_to_karpweb(kube: Any, stack: Any) -> dict[str, Any]:
     """Triggers runs until one finds nothing to do, or is refused."""
     runs: list[dict[str, Any]] = []
-    for _ in range(MOST_RUNS):
+    for _ in range(MAX_RUNS):
         cost, departed = kube.cost_per_hour(), len(kube.witness.departures)
         known = {name_of(pod) for pod in kube.pods()}
         reply = stack.request("POST", "runs/", {"nodepool": "default"})
         if reply.status_code == 409:
             return {"runs": runs, "refused": reply.json()["detail"]}
         started = time.monotonic()
-        run = stack.wait_for_run(reply.json()["id"], timeout=LONGEST_SECONDS)
+        run = stack.wait_for_run(reply.json()["id"], timeout=MAX_SECONDS)
         if run["status"] == "skipped":
             break
         wait_for_departures(kube)

@@ -16,7 +16,7 @@ from tests.harness.cluster import Kube
 from tests.harness.control_plane import ControlPlane
 from tests.harness.tools import MissingTool
 
-LONGEST_SECONDS = 1800
+MAX_SECONDS = 1800
 
 
 class Outcome(NamedTuple):
@@ -39,7 +39,7 @@ def measure(plane: Any, percent: float, seed: int, node_count: int) -> Outcome:
         with started_karpweb(kube, {"headroomPercent": percent}) as stack:
             before = kube.cost_per_hour()
             kube.witness.reset()
-            run = stack.wait_for_run(stack.trigger(), timeout=LONGEST_SECONDS)
+            run = stack.wait_for_run(stack.trigger(), timeout=MAX_SECONDS)
             wait_for_departures(kube)
         cost, witness = run["plan"]["cost_per_hour"], kube.witness
         return Outcome(

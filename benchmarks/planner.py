@@ -21,7 +21,7 @@ from benchmarks.planning.offers import read_offers, write_small_catalog
 
 SHARED_CATALOG = Path(__file__).resolve().parents[2] / "shared/data/ec2/catalog.csv"
 CLUSTERS = ("30:1", "30:2", "30:3", "100:1", "100:2", "100:3", "100:4")
-MOST_NODES_PER_STEP = 10
+MAX_NODES_PER_STEP = 10
 # No gate and no price on churn.
 UNHINDERED = {
     "waitForRollouts": False,
@@ -78,7 +78,7 @@ class Bench:
         plan = json.loads(output.read_text())
         figures = check(json.loads(self.dump.read_text())["items"], plan, self.offers)
         is_over = most_evictions is not None and figures["evictions"] > most_evictions
-        if is_over or figures["largest_step"] > MOST_NODES_PER_STEP:
+        if is_over or figures["largest_step"] > MAX_NODES_PER_STEP:
             sys.exit(f"The plan breaks a limit: {figures}")
         return Planned(figures, plan["cost_per_hour"]["lower_bound"], usage)
 

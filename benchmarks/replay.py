@@ -26,7 +26,7 @@ from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.cluster.provisioning.packing import Purchase
 from karpweb.simulation.karpenter import Karpenter
-from karpweb.simulation.replay import contenders
+from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.playing import stage
 from karpweb.simulation.scenarios import builders as make
 from karpweb.simulation.scenarios.library import MONDAY, build_scenario
@@ -39,10 +39,10 @@ VM_TICK_SECONDS = 300
 
 
 def speed(days: int, policy: str, seed: int) -> None:
-    scenario, contender = build_scenario("week", seed, days=days), contenders.named(policy)
-    assert contender is not None
+    scenario, variant = build_scenario("week", seed, days=days), variants.named(policy)
+    assert variant is not None
     started = time.process_time()
-    cluster, _ = stage(scenario, contender)
+    cluster, _ = stage(scenario, variant)
     meter = cluster.world.meter
     print("days  cpu_seconds  times_real_time  compute_usd  evictions  pending_seconds")
     for day in range(1, days + 1):

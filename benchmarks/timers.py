@@ -4,7 +4,7 @@ import time
 
 from karpweb.core.eligibility.timers import Timers
 from karpweb.core.policy import HOUR, MINUTE, Policy
-from karpweb.simulation.replay import contenders
+from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.playing import stage
 from karpweb.simulation.scenarios import library as scenarios
 
@@ -14,7 +14,7 @@ OBSERVE_SECONDS = 5
 
 def main() -> None:
     scenario = scenarios.build_scenario("week", days=1)
-    cluster, _ = stage(scenario, contenders.of_karpenter("karpenter-when-empty"))
+    cluster, _ = stage(scenario, variants.of_karpenter("karpenter-when-empty"))
     waiting = Policy(underutilized_after_seconds=10 * MINUTE)
     policies = dict.fromkeys(scenario.snapshot.nodepools, waiting)
     watch, kept = cluster.watch(), Timers()

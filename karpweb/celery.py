@@ -19,7 +19,7 @@ DEFAULT_QUEUE = "default"
 # Assessments, price refreshes and replays go here, so that they never starve runs.
 HEAVY_QUEUE = "heavy"
 SEND_TIMEOUT_SECONDS = 2.0
-BROKER_REST_SECONDS = 5.0
+BROKER_BACKOFF_SECONDS = 5.0
 
 logger = logging.getLogger(__name__)
 
@@ -96,10 +96,10 @@ class _Sender:
     """Gives up on a broker that hangs, and then leaves it alone for a while."""
 
     def __init__(self) -> None:
-        self.resting_until = 0.0
+        self.backoff_until = 0.0
 
     def send(self, task: "Task[..., Any]", args: tuple[Any, ...], countdown: float) -> None:
-        if time.monotonic() < self.resting_until:
+        if time.monotonic() < self.backoff_until:
             return
         sent = threading.Event()
         delay: dict[str, Any] = {"countdown": countdown} if countdown else {}
@@ -108,7 +108,7 @@ class _Sender:
             try:
                 task.apply_async(args, retry=False, **delay)
                 sent.set()
-                self.resting_until = 0.0  # It was slow, not down.
+                self.backoff_until = 0.0  # It was slow, not down.
             except Exception as error:
                 logger.warning("Could not send %s: %s", task.name, type(error).__name__)
 
@@ -117,7 +117,7 @@ class _Sender:
         thread.start()
         thread.join(SEND_TIMEOUT_SECONDS)
         if not sent.is_set():
-            self.resting_until = time.monotonic() + BROKER_REST_SECONDS
+            self.backoff_until = time.monotonic() + BROKER_BACKOFF_SECONDS
 
 
 _sender = _Sender()

@@ -17,7 +17,7 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.policy.durations import parse_duration
 
 DEFAULT_LIFETIME = timedelta(days=365)
-LONGEST_LIFETIME = timedelta(days=3650)
+MAX_LIFETIME = timedelta(days=3650)
 # Noting every use would make each read a write.
 LAST_USE_PRECISION = timedelta(minutes=1)
 SECRET_PATTERN = re.compile(r"kw_([0-9a-f]{12})_[0-9a-f]{48}")
@@ -32,10 +32,8 @@ def parse_lifetime(text: str) -> timedelta | None:
     if text == "never":
         return None
     seconds = parse_duration(text, "expires_in")
-    if not 1 <= seconds <= LONGEST_LIFETIME.total_seconds():
-        raise InputError(
-            f"must be from 1s to {LONGEST_LIFETIME.days}d, or never", field="expires_in"
-        )
+    if not 1 <= seconds <= MAX_LIFETIME.total_seconds():
+        raise InputError(f"must be from 1s to {MAX_LIFETIME.days}d, or never", field="expires_in")
     return timedelta(seconds=seconds)
 
 

@@ -14,6 +14,6 @@ class CapacityConfig(AppConfig):
 
 def _note_failed_launch(**details: Any) -> None:
     # Imported here so that commands which never run a plan start sooner.
-    from apps.capacity.setbacks import note_failed_launch
+    from apps.capacity.unavailable_offerings import note_failed_launch
 
     note_failed_launch(**details)

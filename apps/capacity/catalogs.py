@@ -15,12 +15,12 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import bounded_transaction, load_catalog, load_snapshot, store_catalog
 from karpweb.core.model import keys
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.pricing.catalog import Catalog, Discount, Setback, SetbackKind
+from karpweb.core.pricing.catalog import Catalog, Discount, UnavailableOffering, UnavailableReason
 from karpweb.core.pricing.discounts import apply_discounts
 from karpweb.core.pricing.facts import PriceFacts, region_of
 from karpweb.core.pricing.merging import merge
 from karpweb.core.pricing.reservations import recount, slots_in_use
-from karpweb.core.pricing.strategies import SETBACK_MEMORY_SECONDS
+from karpweb.core.pricing.strategies import UNAVAILABLE_MEMORY_SECONDS
 
 
 def pack(facts: PriceFacts) -> bytes:
@@ -90,7 +90,7 @@ def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> 
             else each
             for each in offerings
         )
-    catalog = Catalog(offerings=offerings, setbacks=_recent_setbacks(cluster))
+    catalog = Catalog(offerings=offerings, setbacks=_recently_unavailable(cluster))
     if snapshot is not None and catalog.reservations:
         used_then: dict[str, int] = {}
         for source, its_facts in zip(sources, facts, strict=True):
@@ -118,12 +118,12 @@ def _slots_used_then(
     return {name: source.slots_used.get(name, 0) for name in names}
 
 
-def _recent_setbacks(cluster: Cluster) -> tuple[Setback, ...]:
-    rows = models.Setback.objects.filter(cluster=cluster)
-    rows.filter(at__lt=timezone.now() - timedelta(seconds=SETBACK_MEMORY_SECONDS)).delete()
+def _recently_unavailable(cluster: Cluster) -> tuple[UnavailableOffering, ...]:
+    rows = models.UnavailableOffering.objects.filter(cluster=cluster)
+    rows.filter(at__lt=timezone.now() - timedelta(seconds=UNAVAILABLE_MEMORY_SECONDS)).delete()
     return tuple(
-        Setback(
-            kind=SetbackKind(row.kind),
+        UnavailableOffering(
+            kind=UnavailableReason(row.kind),
             at=row.at.timestamp(),
             instance_type=row.instance_type,
             zone=row.zone,

@@ -1,12 +1,12 @@
 from apps.capacity.catalogs import rebuild_catalog
-from apps.capacity.setbacks import note_interruptions
+from apps.capacity.unavailable_offerings import note_interruptions
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
 from karpweb.core.model.gateway import Observation
 from karpweb.core.model.objects import Machine
 from karpweb.core.pricing.catalog import Catalog
-from karpweb.core.pricing.discounts import ledger
+from karpweb.core.pricing.discounts import commitment_uses
 from karpweb.core.pricing.reservations import slots_in_use
 
 RECHECK_SECONDS = 5.0
@@ -31,7 +31,9 @@ class CatalogController(Controller):
         self._checked_at, catalog = snapshot.taken_at, load_catalog(self.cluster)
         use = (
             slots_in_use(catalog, snapshot),
-            [line.is_overdrawn for line in ledger(catalog, snapshot)] if catalog.discounts else [],
+            [line.is_overdrawn for line in commitment_uses(catalog, snapshot)]
+            if catalog.discounts
+            else [],
             # The first node tells us the region.
             bool(snapshot.nodes),
         )

@@ -78,7 +78,7 @@ class Discount(models.Model):
         return f"{self.percent:g}% off {self.family or 'the account'}"
 
 
-class Setback(models.Model):
+class UnavailableOffering(models.Model):
     """An interruption or a failed launch; see the core's Setback."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
@@ -89,6 +89,7 @@ class Setback(models.Model):
     capacity_type = models.CharField(max_length=63)
 
     class Meta:
+        db_table = "capacity_setback"
         ordering = ["at", "id"]
 
     def __str__(self) -> str:

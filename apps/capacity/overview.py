@@ -10,8 +10,8 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_machines
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing import reservations, strategies
-from karpweb.core.pricing.catalog import Catalog, SetbackKind, capacity_type_of
-from karpweb.core.pricing.discounts import ledger
+from karpweb.core.pricing.catalog import Catalog, UnavailableReason, capacity_type_of
+from karpweb.core.pricing.discounts import commitment_uses
 from karpweb.core.pricing.reservations import ReservationUse
 
 
@@ -85,19 +85,21 @@ def describe_prices(cluster: Cluster) -> Prices:
 def troubled_pools(cluster: Cluster) -> list[TroubledPool]:
     """The pools that lost nodes or refused a launch in the last week, latest first."""
     catalog, now = load_catalog(cluster), time.time()
-    recent = [s for s in catalog.setbacks if now - s.at < strategies.SETBACK_MEMORY_SECONDS]
+    recent = [s for s in catalog.setbacks if now - s.at < strategies.UNAVAILABLE_MEMORY_SECONDS]
     counts = Counter((s.instance_type, s.zone, s.capacity_type, s.kind) for s in recent)
     last_at = {(s.instance_type, s.zone, s.capacity_type): s.at for s in recent}
     pools = []
     for (name, zone, capacity_type), at in last_at.items():
-        until = strategies.back_off_ends_at(catalog.setbacks_in(name, capacity_type, zone), now)
+        until = strategies.backoff_ends_at(
+            catalog.unavailability_in(name, capacity_type, zone), now
+        )
         pools.append(
             TroubledPool(
                 instance_type=name,
                 zone=zone,
                 capacity_type=capacity_type,
-                interruptions=counts[name, zone, capacity_type, SetbackKind.INTERRUPTION],
-                failed_launches=counts[name, zone, capacity_type, SetbackKind.FAILED_LAUNCH],
+                interruptions=counts[name, zone, capacity_type, UnavailableReason.INTERRUPTION],
+                failed_launches=counts[name, zone, capacity_type, UnavailableReason.FAILED_LAUNCH],
                 last_at=datetime.fromtimestamp(at, UTC),
                 backed_off_until=datetime.fromtimestamp(until, UTC) if until else None,
             )
@@ -106,7 +108,7 @@ def troubled_pools(cluster: Cluster) -> list[TroubledPool]:
 
 
 def _discounts(cluster: Cluster, catalog: Catalog, snapshot: Snapshot) -> list[DiscountUse]:
-    lines = {line.discount.family: line for line in ledger(catalog, snapshot)}
+    lines = {line.discount.family: line for line in commitment_uses(catalog, snapshot)}
     return [
         DiscountUse(
             id=row.pk,

@@ -19,9 +19,9 @@ from karpweb.files.catalogs import MAX_BYTES, parse_price_facts, read_price_fact
 
 # The source that `--catalog` fills.
 CATALOG_SOURCE = "catalog"
-MOST_SOURCES = 30
-MOST_NOTES = 20
-MOST_COMMITMENT_USD_PER_HOUR = 1_000_000
+MAX_SOURCES = 30
+MAX_NOTES = 20
+MAX_COMMITMENT_USD_PER_HOUR = 1_000_000
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _FAMILY = re.compile(r"[a-z][a-z0-9-]{0,39}")
@@ -77,7 +77,7 @@ def remove_source(source: PriceSource, actor: str) -> None:
 
 def keep_facts(source: PriceSource, facts: PriceFacts) -> None:
     source.facts, source.contents = pack(facts), contents_of(facts)
-    source.notes, source.error = facts.notes[:MOST_NOTES], ""
+    source.notes, source.error = facts.notes[:MAX_NOTES], ""
 
 
 def set_discount(
@@ -104,7 +104,7 @@ def check_discount(percent: float, family: str, commitment_usd_per_hour: float |
     if family and not _FAMILY.fullmatch(family):
         raise InputError("must be an instance family, such as m5", field="family")
     commitment = commitment_usd_per_hour
-    if commitment is not None and not 0 < commitment <= MOST_COMMITMENT_USD_PER_HOUR:
+    if commitment is not None and not 0 < commitment <= MAX_COMMITMENT_USD_PER_HOUR:
         raise InputError("must be above 0 and at most a million", field="commitment_usd_per_hour")
 
 
@@ -142,8 +142,8 @@ def _named_source(cluster: Cluster, name: str) -> PriceSource:
         raise InputError("use up to 100 letters, digits, dots and hyphens", field="name")
     if source := cluster.price_sources.filter(name=name).first():
         return source
-    if cluster.price_sources.count() >= MOST_SOURCES:
-        raise InputError(f"a cluster may have {MOST_SOURCES} price sources", field="name")
+    if cluster.price_sources.count() >= MAX_SOURCES:
+        raise InputError(f"a cluster may have {MAX_SOURCES} price sources", field="name")
     return PriceSource(cluster=cluster, name=name)
 
 

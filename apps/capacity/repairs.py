@@ -16,11 +16,11 @@ from apps.runs.services import current_plan_inputs, may_start_unasked, request_s
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies
 from karpweb.core.scheduling import shares
-from karpweb.core.scheduling.shares import Group, ShareStatus
-from karpweb.core.spot.share_repair import Scene, is_repairable, plan_repair
+from karpweb.core.scheduling.shares import ShareGroup, ShareStatus
+from karpweb.core.spot.share_repair import RepairInputs, is_repairable, plan_repair
 
-FIRST_REST = timedelta(minutes=10)
-LONGEST_REST = timedelta(hours=24)
+FIRST_BACKOFF = timedelta(minutes=10)
+MAX_BACKOFF = timedelta(hours=24)
 
 
 class RepairState(StrEnum):
@@ -29,7 +29,7 @@ class RepairState(StrEnum):
     NO_WEBHOOK = "no-webhook"
     NOT_DRIVEN = "not-driven"
     RUNNING = "running"
-    RESTING = "resting"
+    BACKING_OFF = "resting"
     WAITING = "waiting"
 
 
@@ -39,7 +39,7 @@ EXPLANATIONS = {
     RepairState.NO_WEBHOOK: "No webhook has ranked these pods, so evicting them would not help.",
     RepairState.NOT_DRIVEN: "Only pods on a NodePool in drive mode are evicted for their share.",
     RepairState.RUNNING: "A run is replacing pods.",
-    RepairState.RESTING: "The last repair did not help, so the next one waits.",
+    RepairState.BACKING_OFF: "The last repair did not help, so the next one waits.",
     RepairState.WAITING: "Waiting for an open window, a pod that may be evicted, and room for it.",
 }
 
@@ -69,23 +69,23 @@ def repair_shares(cluster: Cluster) -> None:
     unsettled = [key for key, each in reports.items() if each.repair != RepairState.HOLDS]
     if forgotten := ShareRepair.objects.filter(cluster=cluster).exclude(workload__in=unsettled):
         forgotten.delete()
-    resting = {key for key, each in reports.items() if each.repair != RepairState.WAITING}
+    skipped = {key for key, each in reports.items() if each.repair != RepairState.WAITING}
     for nodepool in driven:
-        if len(resting) < len(reports) and may_start_unasked(cluster, nodepool):
+        if len(skipped) < len(reports) and may_start_unasked(cluster, nodepool):
             plan_inputs = current_plan_inputs(cluster, policies, timezone.now().timestamp())
-            scene = Scene(snapshot, load_catalog(cluster), policies, plan_inputs)
-            resting |= _repair_pool(cluster, scene, nodepool, reports, resting)
+            scene = RepairInputs(snapshot, load_catalog(cluster), policies, plan_inputs)
+            skipped |= _repair_pool(cluster, scene, nodepool, reports, skipped)
 
 
 def _repair_pool(
     cluster: Cluster,
-    scene: Scene,
+    scene: RepairInputs,
     nodepool: str,
     reports: dict[str, ShareReport],
-    resting: set[str],
+    skipped: set[str],
 ) -> set[str]:
     """Returns the workloads that it took on."""
-    plan, snapshot = plan_repair(scene, nodepool, resting=resting), scene.snapshot
+    plan, snapshot = plan_repair(scene, nodepool, skipped=skipped), scene.snapshot
     moves = (move for step in plan.steps for move in step.moves)
     workloads = {snapshot.workload_key(snapshot.pods[move.pod]) for move in moves}
     if not workloads:
@@ -123,7 +123,7 @@ def _reports(cluster: Cluster, snapshot: Snapshot, policies: Policies) -> list[S
 
 
 def _report(
-    status: ShareStatus, groups: list[Group], last: ShareRepair | None, policies: Policies
+    status: ShareStatus, groups: list[ShareGroup], last: ShareRepair | None, policies: Policies
 ) -> ShareReport:
     retry_at = None
     if last and last.run and not last.run.is_finished:
@@ -137,19 +137,19 @@ def _report(
         state = RepairState.NO_WEBHOOK
     elif not any(policies.get(pool, DEFAULT_POLICY).mode == Mode.DRIVE for pool in _pools(groups)):
         state = RepairState.NOT_DRIVEN
-    elif last and status.drift >= last.least_drift and _rest_ends_at(last) > timezone.now():
-        state, retry_at = RepairState.RESTING, _rest_ends_at(last)
+    elif last and status.drift >= last.least_drift and _backoff_ends_at(last) > timezone.now():
+        state, retry_at = RepairState.BACKING_OFF, _backoff_ends_at(last)
     else:
         state = RepairState.WAITING
     return ShareReport(status, state, retry_at)
 
 
-def _rest_ends_at(last: ShareRepair) -> datetime:
+def _backoff_ends_at(last: ShareRepair) -> datetime:
     doublings = min(last.fruitless_attempts, 16)
-    return last.attempted_at + min(FIRST_REST * (1 << doublings), LONGEST_REST)
+    return last.attempted_at + min(FIRST_BACKOFF * (1 << doublings), MAX_BACKOFF)
 
 
-def _pools(groups: list[Group]) -> set[str]:
+def _pools(groups: list[ShareGroup]) -> set[str]:
     return {
         group.nodes[pod.node_name].nodepool
         for group in groups

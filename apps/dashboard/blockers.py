@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from apps.runs.services import AdviceReport, BlockerKey, Cost, Inventory, NodeRow
+from apps.runs.services import AdviceReport, BlockerKey, Inventory, KnownCost, NodeRow
 from karpweb.core.advice import UnblockedSavings
 from karpweb.core.model.plan import Blocker
 
@@ -27,7 +27,7 @@ class BlockedNodes:
 
     @cached_property
     def cost_per_hour(self) -> float | None:
-        return Cost.of(self.rows.values()).per_hour
+        return KnownCost.of(self.rows.values()).per_hour
 
     @cached_property
     def savings_per_hour(self) -> float | None:
@@ -48,7 +48,7 @@ class BlockedNodes:
         kept = (row.assessment.lasting for row in self.rows.values())
         known = [node for node in kept if node and node.savings_per_hour]
         saved = self.unblocked.estimate(known) or 0.0
-        cost = Cost.of(self.rows.values()).known_per_hour
+        cost = KnownCost.of(self.rows.values()).known_per_hour
         return -saved, -(self.sole_savings_per_hour or 0.0), -cost, -len(self.rows)
 
     def _estimate(self, rows: Iterable[NodeRow], code: str | None) -> float | None:

@@ -9,7 +9,7 @@ from apps.accounts.access import Access, Role
 from apps.dashboard.links import page_url
 
 
-class Entry(NamedTuple):
+class MenuEntry(NamedTuple):
     label: str
     view: str
     icon: str
@@ -18,35 +18,35 @@ class Entry(NamedTuple):
 
 SECTIONS = {
     "": (
-        Entry("Overview", "dashboard:overview", "overview"),
-        Entry("Nodes", "dashboard:nodes", "nodes"),
-        Entry("Runs", "dashboard:runs", "play"),
-        Entry("Policies", "dashboard:policies", "policies"),
-        Entry("Schedule", "dashboard:schedule", "schedule"),
+        MenuEntry("Overview", "dashboard:overview", "overview"),
+        MenuEntry("Nodes", "dashboard:nodes", "nodes"),
+        MenuEntry("Runs", "dashboard:runs", "play"),
+        MenuEntry("Policies", "dashboard:policies", "policies"),
+        MenuEntry("Schedule", "dashboard:schedule", "schedule"),
     ),
     "History": (
-        Entry("Replica churn", "insights:churn", "churn"),
-        Entry("Spot ratio", "insights:spot", "spot"),
-        Entry("Cost", "insights:cost", "cost"),
-        Entry("Workload", "insights:workload", "search"),
+        MenuEntry("Replica churn", "insights:churn", "churn"),
+        MenuEntry("Spot ratio", "insights:spot", "spot"),
+        MenuEntry("Cost", "insights:cost", "cost"),
+        MenuEntry("Workload", "insights:workload", "search"),
     ),
     "Planning": (
-        Entry("Replays", "replays:list", "replay"),
-        Entry("Spot strategies", "capacity:strategies", "layers"),
-        Entry("Prices", "capacity:prices", "tag"),
+        MenuEntry("Replays", "replays:list", "replay"),
+        MenuEntry("Spot strategies", "capacity:strategies", "layers"),
+        MenuEntry("Prices", "capacity:prices", "tag"),
     ),
     "System": (
-        Entry("Doctor", "doctor:report", "doctor"),
-        Entry("Tokens", "accounts:tokens", "key", for_admins=True),
-        Entry("Users", "accounts:users", "user", for_admins=True),
-        Entry("Audit log", "accounts:audit", "audit"),
+        MenuEntry("Doctor", "doctor:report", "doctor"),
+        MenuEntry("Tokens", "accounts:tokens", "key", for_admins=True),
+        MenuEntry("Users", "accounts:users", "user", for_admins=True),
+        MenuEntry("Audit log", "accounts:audit", "audit"),
     ),
 }
 
 
 @dataclass
 class Link:
-    entry: Entry
+    entry: MenuEntry
     path: str
     url: str
     is_current: bool = False

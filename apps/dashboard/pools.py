@@ -9,7 +9,7 @@ from apps.accounts.access import Access, Role
 from apps.clusters.models import Cluster
 from apps.policies.services import policies_of
 from apps.runs.models import Run
-from apps.runs.services import Cost, Inventory, NodeRow, Potential, pool_plan_inputs
+from apps.runs.services import Inventory, KnownCost, NodeRow, Potential, pool_plan_inputs
 from karpweb.core import eligibility
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.eligibility import codes
@@ -61,8 +61,8 @@ class PoolStatus:
     may_operate: bool
 
     @cached_property
-    def cost(self) -> Cost:
-        return Cost.of(self.rows)
+    def cost(self) -> KnownCost:
+        return KnownCost.of(self.rows)
 
     @property
     def is_unattended(self) -> bool:

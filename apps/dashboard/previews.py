@@ -12,7 +12,7 @@ from karpweb.core.policy import DEFAULT_POLICY, Policy
 from karpweb.core.policy.documents import dump_spec
 
 
-class Outcome(NamedTuple):
+class PreviewedRun(NamedTuple):
     """Of a run triggered now, pauses and windows aside."""
 
     removed_nodes: list[str]
@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
     savings_per_hour: float | None
 
     @classmethod
-    def of(cls, plan: Plan) -> "Outcome":
+    def of(cls, plan: Plan) -> "PreviewedRun":
         launches = sum(len(step.launch) for step in plan.steps)
         return cls(plan.removed_nodes, launches, plan.evictions, plan.savings_per_hour)
 
@@ -30,8 +30,8 @@ class Outcome(NamedTuple):
 class Preview:
     observed_at: datetime | None
     changes: list[FieldChange]
-    current: Outcome
-    proposed: Outcome
+    current: PreviewedRun
+    proposed: PreviewedRun
     # Nodes that only the proposed policy removes, with what keeps them today; and the reverse.
     freed: list[KeptNode]
     kept: list[KeptNode]
@@ -45,8 +45,8 @@ def preview_policy(cluster: Cluster, nodepool: str, policy: Policy) -> Preview:
     return Preview(
         observed_at=observed_at,
         changes=changes_between(dump_spec(in_force), dump_spec(policy)),
-        current=Outcome.of(current),
-        proposed=Outcome.of(proposed),
+        current=PreviewedRun.of(current),
+        proposed=PreviewedRun.of(proposed),
         freed=_kept_only_by(current, proposed),
         kept=_kept_only_by(proposed, current),
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from apps.policies.services import Entry
+from apps.policies.services import ScheduleEntry
 
 DAYS = 7
 MINUTES_A_DAY = 24 * 60
@@ -51,7 +51,7 @@ def midnight(day: date) -> datetime:
     return datetime.combine(day, time.min, timezone.get_current_timezone())
 
 
-def week_of(entries: list[Entry], first_day: date, now: datetime) -> list[Day]:
+def week_of(entries: list[ScheduleEntry], first_day: date, now: datetime) -> list[Day]:
     spans = [(entry, entry.start.timestamp(), entry.end.timestamp()) for entry in entries]
     days = []
     for day in (first_day + timedelta(days=ahead) for ahead in range(DAYS)):

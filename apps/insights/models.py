@@ -16,7 +16,7 @@ class Recording(models.Model):
     watched_seconds = models.FloatField(default=0)
     # Changed by each recorder that takes over, which fences off the one before.
     writer = models.CharField(max_length=32, blank=True)
-    # A `present.Present` in JSON, so that no page has to load the cluster's snapshot.
+    # A `present.CurrentLevels` in JSON, so that no page has to load the cluster's snapshot.
     present = models.TextField(default="{}")
 
     def __str__(self) -> str:

@@ -30,7 +30,7 @@ class SpotShare(Struct, kw_only=True):
         return self.wanted_spot / wanted if wanted else None
 
 
-class Present(Struct, kw_only=True):
+class CurrentLevels(Struct, kw_only=True):
     # Keyed as a bucket's totals are.
     levels: dict[str, float] = {}
     # USD an hour, keyed `|nodepool|namespace`.

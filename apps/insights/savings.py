@@ -11,7 +11,7 @@ MAX_CREDIT_SECONDS = 30 * DAY
 _NEGLIGIBLE_USD = 1e-9
 
 
-class Price(Struct, frozen=True):
+class NodePrice(Struct, frozen=True):
     """A node's price in USD an hour, or None when unknown."""
 
     actual: float | None
@@ -49,8 +49,8 @@ class Account(Struct, kw_only=True, omit_defaults=True):
     removed_per_hour: float = 0.0
     removed_any_but_spot: bool = False
     # By name: new nodes that run beside those they are to replace.
-    overlapping: dict[str, Price] = {}
-    replacements: dict[str, Price] = {}
+    overlapping: dict[str, NodePrice] = {}
+    replacements: dict[str, NodePrice] = {}
     # Of spot replacements that have since gone.
     lost_discount_per_hour: float = 0.0
     taken_back_per_hour: float = 0.0
@@ -81,11 +81,11 @@ class Account(Struct, kw_only=True, omit_defaults=True):
         self.overlap_usd += rates.overlap * seconds / HOUR
         self.spot_discount_usd += rates.spot_discount * seconds / HOUR
 
-    def launch(self, name: str, price: Price) -> None:
+    def launch(self, name: str, price: NodePrice) -> None:
         self.overlapping[name] = price
         self.has_unknown_price |= price.actual is None
 
-    def remove(self, price: Price) -> None:
+    def remove(self, price: NodePrice) -> None:
         self.removed_nodes += 1
         self.removed_per_hour += price.actual or 0.0
         self.removed_any_but_spot |= not price.is_spot
@@ -97,7 +97,7 @@ class Account(Struct, kw_only=True, omit_defaults=True):
         price = self.replacements[name]
         self.lost_discount_per_hour += price.discount(unknown=self.removed_per_hour)
 
-    def take_back(self, price: Price, share: float) -> float:
+    def take_back(self, price: NodePrice, share: float) -> float:
         """Set `share` of a later launch against the saving. Returns the share that is left over."""
         saving = self.rates().saved
         if saving <= 0:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from karpweb.core.advice import Advice, Scenario, advise
+from karpweb.core.advice import Advice, AdviceInputs, advise
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.plan import Blocker, Plan
@@ -37,7 +37,7 @@ NO_HISTORY = (
 @dataclass(frozen=True)
 class OfflinePlan:
     plan: Plan
-    scenario: Scenario
+    scenario: AdviceInputs
     # None if it was not asked for.
     advice: list[Advice] | None
 
@@ -74,7 +74,7 @@ def plan_from_files(
     if moment is None:
         moment = dump.snapshot.taken_at or time.time()
     snapshot = replace(dump.snapshot, taken_at=moment)
-    scenario = Scenario(snapshot, prices, policies, PlanInputs(now=moment))
+    scenario = AdviceInputs(snapshot, prices, policies, PlanInputs(now=moment))
     plan = scenario.plan(explain=True)
     if dump.missing_pods:
         plan = _explain_missing_pods(plan, dump.missing_pods)

@@ -7,7 +7,7 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
 from apps.policies.plan_inputs import load_history, store_history
 from apps.policies.revisions import policies_of
-from karpweb.core.eligibility.timers import History, Timers
+from karpweb.core.eligibility.timers import TimerHistory, Timers
 from karpweb.core.model.gateway import Observation
 
 CONFIRM_EVERY = timedelta(seconds=10)
@@ -19,7 +19,7 @@ class TimerController(Controller):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._timers = Timers(load_history(cluster))
-        self._stored: History | None = None
+        self._stored: TimerHistory | None = None
 
     def reconcile(self, observation: Observation) -> None:
         snapshot, changes, gap = observation

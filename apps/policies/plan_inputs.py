@@ -13,7 +13,7 @@ from apps.accounts import audit
 from apps.clusters.models import STALE_AFTER, Cluster
 from apps.policies.models import Pause, StoredHistory, TimerLift
 from karpweb.core.eligibility.inputs import ActivePause, Activity, PlanInputs
-from karpweb.core.eligibility.timers.history import History
+from karpweb.core.eligibility.timers.history import TimerHistory
 
 # Time for Karpenter to validate and start several commands, at 15 seconds each.
 LIFT_TIME = timedelta(minutes=15)
@@ -52,12 +52,14 @@ def activity_of(cluster: Cluster, now: float) -> Activity:
     return history.activity
 
 
-def load_history(cluster: Cluster) -> History | None:
+def load_history(cluster: Cluster) -> TimerHistory | None:
     data = StoredHistory.objects.filter(cluster=cluster).values_list("data", flat=True).first()
-    return None if data is None else msgspec.msgpack.decode(zlib.decompress(data), type=History)
+    return (
+        None if data is None else msgspec.msgpack.decode(zlib.decompress(data), type=TimerHistory)
+    )
 
 
-def store_history(cluster: Cluster, history: History) -> None:
+def store_history(cluster: Cluster, history: TimerHistory) -> None:
     fields = {
         "version": uuid.uuid4().hex,
         "data": zlib.compress(msgspec.msgpack.encode(history), 1),

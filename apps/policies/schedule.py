@@ -23,7 +23,7 @@ MAX_ENTRIES_PER_KIND = 2000
 KINDS = ("open", "allow", "deny", "pause", "budget", "zero-budget", "unbudgeted", "expiry")
 
 
-class Entry(NamedTuple):
+class ScheduleEntry(NamedTuple):
     """`open` is what the windows and pauses leave. An expiry ends as it starts."""
 
     kind: str
@@ -40,7 +40,7 @@ class Caution(NamedTuple):
 class PoolSchedule(NamedTuple):
     nodepool: str
     mode: str
-    entries: list[Entry]
+    entries: list[ScheduleEntry]
     warnings: list[Caution]
 
 
@@ -96,13 +96,13 @@ def _pool_schedule(
     return PoolSchedule(name, policy.mode.value, shown, warnings)
 
 
-def _window_entries(policy: Policy, span: Span) -> Iterator[Entry]:
+def _window_entries(policy: Policy, span: Span) -> Iterator[ScheduleEntry]:
     for window in policy.windows:
         kind, label = "allow" if window.allow else "deny", describe(window)
         yield from (_entry(kind, each, label) for each in spans_of(window, *span))
 
 
-def _pause_entries(nodepool: str, pauses: list[Pause], span: Span) -> Iterator[Entry]:
+def _pause_entries(nodepool: str, pauses: list[Pause], span: Span) -> Iterator[ScheduleEntry]:
     for pause in pauses:
         if pause.nodepool in ("", nodepool):
             whole = Span(
@@ -130,7 +130,7 @@ def _budget_warnings(pool: NodePool, span: Span) -> Iterator[Caution]:
         )
 
 
-def _budget_entry(span: budgets.BudgetSpan) -> Entry:
+def _budget_entry(span: budgets.BudgetSpan) -> ScheduleEntry:
     budget = span.budget
     stops = budgets.applies(budget, budgets.UNDERUTILIZED) and not budgets.scaled(budget.nodes, 1)
     reasons = f" ({', '.join(budget.reasons)})" if budget.reasons else ""
@@ -142,16 +142,16 @@ def _is_freeze(span: budgets.BudgetSpan) -> bool:
     return bool(span.budget.schedule) and budgets.scaled(span.budget.nodes, 1) == 0
 
 
-def _first_of_each_kind(entries: list[Entry]) -> list[Entry]:
+def _first_of_each_kind(entries: list[ScheduleEntry]) -> list[ScheduleEntry]:
     ordered = sorted(entries, key=lambda entry: entry.start)
     by_kind = ([entry for entry in ordered if entry.kind == kind] for kind in KINDS)
     return [entry for group in by_kind for entry in group[:MAX_ENTRIES_PER_KIND]]
 
 
-def _entry(kind: str, span: Span, label: str) -> Entry:
+def _entry(kind: str, span: Span, label: str) -> ScheduleEntry:
     start, end = (datetime.fromtimestamp(moment, UTC) for moment in span)
-    return Entry(kind, start, end, label)
+    return ScheduleEntry(kind, start, end, label)
 
 
-def _span_of(entry: Entry) -> Span:
+def _span_of(entry: ScheduleEntry) -> Span:
     return Span(entry.start.timestamp(), entry.end.timestamp())

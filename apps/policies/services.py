@@ -28,14 +28,14 @@ from apps.policies.revisions import (
     revision_of,
     save_policy,
 )
-from apps.policies.schedule import Entry, schedule_of
+from apps.policies.schedule import ScheduleEntry, schedule_of
 
 __all__ = [
     "CANNOT_STOP",
     "LIFT_TIME",
-    "Entry",
     "FieldChange",
     "ReleasedNodes",
+    "ScheduleEntry",
     "WindowPreview",
     "active_pauses",
     "adopt_waiting_policies",

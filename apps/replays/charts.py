@@ -8,12 +8,12 @@ from typing import Any
 from apps.replays.models import Replay, Trial
 from apps.replays.services import advice_of
 from karpweb.core.policy.durations import format_time
-from karpweb.simulation.replay.contenders import CURRENT, KARPENTER_DEFAULT
 from karpweb.simulation.replay.results import Figures, Point, Result
+from karpweb.simulation.replay.variants import CURRENT, KARPENTER_DEFAULT
 
 Figure = dict[str, Any]
 
-MOST_LINES = 8
+MAX_LINES = 8
 _COLORS = {
     "karpweb": {"color": "var(--chart-karpweb)"},
     "In force": {"color": "var(--chart-unknown)", "symbol": "square"},
@@ -51,10 +51,10 @@ def frontier(replay: Replay) -> Figure:
 
 
 def _family_of(trial: Trial) -> str:
-    contender = trial.contender
-    if contender.karpenter:
-        return f"Karpenter {contender.karpenter.consolidation_policy}"
-    return "karpweb" if contender.policies else "In force"
+    variant = trial.variant
+    if variant.karpenter:
+        return f"Karpenter {variant.karpenter.consolidation_policy}"
+    return "karpweb" if variant.policies else "In force"
 
 
 def _scatter(name: str, points: list[tuple[Trial, Figures]], goal: str) -> Figure:
@@ -67,7 +67,7 @@ def _scatter(name: str, points: list[tuple[Trial, Figures]], goal: str) -> Figur
         "x": [figures.evictions for _, figures in points],
         "y": [figures.compute_cost for _, figures in points],
         # Plotly reads some HTML in its text, and users name their policies.
-        "text": [escape(trial.contender.name) for trial, _ in points],
+        "text": [escape(trial.variant.name) for trial, _ in points],
         "marker": {"size": 10, "symbol": "diamond" if is_karpenter else "circle"}
         | _COLORS.get(name, {}),
         "line": {"width": 1, "dash": "dot"},
@@ -101,7 +101,7 @@ def _lines(
             "x": [format_time(point.at) for point in each.timeline],
             "y": values(each.timeline),
         }
-        for each in results[:MOST_LINES]
+        for each in results[:MAX_LINES]
     ]
     layout = {"yaxis": {"title": {"text": title}, "rangemode": "tozero"}, "meta": _WAITING}
     return {"data": data, "layout": layout | {"xaxis": {"type": "date"}, "showlegend": True}}

@@ -19,7 +19,7 @@ KEYFRAME_SECONDS = 6 * HOUR
 # A delay cannot be measured between observations that are further apart than this.
 PRECISION_SECONDS = 5.0
 # A pod that turns Ready later than this is recovering, not starting.
-LONGEST_START_SECONDS = 15 * MINUTE
+MAX_START_SECONDS = 15 * MINUTE
 
 
 class DemandRecorder(Controller):
@@ -80,7 +80,7 @@ class DemandRecorder(Controller):
         for old, new in changes:
             if isinstance(old, Pod) and isinstance(new, Pod):
                 since = now - (new.started_at or 0.0)
-                if new.ready and not old.ready and 0 <= since <= LONGEST_START_SECONDS:
+                if new.ready and not old.ready and 0 <= since <= MAX_START_SECONDS:
                     self._pod_start_seconds.append(since)
             elif (
                 isinstance(old, NodeClaim)

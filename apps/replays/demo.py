@@ -18,8 +18,8 @@ from apps.runs.services import save_past_run
 from karpweb.core.disruption.state import RunState
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
-from karpweb.simulation.replay.contenders import CURRENT, Contender
 from karpweb.simulation.replay.playing import stage
+from karpweb.simulation.replay.variants import CURRENT, PolicyVariant
 from karpweb.simulation.scenarios import demo
 from karpweb.simulation.scenarios.demand import Pause, SetPolicy
 
@@ -78,7 +78,7 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
         _save(cluster, change.nodepool, change.policy, change.at)
     pauses = _save_pauses(cluster, start, opens_at)
     scenario = replace(demo.lead_up(opens_at, seconds), controls=[*changes, *pauses])
-    simulated, controller = stage(scenario, Contender(CURRENT))
+    simulated, controller = stage(scenario, PolicyVariant(CURRENT))
     runs: list[RunState] = []
     controller.trigger.soonest_seconds, controller.on_run_ended = LOOK_SECONDS, runs.append
     watch, observations = simulated.watch(), []

@@ -3,17 +3,17 @@ from typing import Any
 from django import forms
 
 from apps.replays.models import Replay
-from apps.replays.services import USUAL_CONTENDERS, ReplayRequest
+from apps.replays.services import USUAL_VARIANTS, ReplayRequest
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import parse_document, parse_spec
 from karpweb.files.reading import parse_documents
 from karpweb.files.traces import MAX_TRACE_BYTES, TraceOptions, parse_trace
-from karpweb.simulation.replay import contenders
-from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT
+from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.library import SCENARIOS
 
-MOST_SEED = 2**31 - 1
+MAX_SEED = 2**31 - 1
 _MOMENT = forms.DateTimeInput(attrs={"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")
 
 
@@ -42,7 +42,7 @@ class ReplayForm(forms.Form):
         initial=TraceOptions.peak_pods,
         help_text="For request rates.",
     )
-    seed = forms.IntegerField(required=False, min_value=0, max_value=MOST_SEED, initial=1)
+    seed = forms.IntegerField(required=False, min_value=0, max_value=MAX_SEED, initial=1)
     draft = forms.CharField(
         label="A policy to try",
         required=False,
@@ -90,21 +90,21 @@ class ReplayForm(forms.Form):
             start=given["start"],
             end=given["end"],
             seed=1 if given["seed"] is None else given["seed"],
-            contenders=self._contenders(),
+            variants=self._variants(),
             cost_tolerance_percent=DEFAULT_COST_TOLERANCE_PERCENT
             if tolerance is None
             else tolerance,
         )
 
-    def _contenders(self) -> list[Contender]:
+    def _variants(self) -> list[PolicyVariant]:
         draft = self.cleaned_data["draft"]
         documents = parse_documents(draft.encode(), "A policy to try") if draft else []
         if self.cleaned_data["goal"] == Replay.Goal.RECOMMEND or not documents:
             return []
-        entries = [each for name in USUAL_CONTENDERS if (each := contenders.named(name))]
+        entries = [each for name in USUAL_VARIANTS if (each := variants.named(name))]
         for number, document in enumerate(documents, 1):
             is_whole = isinstance(document, dict) and "kind" in document
             policy = parse_document(document).policy if is_whole else parse_spec(document)
             name = "draft" if len(documents) == 1 else f"draft {number}"
-            entries.append(contenders.of_policy(name, policy))
+            entries.append(variants.of_policy(name, policy))
         return entries

@@ -24,10 +24,10 @@ from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.replay.playing import check_prices
 from karpweb.simulation.scenarios.demand import Control, Pause, Scenario, SetPolicy, Trigger
 from karpweb.simulation.scenarios.demo import DEMO_TIMINGS
-from karpweb.simulation.scenarios.library import MOST_DAYS
+from karpweb.simulation.scenarios.library import MAX_DAYS
 from karpweb.simulation.scenarios.recording import Stretch, joined
 
-KEEP_SECONDS = (MOST_DAYS + 4) * DAY
+KEEP_SECONDS = (MAX_DAYS + 4) * DAY
 
 
 class Recorded(NamedTuple):
@@ -87,8 +87,8 @@ def _within_record(cluster: Cluster, start: float | None, end: float | None) -> 
     if end - start < MINUTE:
         span = f"{format_time(recorded.start)} to {format_time(recorded.end)}"
         raise InputError(f"under a minute of this range is in the record, {span}", field="start")
-    if end - start > MOST_DAYS * DAY:
-        raise InputError(f"the range may span at most {MOST_DAYS} days", field="start")
+    if end - start > MAX_DAYS * DAY:
+        raise InputError(f"the range may span at most {MAX_DAYS} days", field="start")
     return Recorded(start, end)
 
 

@@ -7,8 +7,8 @@ from django.db import models
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from karpweb.simulation.replay.contenders import Contender
 from karpweb.simulation.replay.results import Result
+from karpweb.simulation.replay.variants import PolicyVariant
 
 
 class RecordedStretch(models.Model):
@@ -101,7 +101,7 @@ class StoredScenario(models.Model):
 
 
 class Trial(models.Model):
-    """One contender's part of a replay, which one worker plays."""
+    """One variant's part of a replay, which one worker plays."""
 
     replay = models.ForeignKey(Replay, models.CASCADE, related_name="trials")
     entry = models.JSONField()
@@ -117,11 +117,11 @@ class Trial(models.Model):
         ordering = ["id"]
 
     def __str__(self) -> str:
-        return f"{self.contender.name} in {self.replay}"
+        return f"{self.variant.name} in {self.replay}"
 
     @cached_property
-    def contender(self) -> Contender:
-        return msgspec.convert(self.entry, Contender)
+    def variant(self) -> PolicyVariant:
+        return msgspec.convert(self.entry, PolicyVariant)
 
     @cached_property
     def result(self) -> Result | None:

@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from karpweb.core.model.errors import KarpwebError
-from karpweb.simulation.replay.contenders import Contender
 from karpweb.simulation.replay.results import Result
+from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.demand import Scenario
 
 
@@ -28,7 +28,7 @@ def packed(scenario: Scenario) -> bytes:
 
 
 def play_apart(
-    scenario: bytes, contender: Contender, on_progress: Callable[[float], object]
+    scenario: bytes, variant: PolicyVariant, on_progress: Callable[[float], object]
 ) -> Result:
     """`scenario` is what `packed` made."""
     # From the folder that holds our packages, so that no other `apps` can come first.
@@ -38,7 +38,7 @@ def play_apart(
     ) as child:
         assert child.stdin is not None and child.stdout is not None
         try:
-            child.stdin.write(msgspec.msgpack.encode((scenario, contender)))
+            child.stdin.write(msgspec.msgpack.encode((scenario, variant)))
             child.stdin.close()
             for line in child.stdout:
                 news = msgspec.json.decode(line, type=float | Result)
@@ -49,7 +49,7 @@ def play_apart(
             pass
         finally:
             child.kill()
-    raise KarpwebError(f"The simulation of {contender.name} ended early; the log may say why.")
+    raise KarpwebError(f"The simulation of {variant.name} ended early; the log may say why.")
 
 
 def _serve() -> None:
@@ -59,8 +59,10 @@ def _serve() -> None:
         sys.stdout.buffer.write(msgspec.json.encode(news) + b"\n")
         sys.stdout.buffer.flush()
 
-    data, contender = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=tuple[bytes, Contender])
-    tell(replay(msgspec.msgpack.decode(zlib.decompress(data), type=Scenario), contender, tell))
+    data, variant = msgspec.msgpack.decode(
+        sys.stdin.buffer.read(), type=tuple[bytes, PolicyVariant]
+    )
+    tell(replay(msgspec.msgpack.decode(zlib.decompress(data), type=Scenario), variant, tell))
 
 
 if __name__ == "__main__":

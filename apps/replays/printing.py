@@ -7,9 +7,9 @@ from karpweb.core.policy import MINUTE
 from karpweb.core.policy.documents import PolicyDocument, dump_document
 from karpweb.core.policy.durations import format_duration
 from karpweb.files.policies import as_yaml
-from karpweb.simulation.replay.contenders import Contender
 from karpweb.simulation.replay.recommend import Recommendation
 from karpweb.simulation.replay.results import Figures, Result
+from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.demand import Scenario
 
 _HEADINGS = (
@@ -67,7 +67,7 @@ def _summary(figures: Figures) -> str:
     return f"{figures.evictions:,} evictions at {figures.compute_cost:,.2f} USD"
 
 
-def advice(found: Recommendation, entries: Sequence[Contender], nodepool: str) -> str:
+def advice(found: Recommendation, entries: Sequence[PolicyVariant], nodepool: str) -> str:
     by_name = {each.name: each for each in entries}
     document = PolicyDocument(nodepool or "default", None, by_name[found.policy].policies[""])
     parts = ["", textwrap.fill(" ".join(verdict(found)), 100), ""]

@@ -30,15 +30,15 @@ from apps.replays.tasks import wake_players
 from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.policy import DEFAULT_POLICY, DEFAULTS, Policy
 from karpweb.core.policy.documents import dump_spec
-from karpweb.simulation.replay import contenders, recommend
-from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay import recommend, variants
+from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.demand import Scenario, SetPolicy
 from karpweb.simulation.scenarios.library import build_scenario
 from karpweb.simulation.scenarios.traces import Series, trace_scenario
 
-MOST_UNFINISHED = 5
-MOST_CONTENDERS = 40
-USUAL_CONTENDERS = ("current", "default", "karpenter-default", "karpenter-balanced")
+MAX_UNFINISHED = 5
+MAX_VARIANTS = 40
+USUAL_VARIANTS = ("current", "default", "karpenter-default", "karpenter-balanced")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +53,11 @@ class ReplayRequest:
     start: datetime | None = None
     end: datetime | None = None
     seed: int = 1
-    contenders: Sequence[Contender] = ()
+    variants: Sequence[PolicyVariant] = ()
     cost_tolerance_percent: float = recommend.DEFAULT_COST_TOLERANCE_PERCENT
 
 
-class Advice(NamedTuple):
+class ReplayAdvice(NamedTuple):
     recommendation: recommend.Recommendation
     # The pool's present policy with the recommended settings, and how the two differ.
     policy: Policy
@@ -68,13 +68,13 @@ class Advice(NamedTuple):
 
 
 def start_replay(cluster: Cluster, request: ReplayRequest, *, actor: str) -> Replay:
-    if cluster.replays.filter(status__in=UNFINISHED).count() >= MOST_UNFINISHED:
-        message = f"{MOST_UNFINISHED} replays of this cluster are unfinished. Cancel one or wait."
+    if cluster.replays.filter(status__in=UNFINISHED).count() >= MAX_UNFINISHED:
+        message = f"{MAX_UNFINISHED} replays of this cluster are unfinished. Cancel one or wait."
         raise Refused("too-many-replays", message)
     nodepool = nodepool_at_stake(
         cluster, request.nodepool, needed=request.goal == Replay.Goal.RECOMMEND
     )
-    entries = _contenders_for(cluster, nodepool, request)
+    entries = _variants_for(cluster, nodepool, request)
     scenario, notes = _scenario_for(cluster, nodepool, request)
     data = packed(scenario)
     with transaction.atomic():
@@ -88,7 +88,7 @@ def start_replay(cluster: Cluster, request: ReplayRequest, *, actor: str) -> Rep
             start=datetime.fromtimestamp(scenario.start, UTC),
             end=datetime.fromtimestamp(scenario.end, UTC),
             cost_tolerance_percent=request.cost_tolerance_percent,
-            notes=[*notes, *contenders.notes_on(entries)],
+            notes=[*notes, *variants.notes_on(entries)],
             requested_by=actor,
         )
         StoredScenario.objects.create(replay=replay, data=data)
@@ -112,19 +112,19 @@ def cancel_replay(replay: Replay, actor: str) -> None:
     replay.refresh_from_db()
 
 
-def advice_of(replay: Replay) -> Advice | None:
+def advice_of(replay: Replay) -> ReplayAdvice | None:
     if replay.goal != Replay.Goal.RECOMMEND or replay.status != Status.SUCCEEDED:
         return None
-    entries = [(trial.contender, trial.result) for trial in replay.trials.all() if trial.result]
+    entries = [(trial.variant, trial.result) for trial in replay.trials.all() if trial.result]
     found = recommend.recommend(entries, replay.cost_tolerance_percent)
-    by_name = {contender.name: contender for contender, _ in entries}
+    by_name = {variant.name: variant for variant, _ in entries}
     revision = revision_of(replay.cluster, replay.nodepool)
     best = by_name[found.policy].policies[""]
     # Without a policy, the defaults that the replay was measured with.
     present = revision.resolved if revision else DEFAULTS[best.api_version]
     policy = recommend.tuned(present, best)
     settings = by_name[found.karpenter_suffices].karpenter if found.karpenter_suffices else None
-    return Advice(
+    return ReplayAdvice(
         found,
         policy,
         changes_between(dump_spec(present), dump_spec(policy)),
@@ -169,17 +169,17 @@ def nodepool_at_stake(cluster: Cluster, nodepool: str, *, needed: bool) -> str:
     return known[0]
 
 
-def _contenders_for(cluster: Cluster, nodepool: str, request: ReplayRequest) -> list[Contender]:
+def _variants_for(cluster: Cluster, nodepool: str, request: ReplayRequest) -> list[PolicyVariant]:
     if request.goal == Replay.Goal.RECOMMEND:
         base = policies_of(cluster).get(nodepool, DEFAULT_POLICY)
-        entries = [Contender(contenders.CURRENT), *recommend.sweep(base)]
-        if request.contenders:
+        entries = [PolicyVariant(variants.CURRENT), *recommend.sweep(base)]
+        if request.variants:
             raise InputError("a sweep chooses its own; leave this out", field="policies")
         return entries
-    usual = (each for name in USUAL_CONTENDERS if (each := contenders.named(name)))
-    entries = list(request.contenders or usual)
-    if len(entries) > MOST_CONTENDERS:
-        raise InputError(f"give at most {MOST_CONTENDERS}", field="policies")
+    usual = (each for name in USUAL_VARIANTS if (each := variants.named(name)))
+    entries = list(request.variants or usual)
+    if len(entries) > MAX_VARIANTS:
+        raise InputError(f"give at most {MAX_VARIANTS}", field="policies")
     return entries
 
 

@@ -15,7 +15,7 @@ from karpweb.core.model.errors import KarpwebError
 
 REPORT_SECONDS = 1.0
 QUIET_AFTER = timedelta(minutes=5)
-MOST_ATTEMPTS = 3
+MAX_ATTEMPTS = 3
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def play_trial(trial: Trial) -> None:
     if (stored := StoredScenario.objects.filter(replay=trial.replay_id).first()) is None:
         return
     try:
-        result = play_apart(bytes(stored.data), trial.contender, report)
+        result = play_apart(bytes(stored.data), trial.variant, report)
     except Abandoned:
         return
     except KarpwebError as error:
@@ -61,8 +61,8 @@ def play_trial(trial: Trial) -> None:
 
 def recover_trials() -> None:
     quiet = Trial.objects.filter(status=Status.RUNNING, heard_at__lt=timezone.now() - QUIET_AFTER)
-    quiet.filter(attempt__gte=MOST_ATTEMPTS).update(
-        status=Status.FAILED, progress=1.0, error=f"{MOST_ATTEMPTS} workers went quiet on it."
+    quiet.filter(attempt__gte=MAX_ATTEMPTS).update(
+        status=Status.FAILED, progress=1.0, error=f"{MAX_ATTEMPTS} workers went quiet on it."
     )
     quiet.update(status=Status.PENDING, progress=0.0)
     for replay_id in Replay.objects.filter(status__in=UNFINISHED).values_list("pk", flat=True):

@@ -19,7 +19,7 @@ from apps.replays.models import Replay
 from apps.replays.printing import verdict
 from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.policy.documents import dump_spec
-from karpweb.simulation.replay.contenders import KARPENTER_DEFAULT, Contender
+from karpweb.simulation.replay.variants import KARPENTER_DEFAULT, PolicyVariant
 
 PAGE_SIZE = 20
 _SWEPT = (
@@ -84,24 +84,24 @@ def replay_detail(request: HttpRequest, pk: int) -> HttpResponse:
 def _rows(replay: Replay, recommended: str) -> list[dict[str, Any]]:
     trials = list(replay.trials.all())
     figures = {each: shown_figures(replay, each.result) for each in trials if each.result}
-    baseline = next((v for k, v in figures.items() if k.contender.name == KARPENTER_DEFAULT), None)
+    baseline = next((v for k, v in figures.items() if k.variant.name == KARPENTER_DEFAULT), None)
     rows = []
     for trial in trials:
-        own, row = figures.get(trial), dict[str, Any](trial=trial, about=_about(trial.contender))
-        row |= {"figures": own, "is_recommended": trial.contender.name == recommended}
+        own, row = figures.get(trial), dict[str, Any](trial=trial, about=_about(trial.variant))
+        row |= {"figures": own, "is_recommended": trial.variant.name == recommended}
         if own and baseline and own is not baseline and baseline.compute_cost:
             row["cost_change"] = f"{own.compute_cost / baseline.compute_cost - 1:+.1%}"
         rows.append(row)
     return rows
 
 
-def _about(contender: Contender) -> str:
-    if contender.karpenter:
-        settings = contender.karpenter
+def _about(variant: PolicyVariant) -> str:
+    if variant.karpenter:
+        settings = variant.karpenter
         return f"{settings.consolidation_policy}, consolidateAfter {settings.consolidate_after}"
-    if "" not in contender.policies:
+    if "" not in variant.policies:
         return "The policy in force"
-    spec = dump_spec(contender.policies[""])
+    spec = dump_spec(variant.policies[""])
     return ", ".join(f"{name} {spec[name]}" for name in ("mode", *_SWEPT))
 
 

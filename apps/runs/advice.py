@@ -18,7 +18,7 @@ from apps.policies.services import policies_of
 from apps.runs.assessment import BACKOFF_FACTOR, digest
 from apps.runs.models import StoredAdvice
 from apps.runs.plan_inputs import current_plan_inputs
-from karpweb.core.advice import Advice, Scenario, UnblockedSavings, advise, unblocked_savings
+from karpweb.core.advice import Advice, AdviceInputs, UnblockedSavings, advise, unblocked_savings
 
 # It is measured again at this age, or sooner if a policy or the prices change.
 MAX_AGE = timedelta(minutes=10)
@@ -68,7 +68,7 @@ def advise_if_due(cluster: Cluster) -> None:
         row.update(not_before=now)
         return
     plan_inputs = current_plan_inputs(cluster, policies, now.timestamp())
-    scenario = Scenario(
+    scenario = AdviceInputs(
         snapshot, load_catalog(cluster), policies, replace(plan_inputs, hypothetical=True)
     )
     plan = scenario.plan(explain=True)

@@ -31,18 +31,18 @@ _ONLY_WHEN_TRIGGERED = Blocker(
 
 
 @dataclass(frozen=True)
-class Cost:
+class KnownCost:
     """What the priced nodes cost, and how many have no price."""
 
     known_per_hour: float
     unpriced_nodes: int
 
     @classmethod
-    def of(cls, rows: Iterable["NodeRow"]) -> "Cost":
+    def of(cls, rows: Iterable["NodeRow"]) -> "KnownCost":
         return cls.of_prices([row.usd_per_hour for row in rows])
 
     @classmethod
-    def of_prices(cls, prices: list[float | None]) -> "Cost":
+    def of_prices(cls, prices: list[float | None]) -> "KnownCost":
         return cls(sum(filter(None, prices)), prices.count(None))
 
     @property
@@ -164,8 +164,10 @@ class Inventory:
         return [self.rows[node.name] for node in self.machines.nodes_in(nodepool)]
 
     @cached_property
-    def cost(self) -> Cost:
-        return Cost.of_prices([self.catalog.price_of(it) for it in self.machines.nodes.values()])
+    def cost(self) -> KnownCost:
+        return KnownCost.of_prices(
+            [self.catalog.price_of(it) for it in self.machines.nodes.values()]
+        )
 
     @cached_property
     def capacity_types(self) -> list[tuple[str, int]]:

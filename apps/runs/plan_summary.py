@@ -12,7 +12,7 @@ from karpweb.core.advice import NOTHING_TO_CLEAR
 from karpweb.core.eligibility import codes
 from karpweb.core.model.plan import Blocker, KeptNode, Move, Plan
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.outcomes import BlockerCode
 
 # Their `object` is a PDB, whose name a pod may share.
 _ABOUT_PDBS = (codes.PDB, codes.MULTIPLE_PDBS)
@@ -107,7 +107,7 @@ def moves_by_node(plan: Plan, potential: Plan) -> dict[str, Raw]:
 
 
 def _why_kept(lasting: KeptNode | None) -> Standing:
-    if lasting is None or any(each.code == Cause.NOT_EVALUATED for each in lasting.blockers):
+    if lasting is None or any(each.code == BlockerCode.NOT_EVALUATED for each in lasting.blockers):
         return Standing.UNASSESSED
     is_needed = all(blocker.code in NOTHING_TO_CLEAR for blocker in lasting.blockers)
     return Standing.NEEDED if is_needed else Standing.BLOCKED

@@ -4,7 +4,7 @@ from apps.runs.advice import AdviceReport, load_advice
 from apps.runs.assessment import preview
 from apps.runs.assessment_store import load_plan_summary, move_lister
 from apps.runs.breaker import reset_breaker
-from apps.runs.inventory import Cost, Inventory, NodeRow, Potential, load_inventory
+from apps.runs.inventory import Inventory, KnownCost, NodeRow, Potential, load_inventory
 from apps.runs.plan_inputs import current_plan_inputs, pool_plan_inputs
 from apps.runs.plan_summary import BlockerKey, Standing
 from apps.runs.requests import (
@@ -22,8 +22,8 @@ __all__ = [
     "SCHEDULER",
     "AdviceReport",
     "BlockerKey",
-    "Cost",
     "Inventory",
+    "KnownCost",
     "NodeRow",
     "Potential",
     "Standing",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchmarks.planning.growth import ZONES, Node, Workload, open_zones
 from benchmarks.planning.offers import Offer, price_of
 
-_MOST_AT_ONCE = 100
+_MAX_AT_ONCE = 100
 _BUDGET_SHARE = 0.1
 _BALANCED_THRESHOLD = 0.5
 
@@ -58,7 +58,7 @@ class _Karpenter:
         if empty := [name for name in free if not nodes[name].pods]:
             return _Command(empty, [], None)
         free.sort(key=lambda name: -self._price([name]) / self._disruption([name]))
-        most = min(len(free), math.ceil(_BUDGET_SHARE * len(nodes)), _MOST_AT_ONCE)
+        most = min(len(free), math.ceil(_BUDGET_SHARE * len(nodes)), _MAX_AT_ONCE)
         best, low, high = None, 2, most
         while low <= high:
             size = (low + high) // 2

@@ -10,7 +10,7 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import ec2
 from karpweb.core.pricing.facts import PriceFacts, joined
 
-MOST_PAGES = 500
+MAX_PAGES = 500
 # The Pricing API has three endpoints, each of which serves every region.
 _PRICING_ENDPOINTS = {"eu": "eu-central-1", "ap": "ap-south-1"}
 
@@ -80,7 +80,7 @@ class AwsPrices:
 
 def _pages(call: Any, **parameters: Any) -> Iterator[PriceFacts]:
     """A page may be short or empty before the last, whose token is missing, null or empty."""
-    for _ in range(MOST_PAGES):
+    for _ in range(MAX_PAGES):
         with _translated():
             page = call(**parameters)
             facts = ec2.read_reply(page)
@@ -88,7 +88,7 @@ def _pages(call: Any, **parameters: Any) -> Iterator[PriceFacts]:
         if not page.get("NextToken"):
             return
         parameters["NextToken"] = page["NextToken"]
-    raise SourceError(f"AWS sent more than {MOST_PAGES} pages.")
+    raise SourceError(f"AWS sent more than {MAX_PAGES} pages.")
 
 
 @contextmanager

@@ -9,15 +9,15 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import karpenter
 from karpweb.core.pricing.facts import PriceFacts
 
-MOST_BYTES = 64 * 2**20
+MAX_BYTES = 64 * 2**20
 TIMEOUT_SECONDS = (5, 20)
-MOST_SECONDS = 60.0
+MAX_SECONDS = 60.0
 # Only the leader publishes prices, and a Service picks a replica anew for each connection.
 ATTEMPTS = 8
 
 
 def fetch_prices(url: str) -> PriceFacts:
-    deadline = time.monotonic() + MOST_SECONDS
+    deadline = time.monotonic() + MAX_SECONDS
     for _ in range(ATTEMPTS):
         text = _download(url, deadline)
         if karpenter.PREFIX + karpenter.PRICE in text:
@@ -39,7 +39,7 @@ def _download(url: str, deadline: float) -> str:
                 raise SourceError(f"Karpenter's metrics answered {reply.status_code}.")
             for chunk in reply.iter_content(2**14):
                 body += chunk
-                if len(body) > MOST_BYTES or time.monotonic() > deadline:
+                if len(body) > MAX_BYTES or time.monotonic() > deadline:
                     raise SourceError("Karpenter's metrics are over 64 MiB, or took over a minute.")
     except (requests.RequestException, ValueError) as error:
         raise SourceError(f"Cannot reach Karpenter's metrics: {type(error).__name__}.") from None

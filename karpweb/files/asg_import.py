@@ -97,7 +97,7 @@ class _Group(_AwsObject):
     tags: list[_Tag] = []
 
 
-class Gap(Struct):
+class Unmapped(Struct):
     """A setting that the result does not carry over."""
 
     field: str
@@ -110,17 +110,17 @@ class ImportedGroup(Struct):
     policy: Json
     # For the pod template of each workload that ran on the group.
     annotations: dict[str, str]
-    no_equivalent: list[Gap]
+    no_equivalent: list[Unmapped]
 
 
-class Imported(Struct):
+class ImportedGroups(Struct):
     groups: list[ImportedGroup] = []
     # The groups without a mixed instances policy.
     skipped: list[str] = []
 
 
-def import_groups(path: str | Path, node_class: str = "default") -> Imported:
-    result, source = Imported(), source_name(path)
+def import_groups(path: str | Path, node_class: str = "default") -> ImportedGroups:
+    result, source = ImportedGroups(), source_name(path)
     for index, raw in enumerate(_raw_groups(path)):
         try:
             group = msgspec.convert(raw, _Group, strict=False)
@@ -196,19 +196,21 @@ def _types(mixed: _Mixed) -> list[str]:
     return list(dict.fromkeys(filter(None, named)))
 
 
-def _type_requirements(mixed: _Mixed, gaps: list[Gap]) -> list[Json]:
+def _type_requirements(mixed: _Mixed, gaps: list[Unmapped]) -> list[Json]:
     if types := _types(mixed):
         architectures = sorted(set(map(arch_of, types)))
         return [one_of(keys.INSTANCE_TYPE, types), one_of(keys.ARCH, architectures)]
     overrides = mixed.launch_template.overrides
     described = [each.instance_requirements for each in overrides if each.instance_requirements]
     if not described:
-        gaps.append(Gap("Overrides", "none are given; require the launch template's own type"))
+        gaps.append(Unmapped("Overrides", "none are given; require the launch template's own type"))
         return []
     if len(described) > 1:
-        gaps.append(Gap("InstanceRequirements", "only the first is used; give each a NodePool"))
+        gaps.append(
+            Unmapped("InstanceRequirements", "only the first is used; give each a NodePool")
+        )
     requirements, left = requirements_for(described[0])
-    gaps += (Gap(f"InstanceRequirements.{name}", advice) for name, advice in left)
+    gaps += (Unmapped(f"InstanceRequirements.{name}", advice) for name, advice in left)
     return requirements
 
 
@@ -224,7 +226,7 @@ def _is_weighted(mixed: _Mixed) -> bool:
     return any(str(each.weighted_capacity or 1) != "1" for each in mixed.launch_template.overrides)
 
 
-def _node_template(tags: list[_Tag], gaps: list[Gap]) -> tuple[dict[str, str], list[Json]]:
+def _node_template(tags: list[_Tag], gaps: list[Unmapped]) -> tuple[dict[str, str], list[Json]]:
     """Reads labels and taints from Cluster Autoscaler's tags, the only place that has them."""
     labels, taints, others = {}, [], []
     for tag in tags:
@@ -238,36 +240,40 @@ def _node_template(tags: list[_Tag], gaps: list[Gap]) -> tuple[dict[str, str], l
         elif kind == "taint" and key and effect in _EFFECTS:
             taints.append({"key": key, "effect": effect} | ({"value": value} if value else {}))
         else:
-            gaps.append(Gap(f"Tags[{tag.key}]", "a NodePool cannot set this"))
+            gaps.append(Unmapped(f"Tags[{tag.key}]", "a NodePool cannot set this"))
     if others:
-        gaps.append(Gap("Tags", f"put {', '.join(others)} in the EC2NodeClass's tags"))
+        gaps.append(Unmapped("Tags", f"put {', '.join(others)} in the EC2NodeClass's tags"))
     return labels, taints
 
 
-def _gaps(group: _Group, mixed: _Mixed, raw: Json) -> Iterator[Gap]:
+def _gaps(group: _Group, mixed: _Mixed, raw: Json) -> Iterator[Unmapped]:
     split, launch = mixed.instances_distribution, mixed.launch_template
     template = launch.launch_template_specification
     name = template.launch_template_name or template.launch_template_id
     advice = f"put the image, role, disks and user data of {name or 'it'} in an EC2NodeClass"
-    yield Gap("LaunchTemplate", advice)
+    yield Unmapped("LaunchTemplate", advice)
     if any(each.launch_template_specification for each in launch.overrides):
-        yield Gap("Overrides.LaunchTemplateSpecification", "a NodePool has one EC2NodeClass")
+        yield Unmapped("Overrides.LaunchTemplateSpecification", "a NodePool has one EC2NodeClass")
     if split.on_demand_base_capacity:
-        yield Gap("OnDemandBaseCapacity", "it counted capacity, and the annotation counts replicas")
+        yield Unmapped(
+            "OnDemandBaseCapacity", "it counted capacity, and the annotation counts replicas"
+        )
     if split.on_demand_allocation_strategy == "prioritized" and len(_types(mixed)) > 1:
-        yield Gap("OnDemandAllocationStrategy", "Karpenter takes the cheapest on-demand type")
+        yield Unmapped("OnDemandAllocationStrategy", "Karpenter takes the cheapest on-demand type")
     if split.spot_allocation_strategy != SpotStrategy.PRICE_CAPACITY_OPTIMIZED:
         advice = "it shapes only the launches of drive mode, not Karpenter's own"
-        yield Gap("SpotAllocationStrategy", advice)
+        yield Unmapped("SpotAllocationStrategy", advice)
     if split.spot_instance_pools:
-        yield Gap("SpotInstancePools", "EC2 chooses among all the types that a NodeClaim lists")
+        yield Unmapped(
+            "SpotInstancePools", "EC2 chooses among all the types that a NodeClaim lists"
+        )
     if split.spot_max_price:
-        yield Gap("SpotMaxPrice", "Karpenter sets no maximum price")
+        yield Unmapped("SpotMaxPrice", "Karpenter sets no maximum price")
     if _is_weighted(mixed):
-        yield Gap("WeightedCapacity", "Karpenter sizes nodes by their pods' requests")
-        yield Gap("MaxSize", "it is in weighted units; set the NodePool's limits.cpu")
+        yield Unmapped("WeightedCapacity", "Karpenter sizes nodes by their pods' requests")
+        yield Unmapped("MaxSize", "it is in weighted units; set the NodePool's limits.cpu")
     if set(group.termination_policies) - {"Default"}:
-        yield Gap("TerminationPolicies", "the plan removes whichever nodes save the most")
+        yield Unmapped("TerminationPolicies", "the plan removes whichever nodes save the most")
     for field, advice in _NO_EQUIVALENT.items():
         if raw.get(field) and raw[field] not in ("0", {"CapacityReservationPreference": "default"}):
-            yield Gap(field, advice)
+            yield Unmapped(field, advice)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.catalog import CAPACITY_TYPES, WORST_BAND, Offering
-from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, PriceFacts, arch_of
+from karpweb.core.pricing.facts import LABEL_VALUE, MAX_USD_PER_HOUR, PriceFacts, arch_of
 from karpweb.files.tables import Row, Table
 
 REQUIRED = ("instance_type", "vcpu", "memory_mib", "usd_per_hour")
@@ -96,7 +96,7 @@ def _offering(row: Row) -> Offering:
         vcpu=vcpu,
         memory_mib=memory_mib,
         usd_per_hour=_amount(
-            row, "usd_per_hour", maximum=MOST_USD_PER_HOUR, may_be_zero=is_reserved
+            row, "usd_per_hour", maximum=MAX_USD_PER_HOUR, may_be_zero=is_reserved
         ),
         arch=ARCHITECTURES.get(arch) or name_in(row, "arch").lower() or arch_of(name),
         os=_choice(row, "os", ("linux", "windows")),

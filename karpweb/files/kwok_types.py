@@ -9,7 +9,7 @@ import msgspec
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.catalog import Offering
-from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, PriceFacts
+from karpweb.core.pricing.facts import LABEL_VALUE, MAX_USD_PER_HOUR, PriceFacts
 from karpweb.files.reading import MIB
 from karpweb.kube.decode.values import parse_resources
 
@@ -81,7 +81,7 @@ def _offerings(kind: _Type) -> Iterator[Offering]:
     }
     systems = kind.operatingsystems or ["linux"]
     for offered in kind.offerings:
-        if not 0 < offered.price <= MOST_USD_PER_HOUR:
+        if not 0 < offered.price <= MAX_USD_PER_HOUR:
             raise InputError(f"{offered.price} is not an hourly price")
         for capacity_type in offered.values_of(keys.CAPACITY_TYPE, offered.capacitytype):
             if capacity_type == keys.RESERVED:

@@ -29,14 +29,14 @@ _OFF = (
 _AT_ONCE = "Karpenter waits no time before it consolidates. Longer timers mean less churn."
 
 
-class Imported(NamedTuple):
+class ImportedPolicy(NamedTuple):
     nodepool: str
     # Only the fields that the source has a value for.
     spec: dict[str, Any]
     notes: list[str]
 
 
-def import_nodepools(path: str | Path) -> list[Imported]:
+def import_nodepools(path: str | Path) -> list[ImportedPolicy]:
     """Imports each pool in the file, and skips other kinds, such as node classes."""
     imported, other_kinds = [], set()
     for source, manifest in manifests_in(path):
@@ -56,7 +56,7 @@ def import_nodepools(path: str | Path) -> list[Imported]:
     return imported
 
 
-def _import(manifest: Mapping[str, Any]) -> Imported:
+def _import(manifest: Mapping[str, Any]) -> ImportedPolicy:
     kind, version = manifest["kind"], manifest.get("apiVersion")
     if version not in _VERSIONS[kind]:
         cause = f"must be {' or '.join(_VERSIONS[kind])} for a {kind}, not {shown(version)}"
@@ -64,7 +64,7 @@ def _import(manifest: Mapping[str, Any]) -> Imported:
     name = parse_name(_section(manifest, "metadata").get("name"), "metadata.name")
     if not (spec := _section(manifest, "spec")):
         raise InputError("is required", field="spec")
-    result = Imported(name, {}, [])
+    result = ImportedPolicy(name, {}, [])
     if kind == "Provisioner":
         _from_provisioner(spec, result)
     else:
@@ -72,7 +72,7 @@ def _import(manifest: Mapping[str, Any]) -> Imported:
     return result
 
 
-def _from_provisioner(spec: Mapping[str, Any], result: Imported) -> None:
+def _from_provisioner(spec: Mapping[str, Any], result: ImportedPolicy) -> None:
     path = "spec.consolidation"
     enabled = _section(spec, path).get("enabled")
     consolidates = enabled is not None and read_field(f"{path}.enabled", FLAG.read, enabled)
@@ -92,7 +92,7 @@ def _from_provisioner(spec: Mapping[str, Any], result: Imported) -> None:
     result.notes.append("karpweb acts on v1 NodePools; the policy waits for one of this name.")
 
 
-def _from_nodepool(spec: Mapping[str, Any], result: Imported) -> None:
+def _from_nodepool(spec: Mapping[str, Any], result: ImportedPolicy) -> None:
     path = "spec.disruption"
     disruption = fields_of(_section(spec, path), _DISRUPTION, path)
     policy = disruption.get("consolidationPolicy") or _POLICIES[0]
@@ -115,7 +115,7 @@ def _from_nodepool(spec: Mapping[str, Any], result: Imported) -> None:
     result.notes.extend(_budget_notes(disruption.get("budgets"), f"{path}.budgets"))
 
 
-def _set_timers(result: Imported, seconds: float, *, only_empty: bool) -> None:
+def _set_timers(result: ImportedPolicy, seconds: float, *, only_empty: bool) -> None:
     result.spec["emptyAfter"] = format_duration(seconds)
     if only_empty:
         result.spec["utilizationThreshold"] = 0

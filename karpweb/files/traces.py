@@ -15,8 +15,8 @@ from karpweb.files.names import unique_name
 from karpweb.files.reading import MIB, errors_in, read_bytes, source_name, unzip
 from karpweb.files.tables import Row, Table, columns_of, decode_table
 from karpweb.kube.decode.values import parse_milli
-from karpweb.simulation.scenarios.library import MOST_DAYS
-from karpweb.simulation.scenarios.traces import MOST_PODS, Series, autoscaled
+from karpweb.simulation.scenarios.library import MAX_DAYS
+from karpweb.simulation.scenarios.traces import MAX_PODS, Series, autoscaled
 
 MAX_TRACE_BYTES = 16 * MIB
 MAX_WORKLOADS = 500
@@ -76,8 +76,8 @@ class _Reader:
             raise InputError("has no rows below its header")
         self._times = [self._time_of(row) for row in self._rows]
         first, last = min(self._times), max(self._times)
-        if last - first > MOST_DAYS * DAY:
-            raise InputError(f"spans more than the limit of {MOST_DAYS} days", field=self._time)
+        if last - first > MAX_DAYS * DAY:
+            raise InputError(f"spans more than the limit of {MAX_DAYS} days", field=self._time)
         if int(first) in _SPREADSHEET_DAYS and 0 < last - first < MINUTE:
             cause = "looks like a spreadsheet's day number; format the column as yyyy-mm-dd hh:mm"
             raise self._rows[0].error(self._time, cause)
@@ -96,8 +96,8 @@ class _Reader:
             raise InputError(f"has more than the limit of {MAX_WORKLOADS} workloads")
         busiest = sum(max(each.values()) for each in samples.values())
         per_pod = self._options.rate_per_pod or busiest / self._options.peak_pods or 1.0
-        if busiest / (1 if measure == "replicas" else per_pod) > MOST_PODS:
-            raise InputError(f"asks for more than the limit of {MOST_PODS:,} pods")
+        if busiest / (1 if measure == "replicas" else per_pod) > MAX_PODS:
+            raise InputError(f"asks for more than the limit of {MAX_PODS:,} pods")
         found: list[Series] = []
         for label, values in sorted(samples.items()):
             points = sorted(values.items())

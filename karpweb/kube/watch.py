@@ -22,10 +22,10 @@ WATCH_SECONDS = 20
 GRACE_SECONDS = 10.0
 # How often to look again for a kind that is not installed or not open to us.
 RECHECK_SECONDS = 30.0
-LONGEST_BACKOFF_SECONDS = 5.0
+MAX_BACKOFF_SECONDS = 5.0
 PROBE_SECONDS = 2.0
 # While nobody takes the changes we keep this many, and beyond that report a gap.
-MOST_UNDELIVERED = 100_000
+MAX_UNDELIVERED = 100_000
 
 
 class _Event(msgspec.Struct):
@@ -73,8 +73,8 @@ class _KindWatch:
                 logger.exception("Following %s failed", self._kind)
                 self._version = ""
                 self._report(ClusterUnavailable(f"Following {self._kind}: {type(error).__name__}"))
-            failures = 0 if time.monotonic() - started > LONGEST_BACKOFF_SECONDS else failures + 1
-            backoff = min(LONGEST_BACKOFF_SECONDS, 0.1 * (2 ** min(failures, 8) - 1))
+            failures = 0 if time.monotonic() - started > MAX_BACKOFF_SECONDS else failures + 1
+            backoff = min(MAX_BACKOFF_SECONDS, 0.1 * (2 ** min(failures, 8) - 1))
             self._closed.wait(backoff * random.uniform(0.5, 1))
 
     def _follow_or_do_without(self) -> None:
@@ -202,7 +202,7 @@ class KubeWatch:
         snapshot = self._snapshot.changed(changes, taken_at=time.time())
         self._snapshot = msgspec.structs.replace(snapshot, unreadable=hidden)
         self._undelivered += changes
-        if failure and len(self._undelivered) > MOST_UNDELIVERED:
+        if failure and len(self._undelivered) > MAX_UNDELIVERED:
             self._undelivered, self._gap = [], True
         return failure
 

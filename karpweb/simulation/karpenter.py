@@ -10,8 +10,13 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import NodePool
 from karpweb.core.policy.durations import parse_go_duration
 from karpweb.simulation.cluster.gateway import SimulatedCluster
-from karpweb.simulation.cluster.meter import Cause
-from karpweb.simulation.cluster.provisioning.packing import Purchase, Trial, batch_of, batch_on
+from karpweb.simulation.cluster.meter import RemovalCause
+from karpweb.simulation.cluster.provisioning.packing import (
+    Purchase,
+    SchedulingSimulation,
+    batch_of,
+    batch_on,
+)
 from karpweb.simulation.cluster.provisioning.protection import is_protected
 from karpweb.simulation.cluster.world import SimNode
 
@@ -20,14 +25,14 @@ VALIDATION_SECONDS = 15.0
 RECHECK_SECONDS = 5 * 60.0
 REPLACEMENT_POLL_SECONDS = 2.0
 REPLACEMENT_TIMEOUT_SECONDS = 10 * 60.0
-MOST_NODES_AT_ONCE = 100
+MAX_NODES_AT_ONCE = 100
 BALANCED_THRESHOLD = 0.5
 
 
 class Command(NamedTuple):
     sources: list[SimNode]
     # None for emptiness, which simulates nothing.
-    trial: Trial | None = None
+    trial: SchedulingSimulation | None = None
 
     @property
     def purchase(self) -> Purchase | None:
@@ -70,7 +75,7 @@ class Survey:
         self.candidates = sorted(
             self._costs, key=lambda host: (-(host.price or 0.0) / self._costs[host], host.name)
         )
-        self._background: Trial | None = None
+        self._background: SchedulingSimulation | None = None
 
     def empty(self) -> list[SimNode]:
         return [host for host in self.candidates if self._costs[host] <= 1]
@@ -102,7 +107,7 @@ class Survey:
         price = sum([host.price or 0.0 for host in sources])
         is_spot = all(host.node.capacity_type == keys.SPOT for host in sources)
         stock = {market: s & market.cheaper_than(price) for market, s in self._stock.items()}
-        trial = Trial(self._outlook, stock, without=sources, max_purchases=1)
+        trial = SchedulingSimulation(self._outlook, stock, without=sources, max_purchases=1)
         trial.follow(background)
         for kind, count in batch_on(sources):
             if not trial.place(kind, count):
@@ -139,13 +144,15 @@ class Survey:
         hosts = [host for host in self._world.hosts.values() if host.nodepool == nodepool]
         return sum(host.price or 0.0 for host in hosts), sum(each.disruption_cost for each in hosts)
 
-    def _place_background(self) -> Trial:
+    def _place_background(self) -> SchedulingSimulation:
         """Pending pods and those of deleting nodes come first, and may go on any node."""
         provisioner = self._cluster.provisioner
         self._outlook = provisioner.outlook(self._destinations)
         self._stock = {m: provisioner.within_limits(m, s) for m, s in self._outlook.stock.items()}
         waiting = [*self._world.unbound, *provisioner.displaced()]
-        trial = Trial(provisioner.outlook() if waiting else self._outlook, self._stock)
+        trial = SchedulingSimulation(
+            provisioner.outlook() if waiting else self._outlook, self._stock
+        )
         for kind, count in batch_of(waiting):
             trial.place(kind, count)
         self._background = trial
@@ -181,7 +188,7 @@ def choose(survey: Survey) -> Command | None:
         return Command(empty)
     candidates = survey.underutilized()
     budgeted = survey.within_budgets(candidates, "Underutilized")
-    if best := _longest_prefix(survey, budgeted[: MOST_NODES_AT_ONCE + 1]):
+    if best := _longest_prefix(survey, budgeted[: MAX_NODES_AT_ONCE + 1]):
         return best
     open_pools = {host.nodepool for host in budgeted}
     for host in _interleaved([each for each in candidates if each.nodepool in open_pools]):
@@ -296,7 +303,7 @@ class Karpenter:
             if replacement is not None:
                 self._cluster.provisioner.nominate(replacement)
             for host in sources:
-                machines.delete(host, Cause.CONSOLIDATION)
+                machines.delete(host, RemovalCause.CONSOLIDATION)
         elif replacement.leaving or self._event_queue.now > deadline:
             for host in sources:
                 machines.mark(host, "")

@@ -11,7 +11,7 @@ from karpweb.webhook.pod_cache import PodCache
 
 # The API server takes no request over 3 MiB, and a review wraps one.
 MAX_BODY_BYTES = 4 * 2**20
-LONGEST_WAIT_SECONDS = 3.0
+MAX_WAIT_SECONDS = 3.0
 # Of the API server's own timeout, which it tells us in the query.
 WAIT_FRACTION = 0.6
 
@@ -45,7 +45,7 @@ class Application:
         body = environ["wsgi.input"].read(MAX_BODY_BYTES + 1)
         if len(body) > MAX_BODY_BYTES:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE, b"the limit is 4 MiB\n"
-        max_wait_seconds = LONGEST_WAIT_SECONDS
+        max_wait_seconds = MAX_WAIT_SECONDS
         if timeout := _TIMEOUT.search(environ.get("QUERY_STRING", "")):
             max_wait_seconds = min(max_wait_seconds, int(timeout[1]) * WAIT_FRACTION)
         try:

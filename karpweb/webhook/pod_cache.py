@@ -11,7 +11,7 @@ from karpweb.core.model.gateway import Observation
 from karpweb.core.model.objects import Owner, Pod, Workload
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling import shares
-from karpweb.core.scheduling.shares import Group, Share
+from karpweb.core.scheduling.shares import Share, ShareGroup
 from karpweb.webhook.owner_counts import (
     ASSUME_REFUSED_SECONDS,
     ASSUME_SECONDS,
@@ -101,7 +101,7 @@ class PodCache:
         with self._updated:
             return list(self._waiting_for_spot.values())
 
-    def take_changed_groups(self) -> list[Group]:
+    def take_changed_groups(self) -> list[ShareGroup]:
         """Returns the groups whose ranks may be out of date, once for each change."""
         with self._updated:
             now = self._clock()
@@ -117,10 +117,12 @@ class PodCache:
                 del self._changed_at[owner_id]
                 pods = list(known.pods.values()) if known else []
                 if pods and (share := shares.governing_share(pods[-1])):
-                    groups.append(Group(share, pods, self._owner(owner_id), self._snapshot.nodes))
+                    groups.append(
+                        ShareGroup(share, pods, self._owner(owner_id), self._snapshot.nodes)
+                    )
             return groups
 
-    def rank_again(self, group: Group) -> None:
+    def rank_again(self, group: ShareGroup) -> None:
         pod = group.pods[0]
         if pod.owner:
             with self._updated:

@@ -10,7 +10,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import ClusterConflict, ClusterError
 from karpweb.core.model.objects import Pod
 from karpweb.core.scheduling import shares
-from karpweb.core.scheduling.shares import Group
+from karpweb.core.scheduling.shares import ShareGroup
 from karpweb.kube.client import KubeClient
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.resources import path_of
@@ -66,7 +66,7 @@ class Reconciler:
             return
         logger.info("Evicted a pod that found no spot node", extra={"pod": pod.key})
 
-    def _rank(self, group: Group, allowance: int, now: float) -> int:
+    def _rank(self, group: ShareGroup, allowance: int, now: float) -> int:
         """Returns how many more pods this round may write to."""
         ranks = group.ranks()
         for pod in group.pods:

@@ -16,7 +16,7 @@ from tests.operations.fixtures import Shell
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(3000)]
 
 PATIENCE_MS = 240_000
-MOST_EVICTIONS = 8
+MAX_EVICTIONS = 8
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +145,7 @@ def add_an_off_hours_window(visitor):
     visitor.press("Add a window: Weekday nights")
     expect(page.locator("#openings li")).to_have_count(5)
     page.get_by_label("Lasts").fill("9")
-    page.get_by_label("maxEvictionsPerRun").fill(str(MOST_EVICTIONS))
+    page.get_by_label("maxEvictionsPerRun").fill(str(MAX_EVICTIONS))
     expect(page.locator("#window-1")).to_contain_text("9 needs a unit")
     visitor.inspect("policy-error")
     page.get_by_label("Lasts").fill("9h")
@@ -159,7 +159,7 @@ def add_an_off_hours_window(visitor):
     spec = visitor.api("policies/default/")["spec"]
     nights = {"action": "allow", "schedule": "0 22 * * 1-5", "duration": "9h"}
     assert spec["windows"] == [nights | {"timeZone": visitor.time_zone}]
-    assert spec["maxEvictionsPerRun"] == MOST_EVICTIONS
+    assert spec["maxEvictionsPerRun"] == MAX_EVICTIONS
     page.goto("/schedule/?nodepool=default")
     expect(page.locator("#calendar .track .span-open[title^='22:00 to 24:00']")).to_have_count(5)
     visitor.go("Overview")
@@ -173,7 +173,7 @@ def dry_run(visitor):
     visitor.inspect("start-dialog")
     visitor.press("Dry run", visitor.dialog)
     expect(visitor.page.locator("#progress")).to_contain_text("The plan removes")
-    assert 0 < visitor.figure("Pods to evict") <= MOST_EVICTIONS
+    assert 0 < visitor.figure("Pods to evict") <= MAX_EVICTIONS
     assert visitor.api("evictions/", run=run_on_show(visitor)["id"])["count"] == 0
     visitor.inspect("dry-run")
 

@@ -3,7 +3,7 @@ import pytest
 from karpweb.core.policy import HOUR, MINUTE
 from karpweb.core.pricing import reservations
 from karpweb.core.pricing.catalog import Discount
-from karpweb.core.pricing.discounts import apply_discounts, ledger
+from karpweb.core.pricing.discounts import apply_discounts, commitment_uses
 from tests.builders import CATALOG, NOW, cluster, deployment, node, spec
 from tests.capacity.scenes import (
     MIXED_CATALOG,
@@ -139,6 +139,6 @@ def test_a_commitment_that_is_used_up_discounts_nothing_more():
     snapshot = cluster([node(name, pool=name) for name in "xyz"])
     commitment = [Discount(percent=75, commitment_usd_per_hour=0.1)]
     catalog = apply_discounts(CATALOG, commitment, snapshot)
-    [line] = ledger(catalog, snapshot)
+    [line] = commitment_uses(catalog, snapshot)
     assert line.used_usd_per_hour == pytest.approx(0.144) and line.is_overdrawn
     assert catalog.saving_of(node("x")) == 0.192

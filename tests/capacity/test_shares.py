@@ -12,10 +12,10 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Requirement
 from karpweb.core.policy import Mode, Window
-from karpweb.core.pricing.catalog import Setback, SetbackKind
+from karpweb.core.pricing.catalog import UnavailableOffering, UnavailableReason
 from karpweb.core.scheduling import shares
 from karpweb.core.scheduling.shares import FALLBACK, Share
-from karpweb.core.spot.share_repair import Scene, plan_repair
+from karpweb.core.spot.share_repair import RepairInputs, plan_repair
 from tests.builders import CATALOG, NOW, claim_for, cluster, node, offering, pdb, policy, spec
 from tests.capacity.scenes import (
     MIXED_CATALOG,
@@ -99,7 +99,7 @@ def fallen_back(*more, replicas=10, **fields):
 
 def repair(snapshot, catalog=MIXED_CATALOG, plan_inputs=None, **fields):
     policies = dict.fromkeys(snapshot.nodepools, policy(**fields))
-    scene = Scene(snapshot, catalog, policies, plan_inputs or PlanInputs(now=NOW))
+    scene = RepairInputs(snapshot, catalog, policies, plan_inputs or PlanInputs(now=NOW))
     return plan_repair(scene, "default")
 
 
@@ -160,7 +160,9 @@ def test_the_launch_may_be_in_another_pool():
 
 def test_nothing_is_evicted_while_spot_cannot_be_had():
     failed = tuple(
-        Setback(kind=SetbackKind.FAILED_LAUNCH, at=NOW - 60, instance_type=each.instance_type)
+        UnavailableOffering(
+            kind=UnavailableReason.FAILED_LAUNCH, at=NOW - 60, instance_type=each.instance_type
+        )
         for each in SPOT_OFFERINGS
     )
     assert not repair(fallen_back(), replace(MIXED_CATALOG, setbacks=failed)).steps

@@ -10,7 +10,7 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Requirement
 from karpweb.core.policy import HOUR, MINUTE, SpotStrategy
 from karpweb.core.pricing import strategies
-from karpweb.core.pricing.catalog import Catalog, Setback, SetbackKind
+from karpweb.core.pricing.catalog import Catalog, UnavailableOffering, UnavailableReason
 from karpweb.core.spot.spot_breadth import narrow_choices
 from karpweb.core.spot.spot_comparison import Demand, compare
 from tests.builders import CATALOG, NOW, ZONES, cluster, deployment, node, offering, policy
@@ -29,8 +29,10 @@ def spot(instance_type, usd_per_hour, band, **fields):
 
 
 def lost(instance_type, ago_seconds, zone=""):
-    kind = SetbackKind.INTERRUPTION
-    return Setback(kind=kind, at=NOW - ago_seconds, instance_type=instance_type, zone=zone)
+    kind = UnavailableReason.INTERRUPTION
+    return UnavailableOffering(
+        kind=kind, at=NOW - ago_seconds, instance_type=instance_type, zone=zone
+    )
 
 
 MARKET = with_offerings(
@@ -85,7 +87,7 @@ def test_a_pool_that_just_lost_a_node_is_left_alone_for_a_while():
 
 def test_repeated_failures_double_the_wait_but_nodes_lost_together_do_not():
     def wait(*setbacks):
-        return strategies.back_off_ends_at(setbacks, NOW) - NOW
+        return strategies.backoff_ends_at(setbacks, NOW) - NOW
 
     assert wait(lost("c5.large", 0), lost("c5.large", 0)) == 15 * MINUTE
     assert wait(*(lost("c5.large", hours * HOUR) for hours in range(3))) == HOUR

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from apps.dashboard.week import week_of
 from apps.policies.pauses import create_pause
-from apps.policies.schedule import Entry
+from apps.policies.schedule import ScheduleEntry
 from karpweb.core.model.objects import Budget
 from karpweb.core.policy import Window
 from tests import builders as make
@@ -16,7 +16,9 @@ BERLIN = ZoneInfo("Europe/Berlin")
 
 
 def laid_out(first_day, *spans, kind="open"):
-    entries = [Entry(kind, *map(datetime.fromisoformat, span), "n expires") for span in spans]
+    entries = [
+        ScheduleEntry(kind, *map(datetime.fromisoformat, span), "n expires") for span in spans
+    ]
     with timezone.override(BERLIN):
         return week_of(entries, first_day, datetime(2020, 1, 1, tzinfo=BERLIN))
 

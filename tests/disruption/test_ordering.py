@@ -11,7 +11,7 @@ def sized(name, cpu, node="source", **fields):
     return build.pod(name, node, app=name, spec=build.spec(cpu, **fields))
 
 
-def rehearsal_of(*pods):
+def ordering_of(*pods):
     """The scheduler prefers `roomy`, which is also the only node for a pod of 3 CPUs."""
     nodes = [SOURCE, build.node("roomy"), build.node("tight"), sized("resident", 2000, "tight")]
     snapshot = build.cluster(nodes, list(pods))
@@ -20,34 +20,34 @@ def rehearsal_of(*pods):
 
 def test_a_pod_that_would_be_stranded_is_moved_to_the_front():
     small, large = sized("small", 1500), sized("large", 3000)
-    ordering = rehearsal_of(small, large)
+    ordering = ordering_of(small, large)
     assert ordering.first_unschedulable([small, large]) is large
     assert ordering.find_order([small, large], ["source"]) == ([large, small], None)
 
 
 def test_no_order_helps_when_there_is_no_room():
     pods = [sized("one", 3000), sized("two", 3000)]
-    assert rehearsal_of(*pods).find_order(pods, ["source"]).unschedulable in pods
+    assert ordering_of(*pods).find_order(pods, ["source"]).unschedulable in pods
 
 
 def test_a_small_pod_overtakes_a_waiting_one_only_if_it_leaves_it_room():
     large, harmful, harmless = sized("large", 3000), sized("harmful", 1500), sized("harmless", 200)
-    ordering = rehearsal_of(large, harmful, harmless)
+    ordering = ordering_of(large, harmful, harmless)
     assert ordering.next_batch([large, harmful], {harmful.key}) == []
     assert ordering.next_batch([large, harmless], {harmless.key}) == [harmless]
 
 
 def test_a_pod_that_would_return_to_its_tainted_node_is_stranded():
     pod = sized("tolerant", 1000, tolerations=(Toleration(operator="Exists"),))
-    assert rehearsal_of(pod).first_unschedulable([pod]) is pod
+    assert ordering_of(pod).first_unschedulable([pod]) is pod
 
 
 def test_pods_that_wait_for_the_scheduler_get_their_room_first():
     ours = sized("ours", 3000)
-    assert rehearsal_of(ours, sized("pending", 3000, "")).first_unschedulable([ours]) is ours
+    assert ordering_of(ours, sized("pending", 3000, "")).first_unschedulable([ours]) is ours
 
 
-def test_at_most_ten_later_nodes_are_fenced_and_only_for_a_time():
+def test_at_most_ten_later_nodes_are_tainted_and_only_for_a_time():
     later = [f"later-{number}" for number in range(15)]
     wanted = taints.wanted_taints("run", ["now"], ["now", *later], {"later-0": 0, "now": 0}, 3600)
     hard = [name for name, taint in wanted.items() if taint.effect == "NoSchedule"]

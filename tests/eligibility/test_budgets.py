@@ -36,7 +36,7 @@ def test_uninitialized_and_terminating_nodes_are_not_counted():
 
 def test_our_own_taints_use_no_budget():
     taints = tuple(Taint(key, "NoSchedule") for key in keys.OUR_TAINTS)
-    assert allowed([Budget("1")], 3, node("fenced", taints=taints)) == 1
+    assert allowed([Budget("1")], 3, node("tainted", taints=taints)) == 1
 
 
 def test_the_strictest_active_budget_for_the_reason_wins():

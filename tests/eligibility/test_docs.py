@@ -3,7 +3,7 @@ import re
 import yaml
 
 from karpweb.core.eligibility import codes
-from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy.documents import parse_document
 from tests.eligibility.reference import DOCS, generated
 
@@ -20,7 +20,7 @@ def test_the_example_policy_is_valid():
 
 def test_every_blocker_code_is_explained():
     known = {value for name, value in vars(codes).items() if name.isupper() and type(value) is str}
-    known |= {cause.value for cause in Cause}
+    known |= {cause.value for cause in BlockerCode}
     for package in ("karpweb", "apps"):
         for path in (DOCS.parent / package).rglob("*.py"):
             known.update(re.findall(r'\bBlocker\(\s*"([a-z-]+)"', path.read_text()))

@@ -11,8 +11,8 @@ from karpweb.core.model.objects import Budget, Owner, Requirement
 from karpweb.core.policy import DAY, HOUR, MINUTE, Mode, PodHandling, SingleReplica, Window
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.conditions import Timings
-from karpweb.simulation.replay.contenders import of_policy
 from karpweb.simulation.replay.playing import stage
+from karpweb.simulation.replay.variants import of_policy
 from karpweb.simulation.scenarios.demand import Pause, RollOut, Scale, Scenario, StartTasks
 from tests import builders as b
 from tests.builders import NOW
@@ -157,7 +157,7 @@ def test_the_threshold_leaves_three_nodes_at_sixty_percent():
     assert (len(left.nodes), left.evictions) == (3, 0)
 
 
-@pytest.mark.parametrize("dear", ["left", "right"])
+@pytest.mark.parametrize("expensive", ["left", "right"])
 @pytest.mark.parametrize(
     ("pod_fields", "rules", "node_marks"),
     [
@@ -168,16 +168,18 @@ def test_the_threshold_leaves_three_nodes_at_sixty_percent():
     ],
     ids=["eviction-cost", "deletion-cost", "priority", "node"],
 )
-def test_of_two_equal_nodes_the_dearer_to_move_stays(dear, pod_fields, rules, node_marks):
-    cheap = "left" if dear == "right" else "right"
+def test_of_two_equal_nodes_the_more_expensive_to_move_stays(
+    expensive, pod_fields, rules, node_marks
+):
+    cheap = "left" if expensive == "right" else "right"
     play = Play(
-        [b.node(dear, annotations=node_marks), b.node(cheap)],
-        b.deployment("spark", [dear] * 2, pod_spec=b.spec(**rules), **pod_fields),
+        [b.node(expensive, annotations=node_marks), b.node(cheap)],
+        b.deployment("spark", [expensive] * 2, pod_spec=b.spec(**rules), **pod_fields),
         b.deployment("web", [cheap] * 2),
         eviction_cost_usd=0.002,
         payback_time_seconds=2 * HOUR,
     ).until(10 * MINUTE)
-    assert (play.nodes, play.evictions_of("spark")) == ({dear}, 0)
+    assert (play.nodes, play.evictions_of("spark")) == ({expensive}, 0)
 
 
 def test_the_nearly_empty_node_goes_and_the_full_one_stays():

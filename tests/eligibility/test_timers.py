@@ -123,9 +123,9 @@ def test_a_drifted_node_is_timed_and_receives_pods_only_while_a_budget_forbids_d
 
 def test_our_own_taints_and_holds_stop_no_timer():
     marks = {keys.DO_NOT_DISRUPT: "true", keys.HELD: "true"}
-    fence = (Taint(keys.CONSOLIDATING_TAINT, "NoSchedule", "run"),)
-    fenced = [node(name, taints=fence, annotations=marks) for name in "ab"]
-    assert pair(catalog=NO_PRICES).at(5, put=fenced).since("a") == 0
+    taints = (Taint(keys.CONSOLIDATING_TAINT, "NoSchedule", "run"),)
+    tainted = [node(name, taints=taints, annotations=marks) for name in "ab"]
+    assert pair(catalog=NO_PRICES).at(5, put=tainted).since("a") == 0
 
 
 def test_headroom_is_left_on_the_receiver():

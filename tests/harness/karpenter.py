@@ -45,8 +45,8 @@ class Karpenter(Controller):
         self.lacks_capacity = False
         #: Claims get a node, but not the Initialized condition.
         self.never_initializes = False
-        #: Claims launch as the dearest type there is, whatever they ask for.
-        self.launches_dearer = False
+        #: Claims launch as the most expensive type there is, whatever they ask for.
+        self.launches_most_expensive = False
         #: Unschedulable pods get new nodes.
         self.provisions = False
         #: How long the real controller waits before it checks again and removes an empty node.
@@ -112,7 +112,7 @@ class Karpenter(Controller):
             self.api.delete("nodeclaims", name_of(claim))
             return
         offer = offers[0]
-        if affected and self.launches_dearer:
+        if affected and self.launches_most_expensive:
             offer = max((o for o in OFFERS if o.zone == offer.zone), key=lambda o: o.usd_per_hour)
         metadata = {"finalizers": [FINALIZER], "labels": own_labels | offer.labels}
         claim = self._update("nodeclaims", claim, metadata)

@@ -63,7 +63,7 @@ def test_marks_are_found_on_workloads_and_pods_and_settings_are_not(kube):
 
 def test_the_stand_in_can_launch_badly(kube):
     kube.add_pool()
-    kube.karpenter.launches_dearer = kube.karpenter.never_initializes = True
+    kube.karpenter.launches_most_expensive = kube.karpenter.never_initializes = True
     kube.add_claim("bad", "m5.large")
 
     wait_until(lambda: has_condition(kube.claims()["bad"], "Registered"))

@@ -136,7 +136,7 @@ class Month:
         self.replayed = start_replay(self.cluster, asked, actor="test")
         scenario = build_scenario(asked.scenario, asked.seed, CATALOG, asked.days)
         for trial in self.replayed.trials.all():
-            trial.outcome = msgspec.to_builtins(replay(scenario, trial.contender))
+            trial.outcome = msgspec.to_builtins(replay(scenario, trial.variant))
             trial.status, trial.progress = Status.SUCCEEDED, 1.0
             trial.save()
         close(self.replayed.pk, Status.SUCCEEDED)

@@ -10,7 +10,7 @@ from apps.insights.measures import DAY
 from apps.insights.models import Bucket, Disruption, NodeLife, ReplicaDay, TrackedWorkload
 from apps.insights.periods import period_of
 from apps.insights.recording.metric_buffer import MetricBuffer
-from apps.insights.recording.session import Superseded
+from apps.insights.recording.session import RecorderSuperseded
 from apps.insights.reports.churn import churn_report
 from apps.insights.reports.cost import cost_report
 from apps.insights.reports.spot import spot_report
@@ -122,7 +122,7 @@ def test_a_recorder_that_lost_the_lead_cannot_count_the_same_time_again():
     script.restart()
     script.at(20).stop()
     script.recorder = stale
-    with pytest.raises(Superseded):
+    with pytest.raises(RecorderSuperseded):
         script.stop()
     assert script.history(0, 60).watched.sum() == 20 * 60
 

@@ -63,7 +63,7 @@ def test_waking_returns_when_the_broker_is_gone(transactional_db, sender, monkey
     with socket.create_server(("127.0.0.1", 0)) as never_answers:
         port = never_answers.getsockname()[1] if is_silent else free_port()
         celery.wake(task_on(f"redis://127.0.0.1:{port}"))
-    assert sender.resting_until > 0
+    assert sender.backoff_until > 0
 
 
 def test_one_beat_leads_and_work_goes_on_after_losing_it_and_redis(

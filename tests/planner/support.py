@@ -102,9 +102,9 @@ def _check_money(step, snapshot, prices, rules):
         return
     likeliest = sum(launch.usd_per_hour for launch in step.launch)
     assert step.savings_per_hour == pytest.approx(sum(savings) - likeliest)
-    dearest = sum(max(option.usd_per_hour for option in it.options) for it in step.launch)
-    worst = sum(savings) - dearest
-    assert worst > 0 and dearest <= step.launch_limit_per_hour
+    highest = sum(max(option.usd_per_hour for option in it.options) for it in step.launch)
+    worst = sum(savings) - highest
+    assert worst > 0 and highest <= step.launch_limit_per_hour
     assert worst >= sum(savings) * rules.min_savings_percent / 100 - 1e-8
     if rules.payback_time_seconds:
         assert worst * rules.payback_time_seconds / 3600 >= step.churn_usd - 1e-7

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from karpweb.core.advice import Scenario, advise, measuring, trials, unblocked_savings
+from karpweb.core.advice import AdviceInputs, advise, measuring, trials, unblocked_savings
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.model import keys
 from karpweb.core.model.plan import Move, Plan, Step
@@ -16,7 +16,9 @@ SCRATCH = spec(local_storage=("emptyDir",))
 
 def scenario(*parts, nodes="abcd", catalog=CATALOG, **settings):
     snapshot = cluster([node(name) for name in nodes], *parts)
-    return Scenario(snapshot, catalog, {"default": parse_settings(settings)}, PlanInputs(now=NOW))
+    return AdviceInputs(
+        snapshot, catalog, {"default": parse_settings(settings)}, PlanInputs(now=NOW)
+    )
 
 
 def advice_for(scene):
@@ -105,7 +107,7 @@ def test_a_gain_within_the_noise_of_the_rearranged_steps_does_not_count():
 
 
 def test_a_churn_price_gets_a_full_plan_though_its_quick_trial_gains_nothing(monkeypatch):
-    monkeypatch.setattr(Scenario, "extend", lambda self, plan, changed: plan)
+    monkeypatch.setattr(AdviceInputs, "extend", lambda self, plan, changed: plan)
     (advice,) = advice_for(scenario(web(), paybackTime="1s"))
     assert advice.set == {"paybackTime": "2h"}
 

@@ -60,9 +60,9 @@ def test_the_price_of_an_eviction(fields, churn_usd):
     assert plan.steps[0].churn_usd == pytest.approx(churn_usd)
 
 
-def test_the_node_that_is_dear_to_remove_is_the_one_that_stays():
-    dear = node("a", annotations={keys.EVICTION_COST: "0.5"})
-    snapshot = cluster(dear, node("b"), deployment("web", "abb"))
+def test_the_node_that_is_expensive_to_remove_is_the_one_that_stays():
+    expensive = node("a", annotations={keys.EVICTION_COST: "0.5"})
+    snapshot = cluster(expensive, node("b"), deployment("web", "abb"))
     assert plan_for(snapshot, ONE_TYPE).removed_nodes == ["b"]
 
 

@@ -52,8 +52,8 @@ def test_a_launch_obeys_the_pools_requirements():
 
 
 def test_every_pairing_of_the_options_types_and_zones_pays():
-    dear_in_one_zone = offering("m5.xlarge", zone=ZONES[1], usd_per_hour=0.9)
-    prices = catalog(*CATALOG.offerings, dear_in_one_zone)
+    expensive_in_one_zone = offering("m5.xlarge", zone=ZONES[1], usd_per_hour=0.9)
+    prices = catalog(*CATALOG.offerings, expensive_in_one_zone)
     (launch,) = plan_for(oversized(), prices).steps[0].launch
     listed = {(option.instance_type, option.zone) for option in launch.options}
     assert listed == set(product(("m5.large", "m5.2xlarge"), ZONES))

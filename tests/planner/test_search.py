@@ -159,8 +159,8 @@ def test_a_node_that_is_unready_or_on_its_way_out_takes_none(unfit):
 
 
 def test_our_own_taints_are_ignored():
-    fence = (Taint(keys.CONSOLIDATING_TAINT, "NoSchedule", "7"),)
-    assert len(plan_for(cluster(thin(3, taints=fence)), ONE_TYPE).removed_nodes) == 2
+    taints = (Taint(keys.CONSOLIDATING_TAINT, "NoSchedule", "7"),)
+    assert len(plan_for(cluster(thin(3, taints=taints)), ONE_TYPE).removed_nodes) == 2
 
 
 @pytest.mark.parametrize("home", ["", "going"])
@@ -229,7 +229,7 @@ def test_a_packing_that_the_scheduler_would_not_find_is_planned_only_without_hea
     assert launched(plan_for(snapshot, held=held, headroom_percent=5)) == ["m5.xlarge"]
 
 
-def test_a_pod_that_tolerates_the_fence_and_would_come_back_keeps_its_node():
+def test_a_pod_that_tolerates_the_taint_and_would_come_back_keeps_its_node():
     stubborn = pod("operator", "a", spec=spec(tolerations=(Toleration(operator="Exists"),)))
     snapshot = cluster(node("a"), node("b"), stubborn, pod("other", "b"))
     (blocker,) = kept(plan_for(snapshot, ONE_TYPE, held=["b"], headroom_percent=5), "a").blockers

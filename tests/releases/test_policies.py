@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay.variants import PolicyVariant
 from tests.releases.record_policies import FILES, removed_nodes
 
 FIRST = Path(__file__).parent / "0.1.0"
@@ -71,6 +71,6 @@ def test_the_default_policy_of_a_stored_replay_is_still_v1():
     with closing(sqlite3.connect(":memory:")) as database:
         database.executescript((FIRST / "database.sql").read_text())
         rows = database.execute("SELECT entry FROM replays_trial").fetchall()
-    stored = [msgspec.json.decode(entry, type=Contender) for (entry,) in rows]
+    stored = [msgspec.json.decode(entry, type=PolicyVariant) for (entry,) in rows]
     (policy,) = [policy for each in stored for policy in each.policies.values()]
     assert (policy.api_version, policy.local_storage) == ("karpweb.io/v1", "block")

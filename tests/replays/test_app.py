@@ -48,9 +48,9 @@ def in_process(monkeypatch):
     from karpweb.simulation.replay.playing import replay
     from karpweb.simulation.scenarios.demand import Scenario
 
-    def play(data, contender, on_progress):
+    def play(data, variant, on_progress):
         scenario = msgspec.msgpack.decode(zlib.decompress(data), type=Scenario)
-        return replay(scenario, contender, on_progress)
+        return replay(scenario, variant, on_progress)
 
     monkeypatch.setattr(trials, "play_apart", play)
 
@@ -205,7 +205,7 @@ def test_without_a_record_the_page_offers_a_scenario(cluster, browser_as, api_as
 def test_a_spec_without_a_version_is_v1(cluster, api_as):
     v2 = {"name": "b", "apiVersion": "karpweb.io/v2", "spec": {}}
     start(api_as("operator"), policies=[{"name": "a", "spec": {}}, v2, "default"])
-    tried = [each.contender.policies[""] for each in Trial.objects.order_by("pk")]
+    tried = [each.variant.policies[""] for each in Trial.objects.order_by("pk")]
     assert [each.local_storage for each in tried] == ["block", *["evict-empty-dir"] * 2]
 
 

@@ -41,7 +41,7 @@ def test_a_run_ends_when_its_unused_launch_may_not_be_deleted(bench_of):
     bench.until(lambda: set(bench.nodes) == {"big"})
 
 
-def test_a_run_ends_when_something_keeps_lifting_the_fence_of_its_unused_launch(bench_of):
+def test_a_run_ends_when_something_keeps_lifting_the_taint_of_its_unused_launch(bench_of):
     bench = bench_of(oversized_node())
     run, new = paused_with_an_unused_launch(bench)
     bench.after_write = lambda *_: bench.sim.put(replace(bench.nodes[new], taints=()))

@@ -33,13 +33,13 @@ def test_each_eviction_is_recorded_with_its_cause_and_where_the_pod_went(bench_o
 
 def test_no_evicted_pod_lands_on_a_node_that_goes_later(bench_of):
     bench = bench_of(thin_nodes(24), ONE_TYPE)
-    most_fenced = []
-    bench.after_write = lambda *_: most_fenced.append(len(bench.tainted() - bench.terminating))
+    most_tainted = []
+    bench.after_write = lambda *_: most_tainted.append(len(bench.tainted() - bench.terminating))
     run = bench.run()
     assert len(bench.nodes) == 6
     assert all(name.removeprefix("web-").isdigit() for name in bench.evicted)
     assert len(bench.evicted) == run.planned.evictions == 18
-    assert max(most_fenced) == 11
+    assert max(most_tainted) == 11
 
 
 def test_replicas_on_one_node_go_one_at_a_time_even_without_a_pdb(bench_of):

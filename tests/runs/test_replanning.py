@@ -4,7 +4,7 @@ from apps.policies.plan_inputs import store_history
 from apps.runs import services
 from apps.runs.models import Run
 from karpweb.core.eligibility.inputs import Activity, PoolActivity
-from karpweb.core.eligibility.timers.history import History
+from karpweb.core.eligibility.timers.history import TimerHistory
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, thin_nodes
 
@@ -12,7 +12,7 @@ from tests.runs.bench import ONE_TYPE, thin_nodes
 def note(bench, **pool):
     since = dict.fromkeys(bench.nodes, build.BORN)
     activity = Activity(pools={"default": PoolActivity(**pool)}, underutilized_since=since)
-    store_history(bench.cluster, History(observed_at=bench.sim.now, activity=activity))
+    store_history(bench.cluster, TimerHistory(observed_at=bench.sim.now, activity=activity))
 
 
 def scheduled_run(bench):
@@ -48,7 +48,7 @@ def test_the_runs_own_work_restarts_no_timer_for_it(bench_of):
     note(bench)
     run, now = scheduled_run(bench), bench.sim.now
     pool = PoolActivity(node_added_at=now, node_removed_at=now, pod_added_at=now)
-    history = History(observed_at=now, activity=Activity(pools={"default": pool}))
+    history = TimerHistory(observed_at=now, activity=Activity(pools={"default": pool}))
     store_history(bench.cluster, history)
     bench.finish(run)
     assert len(bench.nodes) == 2

@@ -9,7 +9,7 @@ from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget
 from karpweb.core.scheduling import shares
-from karpweb.core.spot.share_repair import Scene, plan_repair
+from karpweb.core.spot.share_repair import RepairInputs, plan_repair
 from tests import builders as build
 from tests.capacity.scenes import MIXED_CATALOG, pool, shared_deployment, spot_node
 
@@ -20,7 +20,7 @@ def approved_after(bench_of, change):
     scene = build.cluster(pool("spot", "on-demand"), build.node("a"), spot_node("spot-a"), web)
     bench = bench_of(scene, MIXED_CATALOG, approval=True)
     policies, now = {"default": build.policy()}, PlanInputs(now=build.NOW)
-    plan = plan_repair(Scene(scene, MIXED_CATALOG, policies, now), "default")
+    plan = plan_repair(RepairInputs(scene, MIXED_CATALOG, policies, now), "default")
     run = services.request_share_repair(bench.cluster, "default", plan)
     bench.until(Run.objects.filter(status="awaiting_approval").exists)
     change(bench)

@@ -19,7 +19,7 @@ from tests.scheduling.scenes import NAMESPACES, RUNTIME_CLASS, Scene, ticket
 
 PODS_PER_SCENE = 14
 # The scheduler hears of nodes, volumes and deletions on separate watches, so it can lag behind.
-MOST_ASKINGS = 3
+MAX_ASKINGS = 3
 
 
 class Bench:
@@ -28,7 +28,7 @@ class Bench:
         self.api = control_plane.api
         self._gateway = connect(str(control_plane.kubeconfig_of("karpweb")), None)
         self._serials = itertools.count()
-        self.tally, self.false_fits, self.false_refusals = Counter(), [], []
+        self.counts, self.false_fits, self.false_refusals = Counter(), [], []
         with suppress(ApiError):
             self.api.request("POST", "/apis/node.k8s.io/v1/runtimeclasses", RUNTIME_CLASS)
 
@@ -77,14 +77,14 @@ class Bench:
         return are_bound and all(map(has_its_taints, self.api.list("nodes")))
 
     def _compare_one(self, fit, pod, node_name):
-        for asking in range(MOST_ASKINGS):
+        for asking in range(MAX_ASKINGS):
             created, fits, message = self._ask(pod, node_name)
             refusal = fit.why_not(decode_object("Pod", created), node_name)
             if fits == (refusal is None):
-                self.tally["asked again"] += asking > 0
+                self.counts["asked again"] += asking > 0
                 break
-        self.tally["fits" if fits else "does not fit"] += 1
-        self.tally[f"because it {refusal}"] += refusal is not None
+        self.counts["fits" if fits else "does not fit"] += 1
+        self.counts[f"because it {refusal}"] += refusal is not None
         if fits != (refusal is None):
             wrong = self.false_refusals if fits else self.false_fits
             wrong.append(
@@ -115,10 +115,10 @@ def bench(control_plane):
 def check(bench, seeds, least_verdicts):
     for seed in seeds:
         bench.compare(seed)
-    print(*(f"{count:5} {what}" for what, count in bench.tally.most_common() if count), sep="\n")
+    print(*(f"{count:5} {what}" for what, count in bench.counts.most_common() if count), sep="\n")
     assert bench.false_fits == []
     assert bench.false_refusals == []
-    answers = bench.tally["fits"], bench.tally["does not fit"]
+    answers = bench.counts["fits"], bench.counts["does not fit"]
     assert sum(answers) >= least_verdicts
     assert min(answers) >= 0.25 * sum(answers)
 

@@ -13,10 +13,10 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.policy import DAY, HOUR, Mode, Window
 from karpweb.core.pricing.catalog import Catalog
-from karpweb.simulation.replay import contenders, recommend
-from karpweb.simulation.replay.contenders import Contender, named, of_policy
+from karpweb.simulation.replay import recommend, variants
 from karpweb.simulation.replay.playing import replay, stage
 from karpweb.simulation.replay.results import Figures, Result
+from karpweb.simulation.replay.variants import PolicyVariant, named, of_policy
 from karpweb.simulation.scenarios.demand import Pause, Scale, Scenario, SetPolicy, Trigger
 from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
 from karpweb.simulation.scenarios.recording import Stretch, demand_in, joined
@@ -48,9 +48,9 @@ def test_a_run_saves_money_without_a_pending_pod():
     assert figures.worst_workload.workload == "shop/Deployment/web"
 
 
-@pytest.mark.parametrize("contender", [EAGER, named("karpenter-default")], ids=lambda c: c.name)
-def test_a_pause_binds_every_contender_until_it_ends(contender):
-    result = replay(thin(controls=[Pause(b.NOW, b.NOW + HOUR / 2)]), contender)
+@pytest.mark.parametrize("variant", [EAGER, named("karpenter-default")], ids=lambda c: c.name)
+def test_a_pause_binds_every_variant_until_it_ends(variant):
+    result = replay(thin(controls=[Pause(b.NOW, b.NOW + HOUR / 2)]), variant)
     assert result.first_half.evictions == 0 < result.second_half.evictions
 
 
@@ -63,7 +63,7 @@ def test_gate_mode_lets_karpenter_have_only_what_the_policy_lets_go():
 def test_triggers_belong_to_the_policy_in_force():
     manual = b.policy(interval_seconds=None)
     scenario = thin(controls=[SetPolicy(0, "default", manual), Trigger(b.NOW + 2000, "default")])
-    result = replay(scenario, Contender("current"))
+    result = replay(scenario, PolicyVariant("current"))
     assert result.first_half.evictions == 0 < result.second_half.evictions
     assert replay(scenario, of_policy("same", manual)).whole.evictions == 0
 
@@ -125,8 +125,8 @@ def test_no_node_is_overfull_and_runs_keep_the_executors_rules(seed, name):
         before = snapshot
 
 
-def record(scenario, contender, gap=()):
-    cluster, _ = stage(scenario, contender)
+def record(scenario, variant, gap=()):
+    cluster, _ = stage(scenario, variant)
     watch = cluster.watch()
     stretches = [Stretch(keyframe=watch.poll().snapshot)]
     for tick in range(int((scenario.end - scenario.start) / 5)):
@@ -146,10 +146,8 @@ def test_a_recording_holds_demand_and_none_of_the_evictions():
 
 @pytest.mark.parametrize(("name", "days"), [("sawtooth", 0.1), ("cron", 0.05), ("rollout", 0.45)])
 def test_a_recording_replays_as_the_cluster_ran(name, days):
-    scenario, contender = build_scenario(name, days=days), named("karpenter-when-empty:5m")
-    real, replayed = (
-        replay(each, contender).whole for each in (scenario, record(scenario, contender))
-    )
+    scenario, variant = build_scenario(name, days=days), named("karpenter-when-empty:5m")
+    real, replayed = (replay(each, variant).whole for each in (scenario, record(scenario, variant)))
     assert replayed.compute_cost == pytest.approx(real.compute_cost, rel=0.05)
 
 
@@ -167,7 +165,7 @@ def test_an_hpa_scales_up_at_once_and_down_after_five_minutes():
     assert [n for _, n in autoscaled(rates, 10)] == [10, 10, 30, 30, 30, 30, 30, 30, 10, 10]
 
 
-def entry(contender, first, second):
+def entry(variant, first, second):
     def figures(usd, evictions):
         rest = dict.fromkeys(
             ("launches", "pending_seconds", "nodes_needed_again", "interruptions"), 0
@@ -177,7 +175,7 @@ def entry(contender, first, second):
         )
 
     halves = {"first_half": figures(*first), "second_half": figures(*second)}
-    return contender, Result(policy=contender.name, whole=figures(0, 0), **halves)
+    return variant, Result(policy=variant.name, whole=figures(0, 0), **halves)
 
 
 def sweep(karpenter_15m):
@@ -203,5 +201,5 @@ def test_it_says_when_karpenter_does_as_well_or_nothing_is_cheap_enough():
 
 
 def test_karpenters_settings_are_written_in_its_own_units():
-    yaml = contenders.named("karpenter-balanced:1d90s").karpenter.as_yaml()
+    yaml = variants.named("karpenter-balanced:1d90s").karpenter.as_yaml()
     assert "consolidationPolicy: Balanced\n    consolidateAfter: 24h1m30s" in yaml

@@ -8,8 +8,8 @@ from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.planner.decide import decide
 from karpweb.core.policy import DEFAULT_POLICY, HOUR, MINUTE, Mode
 from karpweb.simulation.replay.candidate_filter import CandidateFilter
-from karpweb.simulation.replay.contenders import named, of_policy
 from karpweb.simulation.replay.playing import replay, stage
+from karpweb.simulation.replay.variants import named, of_policy
 from karpweb.simulation.scenarios.demand import Scale, Scenario
 from karpweb.simulation.scenarios.library import build_scenario
 from tests import builders as b

@@ -40,7 +40,7 @@ class SpotSharesView(ClusterListView):
 
 
 @lists(shapes.TroubledPoolSerializer)
-class SetbacksView(ClusterListView):
+class UnavailableOfferingsView(ClusterListView):
     """The pools that lost nodes or refused a launch in the last week."""
 
     serializer_class = shapes.TroubledPoolSerializer

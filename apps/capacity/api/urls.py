@@ -14,6 +14,6 @@ urlpatterns = [
     path("reservations/", prices.ReservationsView.as_view(), name="reservations"),
     path("spot-comparison/", spot.SpotComparisonView.as_view(), name="spot-comparison"),
     path("spot-shares/", spot.SpotSharesView.as_view(), name="spot-shares"),
-    path("spot-setbacks/", spot.SetbacksView.as_view(), name="spot-setbacks"),
+    path("spot-setbacks/", spot.UnavailableOfferingsView.as_view(), name="spot-setbacks"),
     path("spot-advice/", spot.NarrowChoicesView.as_view(), name="spot-advice"),
 ]

@@ -13,7 +13,7 @@ from apps.dashboard.links import page_url
 from apps.dashboard.run_report import STATUS_TONES
 from apps.dashboard.week import KIND_LABELS
 from apps.runs.models import Run
-from apps.runs.services import Cost, NodeRow, Standing
+from apps.runs.services import KnownCost, NodeRow, Standing
 from karpweb.core.advice import Advice
 from karpweb.core.model.plan import Move
 from karpweb.core.policy import windows
@@ -45,7 +45,7 @@ def meaning(standing: Standing) -> str:
 
 
 @register.filter
-def hourly(cost: Cost) -> str:
+def hourly(cost: KnownCost) -> str:
     if cost.unpriced_nodes and cost.known_per_hour:
         return f"over {formatting.usd_hourly(cost.known_per_hour)}"
     return formatting.usd_hourly(cost.per_hour)

@@ -42,8 +42,8 @@ class Recorder:
             if gap:
                 changes = snapshot.changes_since(self._session.snapshot)
             self._session.advance(snapshot, changes)
-            rest = SAVE_NEWS_SECONDS if self._session.has_news else SAVE_SECONDS
-            if time.monotonic() - self._saved_at >= rest:
+            interval = SAVE_NEWS_SECONDS if self._session.has_news else SAVE_SECONDS
+            if time.monotonic() - self._saved_at >= interval:
                 self._save(self._session)
 
     def flush(self) -> None:

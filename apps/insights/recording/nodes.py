@@ -20,7 +20,7 @@ NEEDED_AGAIN_SECONDS = 15 * MINUTE
 # How long after a forced removal the next launch in its pool counts as its replacement.
 _REPLACEMENT_SECONDS = 5 * MINUTE
 # Karpenter gives up on a claim that takes longer to register.
-_LONGEST_START_UP_SECONDS = 15 * MINUTE
+_MAX_START_UP_SECONDS = 15 * MINUTE
 _SAVED_FIELDS = (
     "capacity_type", "usd_per_hour", "removed_at", "removed_in_gap", "cause", "run",
     "needed_again_at", "needed_again_as",
@@ -176,7 +176,7 @@ class NodeRecorder:
         tracked = self._track(node, now)
         self._metrics.count(_within(node.created_at, since, now), Measure.LAUNCHES, node.nodepool)
         ordered_at = (claim.created_at if claim else 0.0) or node.created_at or now
-        billed_from = _within(ordered_at, now - _LONGEST_START_UP_SECONDS, now)
+        billed_from = _within(ordered_at, now - _MAX_START_UP_SECONDS, now)
         price = price_of(node, self.catalog)
         if run := node.annotations.get(keys.RUN) or (claim and claim.annotations.get(keys.RUN)):
             self._savings.launched(run[:64], node, price, billed_from)

@@ -12,7 +12,7 @@ from apps.insights.measures import HOUR, Measure, key_of
 from apps.insights.models import RunAccount
 from apps.insights.packing import Sums
 from apps.insights.recording.metric_buffer import MetricBuffer
-from apps.insights.savings import MAX_CREDIT_SECONDS, Account, Price, Rates
+from apps.insights.savings import MAX_CREDIT_SECONDS, Account, NodePrice, Rates
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node
 from karpweb.core.pricing.catalog import Catalog, capacity_type_of
@@ -21,12 +21,12 @@ from karpweb.core.pricing.catalog import Catalog, capacity_type_of
 _LINGER_SECONDS = 6 * HOUR
 
 
-def price_of(node: Node, catalog: Catalog) -> Price:
+def price_of(node: Node, catalog: Catalog) -> NodePrice:
     actual = catalog.saving_of(node)
     if capacity_type_of(node) != keys.SPOT:
-        return Price(actual, actual)
+        return NodePrice(actual, actual)
     on_demand = catalog.find(node.instance_type, keys.ON_DEMAND, node.zone)
-    return Price(actual, on_demand.usd_per_hour if on_demand else None, is_spot=True)
+    return NodePrice(actual, on_demand.usd_per_hour if on_demand else None, is_spot=True)
 
 
 class SavingsRecorder:
@@ -80,13 +80,13 @@ class SavingsRecorder:
         self._unsaved.add(run)
         self._metrics.count(now, Measure.RUNS, nodepool)
 
-    def launched(self, run: str, node: Node, price: Price, at: float) -> None:
+    def launched(self, run: str, node: Node, price: NodePrice, at: float) -> None:
         self.open(run, node.nodepool, at)
         with self._changing(run, at) as account:
             account.launch(node.name, price)
 
     def removed(
-        self, run: str, node: Node, price: Price, expires_at: float | None, at: float
+        self, run: str, node: Node, price: NodePrice, expires_at: float | None, at: float
     ) -> None:
         self.open(run, node.nodepool, at)
         with self._changing(run, at) as account:
@@ -114,7 +114,7 @@ class SavingsRecorder:
                 break
         return None
 
-    def relaunched(self, node: Node, price: Price, at: float) -> None:
+    def relaunched(self, node: Node, price: NodePrice, at: float) -> None:
         """Charges a node that Karpenter added against the savings of earlier removals."""
         share, saved = 1.0, key_of(Measure.SAVED, node.nodepool)
         for run in reversed(self._entries):

@@ -12,7 +12,7 @@ from apps.clusters.services import load_catalog
 from apps.insights.measures import Measure, key_of
 from apps.insights.models import Gap, Recording, TrackedWorkload
 from apps.insights.packing import Sums
-from apps.insights.present import Present, SpotShare
+from apps.insights.present import CurrentLevels, SpotShare
 from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.node_totals import NodeTotals
 from apps.insights.recording.nodes import NodeRecorder
@@ -30,7 +30,7 @@ _CATALOG_SECONDS = 5.0
 _SHARES_BACKOFF_FACTOR = 100
 
 
-class Superseded(KarpwebError):
+class RecorderSuperseded(KarpwebError):
     def __init__(self) -> None:
         super().__init__("another observer now records this cluster's history")
 
@@ -88,7 +88,7 @@ class Session:
         present = msgspec.json.encode(self._present()).decode()
         watched_seconds = self._savings.watched_seconds
         if not ours.update(until=self.until, watched_seconds=watched_seconds, present=present):
-            raise Superseded
+            raise RecorderSuperseded
         workload_ids = self._save_workloads()
         self._replicas.save(workload_ids)
         self._pods.save(workload_ids, self.until)
@@ -142,7 +142,7 @@ class Session:
             levels[key_of(Measure.IDLE_SLOT_COST, "", use.reservation_id)] = use.idle_usd_per_hour
         return levels
 
-    def _present(self) -> Present:
+    def _present(self) -> CurrentLevels:
         if (started := time.monotonic()) >= self._shares_due_at:
             cpu_before = time.thread_time()
             found = msgspec.convert(
@@ -152,7 +152,7 @@ class Session:
             self._shares_due_at = started + _SHARES_BACKOFF_FACTOR * (
                 time.thread_time() - cpu_before
             )
-        return Present(
+        return CurrentLevels(
             levels=self._levels(),
             namespace_costs=self._totals.namespace_costs,
             nodepools=sorted(self.snapshot.nodepools),

@@ -47,7 +47,7 @@ class CostReport(Frame, kw_only=True):
     projection: Projection
 
 
-class Group(NamedTuple):
+class CostGroup(NamedTuple):
     """Levels summed over each step, and as they are now."""
 
     cost: Array
@@ -90,21 +90,21 @@ def cost_report(history: History, by: str, *, with_series: bool = True) -> CostR
     )
 
 
-def cost_groups(history: History, by: str) -> dict[str, Group]:
+def cost_groups(history: History, by: str) -> dict[str, CostGroup]:
     """Groups the cost, most expensive first. By namespace, the idle part comes last."""
     groups = _namespaces(history) if by == "namespace" else _node_groups(history, by)
     order = sorted(groups, key=lambda name: (name == IDLE, -groups[name].cost.sum(), name))
     return {name: groups[name] for name in order}
 
 
-def _node_groups(history: History, by: str) -> dict[str, Group]:
+def _node_groups(history: History, by: str) -> dict[str, CostGroup]:
     part: Part = "nodepool" if by == "nodepool" else "detail"
     cost, unpriced = history.sums(Measure.COST, part), history.sums(Measure.UNPRICED_NODES, part)
     cost_now = history.levels_now(Measure.COST, part)
     unpriced_now = history.levels_now(Measure.UNPRICED_NODES, part)
     none = history.add([])
     return {
-        name or NO_POOL: Group(
+        name or NO_POOL: CostGroup(
             cost.get(name, none),
             unpriced.get(name, none),
             cost_now.get(name, 0.0),
@@ -114,7 +114,7 @@ def _node_groups(history: History, by: str) -> dict[str, Group]:
     }
 
 
-def _namespaces(history: History) -> dict[str, Group]:
+def _namespaces(history: History) -> dict[str, CostGroup]:
     """Groups by namespace. Any of them may have pods on a node without a price."""
     idle, none = _whole(history, Measure.IDLE_COST), history.add([])
     cost, cost_now = history.namespace_sums(), history.levels_now("", "detail")
@@ -125,8 +125,8 @@ def _namespaces(history: History) -> dict[str, Group]:
     return groups | {IDLE: idle}
 
 
-def _whole(history: History, measure: Measure) -> Group:
-    return Group(
+def _whole(history: History, measure: Measure) -> CostGroup:
+    return CostGroup(
         history.sum(measure),
         history.sum(Measure.UNPRICED_NODES),
         sum(history.levels_now(measure, "detail").values()),
@@ -134,13 +134,13 @@ def _whole(history: History, measure: Measure) -> Group:
     )
 
 
-def _idle_reservations(history: History) -> Group:
+def _idle_reservations(history: History) -> CostGroup:
     cost = history.add(history.cluster_sums(Measure.IDLE_SLOT_COST).values())
     cost_now = sum(use.idle_usd_per_hour for use in history.last_seen.reservations)
-    return Group(cost, history.add([]), cost_now, 0.0)
+    return CostGroup(cost, history.add([]), cost_now, 0.0)
 
 
-def _line(history: History, name: str, group: Group) -> CostLine:
+def _line(history: History, name: str, group: CostGroup) -> CostLine:
     now = _amount(group.cost_now, group.unpriced_nodes_now > 0)
     spent = _amount(float(group.cost.sum()) / HOUR, bool(group.unpriced_nodes.any()))
     return CostLine(

@@ -16,7 +16,7 @@ from apps.insights import packing
 from apps.insights.measures import Measure, pool_number
 from apps.insights.models import Bucket, Gap, Recording
 from apps.insights.periods import Period
-from apps.insights.present import Present
+from apps.insights.present import CurrentLevels
 
 Array = NDArray[np.float64]
 # One value a step; None where we were not watching.
@@ -57,8 +57,10 @@ class History:
         return Recording.objects.filter(cluster=self.cluster).first()
 
     @cached_property
-    def last_seen(self) -> Present:
-        return msgspec.json.decode(self.recording.present if self.recording else "{}", type=Present)
+    def last_seen(self) -> CurrentLevels:
+        return msgspec.json.decode(
+            self.recording.present if self.recording else "{}", type=CurrentLevels
+        )
 
     @property
     def is_current(self) -> bool:

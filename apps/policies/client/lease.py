@@ -13,7 +13,7 @@ POLL_SECONDS = 0.5
 RENEWALS_PER_DURATION = 3
 
 
-class Lease:
+class RenewedPause:
     def __init__(self, server: Server, request: Json, report: Callable[[str], None]) -> None:
         self._server, self._report = server, report
         # The key makes it safe to send the request again when a reply is lost.
@@ -30,7 +30,7 @@ class Lease:
         return f"pauses/{self.pause['id']}/"
 
     def wait_until_holding(self, timeout_seconds: float) -> None:
-        deadline, said = time.monotonic() + timeout_seconds, ""
+        deadline, reported = time.monotonic() + timeout_seconds, ""
         while (state := self.pause["state"]) != "holding":
             name, cause = f"pause {self.pause['id']}", self.pause["cause"]
             if state != "pending":
@@ -38,8 +38,8 @@ class Lease:
             if time.monotonic() >= deadline:
                 waited = format_duration(timeout_seconds)
                 raise KarpwebError(f"{name} is not holding after {waited}: {cause}")
-            if self.pause["checked_at"] and cause != said:
-                self._report(f"waiting. {(said := cause)}")
+            if self.pause["checked_at"] and cause != reported:
+                self._report(f"waiting. {(reported := cause)}")
             time.sleep(min(POLL_SECONDS, self._period_seconds))
             self.keep_up()
             self.pause = self._server.call("GET", self.path)

@@ -4,16 +4,16 @@ import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from apps.replays.forms import MOST_SEED
+from apps.replays.forms import MAX_SEED
 from apps.replays.models import Replay, Status, Trial
-from apps.replays.services import MOST_CONTENDERS, ReplayRequest, advice_of
+from apps.replays.services import MAX_VARIANTS, ReplayRequest, advice_of
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
-from karpweb.simulation.replay import contenders
-from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT
-from karpweb.simulation.scenarios.library import MOST_DAYS, SCENARIOS
+from karpweb.simulation.replay.variants import PolicyVariant
+from karpweb.simulation.scenarios.library import MAX_DAYS, SCENARIOS
 
 Plain = serializers.Serializer[Any]
 
@@ -32,22 +32,22 @@ _NAMED_SPEC = {
 
 
 @extend_schema_field({"oneOf": [{"type": "string"}, _NAMED_SPEC]})
-class ContenderField(serializers.Field[Contender, Any, str, Any]):
-    def to_internal_value(self, data: Any) -> Contender:
+class PolicyVariantField(serializers.Field[PolicyVariant, Any, str, Any]):
+    def to_internal_value(self, data: Any) -> PolicyVariant:
         try:
-            if isinstance(data, str) and (found := contenders.named(data)):
+            if isinstance(data, str) and (found := variants.named(data)):
                 return found
             name = data.get("name") if isinstance(data, dict) else None
             if isinstance(name, str) and data.keys() - {"apiVersion"} == {"name", "spec"}:
                 name = serializers.CharField(max_length=100).run_validation(name)
                 policy = parse_spec(data["spec"], data.get("apiVersion"))
-                return contenders.of_policy(name, policy)
+                return variants.of_policy(name, policy)
         except InputError as error:
             raise serializers.ValidationError(str(error)) from None
-        names = ", ".join(contenders.NAMES)
+        names = ", ".join(variants.NAMES)
         raise serializers.ValidationError(f"Give one of {names}, or a `name` and a `spec`.")
 
-    def to_representation(self, value: Contender) -> str:
+    def to_representation(self, value: PolicyVariant) -> str:
         return value.name
 
 
@@ -60,17 +60,17 @@ class NewReplaySerializer(Plain):
     )
     goal = serializers.ChoiceField(Replay.Goal.choices, default=Replay.Goal.COMPARE)
     policies = serializers.ListField(
-        child=ContenderField(), required=False, max_length=MOST_CONTENDERS
+        child=PolicyVariantField(), required=False, max_length=MAX_VARIANTS
     )
     scenario = serializers.ChoiceField(list(SCENARIOS), required=False)
-    days = serializers.FloatField(required=False, min_value=0.001, max_value=MOST_DAYS)
+    days = serializers.FloatField(required=False, min_value=0.001, max_value=MAX_DAYS)
     trace = serializers.CharField(required=False, trim_whitespace=False, help_text="A CSV's text.")
     measure = serializers.ChoiceField(MEASURES, required=False)
     rate_per_pod = serializers.FloatField(required=False, min_value=1e-9, max_value=1e15)
     peak_pods = serializers.IntegerField(required=False, min_value=1, max_value=1_000_000)
     start = serializers.DateTimeField(required=False)
     end = serializers.DateTimeField(required=False)
-    seed = serializers.IntegerField(default=1, min_value=0, max_value=MOST_SEED)
+    seed = serializers.IntegerField(default=1, min_value=0, max_value=MAX_SEED)
     cost_tolerance_percent = serializers.FloatField(
         default=DEFAULT_COST_TOLERANCE_PERCENT, min_value=0, max_value=1000
     )
@@ -100,7 +100,7 @@ class NewReplaySerializer(Plain):
         return ReplayRequest(
             source=source,
             trace=trace,
-            contenders=given.get("policies", ()),
+            variants=given.get("policies", ()),
             cost_tolerance_percent=given["cost_tolerance_percent"],
             **{name: given[name] for name in plain if name in given},
         )
@@ -155,7 +155,7 @@ class RecommendationSerializer(Plain):
 
 
 class TrialSerializer(serializers.ModelSerializer[Trial]):
-    policy = serializers.CharField(source="contender.name")
+    policy = serializers.CharField(source="variant.name")
     status = serializers.CharField(help_text=", ".join(Status.values))
 
     class Meta:
@@ -177,7 +177,7 @@ class ReplaySerializer(serializers.ModelSerializer[Replay]):
         )  # fmt: skip
 
     def get_policies(self, replay: Replay) -> list[str]:
-        return [trial.contender.name for trial in replay.trials.all()]
+        return [trial.variant.name for trial in replay.trials.all()]
 
 
 class ReplayDetailSerializer(ReplaySerializer):

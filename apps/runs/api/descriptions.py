@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.policies.services import policies_of
 from apps.runs.assessment_store import move_lister
-from apps.runs.inventory import Cost, Inventory, load_inventory
+from apps.runs.inventory import Inventory, KnownCost, load_inventory
 from apps.runs.models import PoolState
 from apps.runs.plan_inputs import pool_plan_inputs
 from apps.runs.plan_summary import Standing
@@ -38,7 +38,7 @@ def describe_pools(cluster: Cluster) -> list[dict[str, Any]]:
                 "mode": policies.get(name, DEFAULT_POLICY).mode,
                 "karpenter_consolidates": consolidates(pool),
                 "nodes": len(rows),
-                "usd_per_hour": _rounded(Cost.of(rows).per_hour),
+                "usd_per_hour": _rounded(KnownCost.of(rows).per_hour),
                 "potential_savings_per_hour": potential and _rounded(potential.savings_per_hour),
                 "assessed_at": inventory.assessed_at,
                 "blockers": msgspec.to_builtins(blockers),

@@ -7,12 +7,12 @@ from karpweb.core.advice.blockers import (
     unblocked_savings,
 )
 from karpweb.core.advice.measuring import Advice, advise
-from karpweb.core.advice.trials import Scenario
+from karpweb.core.advice.trials import AdviceInputs
 
 __all__ = [
     "NOTHING_TO_CLEAR",
     "Advice",
-    "Scenario",
+    "AdviceInputs",
     "UnblockedSavings",
     "advise",
     "codes_of",

@@ -6,32 +6,32 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core.advice.trials import Sample, Scenario, known_savings, sample_of
+from karpweb.core.advice.trials import AdviceInputs, Sample, known_savings, sample_of
 from karpweb.core.eligibility import codes
 from karpweb.core.model import money
 from karpweb.core.model.plan import KeptNode, Plan
-from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy import Policy, SoftRules
 
 MAX_CAUSES_MEASURED = 6
 # These blockers say that the node is needed, so there is nothing to clear.
 NOTHING_TO_CLEAR = frozenset(
     {
-        Cause.NO_ROOM,
-        Cause.NOT_CHEAPER,
-        Cause.RECEIVES_PODS,
-        Cause.ROOM_NEEDED,
-        Cause.RESERVED,
-        Cause.SCHEDULER,
+        BlockerCode.NO_ROOM,
+        BlockerCode.NOT_CHEAPER,
+        BlockerCode.RECEIVES_PODS,
+        BlockerCode.ROOM_NEEDED,
+        BlockerCode.RESERVED,
+        BlockerCode.SCHEDULER,
     }
 )
 # The blockers that the planner applies after the gates, with the policy that turns each off.
 _PLANNER_RULES: dict[str, dict[str, object]] = {
-    Cause.SOFT_RULE: {"soft_rules": SoftRules.IGNORE},
-    Cause.MIN_SAVINGS: {"min_savings_percent": 0.0},
-    Cause.PAYBACK: {"payback_time_seconds": None},
-    Cause.EVICTION_LIMIT: {"max_evictions_per_run": None},
-    Cause.NODE_LIMIT: {"max_nodes_per_window": None},
+    BlockerCode.SOFT_RULE: {"soft_rules": SoftRules.IGNORE},
+    BlockerCode.MIN_SAVINGS: {"min_savings_percent": 0.0},
+    BlockerCode.PAYBACK: {"payback_time_seconds": None},
+    BlockerCode.EVICTION_LIMIT: {"max_evictions_per_run": None},
+    BlockerCode.NODE_LIMIT: {"max_nodes_per_window": None},
     codes.WINDOW_LIMIT: {"max_nodes_per_window": None},
 }
 
@@ -55,7 +55,7 @@ class UnblockedSavings(Struct, frozen=True):
         return total and max(min(total, limit), *filter(None, own))
 
 
-def unblocked_savings(scenario: Scenario, plan: Plan) -> UnblockedSavings:
+def unblocked_savings(scenario: AdviceInputs, plan: Plan) -> UnblockedSavings:
     """Measures an explained plan's blockers: all together, and the costliest codes one by one."""
     nodes = [
         node

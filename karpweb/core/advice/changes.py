@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from karpweb.core.eligibility import codes
 from karpweb.core.model.plan import KeptNode
-from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy import DEFAULT_POLICY, HOUR, LocalStorage, Mode, Policy, SingleReplica
 from karpweb.core.policy.documents import dump_settings, parse_settings
 from karpweb.core.policy.durations import format_duration
@@ -27,7 +27,7 @@ class Setting(NamedTuple):
     risk: str
 
 
-class Change(NamedTuple):
+class PolicyChange(NamedTuple):
     nodepool: str
     settings: tuple[Setting, ...]
 
@@ -43,7 +43,7 @@ class Change(NamedTuple):
     def applied_to(self, policy: Policy) -> Policy:
         return parse_settings(dump_settings(policy) | self.values)
 
-    def includes(self, other: "Change") -> bool:
+    def includes(self, other: "PolicyChange") -> bool:
         """Whether this is another change that allows all that `other` does."""
         allowed = {*self.settings, *(_MILDER.get(setting) for setting in self.settings)}
         return other != self and other.nodepool == self.nodepool and allowed >= set(other.settings)
@@ -58,7 +58,7 @@ _SURGE = Setting(
 )
 _EVICT_SINGLE = Setting("singleReplica", "evict", "Single replicas are down while they restart.")
 _MILDER = {_HOST_PATH: _EMPTY_DIR, _EVICT_SINGLE: _SURGE}
-_GATE_SETTINGS: dict[str, Setting] = {
+_RULE_SETTINGS: dict[str, Setting] = {
     codes.SURGE_UNSAFE: _EVICT_SINGLE,
     codes.JOB_POD: Setting("jobPods", "evict", "Running Jobs lose their work and start again."),
     codes.BARE_POD: Setting("barePods", "evict", "Pods without a controller do not come back."),
@@ -68,14 +68,18 @@ _GATE_SETTINGS: dict[str, Setting] = {
     codes.WINDOW_LIMIT: Setting("maxNodesPerWindow", None, "More nodes may go in one window."),
 }
 _PLANNER_SETTINGS: dict[str, Setting] = {
-    Cause.SOFT_RULE: Setting("softRules", "ignore", "Replicas may end up on one node or zone."),
-    Cause.MIN_SAVINGS: Setting("minSavingsPercent", 0, "Nodes are replaced for small savings."),
-    Cause.EVICTION_LIMIT: Setting("maxEvictionsPerRun", None, "One run may evict more pods."),
-    Cause.NODE_LIMIT: _GATE_SETTINGS[codes.WINDOW_LIMIT],
+    BlockerCode.SOFT_RULE: Setting(
+        "softRules", "ignore", "Replicas may end up on one node or zone."
+    ),
+    BlockerCode.MIN_SAVINGS: Setting(
+        "minSavingsPercent", 0, "Nodes are replaced for small savings."
+    ),
+    BlockerCode.EVICTION_LIMIT: Setting("maxEvictionsPerRun", None, "One run may evict more pods."),
+    BlockerCode.NODE_LIMIT: _RULE_SETTINGS[codes.WINDOW_LIMIT],
 }
 
 
-def changes_for(nodepool: str, policy: Policy, node: KeptNode) -> Iterator[Change]:
+def changes_for(nodepool: str, policy: Policy, node: KeptNode) -> Iterator[PolicyChange]:
     """Yields each way to clear all of a node's blockers by changing its pool's policy."""
     blocking = sorted({blocker.code for blocker in node.blockers})
     if 0 < len(blocking) <= MAX_SETTINGS:
@@ -83,10 +87,10 @@ def changes_for(nodepool: str, policy: Policy, node: KeptNode) -> Iterator[Chang
             yield combined(nodepool, settings)
 
 
-def combined(nodepool: str, settings: Iterable[Setting]) -> Change:
+def combined(nodepool: str, settings: Iterable[Setting]) -> PolicyChange:
     """Makes one change of several settings. The last value of a field wins."""
     by_field = {setting.field: setting for setting in settings}
-    return Change(nodepool, tuple(by_field[field] for field in sorted(by_field)))
+    return PolicyChange(nodepool, tuple(by_field[field] for field in sorted(by_field)))
 
 
 def _settings_for(code: str, policy: Policy) -> Iterator[Setting]:
@@ -103,8 +107,8 @@ def _settings_for(code: str, policy: Policy) -> Iterator[Setting]:
     elif code == codes.MIN_NODE_AGE:
         if policy.min_node_age_seconds > (usual := DEFAULT_POLICY.min_node_age_seconds):
             yield Setting("minNodeAge", format_duration(usual), "New nodes may be removed sooner.")
-    elif code in _GATE_SETTINGS:
-        yield _GATE_SETTINGS[code]
+    elif code in _RULE_SETTINGS:
+        yield _RULE_SETTINGS[code]
     elif not is_gate:
         yield from _planner_settings_for(code, policy)
 
@@ -113,7 +117,7 @@ def _planner_settings_for(code: str, policy: Policy) -> Iterator[Setting]:
     usual = DEFAULT_POLICY
     if code in _PLANNER_SETTINGS:
         yield _PLANNER_SETTINGS[code]
-    elif code == Cause.PAYBACK:
+    elif code == BlockerCode.PAYBACK:
         risk = "More pods are evicted for smaller savings."
         if policy.eviction_cost_usd > usual.eviction_cost_usd:
             yield Setting("evictionCost", usual.eviction_cost_usd, risk)
@@ -124,7 +128,7 @@ def _planner_settings_for(code: str, policy: Policy) -> Iterator[Setting]:
             yield Setting("paybackTime", format_duration(longer[0]), risk)
     # Never to 0: that turns off the check against the scheduler, which inflates the plan.
     elif (
-        code in (Cause.NO_ROOM, Cause.NOT_CHEAPER, Cause.SCHEDULER)
+        code in (BlockerCode.NO_ROOM, BlockerCode.NOT_CHEAPER, BlockerCode.SCHEDULER)
         and policy.headroom_percent > usual.headroom_percent
     ):
         yield Setting("headroomPercent", usual.headroom_percent, "Nodes keep less free room.")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from karpweb.core.advice.changes import MAX_SETTINGS, Change, Value, changes_for, combined
-from karpweb.core.advice.trials import Sample, Scenario, known_savings, sample_of
+from karpweb.core.advice.changes import MAX_SETTINGS, PolicyChange, Value, changes_for, combined
+from karpweb.core.advice.trials import AdviceInputs, Sample, known_savings, sample_of
 from karpweb.core.model.plan import KeptNode, Plan
 from karpweb.core.policy import Policies
 
@@ -55,7 +55,7 @@ class Gain(NamedTuple):
 NO_GAIN = Gain(0.0, 0)
 
 
-def advise(scenario: Scenario, plan: Plan) -> list[Advice]:
+def advise(scenario: AdviceInputs, plan: Plan) -> list[Advice]:
     """Lists changes that save more than `plan`, the scenario's explained plan, best first."""
     size = len(scenario.snapshot.nodes)
     full_plans = next((count for limit, count in FULL_PLANS.items() if size <= limit), 0)
@@ -89,9 +89,9 @@ def advise(scenario: Scenario, plan: Plan) -> list[Advice]:
     ]
 
 
-def _candidates(scenario: Scenario, kept: Iterable[KeptNode]) -> dict[Change, set[str]]:
+def _candidates(scenario: AdviceInputs, kept: Iterable[KeptNode]) -> dict[PolicyChange, set[str]]:
     """Maps each change worth a trial to the nodes that it might free, the most expensive first."""
-    needing: dict[Change, set[str]] = defaultdict(set)
+    needing: dict[PolicyChange, set[str]] = defaultdict(set)
     for node in kept:
         nodepool = scenario.snapshot.nodes[node.name].nodepool
         for change in changes_for(nodepool, scenario.policy_of(nodepool), node):
@@ -107,11 +107,11 @@ def _candidates(scenario: Scenario, kept: Iterable[KeptNode]) -> dict[Change, se
 
 
 def _quick_trials(
-    sample: Sample, candidates: Mapping[Change, set[str]], noise_share: float
-) -> dict[Change, Gain]:
+    sample: Sample, candidates: Mapping[PolicyChange, set[str]], noise_share: float
+) -> dict[PolicyChange, Gain]:
     """Estimates each change's gain from the steps that it adds to the sample's plan."""
     scenario, queue = sample.scenario, list(candidates.items())
-    gains: dict[Change, Gain] = {}
+    gains: dict[PolicyChange, Gain] = {}
     while queue and len(gains) < MAX_QUICK_TRIALS:
         change, names = queue.pop(0)
         if change in gains or not (scale := sample.scale_for(names)):
@@ -126,7 +126,9 @@ def _quick_trials(
     return gains
 
 
-def _further(scenario: Scenario, change: Change, names: set[str], trial: Plan) -> list[Change]:
+def _further(
+    scenario: AdviceInputs, change: PolicyChange, names: set[str], trial: Plan
+) -> list[PolicyChange]:
     """Adds to a change that saved nothing the settings that then kept its nodes."""
     policy = change.applied_to(scenario.policy_of(change.nodepool))
     found = (
@@ -138,7 +140,7 @@ def _further(scenario: Scenario, change: Change, names: set[str], trial: Plan) -
     return [each for each in dict.fromkeys(found) if len(each.settings) <= MAX_SETTINGS]
 
 
-def _policies(scenario: Scenario, change: Change) -> Policies:
+def _policies(scenario: AdviceInputs, change: PolicyChange) -> Policies:
     return {change.nodepool: change.applied_to(scenario.policy_of(change.nodepool))}
 
 
@@ -156,10 +158,10 @@ def _gain(plan: Plan, trial: Plan, noise_share: float) -> Gain:
     return Gain(added, trial.evictions - plan.evictions)
 
 
-def _worthwhile(gains: Mapping[Change, Gain]) -> dict[Change, Gain]:
+def _worthwhile(gains: Mapping[PolicyChange, Gain]) -> dict[PolicyChange, Gain]:
     """Keeps the changes that save, and clearly more than any milder one, best first."""
 
-    def beats_milder(change: Change) -> bool:
+    def beats_milder(change: PolicyChange) -> bool:
         milder = [gains[other].savings_per_hour for other in gains if change.includes(other)]
         return gains[change].savings_per_hour > max(milder, default=0.0) * (1 + 2 * NOISE_SHARE)
 

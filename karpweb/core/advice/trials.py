@@ -19,7 +19,7 @@ MAX_SAMPLE_NODES = 100
 
 
 @dataclass(frozen=True)
-class Scenario:
+class AdviceInputs:
     """All that a plan is made from."""
 
     snapshot: Snapshot
@@ -57,9 +57,9 @@ class Scenario:
 class Sample:
     """At most MAX_SAMPLE_NODES nodes of a cluster, with a plan to compare trials with."""
 
-    scenario: Scenario
+    scenario: AdviceInputs
     plan: Plan
-    whole: Scenario
+    whole: AdviceInputs
 
     def scale_for(self, names: Collection[str]) -> float:
         """Returns how many times more these nodes cost in the cluster than in the sample."""
@@ -67,14 +67,14 @@ class Sample:
         return self.whole.cost_of(names) / sampled if sampled else 0.0
 
 
-def sample_of(whole: Scenario, plan: Plan) -> Sample:
+def sample_of(whole: AdviceInputs, plan: Plan) -> Sample:
     """Takes a sample of the cluster. A small cluster is its own sample."""
     share = MAX_SAMPLE_NODES / max(len(whole.snapshot.nodes), 1)
     scenario = whole
     if share < 1:
         snapshot = _reduced(whole.snapshot, _chosen_nodes(whole, plan, share))
         policies = {name: _scaled_limits(each, share) for name, each in whole.policies.items()}
-        scenario = Scenario(snapshot, whole.catalog, policies, whole.plan_inputs)
+        scenario = AdviceInputs(snapshot, whole.catalog, policies, whole.plan_inputs)
         plan = scenario.extend(Plan(), {})
     # A second search often adds steps by luck, which must not be credited to a trial.
     extended = scenario.extend(plan, {})
@@ -86,7 +86,7 @@ def known_savings(plan: Plan) -> float:
     return math.fsum(step.savings_per_hour or 0.0 for step in plan.steps)
 
 
-def _chosen_nodes(whole: Scenario, plan: Plan, share: float) -> list[Node]:
+def _chosen_nodes(whole: AdviceInputs, plan: Plan, share: float) -> list[Node]:
     """Picks nodes at even intervals, so that each pool, blocker and price gets its share."""
     blocking = {node.name: sorted({each.code for each in node.blockers}) for node in plan.nodes}
 

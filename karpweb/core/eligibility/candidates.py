@@ -105,7 +105,7 @@ def _add_share_blockers(
 
 
 def _closing(view: PoolView) -> list[Blocker]:
-    return list(_standing((blocker for gate in POOL_RULES for blocker in gate(view)), view))
+    return list(_standing((blocker for rule in POOL_RULES for blocker in rule(view)), view))
 
 
 def _node_blockers(
@@ -113,8 +113,8 @@ def _node_blockers(
 ) -> Iterator[Blocker]:
     pods = view.snapshot.pods_on(node.name)
     node_view = NodeView(node, view, [pod for pod in pods if pod.needs_moving])
-    for gate in NODE_RULES:
-        yield from gate(node_view)
+    for rule in NODE_RULES:
+        yield from rule(node_view)
     # A node with pods may still give way to a smaller one, so the planner judges those.
     if not node_view.movable and not spare.is_within(node, surplus):
         message = "The node is kept as spare capacity after a recent peak in demand."

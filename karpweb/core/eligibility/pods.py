@@ -116,7 +116,7 @@ def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
         return _while_terminating(pod, context, pod.deleted_at)
     if pod.is_node_bound:
         return list(do_not_disrupt(pod, context)) if pod.annotations else []
-    blockers = [blocker for gate in POD_RULES for blocker in gate(pod, context)]
+    blockers = [blocker for rule in POD_RULES for blocker in rule(pod, context)]
     if not blockers:
         context.note_cleared(pod)
     return blockers

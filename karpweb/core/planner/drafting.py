@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of, largest_first
 from karpweb.core.planner.context import PlanningContext, Pool
 from karpweb.core.planner.options import Shortage, options_for, request_for
-from karpweb.core.planner.outcomes import Cause, Failure, ProposedLaunch, ProposedStep
+from karpweb.core.planner.outcomes import BlockerCode, Failure, ProposedLaunch, ProposedStep
 from karpweb.core.planner.packing import PackedBin
 from karpweb.core.scheduling.model import NodeInfo
 
@@ -29,16 +29,16 @@ def draft_step(
         if not unplaced:
             return ProposedStep(tuple(sources), targets), ()
         if any(source.usd_per_hour is None for source in sources):
-            return Failure(Cause.UNKNOWN_PRICE, unplaced)
+            return Failure(BlockerCode.UNKNOWN_PRICE, unplaced)
         if limit_per_hour < math.inf and pool.worth_of(demand_of(unplaced)) > limit_per_hour:
-            return Failure(Cause.NOT_CHEAPER, unplaced)
+            return Failure(BlockerCode.NOT_CHEAPER, unplaced)
         problem, chooser = context.problem(pool, sources, unplaced, ())
         items = [problem.item(movable, pool.rates) for movable in unplaced]
         loads = chooser.choose(items)
         if loads is None:
             hardest = tuple(item.movable for item in sorted(items, key=chooser.can_hold))
             limit = _limit_in_the_way(pool, hardest[0])
-            return Failure(Cause.POOL_LIMIT if limit else Cause.NO_ROOM, hardest, limit)
+            return Failure(BlockerCode.POOL_LIMIT if limit else BlockerCode.NO_ROOM, hardest, limit)
     for load in loads:
         targets |= proposal_of(load)
     return ProposedStep(tuple(sources), targets), unplaced

@@ -8,13 +8,13 @@ from karpweb.core.planner.candidates import Candidate, MovablePod
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.drafting import draft_step
 from karpweb.core.planner.effort import EffortBudget
-from karpweb.core.planner.outcomes import Cause, Failure, ProposedLaunch, ProposedStep
+from karpweb.core.planner.outcomes import BlockerCode, Failure, ProposedLaunch, ProposedStep
 from karpweb.core.planner.reasons import blocker_for, held_back, soft_blocker
 from karpweb.core.planner.stepping import proposals_in, step_cost
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings.index import sample_host
 
-_PLACEMENT = (Cause.NO_ROOM, Cause.NOT_CHEAPER, Cause.UNKNOWN_PRICE)
+_PLACEMENT = (BlockerCode.NO_ROOM, BlockerCode.NOT_CHEAPER, BlockerCode.UNKNOWN_PRICE)
 # The work of a full reason, counted in placements.
 _FULL_REASON = 40
 
@@ -30,7 +30,7 @@ class Explainer:
     def candidate(self, source: Candidate, failure: Failure | None) -> KeptNode:
         if blocker := held_back(self._context, source):
             return KeptNode(name=source.name, blockers=(blocker,))
-        failure = failure or Failure(Cause.NOT_EVALUATED)
+        failure = failure or Failure(BlockerCode.NOT_EVALUATED)
         in_full = self._budget.spend(_FULL_REASON)
         blocker = blocker_for(self._context, source, failure, in_full=in_full)
         if failure.cause not in _PLACEMENT:

@@ -10,7 +10,7 @@ from karpweb.core.eligibility.inputs import NodeEligibility, PoolAllowance
 from karpweb.core.model.objects import Machine
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate
-from karpweb.core.planner.outcomes import Cause, Failure
+from karpweb.core.planner.outcomes import BlockerCode, Failure
 from karpweb.core.scheduling.offerings.index import NODES
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
@@ -28,13 +28,13 @@ class RemainingLimits(NamedTuple):
 
     def refusal_to_drain(self, sources: Sequence[Candidate]) -> Failure | None:
         if len(sources) > self.removals:
-            return Failure(Cause.NODE_LIMIT)
+            return Failure(BlockerCode.NODE_LIMIT)
         if sum(len(source.movables) for source in sources) > self.evictions:
-            return Failure(Cause.EVICTION_LIMIT)
+            return Failure(BlockerCode.EVICTION_LIMIT)
         if self.workload_evictions:
             for workload, count in _limited(sources).items():
                 if count > self.workload_evictions[workload]:
-                    return Failure(Cause.WORKLOAD_LIMIT, detail=workload)
+                    return Failure(BlockerCode.WORKLOAD_LIMIT, detail=workload)
         return None
 
     def refusal_to_swap(
@@ -45,10 +45,10 @@ class RemainingLimits(NamedTuple):
             for name, left in self.below_limits.items():
                 added = sum(counted(each.capacity, name) for each in launches)
                 if added > max(left, 0):
-                    return Failure(Cause.POOL_LIMIT, detail=name)
+                    return Failure(BlockerCode.POOL_LIMIT, detail=name)
         for name, spare in self._spare_after(sources, launches).items():
             if spare < min(self.spare[name], 0):
-                return Failure(Cause.SPARE_CAPACITY, detail=name)
+                return Failure(BlockerCode.SPARE_CAPACITY, detail=name)
         return None
 
     def after(self, sources: Sequence[Candidate], launches: Sequence[NodeTemplate]) -> Self:

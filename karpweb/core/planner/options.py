@@ -128,7 +128,7 @@ def _grid(ranked: Sequence[NodeTemplate], offerings: OfferingIndex) -> list[Node
             offerings.catalog.find(name, first.capacity_type, zone) for zone in zones - good
         )
     ]
-    kept = set(types[: max(strategies.MOST_TYPES, _max_min_values(offerings))])
+    kept = set(types[: max(strategies.MAX_TYPES, _max_min_values(offerings))])
     return [it for it in ranked if it.offering.instance_type in kept and it.offering.zone in zones]
 
 

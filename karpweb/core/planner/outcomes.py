@@ -13,7 +13,7 @@ from karpweb.core.scheduling.offerings.templates import NodeTemplate
 MAX_NODES_PER_STEP = 10
 
 
-class Cause(StrEnum):
+class BlockerCode(StrEnum):
     """The codes of the planner's blockers."""
 
     NO_ROOM = "no-room"
@@ -39,7 +39,7 @@ class Cause(StrEnum):
 class Failure:
     """Why a step cannot be taken."""
 
-    cause: Cause
+    cause: BlockerCode
     # The pods that found no place on the running nodes, largest first.
     unplaced: tuple[MovablePod, ...] = ()
     detail: str = ""

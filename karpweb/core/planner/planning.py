@@ -12,7 +12,7 @@ from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.context import Models, PlanningContext
 from karpweb.core.planner.effort import Effort, EffortBudget
 from karpweb.core.planner.explaining import Explainer
-from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.planner.screening import NodeChecks, out_of_reach
 from karpweb.core.planner.search.strategy import search
 from karpweb.core.planner.writing import launch_names, write_steps
@@ -81,7 +81,7 @@ def _blockers(
     for name, node in snapshot.nodes.items():
         given = node_eligibility.blockers.get(name) or out_of_reach(node, snapshot)
         found = screen.blockers(node) if explain or not given else []
-        if is_leaving(node, snapshot) or any(it.code != Cause.RESERVED for it in found):
+        if is_leaving(node, snapshot) or any(it.code != BlockerCode.RESERVED for it in found):
             immovable.add(name)
         stated = {(blocker.code, blocker.object) for blocker in given} if found else ()
         if given or found:

@@ -10,7 +10,7 @@ from karpweb.core.model.snapshot import WORKLOAD_KINDS
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.economics import StepCost
-from karpweb.core.planner.outcomes import Cause, Failure
+from karpweb.core.planner.outcomes import BlockerCode, Failure
 from karpweb.core.policy import HOUR
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
@@ -19,28 +19,28 @@ from karpweb.core.scheduling.filters import refusal
 # How many nodes a summary of refusals looks at.
 _MAX_SURVEYED = 200
 _FIXED = {
-    Cause.EVICTION_LIMIT: (
+    BlockerCode.EVICTION_LIMIT: (
         "Its pods are more than is left of this run's evictions.",
         "Raise maxEvictionsPerRun, or wait for the next run.",
     ),
-    Cause.NODE_LIMIT: (
+    BlockerCode.NODE_LIMIT: (
         "The pool may lose no more nodes in this window.",
         "Raise maxNodesPerWindow, or wait for the next window.",
     ),
-    Cause.NOT_EVALUATED: (
+    BlockerCode.NOT_EVALUATED: (
         "The search used up its effort before it reached this node.",
         "A later run reaches it, once the better candidates are gone.",
     ),
-    Cause.NOT_CHEAPER: (
+    BlockerCode.NOT_CHEAPER: (
         "Its pods do not fit on the other nodes, and no replacement would save enough.",
         "",
     ),
-    Cause.UNKNOWN_PRICE: (
+    BlockerCode.UNKNOWN_PRICE: (
         f"It or one of its pods has a {keys.EVICTION_COST}, and without this node's price nothing "
         "shows that removing it would repay that.",
         "Load prices that include this node's type.",
     ),
-    Cause.NO_ROOM: ("Its pods have no place on another node, running or new.", ""),
+    BlockerCode.NO_ROOM: ("Its pods have no place on another node, running or new.", ""),
 }
 
 
@@ -48,13 +48,13 @@ def held_back(context: PlanningContext, source: Candidate) -> Blocker | None:
     """Why the plan relies on the node, if it does."""
     if movable := context.receivers.get(source.host):
         message = f"It takes in pods from nodes that the plan removes, such as {movable.home.name}."
-        return Blocker(Cause.RECEIVES_PODS.value, message, movable.home.name)
+        return Blocker(BlockerCode.RECEIVES_PODS.value, message, movable.home.name)
     if pod := context.awaited.get(source.host):
         state = f"is on {pod.node_name}, which is leaving" if pod.node_name else "is pending"
         if pod.node_name == source.name:
             state = "is being replaced by its StatefulSet"
         message = f"Pod {pod.key} {state}, and needs room here."
-        return Blocker(Cause.ROOM_NEEDED.value, message, pod.key)
+        return Blocker(BlockerCode.ROOM_NEEDED.value, message, pod.key)
     return None
 
 
@@ -65,18 +65,20 @@ def blocker_for(
     cause, detail, pool = failure.cause, failure.detail, source.nodepool
     subject, remedy = pool, ""
     match cause:
-        case Cause.NO_ROOM | Cause.NOT_CHEAPER | Cause.UNKNOWN_PRICE if failure.unplaced:
+        case BlockerCode.NO_ROOM | BlockerCode.NOT_CHEAPER | BlockerCode.UNKNOWN_PRICE if (
+            failure.unplaced
+        ):
             subject = failure.unplaced[0].key
             message = _no_place(context, source, failure, in_full=in_full)
-            if cause == Cause.UNKNOWN_PRICE:
+            if cause == BlockerCode.UNKNOWN_PRICE:
                 remedy = "Load prices that include this node's type."
             elif _is_pinned_by_operator(failure.unplaced[0].pod):
                 remedy = f'If it is a per-node daemon, give it {keys.DAEMONSET_POD}: "true".'
             elif in_full:
                 remedy = _widening(context, source, failure.unplaced)
-        case Cause.MIN_SAVINGS | Cause.PAYBACK if failure.cost:
+        case BlockerCode.MIN_SAVINGS | BlockerCode.PAYBACK if failure.cost:
             message, remedy = _too_little(cause, failure.cost)
-        case Cause.MIN_VALUES:
+        case BlockerCode.MIN_VALUES:
             key, found = detail.split()
             message = (
                 f"A replacement must leave a choice of {_min_values(context, pool, key)} values of "
@@ -84,37 +86,37 @@ def blocker_for(
             )
             wider = _widening(context, source, failure.unplaced) if in_full else ""
             remedy = f"Lower minValues on {key}. {wider}".strip()
-        case Cause.POOL_LIMIT:
+        case BlockerCode.POOL_LIMIT:
             message = f"A replacement would take NodePool {pool} past its limit on {detail}."
             remedy = "Raise the limit: the old node still counts while the new one starts."
-        case Cause.SPARE_CAPACITY:
+        case BlockerCode.SPARE_CAPACITY:
             message = f"The pool keeps this {detail} for a peak in demand that it had recently."
             remedy = "Wait for the peak to fade, or shorten spareCapacityHalfLife."
-        case Cause.WORKLOAD_LIMIT:
+        case BlockerCode.WORKLOAD_LIMIT:
             subject = detail
             message = f"It has more pods of {detail} than may still be evicted today."
             remedy = "Raise maxEvictionsPerWorkloadPerDay, or wait."
-        case Cause.SCHEDULER if any(
+        case BlockerCode.SCHEDULER if any(
             m.key == detail and tolerates_removal_taint(m.shape) for m in source.movables
         ):
             subject = detail
             message = f"Pod {detail} tolerates every taint, so it would be scheduled back here."
             remedy = "Replace its toleration of all taints by the ones that it needs."
-        case Cause.SCHEDULER:
+        case BlockerCode.SCHEDULER:
             subject = detail
             message = (
                 "Its pods fit elsewhere only if they are packed exactly. The scheduler spreads "
                 f"pods out, and would probably leave no room for {detail}."
             )
         case _:
-            message, remedy = _FIXED.get(cause, _FIXED[Cause.NO_ROOM])
+            message, remedy = _FIXED.get(cause, _FIXED[BlockerCode.NO_ROOM])
     return Blocker(cause.value, message, subject, remedy=remedy)
 
 
 def soft_blocker(movable: MovablePod, preference: str) -> Blocker:
     message = f"Moving pod {movable.key} would go against {preference}."
     remedy = "Set softRules: ignore to trade such preferences for savings."
-    return Blocker(Cause.SOFT_RULE.value, message, movable.key, remedy=remedy)
+    return Blocker(BlockerCode.SOFT_RULE.value, message, movable.key, remedy=remedy)
 
 
 def _is_pinned_by_operator(pod: Pod) -> bool:
@@ -128,14 +130,14 @@ def _no_place(
     movable, others = failure.unplaced[0], len(failure.unplaced) - 1
     pods = f"Pod {movable.key} and {others} more have" if others else f"Pod {movable.key} has"
     why = f" ({_refusals(context, movable)})" if in_full else ""
-    if failure.cause == Cause.UNKNOWN_PRICE:
+    if failure.cause == BlockerCode.UNKNOWN_PRICE:
         ending = "without this node's price no replacement can be weighed"
     elif failure.cost:
         new, old = failure.cost.launched_per_hour, failure.cost.removed_per_hour
         ending = f"the cheapest replacement costs ${new:.4f} an hour against its ${old:.4f}"
     elif context.pool(source.nodepool).offerings is None:
         ending = f"NodePool {source.nodepool} has no priced offering that it can launch"
-    elif failure.cause == Cause.NOT_CHEAPER:
+    elif failure.cause == BlockerCode.NOT_CHEAPER:
         ending = "no replacement would save enough"
     else:
         ending = f"NodePool {source.nodepool} can launch no node that would hold it"
@@ -167,9 +169,9 @@ def _refusals(context: PlanningContext, movable: MovablePod) -> str:
     return "; ".join(f"{count} x {cause}" for cause, count in causes.most_common(3))
 
 
-def _too_little(cause: Cause, cost: StepCost) -> tuple[str, str]:
+def _too_little(cause: BlockerCode, cost: StepCost) -> tuple[str, str]:
     saving = f"It would save ${cost.savings_per_hour:.4f} an hour"
-    if cause == Cause.MIN_SAVINGS:
+    if cause == BlockerCode.MIN_SAVINGS:
         percent = 100 * cost.savings_per_hour / cost.removed_per_hour
         asked = f"minSavingsPercent asks for {cost.policy.min_savings_percent:g}%"
         return f"{saving}, {percent:.1f}% of its cost, and {asked}.", "Lower minSavingsPercent."

@@ -7,7 +7,7 @@ from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.economics import has_bad_cost
-from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.scheduling import unmodelled
 
@@ -31,7 +31,7 @@ class NodeChecks:
     def _of_node(self, node: Node) -> Iterator[Blocker]:
         if node.capacity_type == keys.RESERVED:
             message = "It runs on a capacity reservation, which is paid for whether used or not."
-            yield Blocker(Cause.RESERVED.value, message, node.name)
+            yield Blocker(BlockerCode.RESERVED.value, message, node.name)
         if has_bad_cost(node.annotations):
             yield _bad_cost(f"Node {node.name}", node.name)
 

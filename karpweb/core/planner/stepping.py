@@ -14,7 +14,7 @@ from karpweb.core.planner.economics import TINY, StepCost, has_stated_cost
 from karpweb.core.planner.limits import counted
 from karpweb.core.planner.options import LaunchRequest, Shortage, options_for
 from karpweb.core.planner.outcomes import (
-    Cause,
+    BlockerCode,
     Failure,
     NewNode,
     ProposedLaunch,
@@ -58,7 +58,7 @@ def attempt_roomier(
     for count in sorted({math.ceil(len(movables) * share) for share in shares}):
         drafted = draft_step(context, sources, launch_for=movables[:count])
         failure = drafted if isinstance(drafted, Failure) else take(context, drafted[0], check)
-        if failure is None or failure.cause != Cause.SCHEDULER:
+        if failure is None or failure.cause != BlockerCode.SCHEDULER:
             return failure is None
     return False
 
@@ -89,7 +89,7 @@ def take(
     fork = context.state.fork()
     step = _carry_out(context, draft)
     if isinstance(step, ValidatedStep) and check and (stuck := check.stuck_in(step)):
-        step = Failure(Cause.SCHEDULER, detail=stuck)
+        step = Failure(BlockerCode.SCHEDULER, detail=stuck)
     if isinstance(step, Failure):
         context.state.revert(fork)
         return step
@@ -126,7 +126,7 @@ def _carry_out(context: PlanningContext, draft: ProposedStep) -> ValidatedStep |
     sources, undo_log = draft.sources, context.undo_log
     pool = context.pool(sources[0].nodepool)
     if not all(context.is_free(source) for source in sources):
-        return Failure(Cause.RECEIVES_PODS)
+        return Failure(BlockerCode.RECEIVES_PODS)
     proposals = proposals_in(context, draft)
     requests = pool.remaining.refusal_to_drain(sources) or _launch_requests(
         context, pool, sources, proposals
@@ -141,7 +141,7 @@ def _carry_out(context: PlanningContext, draft: ProposedStep) -> ValidatedStep |
     if isinstance(moves, Failure):
         return moves
     if not all(each.arrivals for each in launches):
-        return Failure(Cause.NO_ROOM)
+        return Failure(BlockerCode.NO_ROOM)
     allowed = allowed_domains(movable for movable, _ in moves)
     for source in sources:
         context.state.remove_node(source.host)
@@ -161,14 +161,14 @@ def _launch_requests(
     models = [each.template for each in proposals]
     cost = step_cost(pool, sources, models)
     if cost is None and _must_repay_stated_cost(pool, sources):
-        return Failure(Cause.UNKNOWN_PRICE)
+        return Failure(BlockerCode.UNKNOWN_PRICE)
     if failure := refusal_to_pay(cost) or pool.remaining.refusal_to_swap(sources, models):
         return failure
     if not proposals:
         return []
     reserved = Counter(each.offering.reservation_id for each in models)
     if any(name and count > context.reservation_slots[name] for name, count in reserved.items()):
-        return Failure(Cause.NO_ROOM)
+        return Failure(BlockerCode.NO_ROOM)
     assert cost is not None and pool.offerings is not None
     replacing = tuple(source.offering for source in sources if source.offering)
     requests = []
@@ -185,7 +185,7 @@ def _launch_requests(
             options = options_for(request, pool.offerings)
             if isinstance(options, Shortage):
                 detail = f"{options.requirement.key} {options.found}"
-                return Failure(Cause.MIN_VALUES, detail=detail, cost=cost)
+                return Failure(BlockerCode.MIN_VALUES, detail=detail, cost=cost)
             request = request._replace(model=options[0])
         requests.append(request)
     return (
@@ -204,11 +204,11 @@ def refusal_to_pay(cost: StepCost | None) -> Failure | None:
     if cost is None or cost.pays:
         return None
     if cost.savings_per_hour <= 1000 * TINY:
-        return Failure(Cause.NOT_CHEAPER, cost=cost)
+        return Failure(BlockerCode.NOT_CHEAPER, cost=cost)
     is_slight = (
         cost.savings_per_hour < cost.removed_per_hour * cost.policy.min_savings_percent / 100
     )
-    return Failure(Cause.MIN_SAVINGS if is_slight else Cause.PAYBACK, cost=cost)
+    return Failure(BlockerCode.MIN_SAVINGS if is_slight else BlockerCode.PAYBACK, cost=cost)
 
 
 def _launch(
@@ -249,7 +249,7 @@ def _move_all(
                 _receive(context, movable, host)
         is_stuck = len(waiting) == len(queue)
         if is_stuck and may_stray:
-            return Failure(Cause.NO_ROOM, tuple(waiting))
+            return Failure(BlockerCode.NO_ROOM, tuple(waiting))
         queue, may_stray = waiting, may_stray or is_stuck
     return moves
 

@@ -62,15 +62,15 @@ class Offering(Value, frozen=True, kw_only=True):
         return 0.0 if self.capacity_type == keys.RESERVED else self.usd_per_hour
 
 
-class SetbackKind(StrEnum):
+class UnavailableReason(StrEnum):
     INTERRUPTION = "interruption"
     FAILED_LAUNCH = "failed-launch"
 
 
-class Setback(Value, frozen=True, kw_only=True):
+class UnavailableOffering(Value, frozen=True, kw_only=True):
     """Capacity that was taken back or could not be had."""
 
-    kind: SetbackKind
+    kind: UnavailableReason
     at: float
     instance_type: str
     # Empty when it may have been any zone.
@@ -91,7 +91,7 @@ class Discount(Value, frozen=True, kw_only=True):
 class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     offerings: tuple[Offering, ...] = ()
     # Those of the last week, oldest first.
-    setbacks: tuple[Setback, ...] = ()
+    setbacks: tuple[UnavailableOffering, ...] = ()
     # Already reflected in the offerings' prices.
     discounts: tuple[Discount, ...] = ()
 
@@ -118,12 +118,14 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
         """What removing the node saves an hour: nothing if it is reserved. None when unknown."""
         return 0.0 if machine.capacity_type == keys.RESERVED else self.price_of(machine)
 
-    def setbacks_of(self, offering: Offering) -> list[Setback]:
-        return self.setbacks_in(offering.instance_type, offering.capacity_type, offering.zone)
+    def unavailability_of(self, offering: Offering) -> list[UnavailableOffering]:
+        return self.unavailability_in(offering.instance_type, offering.capacity_type, offering.zone)
 
-    def setbacks_in(self, instance_type: str, capacity_type: str, zone: str) -> list[Setback]:
+    def unavailability_in(
+        self, instance_type: str, capacity_type: str, zone: str
+    ) -> list[UnavailableOffering]:
         """Without a zone, those of every zone."""
-        met = self._setbacks_by_kind.get((instance_type, capacity_type), ())
+        met = self._unavailability_by_type.get((instance_type, capacity_type), ())
         return [each for each in met if not zone or each.zone in ("", zone)]
 
     @cached_property
@@ -135,10 +137,10 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
         return {(o.instance_type, o.capacity_type, o.zone): o for o in self.offerings}
 
     @cached_property
-    def _setbacks_by_kind(self) -> dict[tuple[str, str], list[Setback]]:
+    def _unavailability_by_type(self) -> dict[tuple[str, str], list[UnavailableOffering]]:
         index = defaultdict(list)
-        for setback in self.setbacks:
-            index[setback.instance_type, setback.capacity_type].append(setback)
+        for failure in self.setbacks:
+            index[failure.instance_type, failure.capacity_type].append(failure)
         return index
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from karpweb.core.model.plan import Blocker, KeptNode, Plan, Step
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog, Discount, Offering
-from karpweb.core.pricing.discounts import covering, discounted_price, ledger
+from karpweb.core.pricing.discounts import commitment_uses, covering, discounted_price
 
 
 def within_commitments(plan: Plan, snapshot: Snapshot, catalog: Catalog) -> Plan:
@@ -13,7 +13,7 @@ def within_commitments(plan: Plan, snapshot: Snapshot, catalog: Catalog) -> Plan
         return plan
     left = {
         line.discount: line.left_usd_per_hour
-        for line in ledger(catalog, snapshot)
+        for line in commitment_uses(catalog, snapshot)
         # Prices under an overdrawn commitment are list prices already.
         if line.left_usd_per_hour is not None and not line.is_overdrawn
     }

@@ -15,7 +15,7 @@ from karpweb.core.pricing.catalog import Catalog, Discount, Offering
 from karpweb.core.pricing.facts import family_of
 
 
-class LedgerLine(Struct, frozen=True, kw_only=True):
+class CommitmentUse(Struct, frozen=True, kw_only=True):
     discount: Discount
     # What the covered nodes of all pools cost, at the plan's rates.
     used_usd_per_hour: float
@@ -48,7 +48,7 @@ def discounted_price(offering: Offering, discount: Discount) -> float:
     return list_price(offering) * (1 - discount.percent / 100)
 
 
-def ledger(catalog: Catalog, snapshot: Snapshot | None) -> list[LedgerLine]:
+def commitment_uses(catalog: Catalog, snapshot: Snapshot | None) -> list[CommitmentUse]:
     used = dict.fromkeys(catalog.discounts, 0.0)
     running = [catalog.offering_of(node) for node in snapshot.nodes.values()] if snapshot else []
     # An idle reserved slot is billed, and so draws on a commitment, like a running node.
@@ -57,7 +57,7 @@ def ledger(catalog: Catalog, snapshot: Snapshot | None) -> list[LedgerLine]:
     for offering, count in billed:
         if discount := covering(catalog.discounts, offering):
             used[discount] += count * discounted_price(offering, discount)
-    return [LedgerLine(discount=each, used_usd_per_hour=amount) for each, amount in used.items()]
+    return [CommitmentUse(discount=each, used_usd_per_hour=amount) for each, amount in used.items()]
 
 
 def apply_discounts(
@@ -67,7 +67,7 @@ def apply_discounts(
     if not discounts:
         return catalog
     catalog = replace(catalog, discounts=tuple(discounts))
-    overdrawn = {line.discount for line in ledger(catalog, snapshot) if line.is_overdrawn}
+    overdrawn = {line.discount for line in commitment_uses(catalog, snapshot) if line.is_overdrawn}
 
     def priced(offering: Offering) -> Offering:
         discount = covering(discounts, offering)

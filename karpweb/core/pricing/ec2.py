@@ -12,11 +12,11 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.facts import (
     LABEL_VALUE,
-    MOST_USD_PER_HOUR,
+    MAX_USD_PER_HOUR,
+    InstanceSize,
     Price,
     PriceFacts,
     Reservation,
-    Shape,
     joined,
 )
 
@@ -24,7 +24,7 @@ Json = Mapping[str, Any]
 Name = Annotated[str, msgspec.Meta(pattern=f"^{LABEL_VALUE.pattern}$")]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
 Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**40)]
-Usd = Annotated[float, msgspec.Meta(ge=0, le=MOST_USD_PER_HOUR)]
+Usd = Annotated[float, msgspec.Meta(ge=0, le=MAX_USD_PER_HOUR)]
 
 LINUX = ("Linux/UNIX", "Linux/UNIX (Amazon VPC)")
 # What a product must be, beyond its tenancy, to be a plain Linux on-demand price.
@@ -89,7 +89,7 @@ def _instance_type(item: Json) -> PriceFacts:
     memory_mib = _field(item, "MemoryInfo.SizeInMiB", Positive)
     gpus = _field(item, "GpuInfo.Gpus", list[Json], [])
     max_pods = _max_pods(item) if item.get("NetworkInfo") else None
-    shape = Shape(
+    shape = InstanceSize(
         vcpu=vcpu,
         memory_mib=memory_mib,
         arch=arch,
@@ -185,7 +185,7 @@ def _product(item: Json | str) -> PriceFacts:
     if memory is None:
         return PriceFacts(prices=[price])
     memory_mib = int(float(memory[1].replace(",", "")) * 1024)
-    shape = Shape(vcpu=_field(attributes, "vcpu", Positive), memory_mib=memory_mib)
+    shape = InstanceSize(vcpu=_field(attributes, "vcpu", Positive), memory_mib=memory_mib)
     return PriceFacts(prices=[price], shapes={name: shape})
 
 

@@ -10,7 +10,7 @@ from karpweb.core.model.objects import Pairs, Value
 from karpweb.core.pricing.catalog import Offering
 
 # Far above any real price, and low enough to catch a monthly figure or a lost decimal mark.
-MOST_USD_PER_HOUR = 10_000.0
+MAX_USD_PER_HOUR = 10_000.0
 
 # Types, zones and reservation ids all end up in a NodeClaim.
 LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
@@ -19,7 +19,7 @@ _EC2_FAMILY = re.compile(r"([a-z]+)(\d+)([a-z0-9-]*)\.")
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 
 
-class Shape(Value, frozen=True, kw_only=True):
+class InstanceSize(Value, frozen=True, kw_only=True):
     """An instance type's size. These fields are also an Offering's."""
 
     vcpu: float
@@ -61,7 +61,7 @@ class PriceFacts(Struct, kw_only=True, omit_defaults=True):
 
     # From sources that give whole rows.
     offerings: list[Offering] = []
-    shapes: dict[str, Shape] = {}
+    shapes: dict[str, InstanceSize] = {}
     prices: list[Price] = []
     # By instance type, the zones that sell it.
     zones: dict[str, list[str]] = {}
@@ -91,12 +91,12 @@ def joined(parts: Iterable[PriceFacts]) -> PriceFacts:
     return whole
 
 
-def filled(shape: Shape, earlier: Shape | None) -> Shape:
+def filled(shape: InstanceSize, earlier: InstanceSize | None) -> InstanceSize:
     """`shape`, with what it does not say taken from `earlier`."""
-    return shape if earlier is None else Shape(**known(earlier) | known(shape))  # type: ignore[arg-type]
+    return shape if earlier is None else InstanceSize(**known(earlier) | known(shape))  # type: ignore[arg-type]
 
 
-def known(shape: Shape) -> dict[str, object]:
+def known(shape: InstanceSize) -> dict[str, object]:
     values = ((name, getattr(shape, name)) for name in shape.__struct_fields__)
     return {name: value for name, value in values if value is not None}
 

@@ -4,7 +4,13 @@ from collections import defaultdict
 
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
-from karpweb.core.pricing.facts import LABEL_VALUE, MOST_USD_PER_HOUR, Price, PriceFacts, Shape
+from karpweb.core.pricing.facts import (
+    LABEL_VALUE,
+    MAX_USD_PER_HOUR,
+    InstanceSize,
+    Price,
+    PriceFacts,
+)
 
 PREFIX = "karpenter_cloudprovider_instance_type_"
 PRICE, AVAILABLE = "offering_price_estimate", "offering_available"
@@ -26,7 +32,7 @@ def read_metrics(text: str) -> PriceFacts:
         )
     memory_mib = {place[0]: int(size) // 2**20 for place, size in values["memory_bytes"].items()}
     shapes = {
-        name: Shape(vcpu=cores, memory_mib=memory_mib[name])
+        name: InstanceSize(vcpu=cores, memory_mib=memory_mib[name])
         for (name, _, _), cores in values["cpu_cores"].items()
         if cores and memory_mib.get(name)
     }
@@ -40,7 +46,7 @@ def read_metrics(text: str) -> PriceFacts:
         )
         for place, price in values[PRICE].items()
         # What does not exist is listed at zero, and a reservation at a token price with no count.
-        if place[1] in (keys.ON_DEMAND, keys.SPOT) and 0 < price <= MOST_USD_PER_HOUR
+        if place[1] in (keys.ON_DEMAND, keys.SPOT) and 0 < price <= MAX_USD_PER_HOUR
     ]
     return PriceFacts(shapes=shapes, prices=prices)
 

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from karpweb.core.model import keys
 from karpweb.core.pricing.catalog import Offering
 from karpweb.core.pricing.facts import (
+    InstanceSize,
     Price,
     PriceFacts,
     Reservation,
-    Shape,
     arch_of,
     filled,
     known,
@@ -49,7 +49,7 @@ def merge(sources: Sequence[PriceFacts], region: str = "") -> Merged:
 class _Merger:
     def __init__(self, region: str) -> None:
         self.region = region
-        self.shapes: dict[str, Shape] = {}
+        self.shapes: dict[str, InstanceSize] = {}
         self.zones: dict[str, list[str]] = {}
         self.bands: dict[str, int] = {}
         self.sold: dict[Kind, list[Offering]] = {}
@@ -145,10 +145,10 @@ class _Merger:
         return replace(offering, interruption_band=self.bands.get(offering.instance_type))
 
 
-def _shape_of(offering: Offering) -> Shape:
-    fields = {name: getattr(offering, name) for name in Shape.__struct_fields__}
+def _shape_of(offering: Offering) -> InstanceSize:
+    fields = {name: getattr(offering, name) for name in InstanceSize.__struct_fields__}
     fields["labels"] = offering.labels or None
-    return Shape(**fields)
+    return InstanceSize(**fields)
 
 
 def _regions_named(sources: Sequence[PriceFacts]) -> set[str]:

@@ -8,17 +8,23 @@ from collections.abc import Callable, Iterable, Sequence
 
 from karpweb.core.model import keys
 from karpweb.core.policy import DAY, HOUR, MINUTE, Policy, SpotStrategy
-from karpweb.core.pricing.catalog import WORST_BAND, Catalog, Offering, Setback, SetbackKind
+from karpweb.core.pricing.catalog import (
+    WORST_BAND,
+    Catalog,
+    Offering,
+    UnavailableOffering,
+    UnavailableReason,
+)
 
 # Assumed of a pool that Spot Advisor does not rate.
 UNRATED_BAND = 2
-SETBACK_MEMORY_SECONDS = 7 * DAY
+UNAVAILABLE_MEMORY_SECONDS = 7 * DAY
 FIRST_BACK_OFF_SECONDS = 15 * MINUTE
-LONGEST_BACK_OFF_SECONDS = 8 * HOUR
+MAX_BACKOFF_SECONDS = 8 * HOUR
 # Karpenter deletes a capacity block's nodes this long before the block ends.
 BLOCK_NOTICE_SECONDS = 40 * MINUTE
 # Karpenter sends EC2 no more types than this.
-MOST_TYPES = 60
+MAX_TYPES = 60
 # Spot placement scores count any shorter list as poor.
 FEWEST_TYPES = 3
 # price-capacity-optimized pays this much more for a pool that is one band steadier.
@@ -35,25 +41,26 @@ def band_of(offering: Offering, catalog: Catalog, now: float) -> int:
     if not catalog.setbacks:
         return published
     bad_hours = {
-        setback.at // HOUR
-        for setback in catalog.setbacks_of(offering)
-        if setback.kind == SetbackKind.INTERRUPTION and now - setback.at < SETBACK_MEMORY_SECONDS
+        failure.at // HOUR
+        for failure in catalog.unavailability_of(offering)
+        if failure.kind == UnavailableReason.INTERRUPTION
+        and now - failure.at < UNAVAILABLE_MEMORY_SECONDS
     }
     return min(WORST_BAND, published + len(bad_hours) // 2)
 
 
 def backed_off_until(offering: Offering, catalog: Catalog, now: float) -> float | None:
-    return back_off_ends_at(catalog.setbacks_of(offering), now)
+    return backoff_ends_at(catalog.unavailability_of(offering), now)
 
 
-def back_off_ends_at(setbacks: Iterable[Setback], now: float) -> float | None:
+def backoff_ends_at(setbacks: Iterable[UnavailableOffering], now: float) -> float | None:
     """When a pool that just failed may be tried again. Each failure in a day doubles the wait."""
     times = [each.at for each in setbacks if now - each.at < DAY]
     if not times:
         return None
     # Nodes that are lost together are one failure.
     failures = len({at // FIRST_BACK_OFF_SECONDS for at in times})
-    wait = min(FIRST_BACK_OFF_SECONDS * 2.0 ** (failures - 1), LONGEST_BACK_OFF_SECONDS)
+    wait = min(FIRST_BACK_OFF_SECONDS * 2.0 ** (failures - 1), MAX_BACKOFF_SECONDS)
     until = max(times) + wait
     return until if until > now else None
 
@@ -103,8 +110,8 @@ def shape_options(
     spot = rank_spot(kinds.get(keys.SPOT, []), policy, catalog, now)
     on_demand = kinds.get(keys.ON_DEMAND, [])
     if spot and not (on_demand and on_demand[0].usd_per_hour <= spot[0].usd_per_hour):
-        return _first_types(spot, MOST_TYPES)
-    return _first_types(on_demand, MOST_TYPES)
+        return _first_types(spot, MAX_TYPES)
+    return _first_types(on_demand, MAX_TYPES)
 
 
 def rank_spot(

@@ -38,7 +38,7 @@ SLOT = "karpweb.io/slot"
 OWNER_KINDS = ("ReplicaSet", "StatefulSet")
 CAPACITY_TYPES_OF = {keys.SPOT: (keys.SPOT,), keys.ON_DEMAND: (keys.ON_DEMAND, keys.RESERVED)}
 CAPACITY_KEYS = (keys.CAPACITY_TYPE, "eks.amazonaws.com/capacityType")
-MOST_REPLICAS = 1_000_000
+MAX_REPLICAS = 1_000_000
 
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,7}")
 
@@ -81,7 +81,7 @@ def share_of(annotations: Labels, labels: Labels) -> Share | None:
     fallback_seconds(annotations, None)
     return Share(
         0 if percentage is None else _number(percentage, keys.SPOT_PERCENTAGE, 100),
-        0 if base is None else _number(base, keys.ON_DEMAND_BASE, MOST_REPLICAS),
+        0 if base is None else _number(base, keys.ON_DEMAND_BASE, MAX_REPLICAS),
     )
 
 
@@ -170,7 +170,7 @@ def steered_spec(spec: PodSpec, side: str, *, was_steered: bool) -> PodSpec:
 
 
 @dataclass
-class Group:
+class ShareGroup:
     """The live pods of one ReplicaSet or StatefulSet that has a share."""
 
     share: Share
@@ -237,7 +237,7 @@ class Group:
         return None if slot is None else self.share.side_of_slot(slot)
 
 
-def groups_of(snapshot: Snapshot) -> list[Group]:
+def groups_of(snapshot: Snapshot) -> list[ShareGroup]:
     members: dict[tuple[str, Share], list[Pod]] = defaultdict(list)
     percentage, base = keys.SPOT_PERCENTAGE, keys.ON_DEMAND_BASE
     for pod in snapshot.pods.values():
@@ -245,7 +245,7 @@ def groups_of(snapshot: Snapshot) -> list[Group]:
         if may_ask and (share := governing_share(pod)):
             members[owner_key(pod), share].append(pod)
     groups = (
-        Group(share, pods, snapshot.workloads.get(key), snapshot.nodes)
+        ShareGroup(share, pods, snapshot.workloads.get(key), snapshot.nodes)
         for (key, share), pods in members.items()
     )
     return [group for group in groups if not _has_own_rule(group.owner)]
@@ -314,11 +314,11 @@ def survey(snapshot: Snapshot) -> list[ShareStatus]:
     return [found[key] for key in sorted(found)]
 
 
-def _newest_first(group: Group) -> float:
+def _newest_first(group: ShareGroup) -> float:
     return -max(pod.created_at for pod in group.pods)
 
 
-def _add_group(status: ShareStatus, group: Group) -> None:
+def _add_group(status: ShareStatus, group: ShareGroup) -> None:
     on_demand = group.share.on_demand_of(len(group.pods))
     placed = {side: sum(bool(pod.node_name) for pod in pods) for side, pods in group.sides.items()}
     status.replicas += len(group.pods)

@@ -35,7 +35,7 @@ from karpweb.core.scheduling import (
 )
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings.labels import is_exotic
-from karpweb.core.scheduling.shares import Group
+from karpweb.core.scheduling.shares import ShareGroup
 
 # Of a workload's replicas in one run.
 BATCH_FRACTION = 0.2
@@ -49,7 +49,7 @@ OTHER_SIDE = {keys.SPOT: keys.ON_DEMAND, keys.ON_DEMAND: keys.SPOT}
 
 
 @dataclass(frozen=True)
-class Scene:
+class RepairInputs:
     snapshot: Snapshot
     catalog: Catalog
     policies: Policies
@@ -63,8 +63,8 @@ class Scene:
         )
 
 
-def plan_repair(scene: Scene, nodepool: str, *, resting: Collection[str] = ()) -> Plan:
-    """One step that evicts pods of that pool, but none of the workloads in `resting`.
+def plan_repair(scene: RepairInputs, nodepool: str, *, skipped: Collection[str] = ()) -> Plan:
+    """One step that evicts pods of that pool, but none of the workloads in `skipped`.
 
     A pod is evicted only if its replacement has room, on a node that the step launches if need be.
     """
@@ -72,12 +72,12 @@ def plan_repair(scene: Scene, nodepool: str, *, resting: Collection[str] = ()) -
         return Plan()
     repair = _Repair(scene, nodepool)
     for group in shares.groups_of(scene.snapshot):
-        if is_repairable(group) and scene.snapshot.workload_key(group.pods[0]) not in resting:
+        if is_repairable(group) and scene.snapshot.workload_key(group.pods[0]) not in skipped:
             repair.add(group)
     return repair.plan()
 
 
-def is_repairable(group: Group) -> bool:
+def is_repairable(group: ShareGroup) -> bool:
     """Without a running webhook, or while pods come and go, an eviction might change nothing."""
     return group.is_whole and group.is_ranked and all(pod.node_name for pod in group.pods)
 
@@ -106,7 +106,7 @@ def has_room(pod: Pod, side: str, snapshot: Snapshot) -> bool:
 
 
 class _Repair:
-    def __init__(self, scene: Scene, nodepool: str) -> None:
+    def __init__(self, scene: RepairInputs, nodepool: str) -> None:
         self.scene, self.nodepool, self.snapshot = scene, nodepool, scene.snapshot
         self.policy = scene.policies[nodepool]
         self.context = PodContext(self.snapshot, self.policy, scene.plan_inputs.now)
@@ -116,7 +116,7 @@ class _Repair:
         self.unschedulable: dict[tuple[str, str], list[MovablePod]] = {}
         self.taken: Counter[str] = Counter()
 
-    def add(self, group: Group) -> None:
+    def add(self, group: ShareGroup) -> None:
         workload = self.snapshot.workload_key(group.pods[0])
         batch = self._batch_size(group, workload)
         for side, other in OTHER_SIDE.items():
@@ -151,7 +151,7 @@ class _Repair:
         )
         return Plan(steps=(step,))
 
-    def _batch_size(self, group: Group, workload: str) -> int:
+    def _batch_size(self, group: ShareGroup, workload: str) -> int:
         newest = max(
             group.pods, key=lambda pod: (pod.created_at, shares.STEERED in pod.annotations)
         )

@@ -12,7 +12,7 @@ from karpweb.core.pricing import strategies
 from karpweb.core.pricing.catalog import Catalog, Offering
 
 HOURS_IN_30_DAYS = 720
-MOST_NODES = 100_000
+MAX_NODES = 100_000
 # The middle of each of Spot Advisor's bands, a month. The last is open, so it is a guess.
 INTERRUPTION_RATES = (0.025, 0.075, 0.125, 0.175, 0.25)
 # A strategy that minds capacity shares a fleet among this many pools.
@@ -103,8 +103,8 @@ def parse_fleet(text: str) -> dict[str, int]:
 
 
 def _check(demand: Demand, catalog: Catalog) -> None:
-    if not 1 <= demand.nodes <= MOST_NODES:
-        raise InputError(f"must be from 1 to {MOST_NODES:,}", field="nodes")
+    if not 1 <= demand.nodes <= MAX_NODES:
+        raise InputError(f"must be from 1 to {MAX_NODES:,}", field="nodes")
     if not 0 < demand.vcpu <= 100_000:
         raise InputError("must be above 0 and at most 100,000", field="vcpu")
     if not 0 <= demand.memory_gib <= 1_000_000:

@@ -34,7 +34,7 @@ class NodeClassRef(Wire, frozen=True):
     name: str = ""
 
 
-class ClaimSpec(Wire, frozen=True):
+class NodeClaimSpec(Wire, frozen=True):
     requirements: tuple[Expression, ...] = ()
     taints: tuple[Taint, ...] = ()
     startup_taints: tuple[Taint, ...] = ()
@@ -44,13 +44,13 @@ class ClaimSpec(Wire, frozen=True):
 
 
 class NodeClaim(Manifest, frozen=True):
-    spec: ClaimSpec = ClaimSpec()
+    spec: NodeClaimSpec = NodeClaimSpec()
     status: MachineStatus = MachineStatus()
 
 
 class ClaimTemplate(Wire, frozen=True):
     metadata: Metadata = Metadata()
-    spec: ClaimSpec = ClaimSpec()
+    spec: NodeClaimSpec = NodeClaimSpec()
 
 
 class Budget(Wire, frozen=True):

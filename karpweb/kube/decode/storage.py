@@ -16,14 +16,14 @@ _TOPOLOGY_LABELS = {
 }
 
 
-class ClaimSpec(Wire, frozen=True):
+class VolumeClaimSpec(Wire, frozen=True):
     volume_name: str = ""
     storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
 
 
 class VolumeClaim(Manifest, frozen=True):
-    spec: ClaimSpec = ClaimSpec()
+    spec: VolumeClaimSpec = VolumeClaimSpec()
 
 
 class VolumeAffinity(Wire, frozen=True):

@@ -25,7 +25,7 @@ class Faults(Struct, kw_only=True, omit_defaults=True):
     never_register: bool = False
     never_initialize: bool = False
     # New NodeClaims get the dearest offering that they allow.
-    launch_dearest: bool = False
+    launch_most_expensive: bool = False
     pods_never_ready: bool = False
     # Karpenter buys nothing for Unschedulable pods.
     no_provisioning: bool = False

@@ -10,16 +10,16 @@ from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.context import SOON_SECONDS
 from karpweb.core.planner.economics import eviction_usd, per_hour
-from karpweb.core.planner.outcomes import Cause
+from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy import MINUTE, Policy
 from karpweb.core.scheduling import can_receive_pods
 from karpweb.core.scheduling.bounds import Floats, PriceBound, overflow
 from karpweb.simulation.cluster.gateway import SimulatedCluster
-from karpweb.simulation.cluster.provisioning.instance_types import InstanceTypes
+from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes
 from karpweb.simulation.cluster.provisioning.packing import Batch, batch_on
 from karpweb.simulation.cluster.world import SimNode
 
-_LEFT_OUT = Blocker(Cause.NOT_CHEAPER.value, "Its removal cannot pay now.")
+_LEFT_OUT = Blocker(BlockerCode.NOT_CHEAPER.value, "Its removal cannot pay now.")
 _RUNNERS_UP = 4
 _TINY = 1e-6
 # Nodes that would pay only by sharing a replacement seldom do, and are slow to try.
@@ -46,7 +46,7 @@ class CandidateFilter:
         self._cluster, self._nodepool = cluster, nodepool
         self._loads: dict[SimNode, _Load] = {}
         self._sizes: dict[tuple[int, int], int] = {}
-        self._bounds: dict[InstanceTypes, PriceBound] = {}
+        self._bounds: dict[SimInstanceTypes, PriceBound] = {}
         self._shared_at = -math.inf
 
     def shortlists(self, policy: Policy) -> Iterator[dict[str, Blocker]]:

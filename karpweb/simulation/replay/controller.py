@@ -16,9 +16,9 @@ from karpweb.core.model.objects import NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.karpenter import Karpenter
-from karpweb.simulation.replay.contenders import Contender
 from karpweb.simulation.replay.runs import MemoryStore
 from karpweb.simulation.replay.trigger import ReconcileTrigger
+from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.replay.view import ReplayView, SimulatedObserver
 from karpweb.simulation.scenarios.demand import Control, Pause, Scenario, SetPolicy, Trigger
 
@@ -31,9 +31,11 @@ MAX_SKIP_SECONDS = 30.0
 class SimulatedController:
     """Does what the observer, the schedule and the workers do, on the cluster's event queue."""
 
-    def __init__(self, cluster: SimulatedCluster, scenario: Scenario, contender: Contender) -> None:
+    def __init__(
+        self, cluster: SimulatedCluster, scenario: Scenario, variant: PolicyVariant
+    ) -> None:
         self._cluster, self._event_queue = cluster, cluster.world.event_queue
-        self._scope, self._contender = scenario.nodepool, contender
+        self._scope, self._variant = scenario.nodepool, variant
         self.trigger = ReconcileTrigger(cluster.world)
         self.on_run_ended: Callable[[RunState], object] = bool
         self._store = MemoryStore()
@@ -53,7 +55,7 @@ class SimulatedController:
         self._event_queue.after(0, self._tick)
 
     def _imposed_on(self, nodepool: str) -> Policy | None:
-        return self._contender.policy_for(nodepool) if self._scope in ("", nodepool) else None
+        return self._variant.policy_for(nodepool) if self._scope in ("", nodepool) else None
 
     def _update_policies(self) -> None:
         self._store.policies = {
@@ -62,7 +64,7 @@ class SimulatedController:
         }
 
     def _as_karpenter_sees(self, pool: NodePool) -> NodePool:
-        settings = self._contender.karpenter
+        settings = self._variant.karpenter
         if settings is not None and self._scope in ("", pool.name):
             return replace(
                 pool,

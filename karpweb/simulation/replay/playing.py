@@ -1,13 +1,13 @@
-"""Plays one scenario under one contender."""
+"""Plays one scenario under one variant."""
 
 from collections.abc import Callable
 
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.simulation.cluster.gateway import SimulatedCluster
-from karpweb.simulation.replay.contenders import Contender
 from karpweb.simulation.replay.controller import SimulatedController
 from karpweb.simulation.replay.results import Result, read, result_of
+from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.demand import Scenario, play
 
 # Even, so that one reading falls in the middle.
@@ -22,26 +22,28 @@ def check_prices(scenario: Scenario) -> None:
             raise InputError(f"has no price for node {node.name} ({kind})", field="catalog")
 
 
-def stage(scenario: Scenario, contender: Contender) -> tuple[SimulatedCluster, SimulatedController]:
+def stage(
+    scenario: Scenario, variant: PolicyVariant
+) -> tuple[SimulatedCluster, SimulatedController]:
     """The cluster at the scenario's first moment, with everything booked."""
     cluster = SimulatedCluster(
         scenario.snapshot, scenario.catalog, seed=scenario.seed, timings=scenario.timings
     )
     cluster.world.meter.bill(_prepaid_usd_per_hour(scenario), cluster.now)
     play(cluster, scenario.demand)
-    return cluster, SimulatedController(cluster, scenario, contender)
+    return cluster, SimulatedController(cluster, scenario, variant)
 
 
 def replay(
-    scenario: Scenario, contender: Contender, on_progress: Callable[[float], object] = bool
+    scenario: Scenario, variant: PolicyVariant, on_progress: Callable[[float], object] = bool
 ) -> Result:
-    cluster, _ = stage(scenario, contender)
+    cluster, _ = stage(scenario, variant)
     readings, seconds = [], scenario.end - scenario.start
     for index in range(TIMELINE_POINTS + 1):
         cluster.advance(scenario.start + seconds * index / TIMELINE_POINTS)
         readings.append(read(cluster.world.meter, cluster.now))
         on_progress(index / TIMELINE_POINTS)
-    return result_of(contender.name, readings)
+    return result_of(variant.name, readings)
 
 
 def _prepaid_usd_per_hour(scenario: Scenario) -> float:

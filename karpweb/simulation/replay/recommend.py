@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from karpweb.core.policy import DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy
-from karpweb.simulation.replay import contenders
-from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.results import Figures, Result
+from karpweb.simulation.replay.variants import PolicyVariant
 
 DEFAULT_COST_TOLERANCE_PERCENT = 5.0
 KARPENTER_WAITS = (0.0, MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR)
@@ -52,19 +52,19 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     karpenter_suffices: str | None
 
 
-def sweep(base: Policy = DEFAULT_POLICY) -> list[Contender]:
+def sweep(base: Policy = DEFAULT_POLICY) -> list[PolicyVariant]:
     """Variations that keep `base`'s windows and safety rules, and Karpenter's settings."""
     driven = replace(base, mode=Mode.DRIVE, interval_seconds=DEFAULT_POLICY.interval_seconds)
     usual = {name: getattr(DEFAULT_POLICY, name) for name in SWEPT_FIELDS}
     paybacks = {f"payback-{each}m": {"payback_time_seconds": each * MINUTE} for each in _PAYBACKS}
     ours = [
-        contenders.of_policy(name, replace(driven, **usual | changes))
+        variants.of_policy(name, replace(driven, **usual | changes))
         for name, changes in {"standard": {}, **paybacks, **_WAITING}.items()
     ]
     karpenters = [
-        contenders.of_karpenter(name, seconds)
+        variants.of_karpenter(name, seconds)
         for seconds in KARPENTER_WAITS
-        for name in (contenders.KARPENTER_DEFAULT, "karpenter-balanced")
+        for name in (variants.KARPENTER_DEFAULT, "karpenter-balanced")
     ]
     return [karpenters[0], *ours, *karpenters[1:]]
 
@@ -76,13 +76,13 @@ def tuned(policy: Policy, like: Policy) -> Policy:
 
 
 def recommend(
-    entries: Sequence[tuple[Contender, Result]],
+    entries: Sequence[tuple[PolicyVariant, Result]],
     cost_tolerance_percent: float = DEFAULT_COST_TOLERANCE_PERCENT,
 ) -> Recommendation:
     """The policy that evicts least, for at most so much more than Karpenter's default costs."""
-    ours = [result for contender, result in entries if contender.policies]
-    theirs = {result.policy: result for contender, result in entries if contender.karpenter}
-    baseline = theirs[contenders.KARPENTER_DEFAULT]
+    ours = [result for variant, result in entries if variant.policies]
+    theirs = {result.policy: result for variant, result in entries if variant.karpenter}
+    baseline = theirs[variants.KARPENTER_DEFAULT]
     most_usd = baseline.first_half.compute_cost * (1 + cost_tolerance_percent / 100)
     if affordable := [each for each in ours if each.first_half.compute_cost <= most_usd]:
         chosen = min(affordable, key=lambda each: _rank(each.first_half))

@@ -18,7 +18,7 @@ class WorkloadEvictions(Struct, frozen=True):
 class Figures(Struct, frozen=True, kw_only=True):
     # USD, for the nodes of NodePools, from launch to termination.
     compute_cost: float
-    # USD, at the default policy's prices for every contender.
+    # USD, at the default policy's prices for every variant.
     churn_cost: float
     # By a consolidator. Spot interruptions are apart.
     evictions: int

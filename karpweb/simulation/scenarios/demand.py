@@ -73,7 +73,7 @@ class Trigger(_Event, frozen=True, tag="trigger"):
     ignore_windows: bool = False
 
 
-# What people told karpweb. Pauses bind every contender; the rest are part of the policy in force.
+# What people told karpweb. Pauses bind every variant; the rest are part of the policy in force.
 Control = SetPolicy | Pause | Trigger
 
 
@@ -88,7 +88,7 @@ class Scenario(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seed: int = 0
     timings: Timings = Timings()
     controls: Sequence[Control] = ()
-    # The NodePool that contenders govern, while the others keep theirs. Empty for all.
+    # The NodePool that variants govern, while the others keep theirs. Empty for all.
     nodepool: str = ""
     # How long the cluster runs before anything is counted.
     lead_in_seconds: float = 0.0

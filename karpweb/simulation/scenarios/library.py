@@ -17,7 +17,7 @@ from karpweb.simulation.scenarios.demand import Demand, RollOut, Scale, Scenario
 from karpweb.simulation.scenarios.prices import BUILT_IN_CATALOG
 
 MONDAY = 1_795_996_800.0
-MOST_DAYS = 31
+MAX_DAYS = 31
 # An HPA ignores changes in load smaller than this.
 HPA_TOLERANCE = 0.1
 
@@ -156,8 +156,8 @@ def build_scenario(
     if name not in SCENARIOS:
         cause = f"there is no scenario {name!r}; choose one of {', '.join(SCENARIOS)}"
         raise InputError(cause, field="scenario")
-    if days is not None and not 0 < days <= MOST_DAYS:
-        raise InputError(f"must be above 0 and at most {MOST_DAYS}", field="days")
+    if days is not None and not 0 < days <= MAX_DAYS:
+        raise InputError(f"must be above 0 and at most {MAX_DAYS}", field="days")
     seconds = (days or SCENARIOS[name].days) * DAY
     parts = [each(Random(f"{seed}{each.__name__}"), seconds) for each in SCENARIOS[name].parts]
     objects = [each for part in parts for each in part.objects]

@@ -10,12 +10,12 @@ from karpweb.core.policy import DAY, MINUTE
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.scenarios import builders as make
 from karpweb.simulation.scenarios.demand import Scale, Scenario
-from karpweb.simulation.scenarios.library import HPA_TOLERANCE, MOST_DAYS, Part, assemble
+from karpweb.simulation.scenarios.library import HPA_TOLERANCE, MAX_DAYS, Part, assemble
 
 # An HPA's default window for scaling down.
 STABILIZATION_SECONDS = 5 * MINUTE
 FEWEST_REPLICAS = 2
-MOST_PODS = 20_000
+MAX_PODS = 20_000
 
 Points = Sequence[tuple[float, float]]
 
@@ -48,10 +48,10 @@ def trace_scenario(
 ) -> Scenario:
     start = min(series.replicas[0][0] for series in trace)
     seconds = max(series.replicas[-1][0] for series in trace) - start
-    if not MINUTE <= seconds <= MOST_DAYS * DAY:
-        raise InputError(f"must span from one minute to {MOST_DAYS} days", field="trace")
-    if sum(max(count for _, count in series.replicas) for series in trace) > MOST_PODS:
-        raise InputError(f"asks for more than the limit of {MOST_PODS:,} pods", field="trace")
+    if not MINUTE <= seconds <= MAX_DAYS * DAY:
+        raise InputError(f"must span from one minute to {MAX_DAYS} days", field="trace")
+    if sum(max(count for _, count in series.replicas) for series in trace) > MAX_PODS:
+        raise InputError(f"asks for more than the limit of {MAX_PODS:,} pods", field="trace")
     part = Part([], [])
     for series in trace:
         first_at, count = series.replicas[0]

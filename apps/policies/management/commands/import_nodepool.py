@@ -6,7 +6,7 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.policy import Mode
 from karpweb.core.policy.documents import parse_name
 from karpweb.core.policy.schema import KIND
-from karpweb.files.nodepool_import import Imported, import_nodepools
+from karpweb.files.nodepool_import import ImportedPolicy, import_nodepools
 from karpweb.files.policies import add_api_version_option, as_yaml
 
 
@@ -22,7 +22,7 @@ class Command(KarpwebCommand):
 
     def handle(self, *, paths: list[str], mode: str, cluster: str | None, **options: Any) -> None:
         place = {"cluster": parse_name(cluster, "--cluster")} if cluster else {}
-        by_name: dict[str, Imported] = {}
+        by_name: dict[str, ImportedPolicy] = {}
         for path in paths:
             for pool in import_nodepools(path):
                 if by_name.setdefault(pool.nodepool, pool) is not pool:
@@ -32,7 +32,7 @@ class Command(KarpwebCommand):
         self.stdout.write("---\n".join(texts), ending="")
 
 
-def _as_text(pool: Imported, mode: str, place: dict[str, str], api_version: str) -> str:
+def _as_text(pool: ImportedPolicy, mode: str, place: dict[str, str], api_version: str) -> str:
     document = {
         "apiVersion": api_version,
         "kind": KIND,

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from apps.policies.client.child import on_ending_signals, run_child
-from apps.policies.client.lease import Lease
+from apps.policies.client.lease import RenewedPause
 from apps.policies.client.server import Server
 from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import KarpwebError
@@ -48,7 +48,7 @@ class Command(KarpwebCommand):
         # Only the program's name, as its arguments may hold secrets.
         request["reason"] = options["reason"] or " -- ".join(["karpweb pause", *command[:1]])
         request["idempotency_key"] = options["idempotency_key"]
-        lease = Lease(Server(), request, self._report)
+        lease = RenewedPause(Server(), request, self._report)
         wait_seconds = None if no_wait else timeout_seconds
         if command:
             sys.exit(self._run(command, lease, wait_seconds))
@@ -61,7 +61,7 @@ class Command(KarpwebCommand):
         finally:
             self.stdout.write(json.dumps(lease.pause if output == "json" else lease.pause["id"]))
 
-    def _run(self, command: list[str], lease: Lease, wait_seconds: float | None) -> int:
+    def _run(self, command: list[str], lease: RenewedPause, wait_seconds: float | None) -> int:
         try:
             with on_ending_signals(lambda number: sys.exit(128 + number)):
                 self._wait(lease, wait_seconds)
@@ -72,7 +72,7 @@ class Command(KarpwebCommand):
         finally:
             lease.release()
 
-    def _wait(self, lease: Lease, wait_seconds: float | None) -> None:
+    def _wait(self, lease: RenewedPause, wait_seconds: float | None) -> None:
         if wait_seconds is None:
             return
         lease.wait_until_holding(wait_seconds)

@@ -49,10 +49,10 @@ class Command(KarpwebCommand):
         self.stderr.write(f"karpweb: {_progress(run)}", style_func=str)
 
     def _follow(self, server: Server, run: Json, deadline: float) -> Json:
-        said = ""
+        reported = ""
         while run["status"] not in GOOD_ENDS + BAD_ENDS and time.monotonic() < deadline:
-            if _progress(run) != said:
-                self.stderr.write(f"karpweb: {(said := _progress(run))}", style_func=str)
+            if _progress(run) != reported:
+                self.stderr.write(f"karpweb: {(reported := _progress(run))}", style_func=str)
             time.sleep(POLL_SECONDS)
             run = server.call("GET", f"runs/{run['id']}/")
         return run

@@ -25,10 +25,10 @@ from karpweb.core.policy.durations import format_time
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
 from karpweb.files.traces import MEASURES, TraceOptions, read_trace
-from karpweb.simulation.replay import contenders, recommend
-from karpweb.simulation.replay.contenders import Contender
+from karpweb.simulation.replay import recommend, variants
 from karpweb.simulation.replay.playing import replay
 from karpweb.simulation.replay.results import Result
+from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.demand import Scenario, SetPolicy
 from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
 from karpweb.simulation.scenarios.traces import trace_scenario
@@ -100,13 +100,13 @@ class Command(KarpwebCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         _check_flags(options)
         names = options["policy"] or (() if options["recommend"] else USUAL_POLICIES)
-        entries = [_contender(name, options["history"]) for name in names]
+        entries = [_variant(name, options["history"]) for name in names]
         scenario, notes = _scenario(options)
         for each in entries:
             _check_pools(each, scenario)
         if options["recommend"]:
             entries += recommend.sweep(_in_force(scenario))
-        notes += contenders.notes_on(entries)
+        notes += variants.notes_on(entries)
         results = _play(scenario, entries, options["jobs"] or os.cpu_count() or 1)
         swept = list(zip(entries, results, strict=True))[len(names) :]
         found = recommend.recommend(swept, options["cost_tolerance"]) if swept else None
@@ -137,27 +137,27 @@ def _check_flags(options: dict[str, Any]) -> None:
         raise InputError("a history is priced by its cluster's own catalog", field="--catalog")
 
 
-def _contender(text: str, has_history: bool) -> Contender:
-    if text == contenders.CURRENT and not has_history:
+def _variant(text: str, has_history: bool) -> PolicyVariant:
+    if text == variants.CURRENT and not has_history:
         raise InputError("`current` needs --history", field="--policy")
-    if (found := contenders.named(text)) is not None:
+    if (found := variants.named(text)) is not None:
         return found
     if text != "-" and not Path(text).exists():
-        cause = f"is neither a file nor one of {', '.join(contenders.NAMES)}"
+        cause = f"is neither a file nor one of {', '.join(variants.NAMES)}"
         raise InputError(cause, source=text, field="--policy")
     policies = read_policies(text)
     if len(policies) == 1 and not has_history:
         # A made-up cluster has one pool, which stands in for the policy's own.
-        return contenders.of_policy(text, *policies.values())
-    return Contender(text, policies)
+        return variants.of_policy(text, *policies.values())
+    return PolicyVariant(text, policies)
 
 
-def _check_pools(contender: Contender, scenario: Scenario) -> None:
+def _check_pools(variant: PolicyVariant, scenario: Scenario) -> None:
     pools = [scenario.nodepool] if scenario.nodepool else sorted(scenario.snapshot.nodepools)
-    is_in_force = contender.name == contenders.CURRENT
-    if not is_in_force and not any(contender.policy_for(name) for name in pools):
+    is_in_force = variant.name == variants.CURRENT
+    if not is_in_force and not any(variant.policy_for(name) for name in pools):
         cause = f"has no policy for NodePool {' or '.join(pools)}"
-        raise InputError(cause, source=contender.name, field="metadata.name")
+        raise InputError(cause, source=variant.name, field="metadata.name")
 
 
 def _in_force(scenario: Scenario) -> Policy:
@@ -196,7 +196,7 @@ def _recorded(options: dict[str, Any]) -> tuple[Scenario, list[str]]:
     return replace(scenario, nodepool=nodepool), notes
 
 
-def _play(scenario: Scenario, entries: Sequence[Contender], jobs: int) -> list[Result]:
+def _play(scenario: Scenario, entries: Sequence[PolicyVariant], jobs: int) -> list[Result]:
     console, interrupted = Console(stderr=True), Event()
     is_apart = jobs > 1 and len(entries) > 1
     data = packed(scenario) if is_apart else b""

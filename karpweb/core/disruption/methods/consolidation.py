@@ -19,18 +19,18 @@ from karpweb.core.eligibility.inputs import PlanInputs, as_dry_run
 from karpweb.core.eligibility.usage import requests_of
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.plan import Blocker, Launch, Plan, Step
-from karpweb.core.planner.outcomes import Cause as PlannerCause
+from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy import Policy, budgets
 
 # Added to the policy's headroom when the scheduler would not follow any step of a tighter plan.
 EXTRA_HEADROOM_PERCENT = (0, 5, 15)
 
 # The planner's reasons for keeping a node that can pass as the scheduler places other pods.
-_LACK_OF_ROOM = frozenset(PlannerCause) - {
-    PlannerCause.SPARE_CAPACITY,
-    PlannerCause.EVICTION_LIMIT,
-    PlannerCause.WORKLOAD_LIMIT,
-    PlannerCause.NODE_LIMIT,
+_LACK_OF_ROOM = frozenset(BlockerCode) - {
+    BlockerCode.SPARE_CAPACITY,
+    BlockerCode.EVICTION_LIMIT,
+    BlockerCode.WORKLOAD_LIMIT,
+    BlockerCode.NODE_LIMIT,
 }
 _NOT_IN_RUN = Blocker("not-in-run", "It is not part of this run.")
 

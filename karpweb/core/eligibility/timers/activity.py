@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from karpweb.core.eligibility.inputs import Activity, PoolActivity
-from karpweb.core.eligibility.timers.history import History
+from karpweb.core.eligibility.timers.history import TimerHistory
 from karpweb.core.model.objects import Node, Pod, Workload
 from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.core.policy import DAY, DEFAULT_POLICY, Policies
@@ -45,8 +45,8 @@ class PoolTracker:
 class ActivityTracker:
     """Keeps what the delays, daily limits, rollout waits and spare capacity depend on."""
 
-    def __init__(self, history: History | None) -> None:
-        past = history or History(observed_at=0.0, activity=Activity())
+    def __init__(self, history: TimerHistory | None) -> None:
+        past = history or TimerHistory(observed_at=0.0, activity=Activity())
         self.pools: dict[str, PoolTracker] = defaultdict(PoolTracker)
         for name, events in past.activity.pools.items():
             self.pools[name] = PoolTracker(events, past.removals.get(name, ()))

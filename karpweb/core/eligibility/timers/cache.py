@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from karpweb.core.eligibility.pods import pins_node
 from karpweb.core.eligibility.timers.node import TimedNode
-from karpweb.core.eligibility.timers.placement import Placement
+from karpweb.core.eligibility.timers.placement import PartialPlacement
 from karpweb.core.eligibility.timers.replacement import NOTHING, ReplacementEstimate
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodeClaim, Pod
@@ -86,7 +86,7 @@ class ClusterCache:
             self._counters, self._domains_changed = set(), False
         return touched
 
-    def _check(self, placement: Placement, with_counters: bool) -> bool:
+    def _check(self, placement: PartialPlacement, with_counters: bool) -> bool:
         """Takes from the placement what the changes broke. Whether it needs completing."""
         is_broken = False
         for host in placement.needs.keys() & self._changed_hosts.keys():

@@ -5,7 +5,7 @@ from msgspec import Struct
 from karpweb.core.eligibility.inputs import Activity
 
 
-class History(Struct, kw_only=True, omit_defaults=True):
+class TimerHistory(Struct, kw_only=True, omit_defaults=True):
     """Stored with these field names: add fields with defaults and rename none."""
 
     observed_at: float

@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Mapping
 from enum import IntEnum
 
-from karpweb.core.eligibility.timers.placement import Order, Placement
+from karpweb.core.eligibility.timers.placement import Order, PartialPlacement
 from karpweb.core.eligibility.timers.replacement import Amounts, ReplacementEstimate, add_requests
 from karpweb.core.eligibility.usage import fullest
 from karpweb.core.policy import Policy
@@ -39,7 +39,7 @@ class TimedNode:
         self.pinning: set[str] = set()
         # The most CPU and memory since the lowest method's timer started.
         self._peak = self.demand[:2]
-        self.placement: Placement | None = None
+        self.placement: PartialPlacement | None = None
         self.estimate = ReplacementEstimate()
         # The estimate is for pods with these rules, and for none larger than this.
         self._estimated_rules: set[NodeRules] = set()
@@ -85,8 +85,8 @@ class TimedNode:
         add_requests(self.demand, shape, -1)
         self.is_estimate_stale = True
 
-    def new_placement(self, bound: Amounts) -> Placement:
-        return Placement(self.host, self.pods, self.policy.headroom_percent / 100, bound)
+    def new_placement(self, bound: Amounts) -> PartialPlacement:
+        return PartialPlacement(self.host, self.pods, self.policy.headroom_percent / 100, bound)
 
     def set_estimate(self, estimate: ReplacementEstimate) -> None:
         shapes = self.pods.values()

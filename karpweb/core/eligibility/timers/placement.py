@@ -35,7 +35,7 @@ class FreeRoom:
         return self._found[key]
 
 
-class Placement:
+class PartialPlacement:
     """Places as many of a node's pods as it takes for the rest to be within `bound`.
 
     With a bound of NOTHING it passes all of the scheduler's filters, as if no other node were

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from karpweb.core.eligibility.inputs import Activity
 from karpweb.core.eligibility.timers.activity import ActivityTracker
 from karpweb.core.eligibility.timers.cache import ClusterCache
-from karpweb.core.eligibility.timers.history import History
+from karpweb.core.eligibility.timers.history import TimerHistory
 from karpweb.core.eligibility.timers.node import ConsolidationMethod
 from karpweb.core.eligibility.timers.unneeded import UnneededNodeTracker
 from karpweb.core.model.objects import Node, NodeClaim, Pod
@@ -29,7 +29,7 @@ class Timers:
     `history` carries the daily limits, delays and peaks over a restart. Nodes' timers start anew.
     """
 
-    def __init__(self, history: History | None = None) -> None:
+    def __init__(self, history: TimerHistory | None = None) -> None:
         self._activity = ActivityTracker(history)
         self._has_started = False
         # None while no policy has an `emptyAfter` or an `underutilizedAfter`.
@@ -81,10 +81,12 @@ class Timers:
             underutilized_since={name: it.since[-1] for name, it in nodes if it.since},
         )
 
-    def history(self) -> History:
+    def history(self) -> TimerHistory:
         pools = self._activity.pools.items()
         removals = {name: list(pool.removals) for name, pool in pools if name and pool.removals}
-        return History(observed_at=self._activity.now, activity=self.activity(), removals=removals)
+        return TimerHistory(
+            observed_at=self._activity.now, activity=self.activity(), removals=removals
+        )
 
     def _follow(self, tracker: UnneededNodeTracker, changes: Sequence[Change]) -> None:
         """Applies the changes, with a check whenever the cluster is fullest: before a departure."""

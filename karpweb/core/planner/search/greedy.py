@@ -7,13 +7,18 @@ from itertools import zip_longest
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.effort import EffortBudget
-from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, Cause, Failure
+from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, BlockerCode, Failure
 from karpweb.core.planner.scheduler_check import SchedulerCheck
 from karpweb.core.planner.search.pruning import ruled_out
 from karpweb.core.planner.stepping import attempt, attempt_roomier
 
 # What a larger step might overcome.
-_TOO_SMALL = (Cause.NOT_CHEAPER, Cause.MIN_SAVINGS, Cause.PAYBACK, Cause.MIN_VALUES)
+_TOO_SMALL = (
+    BlockerCode.NOT_CHEAPER,
+    BlockerCode.MIN_SAVINGS,
+    BlockerCode.PAYBACK,
+    BlockerCode.MIN_VALUES,
+)
 _MAX_PASSES = 4
 _SHARES_TO_LAUNCH_FOR = (0.1, 0.25, 0.5, 1.0)
 # Groups start from each of this many nodes, so that one awkward node spoils only some.
@@ -41,7 +46,7 @@ class Greedy:
             steps = len(context.steps)
             for source in _in_turns(context.candidates):
                 failure = self._try((source,)) if context.is_free(source) else None
-                if failure and failure.cause != Cause.NOT_EVALUATED:
+                if failure and failure.cause != BlockerCode.NOT_EVALUATED:
                     self.failures[source] = failure
             for members in self._similar_nodes():
                 self._try_groups(members)
@@ -63,9 +68,9 @@ class Greedy:
             return failure
         pods = sum(len(source.movables) for source in sources)
         if pods and not self._budget.spend(pods):
-            return Failure(Cause.NOT_EVALUATED)
+            return Failure(BlockerCode.NOT_EVALUATED)
         failure = attempt(self._context, sources, self._check, quick=is_quick)
-        if failure and failure.cause == Cause.SCHEDULER:
+        if failure and failure.cause == BlockerCode.SCHEDULER:
             shares = _SHARES_TO_LAUNCH_FOR[1:2] if self._quick else _SHARES_TO_LAUNCH_FOR
             if attempt_roomier(self._context, sources, self._check, shares):
                 return None

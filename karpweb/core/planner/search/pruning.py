@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
-from karpweb.core.planner.outcomes import Cause, Failure
+from karpweb.core.planner.outcomes import BlockerCode, Failure
 from karpweb.core.planner.stepping import refusal_to_pay, step_cost
 
 
@@ -21,9 +21,9 @@ def ruled_out(context: PlanningContext, sources: Sequence[Candidate]) -> Failure
     if not lacking.any() or any(context.reservation_slots.values()):
         return None
     if pool.offerings is None or not pool.offerings.templates:
-        return Failure(Cause.NO_ROOM)
+        return Failure(BlockerCode.NO_ROOM)
     bound = pool.offerings.types.price_bound(pool.headroom)
     for launches, price_of in ((1, bound.on_one_node), (2, bound.on_several_nodes)):
         if cost._replace(launches=launches, launched_per_hour=price_of(lacking).item()).pays:
             return None
-    return Failure(Cause.NOT_CHEAPER)
+    return Failure(BlockerCode.NOT_CHEAPER)

@@ -30,7 +30,7 @@ _MAX_REPLAYS = 6
 _HEADROOM_SHARES = (1.0, 0.5)
 
 
-class Result(NamedTuple):
+class SearchResult(NamedTuple):
     worth: Rank
     drafts: list[ProposedStep]
     # Taking the drafts again gives the same steps.
@@ -51,7 +51,7 @@ class _Search:
             context.pool(source.nodepool).headroom for source in context.candidates
         )
         self._is_settled = True
-        self._results: list[Result] = []
+        self._results: list[SearchResult] = []
         # Why nodes stay in the latest result, which the context still holds.
         self._failures: Failures = {}
 
@@ -152,9 +152,9 @@ class _Search:
         greedy.run()
         self._failures = greedy.failures
 
-    def _record(self) -> Result:
+    def _record(self) -> SearchResult:
         self._results.append(
-            Result(_worth(self._context), _drafts(self._context), self._is_settled)
+            SearchResult(_worth(self._context), _drafts(self._context), self._is_settled)
         )
         return self._results[-1]
 

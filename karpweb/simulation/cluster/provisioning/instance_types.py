@@ -17,7 +17,7 @@ from karpweb.simulation.cluster.kinds import PodKind
 LAUNCH_ORDER = (keys.RESERVED, keys.SPOT, keys.ON_DEMAND)
 
 
-class Shape(NamedTuple):
+class SimOffering(NamedTuple):
     """An offering in one zone, as the node that it would be."""
 
     offering: Offering
@@ -31,17 +31,17 @@ class Shape(NamedTuple):
         return self.offering.added_usd_per_hour
 
 
-def _shapes_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Iterator[Shape]:
+def _shapes_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Iterator[SimOffering]:
     for offering in planner.offerings_for(pool, snapshot, catalog):
         node, daemons = planner.node_for(pool, offering, offering.zone, "unlaunched", snapshot)
         room = dict(node.allocatable)
         for daemon in daemons:
             for name, amount in (*daemon.spec.requests, ("pods", 1)):
                 room[name] = room.get(name, 0) - amount
-        yield Shape(offering, node, list(daemons), room)
+        yield SimOffering(offering, node, list(daemons), room)
 
 
-class InstanceTypes:
+class SimInstanceTypes:
     def __init__(self, pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> None:
         self.pool = pool
         self.shapes = sorted(_shapes_for(pool, snapshot, catalog), key=lambda each: each.price)
@@ -51,16 +51,16 @@ class InstanceTypes:
         self._domains: dict[str, dict[str, int]] = {}
         self._suiting: dict[int, int] = {}
 
-    def where(self, test: Callable[[Shape], bool]) -> int:
+    def where(self, test: Callable[[SimOffering], bool]) -> int:
         return sum(1 << index for index, shape in enumerate(self.shapes) if test(shape))
 
-    def each(self, shapes: int) -> Iterator[Shape]:
+    def each(self, shapes: int) -> Iterator[SimOffering]:
         while shapes:
             lowest = shapes & -shapes
             yield self.shapes[lowest.bit_length() - 1]
             shapes ^= lowest
 
-    def shape_at(self, instance_type: str, zone: str, capacity_type: str) -> Shape | None:
+    def shape_at(self, instance_type: str, zone: str, capacity_type: str) -> SimOffering | None:
         shapes = self.of_capacity_type(capacity_type) & self.domains(keys.ZONE).get(zone, 0)
         return next(
             self.each(shapes & self.domains(keys.INSTANCE_TYPE).get(instance_type, 0)), None

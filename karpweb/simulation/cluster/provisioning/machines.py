@@ -8,9 +8,9 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodeClaim, Owner, Taint
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import budgets
-from karpweb.simulation.cluster.meter import Cause
+from karpweb.simulation.cluster.meter import RemovalCause
 from karpweb.simulation.cluster.pods import Pods
-from karpweb.simulation.cluster.provisioning.instance_types import InstanceTypes, Shape
+from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes, SimOffering
 from karpweb.simulation.cluster.provisioning.protection import is_protected
 from karpweb.simulation.cluster.provisioning.supply import Supply
 from karpweb.simulation.cluster.workloads import Workloads
@@ -39,7 +39,7 @@ class Machines:
             host = self._add_host(node, snapshot.claim_of(node))
             host.is_registered, host.is_initialized = True, node.is_initialized or not node.nodepool
             if node.deleted_at is not None or (host.claim and host.claim.deleted_at is not None):
-                host.leaving = Cause.CONSOLIDATION
+                host.leaving = RemovalCause.CONSOLIDATION
                 world.event_queue.after(0, self._drain, host)
             elif host.claim and not host.is_initialized:
                 self._book_initialization(host, host.claim)
@@ -48,7 +48,9 @@ class Machines:
             if claim.name not in housed:
                 self._adopt_unregistered(claim)
 
-    def launch(self, claim: NodeClaim, market: InstanceTypes | None, shapes: int) -> SimNode | None:
+    def launch(
+        self, claim: NodeClaim, market: SimInstanceTypes | None, shapes: int
+    ) -> SimNode | None:
         """Creates the claim, and launches the likeliest of the shapes for it."""
         world = self._world
         claim = world.store.put(claim, uid=world.new_uid(), created_at=world.event_queue.now)
@@ -80,19 +82,21 @@ class Machines:
         for host in self._world.hosts.values():
             if host.claim is not None and host.claim.uid == claim.uid:
                 is_unused = keys.RUN in host.claim.annotations and not host.movable
-                self.delete(host, Cause.ABANDONED if is_unused else Cause.CONSOLIDATION)
+                self.delete(
+                    host, RemovalCause.ABANDONED if is_unused else RemovalCause.CONSOLIDATION
+                )
                 return
         stored = self._world.live.claims.get(claim.key)
         if stored is not None and stored.uid == claim.uid:
             self._world.store.delete(stored)
 
-    def delete(self, host: SimNode, cause: Cause) -> None:
+    def delete(self, host: SimNode, cause: RemovalCause) -> None:
         """Drains the node and ends its instance. It cannot be undone."""
         world = self._world
         if host.leaving is not None:
             return
         host.leaving = cause
-        if cause is Cause.CONSOLIDATION:
+        if cause is RemovalCause.CONSOLIDATION:
             world.meter.count_removal(host.nodepool, world.event_queue.now)
         if host.claim is not None:
             host.claim = world.store.put(host.claim, deleted_at=world.event_queue.now)
@@ -109,7 +113,7 @@ class Machines:
         """A spot interruption, with its two minutes' notice."""
         if not host.is_gone:
             self._world.meter.interruptions += 1
-            self.delete(host, Cause.INTERRUPTION)
+            self.delete(host, RemovalCause.INTERRUPTION)
             self._world.event_queue.after(SPOT_NOTICE_SECONDS, self._terminate, host)
 
     def disruptions_left(self, nodepool: str, reason: str) -> int:
@@ -150,19 +154,19 @@ class Machines:
         claims = self._world.live.claims.values()
         return any(not (claim.provider_id or claim.node_name) for claim in claims)
 
-    def _drifts(self, claim: NodeClaim, market: InstanceTypes) -> bool:
+    def _drifts(self, claim: NodeClaim, market: SimInstanceTypes) -> bool:
         pool = self._world.live.nodepools[claim.nodepool]
         hashes = {each.annotations.get(keys.NODEPOOL_HASH) for each in (claim, pool)}
         return market.pool is not pool or len(hashes - {None}) > 1
 
-    def _choose(self, market: InstanceTypes, shapes: int, claim: NodeClaim) -> Shape:
-        if self._world.faults.launch_dearest:
+    def _choose(self, market: SimInstanceTypes, shapes: int, claim: NodeClaim) -> SimOffering:
+        if self._world.faults.launch_most_expensive:
             return market.shapes[shapes.bit_length() - 1]
         price = next(market.each(shapes)).price
         tied = list(market.each(shapes & market.cheaper_than(price + 1e-6)))
         return tied[int(self._world.draw("zone", claim.name) * len(tied))]
 
-    def _node_of(self, shape: Shape, claim: NodeClaim) -> Node:
+    def _node_of(self, shape: SimOffering, claim: NodeClaim) -> Node:
         address = int(self._world.draw("address", claim.name) * 2**22)
         while (name := _host_name(address)) in self._world.hosts:
             address += 1
@@ -211,7 +215,7 @@ class Machines:
             when = claim.created_at + LAUNCH_TIMEOUT_SECONDS
             self._world.event_queue.at(when, self.delete_claim, claim)
 
-    def _start_host(self, node: Node, claim: NodeClaim, shape: Shape) -> SimNode:
+    def _start_host(self, node: Node, claim: NodeClaim, shape: SimOffering) -> SimNode:
         host = self._add_host(node, claim)
         host.lasting_taints = self._world.live.nodepools[claim.nodepool].taints
         host.cpu, host.memory = shape.room.get("cpu", 0), shape.room.get("memory", 0)
@@ -220,13 +224,13 @@ class Machines:
         self._world.event_queue.at(when, self._register, host, shape)
         return host
 
-    def _register(self, host: SimNode, shape: Shape) -> None:
+    def _register(self, host: SimNode, shape: SimOffering) -> None:
         world, claim = self._world, host.claim
         if host.leaving is not None or claim is None:
             return
         if world.faults.never_register:
             when = claim.created_at + REGISTRATION_TIMEOUT_SECONDS
-            world.event_queue.at(when, self.delete, host, Cause.ABANDONED)
+            world.event_queue.at(when, self.delete, host, RemovalCause.ABANDONED)
             return
         host.node = world.store.put(
             host.node,
@@ -287,7 +291,7 @@ class Machines:
         host.is_gone = True
         for member in list(host.members):
             if member in host.movable:
-                self._workloads.evict(member, Cause.INTERRUPTION)
+                self._workloads.evict(member, RemovalCause.INTERRUPTION)
             self._pods.remove(member)
         del world.hosts[host.name]
         if host.is_registered:

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from karpweb.core.model import keys
 from karpweb.simulation.cluster.kinds import PodKind
-from karpweb.simulation.cluster.provisioning.instance_types import InstanceTypes
+from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes
 from karpweb.simulation.cluster.provisioning.supply import Supply
-from karpweb.simulation.cluster.provisioning.topology import Rule, Rules, Sense, Tally
+from karpweb.simulation.cluster.provisioning.topology import DomainCounts, Rule, Rules, Sense
 from karpweb.simulation.cluster.world import SimNode, SimPod, World
 
 Batch = list[tuple[PodKind, int]]
@@ -32,7 +32,7 @@ def batch_on(hosts: list[SimNode]) -> Batch:
 class Purchase:
     """A node to buy. Each pod that it takes narrows its shapes."""
 
-    def __init__(self, name: str, market: InstanceTypes, shapes: int) -> None:
+    def __init__(self, name: str, market: SimInstanceTypes, shapes: int) -> None:
         self.name, self.market, self.shapes = name, market, shapes
         self.cpu = self.memory = self.pods = 0
         self.extras: Counter[str] = Counter()
@@ -130,13 +130,13 @@ class Outlook:
         return self._accepted[needs_id]
 
 
-class Trial:
+class SchedulingSimulation:
     """One run of the simulation. It changes nothing in the cluster."""
 
     def __init__(
         self,
         outlook: Outlook,
-        stock: Mapping[InstanceTypes, int],
+        stock: Mapping[SimInstanceTypes, int],
         *,
         without: Collection[SimNode] = (),
         max_purchases: int | None = None,
@@ -149,7 +149,7 @@ class Trial:
         self._left: dict[SimNode, tuple[int, int, int]] = {}
         self._extras_taken: dict[tuple[SimNode, str], int] = {}
 
-    def follow(self, earlier: "Trial") -> None:
+    def follow(self, earlier: "SchedulingSimulation") -> None:
         """Starts from the room that another trial has left."""
         self._left, self._extras_taken = earlier._left.copy(), earlier._extras_taken.copy()
         self.placed = earlier.placed.copy()
@@ -158,8 +158,8 @@ class Trial:
         """Places that many pods, and says whether all found a node."""
         hosts = self._outlook.hosts_for(kind) if hosts is None else hosts
         if kind.has_topology:
-            tallies = [self._tally(rule, kind) for rule in self._outlook.rules.of(kind)]
-            return all(self._place_one(kind, hosts, tallies) for _ in range(count))
+            constraints = [self._count_domains(rule, kind) for rule in self._outlook.rules.of(kind)]
+            return all(self._place_one(kind, hosts, constraints) for _ in range(count))
         for host in hosts:
             if host not in self._without and not (
                 count := count - self._put_on_node(kind, count, host)
@@ -179,13 +179,13 @@ class Trial:
             return 0
         if most > 1:
             most = min(most, slots, cpu // (kind.cpu or 1), memory // (kind.memory or 1)) or 1
-        if kind.extras and not (most := self._seat_extras(kind, most, host)):
+        if kind.extras and not (most := self._fit_extras(kind, most, host)):
             return 0
         self._left[host] = (cpu - kind.cpu * most, memory - kind.memory * most, slots - most)
         self.placed.append((kind, most, host))
         return most
 
-    def _seat_extras(self, kind: PodKind, most: int, host: SimNode) -> int:
+    def _fit_extras(self, kind: PodKind, most: int, host: SimNode) -> int:
         taken = self._extras_taken
         for name, amount in kind.extras:
             left = host.extras.get(name, 0) - taken.get((host, name), 0)
@@ -194,56 +194,62 @@ class Trial:
             taken[host, name] = taken.get((host, name), 0) + amount * most
         return most
 
-    def _place_one(self, kind: PodKind, hosts: list[SimNode], tallies: list[Tally]) -> bool:
-        labels = self._seat_one(kind, hosts, tallies) or self._buy_for_one(kind, tallies)
+    def _place_one(
+        self, kind: PodKind, hosts: list[SimNode], constraints: list[DomainCounts]
+    ) -> bool:
+        labels = self._bind_one(kind, hosts, constraints) or self._buy_for_one(kind, constraints)
         if labels is None:
             return False
-        for tally in tallies:
-            if tally.rule.counts(kind) and tally.rule.label in labels:
-                tally.add(labels[tally.rule.label])
+        for constraint in constraints:
+            if constraint.rule.counts(kind) and constraint.rule.label in labels:
+                constraint.add(labels[constraint.rule.label])
         return True
 
-    def _seat_one(
-        self, kind: PodKind, hosts: list[SimNode], tallies: list[Tally]
+    def _bind_one(
+        self, kind: PodKind, hosts: list[SimNode], constraints: list[DomainCounts]
     ) -> dict[str, str] | None:
         for host in hosts:
             labels = host.node.labels
-            for tally in tallies:
-                if not tally.allows(labels.get(tally.rule.label)):
+            for constraint in constraints:
+                if not constraint.allows(labels.get(constraint.rule.label)):
                     break
             else:
                 if host not in self._without and self._put_on_node(kind, 1, host):
                     return labels
         return None
 
-    def _buy_for_one(self, kind: PodKind, tallies: list[Tally]) -> dict[str, str] | None:
+    def _buy_for_one(self, kind: PodKind, constraints: list[DomainCounts]) -> dict[str, str] | None:
         for purchase in sorted(self.purchases, key=lambda each: each.pods):
-            if self._try_purchase(kind, purchase, tallies):
+            if self._try_purchase(kind, purchase, constraints):
                 return purchase.labels
         if len(self.purchases) == self._max_purchases:
             return None
         for market, shapes in self._stock.items():
             purchase = Purchase(f"purchase-{len(self.purchases)}", market, shapes)
-            if self._try_purchase(kind, purchase, tallies):
+            if self._try_purchase(kind, purchase, constraints):
                 self.purchases.append(purchase)
                 return purchase.labels
         return None
 
-    def _try_purchase(self, kind: PodKind, purchase: Purchase, tallies: list[Tally]) -> bool:
+    def _try_purchase(
+        self, kind: PodKind, purchase: Purchase, constraints: list[DomainCounts]
+    ) -> bool:
         if not (shapes := purchase.shapes_with(kind, 1)):
             return False
         pinned = {}
-        for tally in tallies:
-            label = tally.rule.label
+        for constraint in constraints:
+            label = constraint.rule.label
             if label == keys.HOSTNAME:
-                if not tally.allows(purchase.name):
+                if not constraint.allows(purchase.name):
                     return False
                 continue
             domains = purchase.market.domains(label)
-            choices = [name for name, has in domains.items() if has & shapes and tally.allows(name)]
+            choices = [
+                name for name, has in domains.items() if has & shapes and constraint.allows(name)
+            ]
             if not choices:
                 return False
-            pinned[label] = min(choices, key=lambda name: tally.pods.get(name, 0))
+            pinned[label] = min(choices, key=lambda name: constraint.pods.get(name, 0))
             shapes &= domains[pinned[label]]
         purchase.labels |= pinned
         self._book(kind, 1, purchase, shapes)
@@ -253,7 +259,7 @@ class Trial:
         purchase.take(kind, count, shapes)
         self.placed.append((kind, count, purchase))
 
-    def _tally(self, rule: Rule, kind: PodKind) -> Tally:
+    def _count_domains(self, rule: Rule, kind: PodKind) -> DomainCounts:
         label, outlook = rule.label, self._outlook
         hosts, pods = outlook.counted_by(rule)
         pods = pods.copy()
@@ -266,4 +272,4 @@ class Trial:
                 if label in labels:
                     pods[labels[label]] = pods.get(labels[label], 0) + count
         is_bounded = rule.sense is Sense.SPREAD and label != keys.HOSTNAME
-        return Tally(rule, pods, outlook.domains(label, kind) if is_bounded else ())
+        return DomainCounts(rule, pods, outlook.domains(label, kind) if is_bounded else ())

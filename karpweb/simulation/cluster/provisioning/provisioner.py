@@ -6,9 +6,14 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import NodeClaim, Owner
 from karpweb.simulation.cluster.events import DebouncedEvent
 from karpweb.simulation.cluster.pods import Pods
-from karpweb.simulation.cluster.provisioning.instance_types import InstanceTypes
+from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes
 from karpweb.simulation.cluster.provisioning.machines import Machines
-from karpweb.simulation.cluster.provisioning.packing import Outlook, Purchase, Trial, batch_of
+from karpweb.simulation.cluster.provisioning.packing import (
+    Outlook,
+    Purchase,
+    SchedulingSimulation,
+    batch_of,
+)
 from karpweb.simulation.cluster.provisioning.topology import Rules
 from karpweb.simulation.cluster.world import SimNode, SimPod, World
 
@@ -53,7 +58,7 @@ class Provisioner:
         going = (host for host in self._world.hosts.values() if host.leaving or host.is_marked)
         return [member for host in going for member in host.movable]
 
-    def within_limits(self, market: InstanceTypes, shapes: int) -> int:
+    def within_limits(self, market: SimInstanceTypes, shapes: int) -> int:
         if not market.pool.limits:
             return shapes
         used: Counter[str] = Counter()
@@ -96,7 +101,10 @@ class Provisioner:
     def _make_room(self, displaced: list[SimPod]) -> bool:
         world, outlook = self._world, self.outlook()
         stock = {market: self.within_limits(market, s) for market, s in outlook.stock.items()}
-        trial, refused = Trial(outlook, stock), {member.kind for member in world.unbound}
+        trial, refused = (
+            SchedulingSimulation(outlook, stock),
+            {member.kind for member in world.unbound},
+        )
         for kind, count in batch_of([*world.unbound, *displaced]):
             hosts = outlook.hosts_for(kind)
             if kind in refused and not any(member.kind is kind for member in displaced):

@@ -8,19 +8,19 @@ from karpweb.core.model import keys
 from karpweb.core.model.gateway import ClaimRequest
 from karpweb.core.model.objects import Node
 from karpweb.core.pricing.catalog import Catalog, Offering
-from karpweb.simulation.cluster.provisioning.instance_types import InstanceTypes
+from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes
 from karpweb.simulation.cluster.world import World
 
 
 class Supply:
     def __init__(self, world: World) -> None:
         self._world = world
-        self._markets: dict[str, InstanceTypes] = {}
+        self._markets: dict[str, SimInstanceTypes] = {}
         self._catalog: Catalog | None = world.catalog
         # By instance type and zone: reserved slots taken since the start, less those freed.
         self._slots_taken: Counter[tuple[str, str]] = Counter()
 
-    def market(self, nodepool: str) -> InstanceTypes | None:
+    def market(self, nodepool: str) -> SimInstanceTypes | None:
         world = self._world
         if (pool := world.live.nodepools.get(nodepool)) is None:
             return None
@@ -28,20 +28,20 @@ class Supply:
             # Reservations that are full now may have a slot later.
             offerings = (_with_slots(each, 1) for each in world.catalog.offerings)
             catalog = replace(world.catalog, offerings=tuple(offerings))
-            self._markets[nodepool] = InstanceTypes(
+            self._markets[nodepool] = SimInstanceTypes(
                 pool, world.store.snapshot(world.event_queue.now), catalog
             )
         return self._markets[nodepool]
 
-    def market_for(self, request: ClaimRequest) -> InstanceTypes | None:
+    def market_for(self, request: ClaimRequest) -> SimInstanceTypes | None:
         """Karpenter launches by the claim alone, even what its NodePool does not allow."""
         market = self.market(request.nodepool)
         if market is None or market.allowed_by(request.requirements):
             return market
         pool, world = replace(market.pool, requirements=request.requirements), self._world
-        return InstanceTypes(pool, world.store.snapshot(world.event_queue.now), self.catalog())
+        return SimInstanceTypes(pool, world.store.snapshot(world.event_queue.now), self.catalog())
 
-    def in_stock(self, market: InstanceTypes) -> int:
+    def in_stock(self, market: SimInstanceTypes) -> int:
         """All shapes but those of full reservations."""
         shapes = market.everything
         reserved = market.of_capacity_type(keys.RESERVED)

@@ -35,7 +35,7 @@ class Rule:
         return verdict
 
 
-class Tally:
+class DomainCounts:
     """A rule's pods in each of its domains, in one trial.
 
     `domains` are those that a spread must even out. Hosts need none, since a new and empty one

@@ -7,7 +7,7 @@ from typing import Any
 from django.utils import timezone
 
 from apps.capacity.catalogs import changing_prices
-from apps.capacity.models import Setback
+from apps.capacity.models import UnavailableOffering
 from apps.clusters.models import Cluster
 from apps.runs.models import Run, StepNode
 from karpweb.core.model import keys
@@ -15,7 +15,7 @@ from karpweb.core.model.gateway import Observation
 from karpweb.core.model.objects import NodeClaim
 from karpweb.core.model.plan import Launch
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.pricing.catalog import SetbackKind
+from karpweb.core.pricing.catalog import UnavailableReason
 
 # Our clock and Karpenter's may differ on when a node expires.
 EXPIRY_SLACK_SECONDS = 60.0
@@ -28,9 +28,9 @@ def note_failed_launch(*, run: Run, launch: Launch, **_: Any) -> None:
     _record(
         run.cluster,
         (
-            Setback(
+            UnavailableOffering(
                 cluster=run.cluster,
-                kind=SetbackKind.FAILED_LAUNCH,
+                kind=UnavailableReason.FAILED_LAUNCH,
                 at=timezone.now(),
                 instance_type=each.instance_type,
                 zone=each.zone,
@@ -54,9 +54,9 @@ def note_interruptions(cluster: Cluster, observation: Observation) -> None:
     _record(
         cluster,
         (
-            Setback(
+            UnavailableOffering(
                 cluster=cluster,
-                kind=SetbackKind.INTERRUPTION,
+                kind=UnavailableReason.INTERRUPTION,
                 at=datetime.fromtimestamp(snapshot.taken_at, UTC),
                 instance_type=claim.instance_type,
                 zone=claim.zone,
@@ -92,7 +92,7 @@ def _is_unexplained(claim: NodeClaim, snapshot: Snapshot) -> bool:
     )
 
 
-def _record(cluster: Cluster, setbacks: Iterable[Setback]) -> None:
-    if rows := list(setbacks):
+def _record(cluster: Cluster, offerings: Iterable[UnavailableOffering]) -> None:
+    if rows := list(offerings):
         with changing_prices(cluster):
-            Setback.objects.bulk_create(rows)
+            UnavailableOffering.objects.bulk_create(rows)

@@ -39,7 +39,7 @@ class KarpenterSettings(Struct, frozen=True):
         )
 
 
-class Contender(Struct, frozen=True, omit_defaults=True):
+class PolicyVariant(Struct, frozen=True, omit_defaults=True):
     """With neither policies nor Karpenter's settings, it is whatever was in force."""
 
     name: str
@@ -53,17 +53,17 @@ class Contender(Struct, frozen=True, omit_defaults=True):
         return self.policies.get(nodepool) or self.policies.get("")
 
 
-def of_policy(name: str, policy: Policy) -> Contender:
-    return Contender(name, {"": policy})
+def of_policy(name: str, policy: Policy) -> PolicyVariant:
+    return PolicyVariant(name, {"": policy})
 
 
-def of_karpenter(name: str, consolidate_after_seconds: float = 0.0) -> Contender:
+def of_karpenter(name: str, consolidate_after_seconds: float = 0.0) -> PolicyVariant:
     wait = f":{format_duration(consolidate_after_seconds)}" if consolidate_after_seconds else ""
     settings = KarpenterSettings(_CONSOLIDATION_POLICIES[name], consolidate_after_seconds)
-    return Contender(name + wait, karpenter=settings)
+    return PolicyVariant(name + wait, karpenter=settings)
 
 
-def notes_on(entries: Iterable[Contender]) -> Iterator[str]:
+def notes_on(entries: Iterable[PolicyVariant]) -> Iterator[str]:
     for each in entries:
         policies = each.policies.values()
         if policies and all(policy.mode == Mode.OBSERVE for policy in policies):
@@ -72,12 +72,12 @@ def notes_on(entries: Iterable[Contender]) -> Iterator[str]:
             yield f"{each.name} asks for approval, which a replay takes as given at once."
 
 
-def named(text: str) -> Contender | None:
-    """A built-in contender, such as `default` or `karpenter-balanced:15m`."""
+def named(text: str) -> PolicyVariant | None:
+    """A built-in variant, such as `default` or `karpenter-balanced:15m`."""
     if text == DEFAULT:
         return of_policy(text, replace(DEFAULT_POLICY, mode=Mode.DRIVE))
     if text == CURRENT:
-        return Contender(text)
+        return PolicyVariant(text)
     name, colon, wait = text.partition(":")
     if name not in _CONSOLIDATION_POLICIES:
         return None
