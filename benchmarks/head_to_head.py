@@ -146,7 +146,7 @@ def leave_to_karpenter(kube: Any, policy: str) -> dict[str, Any]:
         if is_busy or kube.witness.last_change_at != changed_at:
             changed_at, searches_then = kube.witness.last_change_at, searches
         elif searches > searches_before:
-            # After a fruitless search Karpenter rests for five minutes, unless a NodePool changes.
+            # After a fruitless search Karpenter waits for five minutes, unless a NodePool changes.
             kube.api.patch("nodepools", "default", {"spec": {"weight": next(weights)}})
     return {}
 

@@ -22,7 +22,7 @@ from benchmarks.planning.offers import read_offers, write_small_catalog
 SHARED_CATALOG = Path(__file__).resolve().parents[2] / "shared/data/ec2/catalog.csv"
 CLUSTERS = ("30:1", "30:2", "30:3", "100:1", "100:2", "100:3", "100:4")
 MAX_NODES_PER_STEP = 10
-# No gate and no price on churn.
+# No timer and no price on churn.
 UNHINDERED = {
     "waitForRollouts": False,
     "singleReplica": "evict",

@@ -20,7 +20,10 @@ Rows = TypeVar("Rows", bound=QuerySet[Any])
 
 @dataclass(frozen=True)
 class Access:
-    """`actor` is a user's name or `token:NAME`. For a cluster or pool, None means all of them."""
+    """An actor's grants. `actor` is a user's name or `token:NAME`.
+
+    For a cluster or pool, None means all of them.
+    """
 
     actor: str
     grants: tuple[Grant, ...] = ()
@@ -38,7 +41,7 @@ class Access:
             raise PermissionDenied(f"This needs the {role} role on {pools} of {clusters}.")
 
     def role_to_change_pause_of(self, owner: str) -> Role:
-        """One pipeline must not be able to end the pause that protects another."""
+        """Pauser for one's own pause, else operator, so no pipeline ends another's pause."""
         return Role.PAUSER if owner == self.actor else Role.OPERATOR
 
     def sees(self, cluster: str) -> bool:

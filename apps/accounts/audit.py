@@ -28,7 +28,7 @@ def record(
     nodepool: str | None = "",
     details: Mapping[str, Any] | None = None,
 ) -> AuditEntry:
-    """Call it inside the change's transaction. `action` is `noun.verb`, as in `pause.create`."""
+    """Adds an entry, in the change's transaction. `action` is like `pause.create`."""
     entry = AuditEntry.objects.create(
         actor=actor,
         action=action,

@@ -40,7 +40,7 @@ def _grant(given: object) -> Grant:
 
 
 def groups_in(claims: Mapping[str, Any], claim: str) -> list[str]:
-    """`claim` is a name, or a path such as Keycloak's `realm_access.roles`."""
+    """The groups under `claim`: a name, or a path such as Keycloak's `realm_access.roles`."""
     value: Any = claims.get(claim)
     if value is None:
         value = claims

@@ -1,4 +1,4 @@
-"""Outside the app's namespace, since allauth looks these names up. No sign-up, no reset."""
+"""The login URLs, without sign-up or reset. allauth needs them outside the app's namespace."""
 
 from allauth.account.views import LoginView, LogoutView
 from django.urls import path

@@ -26,7 +26,7 @@ class Role(models.TextChoices):
 
 @dataclass(frozen=True)
 class Grant:
-    """An empty `clusters` or `nodepools` means all of them, present and future."""
+    """A role over some clusters and NodePools. Naming none means all, present and future."""
 
     role: Role
     clusters: tuple[str, ...] = ()

@@ -69,6 +69,6 @@ def _grants_for(claims: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _username_for(claims: dict[str, Any]) -> str:
-    """People are known by the provider's subject. Sharing a name never means sharing a user."""
+    """Picks an unused username. Users are matched by the provider's subject, never by name."""
     given = claims.get("preferred_username") or claims.get("email") or claims["sub"]
     return free_username(re.sub(r"[^\w@.+-]", "-", str(given))[:140])

@@ -12,7 +12,7 @@ from apps.accounts.models import AuditEntry
 
 
 def entries_for(access: Access) -> QuerySet[AuditEntry]:
-    """Entries about users and tokens are for admins. The rest go with their cluster."""
+    """The entries that the caller may see. Those about users and tokens are for admins."""
     entries = AuditEntry.objects.all()
     if access.allows(Role.ADMIN):
         return entries
@@ -20,7 +20,7 @@ def entries_for(access: Access) -> QuerySet[AuditEntry]:
 
 
 class MomentField(IsoDateTimeField):  # type: ignore[misc]
-    """In UTC, since PostgreSQL refuses some offsets that Python accepts."""
+    """A time, converted to UTC since PostgreSQL refuses some offsets that Python accepts."""
 
     def clean(self, value: object) -> datetime | None:
         moment: datetime | None = super().clean(value)

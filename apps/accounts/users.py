@@ -74,7 +74,7 @@ def update_user(
     is_active: bool | None = None,
     password: str | None = None,
 ) -> User:
-    """None leaves a value as it is. A new password ends the user's sessions."""
+    """Changes the values that are not None. A new password ends the user's sessions."""
     user = _locked(user)
     if user.single_sign_on and (grants is not None or password is not None):
         raise Refused("single_sign_on", "The identity provider sets this user's login and roles.")

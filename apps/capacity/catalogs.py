@@ -1,4 +1,4 @@
-"""Builds the one stored catalog that plans use from sources, discounts and setbacks."""
+"""Builds the catalog that plans use, from sources, discounts and unavailable offerings."""
 
 import zlib
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ def contents_of(facts: PriceFacts) -> dict[str, int]:
 
 
 def _adopt_stored_catalog(cluster: Cluster) -> None:
-    """A simulated cluster brings its prices along, and a rebuild must not lose them."""
+    """Keeps a simulated cluster's built-in prices as a source, so that a rebuild has them."""
     if offerings := load_catalog(cluster).offerings:
         facts = PriceFacts(offerings=list(offerings))
         cluster.price_sources.create(

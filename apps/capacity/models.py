@@ -79,7 +79,7 @@ class Discount(models.Model):
 
 
 class UnavailableOffering(models.Model):
-    """An interruption or a failed launch; see the core's Setback."""
+    """A spot interruption or a failed launch of one offering."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     kind = models.CharField(max_length=16)
@@ -97,7 +97,7 @@ class UnavailableOffering(models.Model):
 
 
 class CatalogState(models.Model):
-    """Locked while the cluster's catalog is rebuilt."""
+    """What the last rebuild of a cluster's catalog found. A rebuild locks this row."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     # By reservation id, the NodeClasses that select it. Null when they cannot be read.

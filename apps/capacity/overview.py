@@ -33,6 +33,8 @@ class DiscountUse(NamedTuple):
 
 
 class Unpriced(NamedTuple):
+    """The nodes of one description that have no price."""
+
     description: str
     nodes: int
 
@@ -50,6 +52,8 @@ class Prices(NamedTuple):
 
 
 class TroubledPool(NamedTuple):
+    """A capacity pool's recent interruptions and failed launches."""
+
     instance_type: str
     zone: str
     capacity_type: str

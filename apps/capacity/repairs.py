@@ -24,6 +24,8 @@ MAX_BACKOFF = timedelta(hours=24)
 
 
 class RepairState(StrEnum):
+    """What the repair of a workload's spot share is waiting for."""
+
     HOLDS = "holds"
     SETTLING = "settling"
     NO_WEBHOOK = "no-webhook"
@@ -84,7 +86,7 @@ def _repair_pool(
     reports: dict[str, ShareReport],
     skipped: set[str],
 ) -> set[str]:
-    """Returns the workloads that it took on."""
+    """Requests a repair run in the pool, and returns the workloads that it covers."""
     plan, snapshot = plan_repair(scene, nodepool, skipped=skipped), scene.snapshot
     moves = (move for step in plan.steps for move in step.moves)
     workloads = {snapshot.workload_key(snapshot.pods[move.pod]) for move in moves}

@@ -26,7 +26,7 @@ def compare_for(catalog: Catalog, fields: Mapping[str, Any]) -> Comparison:
 
 
 def narrow_choices_of(cluster: Cluster) -> list[NarrowChoice]:
-    """In the pools that Karpenter consolidates, the dearest first."""
+    """The narrow choices in the pools that Karpenter consolidates, largest saving first."""
     snapshot, policies = load_snapshot(cluster), policies_of(cluster)
     found = narrow_choices(snapshot, load_catalog(cluster)) if snapshot else []
     left = [

@@ -16,5 +16,5 @@ def as_json(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal or end a YAML comment."""
+    """Makes a name from a file safe for a terminal and for a YAML comment."""
     return "".join(each if each.isprintable() else "?" for each in text)

@@ -22,7 +22,10 @@ EXPIRY_SLACK_SECONDS = 60.0
 
 
 def note_failed_launch(*, run: Run, launch: Launch, **_: Any) -> None:
-    """EC2 tried every option. On-demand fails for other causes, which the breaker deals with."""
+    """Records every option of a failed launch as unavailable, since EC2 tried them all.
+
+    On-demand launches fail for other causes, which the breaker deals with.
+    """
     if launch.capacity_type == keys.ON_DEMAND:
         return
     _record(
@@ -42,7 +45,7 @@ def note_failed_launch(*, run: Run, launch: Launch, **_: Any) -> None:
 
 
 def note_interruptions(cluster: Cluster, observation: Observation) -> None:
-    """No object says that a node was interrupted: it is a spot node gone for no other reason."""
+    """Records spot nodes that went for no known reason. No object marks an interruption."""
     snapshot = observation.snapshot
     lost = [each for each in _deleted_claims(observation) if _is_unexplained(each, snapshot)]
     if not lost:

@@ -14,7 +14,7 @@ class Recording(models.Model):
     until = models.FloatField()
     # A clock that stands still during gaps.
     watched_seconds = models.FloatField(default=0)
-    # Changed by each recorder that takes over, which fences off the one before.
+    # Changed by each recorder that takes over, which shuts out the one before.
     writer = models.CharField(max_length=32, blank=True)
     # A `present.CurrentLevels` in JSON, so that no page has to load the cluster's snapshot.
     present = models.TextField(default="{}")

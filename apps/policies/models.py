@@ -1,4 +1,4 @@
-"""Policies and their revisions, pauses, and what the observer remembers for the gates."""
+"""Policies and their revisions, pauses, and what the observer remembers for planning."""
 
 import json
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""What the gates need to know beside the snapshot."""
+"""What the eligibility rules need to know beside the snapshot."""
 
 import uuid
 import zlib

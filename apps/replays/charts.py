@@ -22,7 +22,7 @@ _WAITING = {"empty": "No policy has finished yet."}
 
 
 def shown_figures(replay: Replay, result: Result) -> Figures:
-    """A sweep is judged on the half that played no part in its choice."""
+    """The figures to show: of the whole replay, or for a sweep of its second half."""
     return result.second_half if replay.goal == Replay.Goal.RECOMMEND else result.whole
 
 

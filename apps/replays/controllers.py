@@ -23,7 +23,7 @@ MAX_START_SECONDS = 15 * MINUTE
 
 
 class DemandRecorder(Controller):
-    """Takes its time from the observations, so it can be fed a simulated past."""
+    """Records demand. It takes its time from observations, so it can be fed a simulated past."""
 
     save_every_seconds = 10.0
     stretch_seconds = 15 * MINUTE

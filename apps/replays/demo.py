@@ -53,7 +53,7 @@ _BATCH = replace(
 
 
 def prepare_demo(history_seconds: float = HISTORY_SECONDS) -> Cluster:
-    """Safe to call at every start: a demo that exists already carries on."""
+    """Creates the demo, or lets an existing one carry on. Safe to call at every start."""
     cluster = register_cluster(DEFAULT_CLUSTER, connection=Cluster.Connection.SIMULATED)
     adopt_waiting_policies(cluster)
     # In one transaction, so that an interrupted first start leaves no half of a week.
@@ -98,7 +98,7 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
 
 
 def _save_pauses(cluster: Cluster, start: float, opens_at: float) -> list[Pause]:
-    """A release two days ago, if the history reaches back so far."""
+    """Saves the pauses of a release two days ago, if the history reaches back so far."""
     pause = Pause(opens_at - 2 * DAY, opens_at - 2 * DAY + 4 * HOUR)
     if pause.at < start:
         return []

@@ -70,7 +70,7 @@ class ReplayForm(forms.Form):
         )
 
     def request(self) -> ReplayRequest:
-        """Raises InputError for what only reading a file or a policy can find."""
+        """Builds the request. Raises InputError for a bad file or policy."""
         given = self.cleaned_data
         is_scenario, upload = given["demand"] in SCENARIOS, given["trace"]
         trace, name = [], given["demand"]

@@ -31,6 +31,8 @@ KEEP_SECONDS = (MAX_DAYS + 4) * DAY
 
 
 class Recorded(NamedTuple):
+    """The range of time for which a cluster's demand is recorded."""
+
     start: float
     end: float
 
@@ -44,7 +46,7 @@ def recorded_range(cluster: Cluster) -> Recorded | None:
 def history_scenario(
     cluster: Cluster, start: float | None = None, end: float | None = None, seed: int = 1
 ) -> tuple[Scenario, list[str]]:
-    """The last week unless said, cut to what is recorded, with notes on what to bear in mind."""
+    """The recorded part of the range, by default the last week, as a scenario with notes."""
     start, end = _within_record(cluster, start, end)
     rows = RecordedStretch.objects.filter(cluster=cluster)
     first = rows.filter(has_keyframe=True, started_at__lte=start).last()
@@ -70,7 +72,7 @@ def history_scenario(
 
 
 def forget_before(cluster: Cluster, moment: float) -> None:
-    """Keeps the keyframe from which that moment can be reached."""
+    """Deletes older recordings, but keeps the keyframe that `moment` is reached from."""
     rows = RecordedStretch.objects.filter(cluster=cluster)
     keyframes = rows.filter(has_keyframe=True, started_at__lte=moment)
     if (first_kept := keyframes.aggregate(at=Max("started_at"))["at"]) is not None:

@@ -101,13 +101,13 @@ class StoredScenario(models.Model):
 
 
 class Trial(models.Model):
-    """One variant's part of a replay, which one worker plays."""
+    """The replay of one policy variant, which one worker plays."""
 
     replay = models.ForeignKey(Replay, models.CASCADE, related_name="trials")
     entry = models.JSONField()
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING, db_index=True)
     progress = models.FloatField(default=0.0)
-    # Raised by each worker that takes the trial, which fences off the one before.
+    # Raised by each worker that takes the trial, which shuts out the one before.
     attempt = models.PositiveIntegerField(default=0)
     heard_at = models.DateTimeField(null=True, blank=True)
     outcome = models.JSONField(null=True, blank=True)

@@ -30,7 +30,7 @@ def packed(scenario: Scenario) -> bytes:
 def play_apart(
     scenario: bytes, variant: PolicyVariant, on_progress: Callable[[float], object]
 ) -> Result:
-    """`scenario` is what `packed` made."""
+    """Replays the variant in a child process. `scenario` is what `packed` made."""
     # From the folder that holds our packages, so that no other `apps` can come first.
     home, command = Path(__file__).parents[2], [sys.executable, "-m", __name__]
     with subprocess.Popen(

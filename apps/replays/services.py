@@ -58,6 +58,8 @@ class ReplayRequest:
 
 
 class ReplayAdvice(NamedTuple):
+    """A recommendation, with the changes that applying it would make."""
+
     recommendation: recommend.Recommendation
     # The pool's present policy with the recommended settings, and how the two differ.
     policy: Policy
@@ -102,7 +104,7 @@ def start_replay(cluster: Cluster, request: ReplayRequest, *, actor: str) -> Rep
 
 
 def cancel_replay(replay: Replay, actor: str) -> None:
-    """The trials that have finished keep their results."""
+    """Cancels the unfinished trials. The finished ones keep their results."""
     if replay.is_finished:
         raise Refused("finished", f"The replay has already ended: it {replay.status}.")
     trials.close(replay.pk, Status.CANCELLED)

@@ -1,4 +1,4 @@
-"""What the gates know from watching, together with what our runs did."""
+"""Builds a plan's inputs from what the observer saw and what our runs did."""
 
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ def current_plan_inputs(cluster: Cluster, policies: Policies, now: float) -> Pla
 
 
 def pool_plan_inputs(cluster: Cluster, policies: Policies, now: float) -> PlanInputs:
-    """Enough for the gates of whole pools, but not to plan with: it lacks our own evictions."""
+    """Inputs for the rules of whole pools. They lack our own evictions, so cannot be planned on."""
     cluster.refresh_from_db(fields=["observed_at", "error"])
     observed = plan_inputs_of(cluster, now)
     activity = observed.activity or Activity()

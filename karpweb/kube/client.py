@@ -85,7 +85,7 @@ class Stream:
 
 
 class KubeClient:
-    """`kubeconfig` None means in-cluster. Nothing is read before the first call."""
+    """An API server's client, in-cluster if `kubeconfig` is None. It connects on first use."""
 
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._kubeconfig, self._context = kubeconfig, context or None
@@ -126,7 +126,7 @@ class KubeClient:
         query: Query = NO_QUERY,
         timeout_seconds: float = READ_SECONDS,
     ) -> bytes:
-        """PATCH is a JSON merge patch. A write that may have been carried out is never resent."""
+        """Sends one call. PATCH is a merge patch. A write that may have landed is never resent."""
         timeout = urllib3.Timeout(total=timeout_seconds, connect=CONNECT_SECONDS)
         # The server gives up when we do, which bounds how late a write can land: IN_DOUBT_SECONDS.
         query = {**query, "timeout": f"{timeout_seconds:g}s"}
@@ -201,7 +201,7 @@ class KubeClient:
 
 
 def _host_of(endpoint: Endpoint) -> str:
-    """Without the login that a URL may hold."""
+    """The URL's host, without any login."""
     return urlsplit(endpoint.server).netloc.rpartition("@")[2]
 
 

@@ -23,11 +23,13 @@ RENEW_EARLY_SECONDS = 30
 
 
 class UnusableCredentials(InputError, ClusterError):
-    """Bad input to a command, and a failed connection to a server that is already running."""
+    """Credentials that cannot be loaded: bad input to a command, an outage to a server."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The API server's address and the TLS settings to reach it with."""
+
     server: str
     verify: bool
     authority_file: str | None
@@ -45,7 +47,7 @@ class Credentials:
 
 
 def default_kubeconfig() -> str | None:
-    """What kubectl would use. None means the pod's own service account."""
+    """The kubeconfig that kubectl would use. None means the pod's own service account."""
     if named := os.environ.get("KUBECONFIG"):
         return named
     usual = Path("~/.kube/config").expanduser()
@@ -94,7 +96,7 @@ def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials
 
 
 def _hint(error: Exception) -> str:
-    """The parser's own message would quote the file, and so perhaps a token."""
+    """Says what is wrong with a kubeconfig without quoting it, since it may hold a token."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f": bad YAML on line {error.problem_mark.line + 1}"
     if isinstance(error, UnicodeDecodeError):
@@ -136,7 +138,7 @@ def _load_kubeconfig(path: str, context: str | None, settings: Any) -> float | N
 
 
 def _proxy_from_environment(server: str) -> str | None:
-    """By HTTPS_PROXY and NO_PROXY, and never for loopback, as kubectl does."""
+    """Finds the proxy by HTTPS_PROXY and NO_PROXY, and none for loopback, as kubectl does."""
     from requests.utils import get_environ_proxies
 
     address = urlsplit(server)
@@ -147,7 +149,7 @@ def _proxy_from_environment(server: str) -> str | None:
 
 
 def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], folder: Path) -> dict[str, str]:
-    """The client's own runner has no timeout, and goes on anonymously when a plugin fails."""
+    """Runs an exec plugin. The client's own runner has no timeout and ignores a failure."""
     spec: dict[str, Any] = {"interactive": False}
     if plugin.get("provideClusterInfo"):
         extensions = {each["name"]: each["extension"] for each in cluster.get("extensions") or []}

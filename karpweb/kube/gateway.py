@@ -44,7 +44,7 @@ IDENTITY_SECONDS = 5.0
 
 @lru_cache(maxsize=256)
 def connect(kubeconfig: str | None, context: str | None = None) -> "KubeGateway":
-    """`kubeconfig` None means in-cluster. Callers share connections and credentials."""
+    """Returns a gateway, in-cluster if `kubeconfig` is None. Callers share its connections."""
     return KubeGateway(KubeClient(kubeconfig, context))
 
 
@@ -215,7 +215,7 @@ class KubeGateway:
 
 
 def _meaning_of(refusal: ClusterError) -> EvictionResult:
-    """The status alone does not tell: 403, 409, 429 and 500 each have a cause that is a PDB's."""
+    """Interprets a refused eviction by its message. A PDB can cause 403, 409, 429 or 500."""
     message = str(refusal).lower()
     if isinstance(refusal, NotFound) or "precondition" in message:
         return EvictionResult.GONE

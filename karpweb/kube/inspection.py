@@ -16,6 +16,8 @@ ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 class Right(NamedTuple):
+    """One RBAC permission, and the ability that needs it."""
+
     ability: Ability
     verb: str
     kind: str

@@ -207,7 +207,7 @@ class KubeWatch:
         return failure
 
     def _probe(self) -> None:
-        """Quiet watches and a lost network look alike, so ask the server whether it is there."""
+        """Checks that the server answers, since quiet watches and a lost network look alike."""
         if time.monotonic() - self._probed_at >= PROBE_SECONDS:
             self._client.request("GET", "/version", timeout_seconds=CONNECT_SECONDS)
             self._probed_at = time.monotonic()

@@ -45,7 +45,7 @@ def consolidate_after(pool: NodePool) -> float:
 
 
 class Survey:
-    """One look at the cluster: the candidates, and what removing some of them would take."""
+    """One consolidation pass: the candidates, and what removing some of them would take."""
 
     def __init__(
         self,
@@ -145,7 +145,7 @@ class Survey:
         return sum(host.price or 0.0 for host in hosts), sum(each.disruption_cost for each in hosts)
 
     def _place_background(self) -> SchedulingSimulation:
-        """Pending pods and those of deleting nodes come first, and may go on any node."""
+        """Places pending pods and those of deleting nodes first. They may go on any node."""
         provisioner = self._cluster.provisioner
         self._outlook = provisioner.outlook(self._destinations)
         self._stock = {m: provisioner.within_limits(m, s) for m, s in self._outlook.stock.items()}
@@ -167,7 +167,7 @@ class Survey:
 
 
 def _drop_own_types(purchase: Purchase, sources: list[SimNode]) -> bool:
-    """Replacing several nodes by one like them is only a deletion, with more evictions."""
+    """Keeps a replacement cheaper than any removed node of a type that it allows."""
     types = purchase.market.domains(keys.INSTANCE_TYPE)
     for host in sources:
         if types.get(host.node.instance_type, 0) & purchase.shapes:
@@ -230,7 +230,7 @@ class Karpenter:
         self._look_at = self._event_queue.now
 
     def _notice_edit(self) -> None:
-        """Only a look that had candidates, and found nothing to do, starts a rest."""
+        """Wakes the loop after an edit, unless it is backing off from a fruitless pass."""
         if not self._had_candidates:
             self.wake()
         self._event_queue.after(POLL_SECONDS, self._strip_foreign_taints)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class HasAnyRole(BasePermission):
-    """The floor for every endpoint. Each one then checks the cluster and pool that it touches."""
+    """Requires some role. Each endpoint then checks the cluster and pool that it touches."""
 
     message = "You have been granted no role."
 
@@ -19,7 +19,7 @@ class HasAnyRole(BasePermission):
 
 
 class IsAdmin(BasePermission):
-    """An admin limited to some clusters or pools could otherwise grant itself the rest."""
+    """Requires an admin of everything. A limited one could grant itself the rest."""
 
     message = "This needs the admin role on every cluster."
 

@@ -49,7 +49,10 @@ def lists(shape: type[shapes.Shape], *parameters: Any) -> Any:
 
 
 def administered(request: Request, cluster: Cluster) -> str:
-    """Prices decide evictions in every pool, and a source makes our workers call out."""
+    """Requires an admin of the whole cluster, and returns the actor's name.
+
+    Prices decide evictions in every pool, and a source makes our workers call out.
+    """
     access = access_of(request)
     access.require(Role.ADMIN, cluster.name)
     return access.actor

@@ -25,7 +25,7 @@ NOTHING_TO_CLEAR = frozenset(
         BlockerCode.SCHEDULER,
     }
 )
-# The blockers that the planner applies after the gates, with the policy that turns each off.
+# The blockers that the planner itself applies, with the policy that turns each off.
 _PLANNER_RULES: dict[str, dict[str, object]] = {
     BlockerCode.SOFT_RULE: {"soft_rules": SoftRules.IGNORE},
     BlockerCode.MIN_SAVINGS: {"min_savings_percent": 0.0},

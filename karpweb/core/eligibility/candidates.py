@@ -1,4 +1,4 @@
-"""Runs every gate, for runs, dry runs, holds, `karpweb plan` and replay alike."""
+"""Applies every eligibility rule, for runs, dry runs, holds, `karpweb plan` and replay alike."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
@@ -26,7 +26,7 @@ def find_candidates(
     explain: bool = True,
     passing_over: Collection[str] = (),
 ) -> NodeEligibility:
-    """Nodes outside `nodepools` or in `passing_over` are not looked at, so are no candidates.
+    """Finds each node's blockers. Skips nodes outside `nodepools` or in `passing_over`.
 
     Without `explain`, a node's first blocker is enough, which is several times as fast.
     """
@@ -54,7 +54,7 @@ def find_candidates(
 def pool_blockers(
     nodepool: str, snapshot: Snapshot, policies: Policies, plan_inputs: PlanInputs
 ) -> list[Blocker]:
-    """What closes the whole pool. It looks at no pod, so it is cheap."""
+    """The blockers of the whole pool. It looks at no pod, so it is cheap."""
     policy = policies.get(nodepool, DEFAULT_POLICY)
     return _closing(PoolView(nodepool, snapshot, policy, plan_inputs))
 
@@ -131,7 +131,7 @@ def _standing(blockers: Iterator[Blocker], view: PoolView) -> Iterator[Blocker]:
 
 
 def _tidied(blockers: Iterable[Blocker]) -> list[Blocker]:
-    """Each once, with the timers last, since they matter only when nothing else blocks."""
+    """Drops repeated blockers and sorts the timers last, as they matter only on their own."""
     found = list(dict.fromkeys(blockers))
     if any(blocker.code in codes.STOPS_TIMERS for blocker in found):
         found = [blocker for blocker in found if blocker.code != codes.NOT_UNDERUTILIZED]

@@ -1,4 +1,4 @@
-"""The stable codes of the gates' blockers."""
+"""The stable codes of the eligibility rules' blockers."""
 
 # The whole pool
 STALE = "stale"

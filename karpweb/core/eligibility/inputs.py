@@ -1,4 +1,4 @@
-"""What the gates are told, and what they tell the planner."""
+"""The inputs of the eligibility rules, and the result that they give the planner."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -41,6 +41,8 @@ class ActivePause(Struct, frozen=True, kw_only=True):
 
 
 class PlanInputs(Struct, frozen=True, kw_only=True):
+    """What a plan depends on beside the snapshot, the catalog and the policies."""
+
     now: float
     # None: no history, as with one dump. Timers, delays, spare capacity and daily limits are met.
     activity: Activity | None = None
@@ -55,7 +57,7 @@ class PlanInputs(Struct, frozen=True, kw_only=True):
 
 
 def as_dry_run(plan_inputs: PlanInputs) -> PlanInputs:
-    """Without timers, pauses and windows, since people try a plan by day for the night."""
+    """Drops timers, pauses and windows, since people try a plan by day for the night."""
     return replace(plan_inputs, triggered=True, pauses=(), ignore_windows=True, stale=False)
 
 
@@ -69,7 +71,7 @@ class PoolAllowance(Struct, frozen=True, kw_only=True):
 
 
 class NodeEligibility(Struct, frozen=True, kw_only=True):
-    """A node with no blocker here is a candidate; the planner adds why a candidate stays."""
+    """Each node's blockers. A node with none is a candidate for the planner."""
 
     now: float
     # By node name. A closed pool's blockers stand on each of its nodes.

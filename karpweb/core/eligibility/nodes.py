@@ -1,4 +1,4 @@
-"""Gates that look at one node."""
+"""Eligibility rules that look at one node."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

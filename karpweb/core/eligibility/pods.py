@@ -1,4 +1,4 @@
-"""Gates that look at one pod."""
+"""Eligibility rules that look at one pod."""
 
 import math
 from collections import defaultdict
@@ -45,7 +45,7 @@ class PodContext:
     _first_unready: dict[str, Pod | None] = field(default_factory=dict)
 
     def has_cleared_twin(self, pod: Pod) -> bool:
-        """Replicas differ only in age, so one that passed every gate vouches for the others."""
+        """Whether an identical replica passed every rule, and this pod is old enough too."""
         twin = self._cleared.get(pod.owner)
         return (
             twin is not None
@@ -92,7 +92,7 @@ class PodContext:
 
     @cached_property
     def _pdbs_by_label(self) -> dict[str, dict[Label | None, list[DisruptionBudget]]]:
-        """By namespace, then by a label that its pods must have, or None if it names none."""
+        """Indexes PDBs by namespace, then by a label that their pods must have, or None."""
         index: dict[str, dict[Label | None, list[DisruptionBudget]]] = defaultdict(dict)
         for pdb in self.snapshot.disruption_budgets.values():
             for label in _telling_labels(pdb):
@@ -101,7 +101,7 @@ class PodContext:
 
 
 def _telling_labels(pdb: DisruptionBudget) -> Collection[Label | None]:
-    """A pod that the PDB selects has exactly one of these."""
+    """The labels to index a PDB by: each pod that it selects has exactly one of them."""
     for each in pdb.selector.requirements if pdb.selector else ():
         if each.operator == "In":
             return {(each.key, value) for value in each.values}
@@ -109,7 +109,7 @@ def _telling_labels(pdb: DisruptionBudget) -> Collection[Label | None]:
 
 
 def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
-    """All that forbids evicting the pod, or for one that needs no eviction, removing its node."""
+    """The blockers of evicting the pod or, if it needs no eviction, of removing its node."""
     if context.has_cleared_twin(pod) or pod.is_finished:
         return []
     if pod.deleted_at is not None:
@@ -123,7 +123,7 @@ def blockers_in(context: PodContext, pod: Pod) -> list[Blocker]:
 
 
 def _while_terminating(pod: Pod, context: PodContext, deadline: float) -> list[Blocker]:
-    """A pod's protections last until its grace period ends, which removing the node would cut."""
+    """The blockers of a terminating pod, which last until its grace period ends."""
     if context.now >= deadline:
         return []
     rules = (do_not_disrupt,) if pod.is_node_bound else (do_not_disrupt, recreatable, pod_age)
@@ -166,7 +166,7 @@ def recreatable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
 
 
 def _losses(pod: Pod, policy: Policy) -> Iterator[Blocker]:
-    """Cluster Autoscaler's annotation overrides the policy, either way."""
+    """Blocks a pod that would lose work or data. `safe-to-evict` overrides the policy."""
     mark = pod.annotations.get(keys.SAFE_TO_EVICT, "").strip().lower()
     if mark == "true":
         return
@@ -291,7 +291,7 @@ POD_RULES: tuple[Callable[[Pod, PodContext], Iterator[Blocker]], ...] = (
 
 
 def _by_ordinal(pod: Pod) -> tuple[int, str]:
-    """A StatefulSet's pods differ in name only by their number."""
+    """Sorts a StatefulSet's pods by their number."""
     return len(pod.name), pod.name
 
 
@@ -313,7 +313,7 @@ def _exhausted(pdb: DisruptionBudget, addition: str = "") -> Blocker:
 
 
 def _is_rolling_out(key: str, snapshot: Snapshot) -> bool:
-    """Where a Deployment or Rollout is missing, pods of several of its ReplicaSets tell."""
+    """Whether the workload is rolling out. If it is missing, judges by its pods' owners."""
     if (workload := snapshot.workloads.get(key)) is not None:
         return workload.rolling_out
     revisions = {pod.owner for pod in snapshot.pods_of(key) if pod.deleted_at is None}

@@ -1,4 +1,4 @@
-"""Gates that close a whole NodePool."""
+"""Eligibility rules that block a whole NodePool."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class PoolView:
 
     @cached_property
     def budget_blockers(self) -> dict[str, Blocker | None]:
-        """By Karpenter's reason."""
+        """The blocker of the NodePool's disruption budgets, for each of Karpenter's reasons."""
         return {reason: _budget(self, reason) for reason in (budgets.EMPTY, budgets.UNDERUTILIZED)}
 
 
@@ -135,7 +135,7 @@ def readable(view: PoolView) -> Iterator[Blocker]:
 
 
 def budget(view: PoolView) -> Iterator[Blocker]:
-    """A budget that stops only one reason is a gate of the nodes that it concerns."""
+    """Blocks the pool if budgets stop both reasons. One reason alone is left to a node rule."""
     blocker = view.budget_blockers[budgets.UNDERUTILIZED]
     if blocker and view.budget_blockers[budgets.EMPTY]:
         yield blocker

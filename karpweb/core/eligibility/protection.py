@@ -9,7 +9,7 @@ SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 
 def is_true(value: str | None) -> bool:
-    """Looser than Karpenter, since whoever wrote `True` wanted the protection."""
+    """Whether the value is "true" in any case. Whoever wrote `True` wanted the protection."""
     return value is not None and value.strip().lower() == "true"
 
 
@@ -39,7 +39,7 @@ def is_protected(machine: Machine) -> bool:
 
 
 def hold_patch(machine: Machine) -> dict[str, str | None]:
-    """Empty if Karpenter is stopped already, by us or by someone else."""
+    """The annotations that hold a node. Empty if Karpenter is already kept off it."""
     if stops_karpenter(machine):
         return {}
     patch: dict[str, str | None] = {keys.DO_NOT_DISRUPT: "true", keys.HELD: "true"}

@@ -16,7 +16,7 @@ def is_bare(pod: Pod) -> bool:
 
 
 def is_job(pod: Pod) -> bool:
-    """No list names every operator that runs batch work, but its pods' restartPolicy tells."""
+    """Whether the pod is batch work, by its owner's kind or else by its restartPolicy."""
     if pod.owner is None or pod.owner.kind in WORKLOAD_KINDS:
         return False
     return pod.owner.kind in JOB_KINDS or pod.spec.runs_to_completion

@@ -16,7 +16,7 @@ def requests_of(pods: Iterable[Pod]) -> Resources:
 
 
 def is_measured(resource: str) -> bool:
-    """CPU, memory and accelerators: what a node is bought for."""
+    """Whether utilization counts the resource: CPU, memory and accelerators."""
     return resource in ("cpu", "memory") or any(name in resource for name in _ACCELERATORS)
 
 

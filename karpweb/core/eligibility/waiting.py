@@ -8,7 +8,7 @@ from karpweb.core.policy.durations import format_duration, format_time
 
 
 def clears_at(moment: float | None) -> str | None:
-    """Rounded up, so that the blocker is really gone at the time that we give."""
+    """Formats the time, rounded up so that the blocker is really gone by then."""
     return None if moment is None else format_time(math.ceil(moment))
 
 

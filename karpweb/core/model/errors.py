@@ -29,7 +29,7 @@ class ClusterError(KarpwebError):
 
 
 class ClusterUnavailable(ClusterError):
-    """Worth trying again: no connection, a timeout, throttling or a server fault."""
+    """A passing failure: no connection, a timeout, throttling or a server fault."""
 
 
 class ClusterForbidden(ClusterError):

@@ -5,7 +5,7 @@ from karpweb.core.model.snapshot import Snapshot
 
 
 def expiries_in(snapshot: Snapshot, start: float, end: float) -> list[tuple[Node, float]]:
-    """Soonest first."""
+    """The nodes that expire between `start` and `end`, with their times, soonest first."""
     expiries = [
         (node, claim.created_at + claim.expire_after_seconds)
         for node in snapshot.nodes.values()

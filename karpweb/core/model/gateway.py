@@ -27,7 +27,7 @@ IN_DOUBT_SECONDS = 10.0
 
 
 class Observation(NamedTuple):
-    """`snapshot.taken_at` is the latest moment at which the snapshot was known to be current."""
+    """A snapshot and the changes that led to it. `taken_at` is when it was last known current."""
 
     snapshot: Snapshot
     # Every change since the previous observation, in order. Empty on the first.
@@ -72,7 +72,7 @@ class EvictionResult(StrEnum):
 
 
 class ClusterReader(Protocol):
-    """Reads go to the API server, never to a cache."""
+    """Reads objects from the API server, never from a cache."""
 
     def snapshot(self) -> Snapshot: ...
 
@@ -111,13 +111,13 @@ class ClusterGateway(ClusterReader, Protocol):
         annotations: AnnotationPatch | None = None,
         taints: Sequence[Taint] | None = None,
     ) -> Node:
-        """`taints` replaces all of them. ClusterConflict if `node` is not its latest version."""
+        """Patches the node, replacing all taints if given. ClusterConflict if `node` is stale."""
 
     def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
-        """ClusterConflict if `claim` is not its latest version."""
+        """Patches the NodeClaim's annotations. ClusterConflict if `claim` is stale."""
 
     def create_claim(self, request: ClaimRequest) -> None:
-        """Does nothing if a claim of that name exists."""
+        """Creates the NodeClaim, unless one of that name exists."""
 
     def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
         """Deletes by uid, and does nothing if that claim is gone.
@@ -139,7 +139,7 @@ class ClusterGateway(ClusterReader, Protocol):
         *,
         labels: AnnotationPatch | None = None,
     ) -> None:
-        """One write for all. ClusterConflict if `workload` is not its latest version."""
+        """Sets replicas and annotations in one write. ClusterConflict if `workload` is stale."""
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
         """A Kubernetes Event on the node. Best effort: never raises."""

@@ -5,6 +5,6 @@ from collections.abc import Iterable
 
 
 def total(amounts: Iterable[float | None], less: Iterable[float | None] = ()) -> float | None:
-    """None if any amount is unknown."""
+    """Adds the amounts. None if any is unknown."""
     terms = [*amounts, *(amount and -amount for amount in less)]
     return None if None in terms else math.fsum(filter(None, terms))

@@ -21,11 +21,11 @@ REPLICATING_KINDS = frozenset(
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Immutable, and hashable while its fields are."""
+    """The base of structs that are immutable, and hashable while their fields are."""
 
 
 class Requirement(Value, frozen=True):
-    """`operator` is In, NotIn, Exists, DoesNotExist, Gt, Lt, Gte or Lte."""
+    """A test of one label, by In, NotIn, Exists, DoesNotExist, Gt, Lt, Gte or Lte."""
 
     key: str
     operator: str
@@ -60,6 +60,8 @@ class PodTerm(Value, frozen=True):
 
 
 class Spread(Value, frozen=True):
+    """A topology spread constraint."""
+
     topology_key: str
     max_skew: int = 1
     required: bool = True
@@ -202,7 +204,7 @@ class Machine(ClusterObject, frozen=True, kw_only=True):
 
     @property
     def capacity_type(self) -> str:
-        """Empty on a node outside Karpenter that does not say."""
+        """The node's capacity type. Empty on a node outside Karpenter that does not say."""
         return self.labels.get(keys.CAPACITY_TYPE, "")
 
 

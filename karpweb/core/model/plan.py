@@ -24,6 +24,8 @@ class Blocker(Struct, frozen=True):
 
 
 class Option(Struct, frozen=True, kw_only=True):
+    """One offering that a launch may use."""
+
     instance_type: str
     zone: str
     capacity_type: str
@@ -70,7 +72,7 @@ class Reason(StrEnum):
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    """It removes nodes of one pool and launches into that pool only."""
+    """Nodes to remove together and the launches that replace them, all in one NodePool."""
 
     nodepool: str = ""
     # A `Reason`. If left out, as in the first release's stored plans, it follows from the rest.
@@ -92,7 +94,7 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 class CostPerHour(Struct, frozen=True):
-    """Of all the cluster's nodes. None if the price of one of them is unknown."""
+    """The hourly cost of all the cluster's nodes. None if one's price is unknown."""
 
     before: float | None = None
     after: float | None = None

@@ -18,7 +18,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 def matches(requirement: Requirement, labels: Mapping[str, str]) -> bool:
-    """A malformed requirement matches nothing."""
+    """Whether the labels meet the requirement. A malformed one matches nothing."""
     value = labels.get(requirement.key)
     match requirement.operator:
         case "In":

@@ -247,6 +247,6 @@ def _reindexed(
 
 
 def carries_stop(namespace: Namespace) -> bool:
-    """People reach for a label as readily as an annotation, and a stop must not be missed."""
+    """Whether the Namespace has the emergency stop, as an annotation or as a label."""
     marks = (namespace.annotations.get(keys.PAUSED), namespace.labels.get(keys.PAUSED))
     return any(mark is not None and mark.strip().lower() not in ("", "false") for mark in marks)

@@ -1,4 +1,4 @@
-"""The gates, then the planner: the one path from a cluster's state to a plan."""
+"""The eligibility rules, then the planner: the one path from a cluster's state to a plan."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -29,7 +29,7 @@ def decide(
 ) -> Plan:
     """Plan for one pool or all of them, leaving the nodes in `keep` for the reasons given.
 
-    The gates do not apply to the nodes in `unblocked`: such a plan is an estimate, never to run.
+    No rule applies to the nodes in `unblocked`: such a plan is an estimate, never to run.
     `explain`, `following` and `models` are as for `planner.plan`.
     """
     explain = explain and effort != planner.Effort.QUICK

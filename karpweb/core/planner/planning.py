@@ -1,4 +1,4 @@
-"""Makes a plan from the nodes that passed the gates."""
+"""Makes a plan from the nodes that passed the eligibility rules."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -75,7 +75,7 @@ def plan(
 def _blockers(
     snapshot: Snapshot, node_eligibility: NodeEligibility, *, explain: bool
 ) -> tuple[dict[str, list[Blocker]], set[str]]:
-    """Each node's blockers, from the gates and from us, and the nodes that get no figures."""
+    """Each node's blockers, from the rules and the planner, and the nodes that get no figures."""
     screen = NodeChecks(snapshot)
     blockers, immovable = {}, set()
     for name, node in snapshot.nodes.items():

@@ -47,7 +47,7 @@ class NodeChecks:
 
 
 def out_of_reach(node: Node, snapshot: Snapshot) -> list[Blocker]:
-    """Blocks an unmanaged or leaving node, whatever the gates said."""
+    """Blocks an unmanaged or leaving node, whatever the eligibility rules said."""
     if not node.nodepool:
         return [Blocker("unmanaged", "No Karpenter NodePool manages this node.", node.name)]
     if is_leaving(node, snapshot):

@@ -21,6 +21,8 @@ _MANAGED_GROUP_TYPES = {"ON_DEMAND": keys.ON_DEMAND, "SPOT": keys.SPOT}
 
 
 class Offering(Value, frozen=True, kw_only=True):
+    """An instance type with a capacity type and a price, in one zone or in all."""
+
     instance_type: str
     vcpu: float
     memory_mib: int
@@ -68,7 +70,7 @@ class UnavailableReason(StrEnum):
 
 
 class UnavailableOffering(Value, frozen=True, kw_only=True):
-    """Capacity that was taken back or could not be had."""
+    """An offering that lost a node to an interruption, or failed to launch, at some time."""
 
     kind: UnavailableReason
     at: float
@@ -89,6 +91,8 @@ class Discount(Value, frozen=True, kw_only=True):
 
 
 class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
+    """A cluster's offerings and discounts, and in `setbacks` the recently unavailable offerings."""
+
     offerings: tuple[Offering, ...] = ()
     # Those of the last week, oldest first.
     setbacks: tuple[UnavailableOffering, ...] = ()
@@ -96,7 +100,7 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     discounts: tuple[Discount, ...] = ()
 
     def offering_of(self, machine: Machine) -> Offering | None:
-        """A node that does not name its capacity type has no known offering."""
+        """The offering that the node runs on. None if unknown, as without a capacity type."""
         reservation = self.reservations.get(machine.labels.get(keys.RESERVATION_ID, ""))
         if reservation and machine.capacity_type == keys.RESERVED:
             return reservation
@@ -124,7 +128,7 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     def unavailability_in(
         self, instance_type: str, capacity_type: str, zone: str
     ) -> list[UnavailableOffering]:
-        """Without a zone, those of every zone."""
+        """The interruptions and failed launches in the zone, or in every zone if it is empty."""
         met = self._unavailability_by_type.get((instance_type, capacity_type), ())
         return [each for each in met if not zone or each.zone in ("", zone)]
 
@@ -145,7 +149,7 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
 
 
 def capacity_type_of(machine: Machine) -> str:
-    """As Karpenter or an EKS managed node group labels it. Empty when neither does."""
+    """The capacity type in Karpenter's or EKS's label. Empty if the node has neither."""
     managed = machine.labels.get(_MANAGED_GROUP_LABEL, "")
     return machine.capacity_type or _MANAGED_GROUP_TYPES.get(managed, "")
 

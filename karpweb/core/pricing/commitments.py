@@ -26,7 +26,7 @@ def within_commitments(plan: Plan, snapshot: Snapshot, catalog: Catalog) -> Plan
 
 
 def _draw_of(step: Step, discount: Discount, snapshot: Snapshot, catalog: Catalog) -> float:
-    """What the step adds to the commitment's use, with each launch at its dearest."""
+    """What the step adds to the commitment's use, with each launch's most expensive option."""
 
     def draw(offering: Offering | None) -> float:
         # A reserved slot draws the same whether or not a node fills it.

@@ -1,4 +1,4 @@
-"""Savings Plans and negotiated rates, with one ledger of each commitment for all pools.
+"""Savings Plans and negotiated rates. All pools draw on the same commitments.
 
 A commitment that running nodes have used up discounts nothing more: one more node then costs the
 list price, and one fewer saves it. Prices here are those marginal ones, since they decide plans.
@@ -16,6 +16,8 @@ from karpweb.core.pricing.facts import family_of
 
 
 class CommitmentUse(Struct, frozen=True, kw_only=True):
+    """How much of a discount's commitment the cluster uses."""
+
     discount: Discount
     # What the covered nodes of all pools cost, at the plan's rates.
     used_usd_per_hour: float
@@ -32,7 +34,7 @@ class CommitmentUse(Struct, frozen=True, kw_only=True):
 
 
 def covering(discounts: Sequence[Discount], offering: Offering) -> Discount | None:
-    """A family's discount comes before the account's. Spot gets none."""
+    """The discount that applies: the family's, or else the account's. Spot gets none."""
     if offering.capacity_type == keys.SPOT:
         return None
     family = family_of(offering.instance_type)
@@ -63,7 +65,7 @@ def commitment_uses(catalog: Catalog, snapshot: Snapshot | None) -> list[Commitm
 def apply_discounts(
     catalog: Catalog, discounts: Sequence[Discount], snapshot: Snapshot | None
 ) -> Catalog:
-    """`catalog` holds list prices."""
+    """Turns a catalog of list prices into one of discounted prices."""
     if not discounts:
         return catalog
     catalog = replace(catalog, discounts=tuple(discounts))

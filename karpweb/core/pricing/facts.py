@@ -57,7 +57,10 @@ class Reservation(Value, frozen=True, kw_only=True):
 
 
 class PriceFacts(Struct, kw_only=True, omit_defaults=True):
-    """Stored with these field names: add fields with defaults and rename none."""
+    """The sizes, prices and reservations that one source gave.
+
+    Stored with these field names: add fields with defaults and rename none.
+    """
 
     # From sources that give whole rows.
     offerings: list[Offering] = []
@@ -74,7 +77,7 @@ class PriceFacts(Struct, kw_only=True, omit_defaults=True):
 
 
 def joined(parts: Iterable[PriceFacts]) -> PriceFacts:
-    """The pages or files of one source as one."""
+    """Combines the pages or files of one source."""
     whole = PriceFacts()
     for part in parts:
         whole.offerings += part.offerings
@@ -92,7 +95,7 @@ def joined(parts: Iterable[PriceFacts]) -> PriceFacts:
 
 
 def filled(shape: InstanceSize, earlier: InstanceSize | None) -> InstanceSize:
-    """`shape`, with what it does not say taken from `earlier`."""
+    """Returns `shape` with its missing fields taken from `earlier`."""
     return shape if earlier is None else InstanceSize(**known(earlier) | known(shape))  # type: ignore[arg-type]
 
 
@@ -102,7 +105,7 @@ def known(shape: InstanceSize) -> dict[str, object]:
 
 
 def arch_of(instance_type: str) -> str:
-    """By EC2's naming: a `g` after the generation is Graviton. Anything else is taken for x86."""
+    """Tells the architecture from an EC2 name: a `g` after the generation means Graviton."""
     name = _EC2_FAMILY.match(instance_type)
     if name is None:
         return "amd64"
@@ -116,6 +119,6 @@ def family_of(instance_type: str) -> str:
 
 
 def region_of(zone: str) -> str:
-    """Empty for a zone that is not named as AWS names them."""
+    """The zone's region. Empty for a zone that is not named as AWS names them."""
     region = _REGION.match(zone)
     return region.group() if region else ""

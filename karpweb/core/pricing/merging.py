@@ -23,13 +23,15 @@ Kind = tuple[str, str]
 
 
 class Merged(NamedTuple):
+    """The offerings that the sources add up to, with notes on what was left out."""
+
     offerings: tuple[Offering, ...]
     # What could not be used, and why.
     notes: list[str]
 
 
 def merge(sources: Sequence[PriceFacts], region: str = "") -> Merged:
-    """Without a `region`, the one that the sources' zones or prices are in, if there is one."""
+    """Joins the sources for `region`, which defaults to the only one that they name."""
     regions = {region} if region else _regions_named(sources)
     merger = _Merger(next(iter(regions)) if len(regions) == 1 else "")
     if len(regions) > 1:

@@ -30,12 +30,12 @@ class ReservationUse(Struct, frozen=True, kw_only=True):
 
 
 def serves(offering: Offering, pool: NodePool) -> bool:
-    """Karpenter launches into a reservation only if the pool's NodeClass selects it."""
+    """Whether the pool may launch into the offering. Its NodeClass must select a reservation."""
     return offering.node_classes is None or pool.node_class.name in offering.node_classes
 
 
 def slots_in_use(catalog: Catalog, snapshot: Snapshot) -> Counter[str]:
-    """By reservation id. A slot is taken from launch until the instance is gone."""
+    """Counts used slots by reservation id. One is used from launch until the instance is gone."""
     machines: list[Machine] = [*snapshot.claims.values()]
     machines += (node for node in snapshot.nodes.values() if not snapshot.claim_of(node))
     used: Counter[str] = Counter()

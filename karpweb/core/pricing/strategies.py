@@ -36,7 +36,7 @@ Rating = Callable[[Offering], int]
 
 
 def band_of(offering: Offering, catalog: Catalog, now: float) -> int:
-    """The published band, one worse for every two hours of the week in which we lost nodes."""
+    """The published interruption band, one worse for every two hours in which nodes were lost."""
     published = UNRATED_BAND if offering.interruption_band is None else offering.interruption_band
     if not catalog.setbacks:
         return published
@@ -85,7 +85,7 @@ def eligible(
 
 
 def is_expiring(reservation: Offering, now: float, policy: Policy | None = None) -> bool:
-    """It ends too soon for a move into it to pay."""
+    """Whether the reservation ends too soon for a move into it to pay."""
     if reservation.ends_at is None:
         return False
     notice = BLOCK_NOTICE_SECONDS if reservation.capacity_block else 0.0
@@ -96,7 +96,7 @@ def is_expiring(reservation: Offering, now: float, policy: Policy | None = None)
 def shape_options(
     candidates: Iterable[Offering], policy: Policy, catalog: Catalog, now: float
 ) -> list[Offering]:
-    """Of eligible offerings that all fit and pay, those to put on the NodeClaim, likeliest first.
+    """Chooses which of the eligible offerings go on the NodeClaim, likeliest first.
 
     They have one capacity type, since Karpenter takes the first of reserved, spot and on-demand
     that a claim allows, whatever the prices. Empty only when there is no candidate.
@@ -155,7 +155,7 @@ def _steadiest(pools: list[Offering], band: Rating) -> list[Offering]:
 
 
 def _prioritized(pools: list[Offering], band: Rating, priorities: Sequence[str]) -> list[Offering]:
-    """Capacity comes first, as at EC2: a wanted type is passed over while its pool is shaky."""
+    """Orders pools by `priorities`, skipping often interrupted ones as EC2 does."""
     wanted = [each for each in _steady_enough(pools, band) if each.instance_type in priorities]
     wanted.sort(key=lambda each: (priorities.index(each.instance_type), band(each)))
     return wanted or _steadiest(pools, band)

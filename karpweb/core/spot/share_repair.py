@@ -78,12 +78,12 @@ def plan_repair(scene: RepairInputs, nodepool: str, *, skipped: Collection[str] 
 
 
 def is_repairable(group: ShareGroup) -> bool:
-    """Without a running webhook, or while pods come and go, an eviction might change nothing."""
+    """Whether an eviction can help: the webhook has ranked the pods, and all are bound."""
     return group.is_whole and group.is_ranked and all(pod.node_name for pod in group.pods)
 
 
 def protections(pod: Pod, snapshot: Snapshot) -> list[Blocker]:
-    """The marks by which someone has protected the pod's node."""
+    """The annotations and labels by which someone has protected the pod's node."""
     node = snapshot.nodes.get(pod.node_name)
     if node is None:
         return []
@@ -106,6 +106,8 @@ def has_room(pod: Pod, side: str, snapshot: Snapshot) -> bool:
 
 
 class _Repair:
+    """Builds one step, a pod at a time."""
+
     def __init__(self, scene: RepairInputs, nodepool: str) -> None:
         self.scene, self.nodepool, self.snapshot = scene, nodepool, scene.snapshot
         self.policy = scene.policies[nodepool]

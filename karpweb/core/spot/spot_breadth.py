@@ -17,6 +17,8 @@ TYPES_KARPENTER_NEEDS = 15
 
 
 class NarrowChoice(Struct, frozen=True, kw_only=True):
+    """A spot node with too few cheaper types for Karpenter to replace it, and the remedy."""
+
     node: str
     nodepool: str
     cheaper_types: int

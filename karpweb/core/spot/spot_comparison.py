@@ -21,6 +21,8 @@ GIVEN = "given"
 
 
 class Demand(Struct, frozen=True, kw_only=True):
+    """The number and size of the nodes to compare strategies for."""
+
     nodes: int
     # Each node has at least these, and less than twice the CPUs.
     vcpu: float
@@ -32,6 +34,8 @@ class Demand(Struct, frozen=True, kw_only=True):
 
 
 class Pick(Struct, frozen=True, kw_only=True):
+    """The nodes that a strategy takes from one spot pool."""
+
     instance_type: str
     zone: str
     nodes: int
@@ -41,6 +45,8 @@ class Pick(Struct, frozen=True, kw_only=True):
 
 
 class Fleet(Struct, frozen=True, kw_only=True):
+    """One strategy's picks, with their cost and expected interruptions."""
+
     strategy: str
     picks: tuple[Pick, ...]
     usd_per_30_days: float
@@ -61,7 +67,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 def compare(
     catalog: Catalog, demand: Demand, now: float, given: Mapping[str, int] | None = None
 ) -> Comparison:
-    """`given` is a fleet of the caller's own to price alongside, as nodes by instance type."""
+    """Prices each strategy's fleet, and `given`, the caller's own nodes by instance type."""
     _check(demand, catalog)
     suitable = [each for each in catalog.offerings if _suits(each, demand)]
     spot = [each for each in suitable if each.capacity_type == keys.SPOT]
@@ -92,7 +98,7 @@ def parse_types(text: str) -> tuple[str, ...]:
 
 
 def parse_fleet(text: str) -> dict[str, int]:
-    """From `c4.large=2, m4.large=1`."""
+    """Parses text such as `c4.large=2, m4.large=1`."""
     fleet: Counter[str] = Counter()
     for part in text.replace(",", " ").split():
         name, _, count = part.partition("=")

@@ -55,7 +55,7 @@ _TEXT_MAPS = frozenset({"labels", "annotations", "matchLabels", "nodeSelector"})
 
 
 def decode_object(kind: str, raw: bytes | msgspec.Raw | dict[str, Any]) -> ClusterObject:
-    """Raises InputError, naming the object and the field, if `raw` is no valid `kind`."""
+    """Decodes one object of `kind`, or raises InputError naming the object and the field."""
     wire_type, convert = _READERS[kind]
     try:
         try:
@@ -74,7 +74,7 @@ def decode_object(kind: str, raw: bytes | msgspec.Raw | dict[str, Any]) -> Clust
 
 
 def decode_page(kind: str, raw: bytes) -> Page:
-    """One reply to a list request."""
+    """Decodes one reply to a list request."""
     try:
         page = msgspec.json.decode(raw, type=_List)
     except msgspec.DecodeError as error:
@@ -84,7 +84,7 @@ def decode_page(kind: str, raw: bytes) -> Page:
 
 
 def _tidied(value: Any, keep_nulls: bool = False) -> Any:
-    """Without nulls and with every scalar as text, which lax decoding turns back where needed."""
+    """Drops nulls and turns scalars into text, which lax decoding turns back where needed."""
     if isinstance(value, dict):
         return {
             str(key): "" if each is None else _tidied(each, key in _TEXT_MAPS)

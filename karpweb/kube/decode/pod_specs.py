@@ -51,7 +51,7 @@ class Volume(Wire, frozen=True):
 
     @property
     def is_inline_disk(self) -> bool:
-        """It has a zone, an attach limit or conflicts that no PersistentVolume tells us of."""
+        """Whether it is a disk without a PersistentVolume to tell us its zone and limits."""
         return bool(
             self.aws_elastic_block_store
             or self.azure_disk
@@ -150,7 +150,7 @@ _by_value: Shared[objects.PodSpec] = Shared()
 def pod_spec(
     spec: PodSpec, resize: Resize = _NO_RESIZE, *, is_template: bool = False
 ) -> objects.PodSpec:
-    """Replicas differ only in their node and their volumes' names, so they share one result."""
+    """Converts a pod spec. Specs that differ only in node and volume names share one result."""
     storage, unmodelled = _volume_traits(spec.volumes) if spec.volumes else ((), ())
     if is_template and spec.node_name:
         unmodelled += ("nodeName",)
@@ -272,7 +272,7 @@ def _unmodelled_fields(spec: PodSpec) -> list[str]:
 
 
 def _unknown_operators(spec: objects.PodSpec) -> list[str]:
-    """A later Kubernetes may add operators, and guessing their meaning could break a rule."""
+    """The operators that we do not know. Guessing their meaning could break a rule."""
     terms = (*spec.affinity, *spec.anti_affinity)
     selectors = [each.selector for each in terms] + [each.namespace_selector for each in terms]
     selectors += [each.selector for each in spec.spreads]

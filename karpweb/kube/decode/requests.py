@@ -29,7 +29,7 @@ class Container(Wire, frozen=True):
 
     @property
     def is_sidecar(self) -> bool:
-        """Meaningful for an init container only."""
+        """Whether this init container keeps running beside the others."""
         return self.restart_policy == "Always"
 
 
@@ -75,12 +75,12 @@ def effective_requests(
 
 
 def _asked(container: Container) -> Resources:
-    """A limit stands in for a missing request. The API server does this to pods, not templates."""
+    """The container's requests, with a limit for a missing one, as the API server sets them."""
     return to_milli(container.resources.limits | container.resources.requests)
 
 
 def _asked_of_pod(pod_level: ResourceRequirements, of_containers: Resources) -> Resources:
-    """A pod's limit stands in only where no container asks, or for huge pages."""
+    """Pod-level requests. A limit stands in only where no container asks, or for huge pages."""
     limits = {
         name: quantity
         for name, quantity in pod_level.limits.items()

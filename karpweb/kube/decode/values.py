@@ -40,7 +40,7 @@ def to_milli(quantities: dict[str, str]) -> Resources:
 
 
 def from_milli(amounts: Resources) -> Resources:
-    """CPU stays in millicores; everything else is rounded up to whole units."""
+    """Rounds thousandths up to whole units, except that CPU stays in millicores."""
     return {
         name: min(amount if name == "cpu" else -(-amount // 1000), _MAX_UNITS)
         for name, amount in amounts.items()

@@ -135,7 +135,7 @@ def _counts(kind: str, wire: Workload) -> tuple[int, int, int, int]:
 
 
 def _has_unseen_edit(wire: Workload) -> bool:
-    """Until its controller has seen an edit, nothing says whether it changed the template."""
+    """Whether the controller has yet to see an edit, which may have changed the template."""
     observed = str(wire.status.observed_generation)
     is_number = observed.isascii() and observed.isdigit() and len(observed) < 20
     return is_number and 0 < int(observed) < wire.metadata.generation

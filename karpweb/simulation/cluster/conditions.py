@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class Timings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How long simulated nodes and pods take to start and stop."""
+
     # From a NodeClaim's creation.
     register_seconds: float = 35.0
     initialize_seconds: float = 50.0
@@ -16,7 +18,7 @@ class Timings(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Faults(Struct, kw_only=True, omit_defaults=True):
-    """Switches that may be flipped at any moment. They bear on what happens from then on."""
+    """Failures to inject. Each may be switched at any moment, and affects only later events."""
 
     # New NodeClaims are deleted at once, as on insufficient capacity.
     no_capacity: bool = False
@@ -24,7 +26,7 @@ class Faults(Struct, kw_only=True, omit_defaults=True):
     never_launch: bool = False
     never_register: bool = False
     never_initialize: bool = False
-    # New NodeClaims get the dearest offering that they allow.
+    # New NodeClaims get the most expensive offering that they allow.
     launch_most_expensive: bool = False
     pods_never_ready: bool = False
     # Karpenter buys nothing for Unschedulable pods.

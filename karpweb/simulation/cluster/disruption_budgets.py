@@ -97,7 +97,7 @@ class SimPDBs:
         return not pdbs or (len(pdbs) == 1 and pdbs[0].lets_go(member))
 
     def exhausted(self) -> set[SimReplicaSet]:
-        """The groups whose Ready pods cannot be evicted just now."""
+        """The ReplicaSets whose Ready pods no PDB lets go, or that have several PDBs."""
         closed = [guard for guard in self._guards.values() if guard.is_exhausted()]
         doubled = {group for group, pdbs in self._of_group.items() if len(pdbs) > 1}
         return {group for guard in closed for group in guard.groups} | doubled

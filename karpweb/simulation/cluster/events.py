@@ -7,7 +7,7 @@ from typing import Any
 
 
 class EventQueue:
-    """Calls actions in order of time, and in order of booking within one instant."""
+    """Runs scheduled actions in order of time, and within one instant in the order added."""
 
     def __init__(self, now: float) -> None:
         self.now = now
@@ -32,7 +32,7 @@ class EventQueue:
 
 
 class DebouncedEvent:
-    """An action that is booked at most once at a time, however often it is asked for."""
+    """An action that is queued at most once at a time, however often it is requested."""
 
     def __init__(self, event_queue: EventQueue, action: Callable[[], object]) -> None:
         self._event_queue, self._action = event_queue, action

@@ -256,7 +256,7 @@ class SimulatedCluster:
 
 
 class SimulatedWatch:
-    """Returns at once, since only `advance` lets time pass."""
+    """A ClusterWatch whose `poll` returns at once, since only `advance` lets time pass."""
 
     def __init__(self, cluster: SimulatedCluster) -> None:
         self._cluster = cluster

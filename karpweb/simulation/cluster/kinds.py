@@ -39,6 +39,8 @@ def _term_matches(term: NodeTerm, labels: Labels) -> bool:
 
 
 class PodKind:
+    """The requests and scheduling constraints that identical pods share."""
+
     __slots__ = (
         "cpu", "disruption_cost", "extras", "has_topology", "memory", "needs", "needs_id", "order",
         "sample",
@@ -69,6 +71,8 @@ def deletion_cost(pod: Pod) -> int:
 
 
 class Kinds:
+    """A cache that gives identical pods the same PodKind."""
+
     def __init__(self, live: Snapshot) -> None:
         self._live = live
         self._kinds: dict[object, PodKind] = {}

@@ -15,6 +15,8 @@ class RemovalCause(StrEnum):
 
 
 class Meter:
+    """Running totals of cost, evictions, launches and time that pods spent pending."""
+
     def __init__(self, now: float) -> None:
         self.usd_per_hour = 0.0
         self.launches = 0
@@ -49,7 +51,7 @@ class Meter:
         self._removals.setdefault(nodepool, deque()).append(now)
 
     def count_shortage(self, nodepool: str, now: float) -> None:
-        """A node had to be launched for pods that had nowhere to run."""
+        """Records that a node had to be launched for pods that had nowhere to run."""
         removals = self._removals.get(nodepool)
         while removals:
             if now - removals.popleft() <= REGRET_SECONDS:

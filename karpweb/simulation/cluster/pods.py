@@ -15,6 +15,8 @@ RUNS_FOR = "simulation.karpweb.io/runs-for"
 
 
 class Pods:
+    """Creates, schedules, starts and stops the simulated pods."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._retry = DebouncedEvent(world.event_queue, self._schedule_unbound)
@@ -119,7 +121,7 @@ class Pods:
             self._retry.schedule_in(0)
 
     def catch_up(self) -> None:
-        """Lets the scheduler use room that was freed in this very instant."""
+        """Runs a pending scheduling pass now, so that it uses room freed in this instant."""
         if self._retry.is_scheduled:
             self._schedule_unbound()
 

@@ -42,7 +42,7 @@ class Store:
         return replace(self.live, taken_at=now, **copies)
 
     def open_log(self) -> list[Change]:
-        """A list to which every later change is appended. Its reader empties it."""
+        """Returns a list to which every later change is appended. Its reader empties it."""
         self._logs.append([])
         return self._logs[-1]
 

@@ -109,7 +109,7 @@ class Workloads:
         self._continue_rollout(revisions[-1])
 
     def start_tasks(self, like: Pod, count: int) -> None:
-        """Pods that end by themselves. `like` carries `pods.RUNS_FOR`."""
+        """Creates pods that end by themselves, after the `pods.RUNS_FOR` that `like` carries."""
         group = self._group_of(like)
         group.desired += count
         for _ in range(count):
@@ -147,7 +147,7 @@ class Workloads:
         return self._revisions.get(workload_key, [])
 
     def settle(self) -> None:
-        """Brings statuses up to date. Doing so only for a reader saves most of the writes."""
+        """Updates the workloads' statuses. Doing so only before a read saves most of the writes."""
         groups, workloads = list(self._world.unsettled), self._world.live.workloads
         self._world.unsettled.clear()
         for group in groups:
@@ -274,7 +274,7 @@ class Workloads:
 
 
 def _first_to_go(group: SimReplicaSet) -> list[SimPod]:
-    """A StatefulSet drops its highest ordinals. The rest follow the ReplicaSet controller."""
+    """Orders pods for a scale-in, as the StatefulSet or ReplicaSet controller would."""
     if group.owner is not None and group.owner.kind == "StatefulSet":
         return sorted(group.members, key=lambda m: (len(m.pod.name), m.pod.name), reverse=True)
     siblings = Counter(member.host for member in group.members)

@@ -107,6 +107,8 @@ class SimNode:
 
 
 class Signal:
+    """A list of callbacks, by which the simulated controllers notify each other."""
+
     def __init__(self) -> None:
         self._listeners: list[Callable[[], object]] = []
 
@@ -119,6 +121,8 @@ class Signal:
 
 
 class World:
+    """The simulated cluster's objects, nodes, clock and seed."""
+
     def __init__(
         self, snapshot: Snapshot, catalog: Catalog, seed: int, timings: Timings, faults: Faults
     ) -> None:

@@ -50,7 +50,7 @@ class CandidateFilter:
         self._shared_at = -math.inf
 
     def shortlists(self, policy: Policy) -> Iterator[dict[str, Blocker]]:
-        """The nodes to leave out of a plan, and then out of another if that one finds nothing."""
+        """Yields the nodes to leave out of a plan, then those for a retry if it finds nothing."""
         staying = self._cluster.provisioner.staying()
         loads = self._loads = {
             host: self._load_of(host, policy)
@@ -83,7 +83,7 @@ class CandidateFilter:
     def _first_in_line(
         self, hosts: list[SimNode], rooms: Floats, bound: PriceBound
     ) -> set[SimNode]:
-        """Those that the planner tries first, until they would use up the room, and some more.
+        """The nodes that the planner tries first, up to the free room and a few beyond it.
 
         With them go the nodes that need no free room to pay.
         """

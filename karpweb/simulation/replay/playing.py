@@ -15,7 +15,7 @@ TIMELINE_POINTS = 168
 
 
 def check_prices(scenario: Scenario) -> None:
-    """A node of unknown price would make every cost wrong."""
+    """Raises InputError if a NodePool's node has no price, since every cost would be wrong."""
     for node in scenario.snapshot.nodes.values():
         if node.nodepool and scenario.catalog.price_of(node) is None:
             kind = f"{node.capacity_type} {node.instance_type}".strip()
@@ -25,7 +25,7 @@ def check_prices(scenario: Scenario) -> None:
 def stage(
     scenario: Scenario, variant: PolicyVariant
 ) -> tuple[SimulatedCluster, SimulatedController]:
-    """The cluster at the scenario's first moment, with everything booked."""
+    """Builds the cluster at the scenario's first moment, with its demand scheduled."""
     cluster = SimulatedCluster(
         scenario.snapshot, scenario.catalog, seed=scenario.seed, timings=scenario.timings
     )

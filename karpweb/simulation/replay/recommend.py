@@ -38,7 +38,7 @@ _WAITING: dict[str, dict[str, Any]] = {
 
 
 class Recommendation(Struct, frozen=True, kw_only=True):
-    """All figures are of the second half, which played no part in the choice."""
+    """The chosen policy, with figures from the second half, which the choice did not see."""
 
     policy: str
     figures: Figures

@@ -16,6 +16,8 @@ class WorkloadEvictions(Struct, frozen=True):
 
 
 class Figures(Struct, frozen=True, kw_only=True):
+    """What one policy cost, evicted and launched over a stretch of time."""
+
     # USD, for the nodes of NodePools, from launch to termination.
     compute_cost: float
     # USD, at the default policy's prices for every variant.
@@ -35,7 +37,7 @@ class Figures(Struct, frozen=True, kw_only=True):
 
 
 class Point(Struct, frozen=True):
-    """The stretch of time that ends at `at`."""
+    """One step of a result's timeline: the stretch of time that ends at `at`."""
 
     at: float
     usd_per_hour: float
@@ -43,6 +45,8 @@ class Point(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
+    """One policy's figures for the whole replay and for each half, and its timeline."""
+
     policy: str
     whole: Figures
     first_half: Figures
@@ -55,6 +59,8 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 class Reading(NamedTuple):
+    """The meter's running totals at one moment."""
+
     at: float
     compute_usd: float
     pending_seconds: float
@@ -93,7 +99,7 @@ def figures_between(first: Reading, last: Reading) -> Figures:
 
 
 def result_of(name: str, readings: list[Reading]) -> Result:
-    """From an odd number of evenly spaced readings."""
+    """Builds a result from an odd number of evenly spaced readings."""
     first, middle, last = readings[0], readings[len(readings) // 2], readings[-1]
     timeline = (
         Point(

@@ -11,7 +11,7 @@ from karpweb.core.model.plan import Plan
 from karpweb.core.policy import MINUTE
 from karpweb.simulation.cluster.world import SimNode, World
 
-# The real assessment rests longer after a larger cluster.
+# The real assessment waits longer after a larger cluster.
 SOONEST_SECONDS, SOONEST_SECONDS_PER_POD = 5.0, 0.01
 LATEST_SECONDS, LATEST_SECONDS_PER_POD = (MINUTE, 5 * MINUTE), 0.5
 # So that the looks do not keep step with a CronJob.
@@ -41,14 +41,17 @@ class ReconcileTrigger:
         self._expected_at = min(self._expected_at, at)
 
     def expect_timers_of(self, plan: Plan) -> None:
-        """Some pod comes of age at almost any time, so `minPodAge` is left to the regular looks."""
+        """Schedules a reconcile for when the first blocker clears, `minPodAge` aside.
+
+        Some pod reaches that age at almost any time, so the regular reconciles cover it.
+        """
         firsts = (node.blockers[0] for node in plan.nodes)
         ends = [each.clears_at for each in firsts if each.code != codes.MIN_POD_AGE]
         if first := min(filter(None, ends), default=None):
             self.expect_news(datetime.fromisoformat(first).timestamp())
 
     def has_news(self) -> bool:
-        """Since the last time that it had."""
+        """Whether room has come free or a reconcile is due, since this last returned True."""
         now = self._world.event_queue.now
         is_due = now >= min(self._expected_at, self._looked_at + self.latest_seconds)
         if not (self._has_room_come_free() or is_due):

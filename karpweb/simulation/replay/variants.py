@@ -19,18 +19,20 @@ NAMES = (DEFAULT, CURRENT, *_CONSOLIDATION_POLICIES)
 
 
 class KarpenterSettings(Struct, frozen=True):
+    """A NodePool's `consolidationPolicy` and `consolidateAfter`."""
+
     consolidation_policy: str
     consolidate_after_seconds: float = 0.0
 
     @property
     def consolidate_after(self) -> str:
-        """A Go duration, which has no unit for days."""
+        """The wait as a Go duration, which has no unit for days."""
         minutes, seconds = divmod(round(self.consolidate_after_seconds), 60)
         parts = ((minutes // 60, "h"), (minutes % 60, "m"), (seconds, "s"))
         return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"
 
     def as_yaml(self) -> str:
-        """The part of a NodePool that says this."""
+        """These settings as part of a NodePool's manifest."""
         return (
             "spec:\n"
             "  disruption:\n"
@@ -40,7 +42,10 @@ class KarpenterSettings(Struct, frozen=True):
 
 
 class PolicyVariant(Struct, frozen=True, omit_defaults=True):
-    """With neither policies nor Karpenter's settings, it is whatever was in force."""
+    """One way to consolidate: karpweb's policies, Karpenter's settings, or neither.
+
+    With neither, it stands for whatever was in force.
+    """
 
     name: str
     # By NodePool name, or by "" for any pool.
@@ -73,7 +78,7 @@ def notes_on(entries: Iterable[PolicyVariant]) -> Iterator[str]:
 
 
 def named(text: str) -> PolicyVariant | None:
-    """A built-in variant, such as `default` or `karpenter-balanced:15m`."""
+    """Looks up a built-in variant, such as `default` or `karpenter-balanced:15m`."""
     if text == DEFAULT:
         return of_policy(text, replace(DEFAULT_POLICY, mode=Mode.DRIVE))
     if text == CURRENT:

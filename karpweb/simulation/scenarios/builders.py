@@ -146,7 +146,7 @@ def job_pod(namespace: str, app: str, spec: PodSpec, annotations: Labels | None 
 def bring_up(
     objects: Sequence[ClusterObject], catalog: Catalog, at: float, seed: int = 0
 ) -> Snapshot:
-    """The cluster that Karpenter provisions and consolidates for these objects, at rest by `at`."""
+    """The cluster that Karpenter provisions and consolidates for these objects, settled by `at`."""
     everywhere = (Toleration(operator="Exists"),)
     daemons = [
         _workload("DaemonSet", name, "kube-system", sized(*size, tolerations=everywhere))

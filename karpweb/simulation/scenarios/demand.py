@@ -78,6 +78,8 @@ Control = SetPolicy | Pause | Trigger
 
 
 class Scenario(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a replay plays: a first snapshot, prices, and the demand that follows."""
+
     name: str
     # The cluster at the start.
     snapshot: Snapshot
@@ -121,7 +123,7 @@ def apply_demand(cluster: SimulatedCluster, event: Demand) -> None:
 
 
 def play(cluster: SimulatedCluster, demand: Sequence[Demand]) -> None:
-    """Books each event only as the one before happens, so that nothing can see the future."""
+    """Schedules each event only as the one before happens, so that nothing can see the future."""
     upcoming = iter(demand)
 
     def happen(event: Demand | None) -> None:

@@ -165,7 +165,7 @@ def _split_across_spot(
 
 
 def replicas_at(when: float, opens_at: float) -> dict[str, int]:
-    """By workload key, for a demo that is first shown at `opens_at`."""
+    """Each workload's replica count at a moment, for a demo first shown at `opens_at`."""
     wave = math.cos(2 * math.pi * (when - 14 * HOUR) / DAY)
     level, since = 1 + 0.3 * wave, when - opens_at
     if -SALE_FROM_SECONDS <= since < -SALE_UNTIL_SECONDS:

@@ -23,6 +23,8 @@ HPA_TOLERANCE = 0.1
 
 
 class Part(NamedTuple):
+    """The objects and the demand of one group of workloads in a scenario."""
+
     objects: list[ClusterObject]
     # With times counted from the start.
     demand: list[Demand]
@@ -130,6 +132,8 @@ def _daily_cycle(rng: Random, mean: int, seconds: float) -> Iterator[tuple[float
 
 
 class Recipe(NamedTuple):
+    """A built-in scenario: its summary, its usual length and its parts."""
+
     summary: str
     days: int
     parts: tuple[Callable[[Random, float], Part], ...]

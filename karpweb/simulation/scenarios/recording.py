@@ -30,7 +30,7 @@ _DECLARED = (Workload, DisruptionBudget, NodePool, Namespace, Volume, VolumeClai
 
 
 class Stretch(Struct, kw_only=True, omit_defaults=True):
-    """Stored with these field names."""
+    """A recorded span of a cluster's demand. Stored with these field names."""
 
     # Where a replay can start.
     keyframe: Snapshot | None = None
@@ -48,7 +48,7 @@ def _is_task(pod: ClusterObject | None) -> bool:
 
 
 def demand_in(changes: Iterable[Change], snapshot: Snapshot) -> Iterator[Demand]:
-    """`snapshot` is the cluster after the changes."""
+    """Turns watch events into demand events. `snapshot` is the cluster after the changes."""
     now = snapshot.taken_at
     for old, new in changes:
         subject = new or old
@@ -71,7 +71,7 @@ def demand_in(changes: Iterable[Change], snapshot: Snapshot) -> Iterator[Demand]
 
 
 def _declaration(subject: ClusterObject) -> object:
-    """What its author wrote, without its status or its replica count."""
+    """The object as its author wrote it, without its status or its replica count."""
     if isinstance(subject, Workload):
         return subject.uid, subject.template, subject.template_labels, subject.template_annotations
     if isinstance(subject, DisruptionBudget):
@@ -86,7 +86,7 @@ def _is_surged(workload: Workload, snapshot: Snapshot) -> bool:
 
 
 def without_our_marks(snapshot: Snapshot) -> Snapshot:
-    """Holds and fences belong to the policy that was in force, not to the cluster."""
+    """Removes karpweb's holds and taints, which belong to the policy that was in force."""
     machines: list[Machine] = [*snapshot.nodes.values(), *snapshot.claims.values()]
     return snapshot.changed(Change(each, _unmarked(each)) for each in machines)
 
@@ -108,7 +108,7 @@ def _unmarked(machine: Machine) -> Machine:
 
 
 def joined(stretches: Iterable[Stretch]) -> tuple[Snapshot, Sequence[Demand]]:
-    """The first keyframe and all demand after it. What a gap hid happens at the gap's end."""
+    """Joins stretches into the first keyframe and later demand. A gap's changes come at its end."""
     upcoming = iter(stretches)
     first = next(upcoming)
     assert first.keyframe is not None

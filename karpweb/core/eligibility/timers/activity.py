@@ -17,6 +17,8 @@ _FORGET_EVERY_SECONDS = 600.0
 
 
 class PoolTracker:
+    """Tracks one pool's demand, its peak, and its recent arrivals and departures."""
+
     def __init__(self, past: PoolActivity | None = None, removals: Iterable[float] = ()) -> None:
         self.events = replace(past or PoolActivity(), peak_demand={})
         self.removals = list(removals)
@@ -35,7 +37,7 @@ class PoolTracker:
         self.removals.append(moment)
 
     def decay(self, seconds: float, half_life_seconds: float) -> None:
-        """What is kept above demand halves in each half-life."""
+        """Lowers the peak towards demand, by half of the difference in each half-life."""
         kept = 0.5 ** (seconds / half_life_seconds) if half_life_seconds else 0.0
         for resource, peak in self.peak.items():
             demand = self.demand[resource]

@@ -6,7 +6,10 @@ from karpweb.core.eligibility.inputs import Activity
 
 
 class TimerHistory(Struct, kw_only=True, omit_defaults=True):
-    """Stored with these field names: add fields with defaults and rename none."""
+    """The timers' saved state.
+
+    Stored with these field names: add fields with defaults and rename none.
+    """
 
     observed_at: float
     activity: Activity

@@ -25,7 +25,7 @@ class FreeRoom:
         return self._make_state()
 
     def fullest_first(self, shape: PodShape, headroom: float) -> list[NodeInfo]:
-        """The scheduler fills the fullest nodes last, so a place there lasts longest."""
+        """The nodes with room for the pod, fullest first: the scheduler fills those last."""
         if (key := (shape.cpu, shape.memory, shape.node_rules, headroom)) not in self._found:
             state = self.state
             state.keep_headroom(headroom)

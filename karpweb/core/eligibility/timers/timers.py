@@ -24,7 +24,7 @@ VOLUME_LAG_SECONDS = MINUTE
 
 
 class Timers:
-    """Follows a cluster's events, for the gates that depend on its recent past.
+    """Follows a cluster's events, for the eligibility rules that depend on its recent past.
 
     `history` carries the daily limits, delays and peaks over a restart. Nodes' timers start anew.
     """

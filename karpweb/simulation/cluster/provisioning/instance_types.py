@@ -42,6 +42,8 @@ def _shapes_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Iterato
 
 
 class SimInstanceTypes:
+    """The offerings that one NodePool can launch, cheapest first, queried as bit sets."""
+
     def __init__(self, pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> None:
         self.pool = pool
         self.shapes = sorted(_shapes_for(pool, snapshot, catalog), key=lambda each: each.price)
@@ -76,7 +78,7 @@ class SimInstanceTypes:
         return shapes[bisect_left(rungs, amount)]
 
     def allocating(self, resource: str, amount: int) -> int:
-        """As `holding`, for an amount that includes the DaemonSets."""
+        """The shapes with at least this much allocatable, before DaemonSets take their part."""
         return self.where(lambda shape: shape.node.allocatable.get(resource, 0) >= amount)
 
     def suiting(self, kind: PodKind) -> int:
@@ -101,7 +103,7 @@ class SimInstanceTypes:
         return self.domains(keys.CAPACITY_TYPE).get(capacity_type, 0)
 
     def allowed_by(self, requirements: Iterable[Requirement]) -> int:
-        """Requirements on labels that no shape has are the NodeClaim's own, and hold."""
+        """The shapes that meet the requirements. One on a label that no shape has is ignored."""
         shapes = self.everything
         for each in requirements:
             if domains := self.domains(each.key):
@@ -111,7 +113,7 @@ class SimInstanceTypes:
         return shapes
 
     def preferred(self, shapes: int) -> int:
-        """Those of the capacity type that would launch."""
+        """Narrows `shapes` to the capacity type that Karpenter would launch first."""
         by_type = (shapes & self.of_capacity_type(each) for each in LAUNCH_ORDER)
         return next((each for each in by_type if each), 0)
 

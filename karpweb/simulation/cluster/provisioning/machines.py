@@ -29,6 +29,8 @@ MONTH_SECONDS = 30 * 86400
 
 
 class Machines:
+    """Launches, registers, drains and terminates the simulated nodes."""
+
     def __init__(self, world: World, pods: Pods, workloads: Workloads) -> None:
         self._world, self._pods, self._workloads = world, pods, workloads
         self.supply = Supply(world)
@@ -142,7 +144,7 @@ class Machines:
         return host.node
 
     def mark(self, host: SimNode, reason: str) -> None:
-        """Karpenter's sign that it means to disrupt the node. No reason takes it back."""
+        """Sets Karpenter's disruption taint and reason, or removes them if `reason` is empty."""
         host.is_marked = bool(reason)
         if host.leaving is None and host.claim is not None:
             host.claim = self._world.store.put(host.claim, disruption_reason=reason)
@@ -150,7 +152,7 @@ class Machines:
             self.write_node(host, replace(host.node, taints=others + (DISRUPTED,) * bool(reason)))
 
     def has_unlaunched_claim(self) -> bool:
-        """Karpenter neither provisions nor disrupts while there is one."""
+        """Whether a NodeClaim has no instance yet, which stops provisioning and disruption."""
         claims = self._world.live.claims.values()
         return any(not (claim.provider_id or claim.node_name) for claim in claims)
 

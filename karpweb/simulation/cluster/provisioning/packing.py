@@ -30,7 +30,7 @@ def batch_on(hosts: list[SimNode]) -> Batch:
 
 
 class Purchase:
-    """A node to buy. Each pod that it takes narrows its shapes."""
+    """A node to launch. Each pod added to it narrows the offerings that it may use."""
 
     def __init__(self, name: str, market: SimInstanceTypes, shapes: int) -> None:
         self.name, self.market, self.shapes = name, market, shapes
@@ -62,7 +62,7 @@ class Purchase:
 
 
 class Outlook:
-    """The cluster at one instant, with what trials at that instant can share."""
+    """The cluster at one instant, with caches that scheduling simulations share."""
 
     def __init__(
         self, world: World, supply: Supply, rules: Rules, hosts: Iterable[SimNode]
@@ -85,7 +85,7 @@ class Outlook:
         self._domains: dict[tuple[str, int], set[str]] = {}
 
     def hosts_for(self, kind: PodKind) -> list[SimNode]:
-        """Those that the pod accepts and that have room for one such pod."""
+        """The nodes that the pod accepts and that have room for one such pod."""
         size = (kind.needs_id, kind.cpu, kind.memory)
         if (hosts := self._roomy.get(size)) is None:
             _, cpu, memory = size
@@ -131,7 +131,7 @@ class Outlook:
 
 
 class SchedulingSimulation:
-    """One run of the simulation. It changes nothing in the cluster."""
+    """Places pods on existing and new nodes, without changing the cluster."""
 
     def __init__(
         self,
@@ -150,7 +150,7 @@ class SchedulingSimulation:
         self._extras_taken: dict[tuple[SimNode, str], int] = {}
 
     def follow(self, earlier: "SchedulingSimulation") -> None:
-        """Starts from the room that another trial has left."""
+        """Starts from the room that another simulation has left."""
         self._left, self._extras_taken = earlier._left.copy(), earlier._extras_taken.copy()
         self.placed = earlier.placed.copy()
 

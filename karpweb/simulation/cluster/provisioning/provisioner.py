@@ -73,7 +73,7 @@ class Provisioner:
         )
 
     def nominate(self, host: SimNode) -> None:
-        """Shields a node from consolidation while pods are on their way to it."""
+        """Protects a node from consolidation while pods are on their way to it."""
         host.nominated_until = self._world.event_queue.now + NOMINATION_SECONDS
 
     def buy(self, purchase: Purchase) -> SimNode | None:

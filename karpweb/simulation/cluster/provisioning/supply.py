@@ -13,6 +13,8 @@ from karpweb.simulation.cluster.world import World
 
 
 class Supply:
+    """Each NodePool's instance types, and the reservations' free slots."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._markets: dict[str, SimInstanceTypes] = {}
@@ -34,7 +36,7 @@ class Supply:
         return self._markets[nodepool]
 
     def market_for(self, request: ClaimRequest) -> SimInstanceTypes | None:
-        """Karpenter launches by the claim alone, even what its NodePool does not allow."""
+        """The instance types for a NodeClaim. Its requirements win over its NodePool's."""
         market = self.market(request.nodepool)
         if market is None or market.allowed_by(request.requirements):
             return market
@@ -59,7 +61,7 @@ class Supply:
             self._catalog = None
 
     def catalog(self) -> Catalog:
-        """With the reservations' free slots as they are now."""
+        """The catalog, with the reservations' free slots as they are now."""
         if self._catalog is None:
             first = self._world.catalog
             offerings = (

@@ -11,6 +11,8 @@ from karpweb.simulation.cluster.world import SimNode, SimReplicaSet, World
 
 
 class Sense(Enum):
+    """Whether a rule is an affinity, an anti-affinity or a spread."""
+
     TOGETHER = auto()
     APART = auto()
     SPREAD = auto()
@@ -36,7 +38,7 @@ class Rule:
 
 
 class DomainCounts:
-    """A rule's pods in each of its domains, in one trial.
+    """Counts a rule's pods in each topology domain, during one scheduling simulation.
 
     `domains` are those that a spread must even out. Hosts need none, since a new and empty one
     is always to be had.
@@ -66,6 +68,8 @@ class DomainCounts:
 
 
 class Rules:
+    """Finds the topology rules of each kind of pod, and the pods that they count."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._of_kind: dict[PodKind, list[Rule]] = {}
