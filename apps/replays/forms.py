@@ -78,7 +78,7 @@ class ReplayForm(forms.Form):
             if upload is None:
                 raise InputError("choose a file", field="trace")
             options = TraceOptions(peak_pods=given["peak_pods"] or TraceOptions.peak_pods)
-            trace = parse_trace(upload.read(MAX_TRACE_BYTES + 1), upload.name, options)
+            trace = parse_trace(upload.read(MAX_TRACE_BYTES + 1), upload.name, options).series
             name = upload.name
         tolerance = given["cost_tolerance_percent"]
         return ReplayRequest(

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from karpweb.core.model.errors import InputError
+from karpweb.core.model.wording import listed
 from karpweb.core.policy import DAY, MINUTE
 from karpweb.files.names import unique_name
 from karpweb.files.reading import MIB, errors_in, read_bytes, source_name, unzip
@@ -47,14 +49,20 @@ class TraceOptions:
     memory_mib: int = 2048
 
 
-def read_trace(path: str | Path, options: TraceOptions | None = None) -> list[Series]:
+class Trace(NamedTuple):
+    series: list[Series]
+    # Says which columns, measure and unit of time were used, since they are guessed.
+    note: str
+
+
+def read_trace(path: str | Path, options: TraceOptions | None = None) -> Trace:
     return parse_trace(read_bytes(path, MAX_TRACE_BYTES), source_name(path), options)
 
 
-def parse_trace(data: bytes, source: str, options: TraceOptions | None = None) -> list[Series]:
+def parse_trace(data: bytes, source: str, options: TraceOptions | None = None) -> Trace:
     with errors_in(source):
         text = decode_table(unzip(data, MAX_TRACE_BYTES))
-        return _Reader(text, options or TraceOptions()).series()
+        return _Reader(text, options or TraceOptions()).read()
 
 
 class _Reader:
@@ -74,6 +82,7 @@ class _Reader:
         self._rows = Table(text, self._time, self._values).rows
         if not self._rows:
             raise InputError("has no rows below its header")
+        self._time_units: set[str] = set()
         self._times = [self._time_of(row) for row in self._rows]
         first, last = min(self._times), max(self._times)
         if last - first > MAX_DAYS * DAY:
@@ -87,7 +96,7 @@ class _Reader:
         chosen = {_folded(name): name for name in sorted(names, key=_plainest_last)}
         self._labels = {name: chosen[_folded(name)] for name in names}
 
-    def series(self) -> list[Series]:
+    def read(self) -> Trace:
         measure = self._options.measure or self._guess_measure()
         samples = self._count_requests() if measure == "requests" else self._read_values(measure)
         if not samples:
@@ -105,7 +114,18 @@ class _Reader:
             replicas = counts if measure == "replicas" else list(autoscaled(points, per_pod))
             name = unique_name(label, {each.name for each in found}, default="app", length=50)
             found.append(Series(name, *self._size_of(label), replicas))
-        return found
+        return Trace(found, self._describe(measure))
+
+    def _describe(self, measure: str) -> str:
+        columns = listed([repr(each[:40]) for each in self._values])
+        values = {
+            "replicas": f"replicas from {columns}",
+            "rate": f"request rates from {columns}",
+            "requests": "one request from each row",
+        }[measure]
+        units = " and ".join(sorted(self._time_units))
+        names = f", workloads from {self._workload!r}" if self._workload else ""
+        return f"Read the trace's times from {self._time!r} as {units}{names}, and {values}."
 
     def _guess_measure(self) -> str:
         if self._values and self._values[0] in _REPLICA_COLUMNS:
@@ -170,11 +190,14 @@ class _Reader:
         text = row.text(self._time)
         if re.fullmatch(r"\d{1,16}([.,]\d+)?(e\+?\d\d?)?", text, re.ASCII | re.IGNORECASE):
             seconds = float(text.replace(",", "."))
-            seconds = seconds / 1000 if seconds > _MILLISECONDS_FROM else seconds
+            unit = "Unix seconds"
+            if seconds > _MILLISECONDS_FROM:
+                seconds, unit = seconds / 1000, "Unix milliseconds"
         elif (moment := row.time(self._time, "2026-12-01T09:30:00Z, or Unix seconds")) is None:
             raise row.error(self._time, "is empty")
         else:
-            seconds = moment
+            seconds, unit = moment, "dates"
+        self._time_units.add(unit)
         if not 0 <= seconds < _LATEST_TIME:
             raise row.error(self._time, "is not a time between 1970 and 2096")
         return seconds

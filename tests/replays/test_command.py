@@ -55,6 +55,7 @@ def test_a_sweep_of_a_trace_prints_a_policy_that_can_be_replayed(tmp_path):
     (trace := tmp_path / "load.csv").write_text(f"time,replicas\n{rows}")
     text = replay("--trace", trace, "--recommend", "--jobs", "1")
     assert "karpenter-balanced:2h" in text and "On the second half" in text
+    assert "as Unix seconds, and replicas from 'replicas'." in text
     (policy := tmp_path / "p.yaml").write_text(text[text.index("apiVersion") :])
     assert "observe" not in replay("--trace", trace, "--policy", policy)
 

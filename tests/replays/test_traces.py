@@ -15,7 +15,23 @@ CLEAN = "timestamp,replicas\n2026-12-01T00:00:00Z,4\n2026-12-01T00:05:00Z,12\n"
 
 def parsed(text, **options):
     data = text.encode() if isinstance(text, str) else text
-    return parse_trace(data, "load.csv", TraceOptions(**options))
+    return parse_trace(data, "load.csv", TraceOptions(**options)).series
+
+
+@pytest.mark.parametrize(
+    ("text", "how"),
+    [
+        (CLEAN, "'timestamp' as dates, and replicas from 'replicas'"),
+        (
+            f"time,app,rps\n{T * 1000:.0f},web,4\n",
+            "'time' as Unix milliseconds, workloads from 'app', and request rates from 'rps'",
+        ),
+        ("time,web,api\n0,1,2\n", "'time' as Unix seconds, and request rates from 'web', 'api'"),
+        ("time\n0\n0.5\n", "'time' as Unix seconds, and one request from each row"),
+    ],
+)
+def test_it_says_what_it_guessed(text, how):
+    assert parse_trace(text.encode(), "load.csv").note == f"Read the trace's times from {how}."
 
 
 @pytest.mark.parametrize(
@@ -109,7 +125,7 @@ def test_any_text_is_read_or_refused(body, columns):
     [("nab_elb_request_count_8c0756", 336.6), ("AzureLLMInferenceTrace_conv", 1)],
 )
 def test_public_traces_become_scenarios(shared, name, hours):
-    trace = read_trace(shared / f"data/traces/{name}.csv.gz")
+    trace = read_trace(shared / f"data/traces/{name}.csv.gz").series
     scenario = trace_scenario(name, trace)
     assert (scenario.end - scenario.start) / 3600 == pytest.approx(hours, abs=0.1)
     assert 90 <= max(count for _, count in trace[0].replicas) <= 101

@@ -92,7 +92,7 @@ class NewReplaySerializer(Plain):
         if "trace" in given:
             options = {k: given[k] for k in ("measure", "rate_per_pod", "peak_pods") if k in given}
             try:
-                trace = parse_trace(given["trace"].encode(), "", TraceOptions(**options))
+                trace = parse_trace(given["trace"].encode(), "", TraceOptions(**options)).series
             except InputError as error:
                 raise InputError(str(error), field="trace") from None
             source = Replay.Source.TRACE

@@ -179,7 +179,7 @@ def _scenario(options: dict[str, Any]) -> tuple[Scenario, list[str]]:
             return build_scenario(options["scenario"], seed, catalog, options["days"]), []
         given = {name: options[name] for name in ("measure", "rate_per_pod", "peak_pods")}
         trace = read_trace(options["trace"], TraceOptions(**{k: v for k, v in given.items() if v}))
-        return trace_scenario(options["trace"], trace, seed, catalog), []
+        return trace_scenario(options["trace"], trace.series, seed, catalog), [trace.note]
     except InputError as error:
         is_of_file = error.field in ("catalog", "trace")
         raise (error.within(options[error.field] or "") if is_of_file else error) from None
