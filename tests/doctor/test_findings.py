@@ -78,6 +78,7 @@ def busy_pool(blocked, free=0, **pod_fields):
         ("observe", busy_pool(9), set()),
         ("drive", busy_pool(8, free=2), {"both-consolidate"}),
         ("gate", busy_pool(9, annotations={keys.DO_NOT_DISRUPT: "true"}), set()),
+        ("gate", busy_pool(9, annotations={keys.SAFE_TO_EVICT: "false"}), set()),
     ],
 )
 def test_a_pool_that_its_policy_blocks_is_reported_and_not_handed_over(mode, parts, expected):

@@ -24,7 +24,9 @@ _POLICY_CODES = frozenset(
     }
 )
 # These keep a node whatever the policy says.
-_OWNER_CODES = frozenset({codes.PDB, codes.MULTIPLE_PDBS, codes.DO_NOT_DISRUPT, codes.KEEP})
+_OWNER_CODES = frozenset(
+    {codes.PDB, codes.MULTIPLE_PDBS, codes.DO_NOT_DISRUPT, codes.NOT_SAFE_TO_EVICT, codes.KEEP}
+)
 
 
 class BlockedPool(NamedTuple):
