@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from apps.clusters.models import Cluster
 from apps.dashboard.pools import PoolStatus
 from karpweb.core.model import keys
 from karpweb.core.model.wording import listed
@@ -14,15 +15,18 @@ class Verdict(NamedTuple):
     icon: str
 
 
-def verdict_on(pools: list[PoolStatus], *, is_stopped: bool, is_stale: bool) -> Verdict:
+def verdict_on(cluster: Cluster, pools: list[PoolStatus], *, is_stopped: bool) -> Verdict:
     opened = [pool for pool in pools if pool.is_open]
     if is_stopped:
         lift = f"`kubectl annotate namespace kube-system {keys.PAUSED}-`"
         detail = f"The kube-system Namespace carries {keys.PAUSED}. To lift it, run {lift}."
         return Verdict("The emergency stop is set", detail, "bad", "bad")
+    if cluster.other_installation:
+        detail = "The pauses and policies shown here have no effect, so pods may be evicted."
+        return Verdict("Consolidation is decided elsewhere", detail, "warn", "warn")
     if pools and all(pool.is_paused for pool in pools):
         return Verdict("Consolidation is paused", "karpweb evicts nothing.", "warn", "pause")
-    if is_stale:
+    if cluster.is_stale:
         detail = "karpweb evicts nothing meanwhile. Karpenter may still take any node not held."
         return Verdict("The cluster is not being read", detail, "warn", "warn")
     if not pools:

@@ -97,6 +97,18 @@ def test_the_emergency_stop_is_the_first_thing_said(browser_as):
     assert "The emergency stop is set" in page and "Consolidate now" not in page
 
 
+def test_a_pause_promises_nothing_while_the_cluster_is_managed_elsewhere(browser_as):
+    staged(*shop())
+    browser = browser_as("operator")
+    browser.post("/pauses/", {"duration": "1h", "reason": "release"})
+    assert "karpweb evicts nothing" in words(browser.get("/"))
+    Cluster.objects.update(other_installation="Run `karpweb cluster remove staging`.")
+    response = browser.get("/")
+    assert "Consolidation is decided elsewhere" in words(response)
+    assert "karpweb evicts nothing" not in words(response)
+    assert b"<code>karpweb cluster remove staging</code>" in response.content
+
+
 def test_stale_data_is_flagged_with_its_cause(browser_as):
     staged()
     Cluster.objects.update(observed_at=timezone.now() - timedelta(hours=2), error="No route.")

@@ -44,6 +44,7 @@ def test_release_takes_away_all_of_ours_and_nothing_of_theirs(kube, karpweb):
     done = karpweb.command("release")
 
     assert "Nothing of karpweb's is left on 127.0.0.1" in done.stdout
+    assert "warning: NodePool default has consolidateAfter: Never" in done.stdout
     wait_until(lambda: len(kube.claims()) == 5)
     assert set(kube.nodes()) == {"held", "theirs", "kept", "draining", "used"}
     assert kube.leftovers() == [] and keys.KEEP in annotations_of(kube.nodes()["kept"])

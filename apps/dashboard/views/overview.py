@@ -37,7 +37,7 @@ def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
     is_stopped = inventory is not None and inventory.machines.is_stopped
     context = {
         "pools": pools,
-        "verdict": verdict_on(pools, is_stopped=is_stopped, is_stale=cluster.is_stale),
+        "verdict": verdict_on(cluster, pools, is_stopped=is_stopped),
         "next_opening": next_opening(pools),
         **_pause_context(cluster, access, pools),
         **start_context(pools),
