@@ -19,7 +19,7 @@ from apps.policies.models import HoldRecord, Pause
 from apps.policies.services import ReleasedNodes, active_pauses, policies_of
 from apps.runs.models import Run, StepNode
 from apps.runs.records import RunRecords
-from apps.runs.requests import SCHEDULER
+from apps.runs.requesting import SCHEDULER
 from karpweb.core.disruption import cleanup, marks
 from karpweb.core.disruption.actions import DeleteUnusedClaim
 from karpweb.core.disruption.holds import HoldRules

@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.runs.models import PoolState, Run
 from apps.runs.permission import policy_in_force
-from apps.runs.requests import SCHEDULER, may_start_unasked, queue_run
+from apps.runs.requesting import SCHEDULER, may_start_unasked, queue_run
 from karpweb.core.model.plan import Plan
 
 

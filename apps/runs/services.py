@@ -7,7 +7,7 @@ from apps.runs.breaker import reset_breaker
 from apps.runs.inventory import Inventory, KnownCost, NodeRow, Potential, load_inventory
 from apps.runs.plan_inputs import current_plan_inputs, pool_plan_inputs
 from apps.runs.plan_summary import BlockerKey, Standing
-from apps.runs.requests import (
+from apps.runs.requesting import (
     SCHEDULER,
     approve_run,
     cancel_run,

@@ -4,20 +4,34 @@ from contextlib import closing
 
 import pytest
 
+from karpweb.core.policy import SingleReplica
+from karpweb.files.catalogs import read_catalog
+from karpweb.kube.gateway import connect
+from tests import builders as build
+from tests.disruption.replaying import writes_in_replay
+from tests.harness.offerings import write_catalog
 from tests.harness.processes import HOST
 from tests.harness.relay import Relay
 from tests.harness.stack import Stack
 from tests.harness.waiting import stays_true, wait_until
 from tests.live.faults import keep_new_pods_unready
 
+DISRUPTIONS = {
+    ("create", "nodeclaims"): "create_claim",
+    ("patch", "deployments"): "scale",
+    ("create", "pods/eviction"): "evict",
+    ("delete", "nodeclaims"): "delete_claim",
+}
 
-def test_a_surge_onto_a_new_node_leaves_no_mark(kube, stack):
+
+def test_a_surge_onto_a_new_node_leaves_no_mark_and_goes_as_in_replay(kube, stack):
     """The controller manager would copy an annotation to the ReplicaSet, and leave it there."""
     kube.add_pool()
     big = kube.add_node("big", "m5.4xlarge")
     kube.add_deployment("solo", on=[big], pdb={"minAvailable": 1})
     kube.witness.reset()
     stack.start().apply_policy(mode="drive", interval=None, singleReplica="surge")
+    snapshot = connect(str(kube.kubeconfig)).snapshot()
 
     run = stack.wait_for_run(stack.trigger(), timeout=100)
 
@@ -26,6 +40,13 @@ def test_a_surge_onto_a_new_node_leaves_no_mark(kube, stack):
     workloads = kube.api.list("deployments") + kube.api.list("replicasets")
     assert [each["spec"]["replicas"] for each in workloads] == [1, 1]
     wait_until(lambda: not kube.leftovers() and not kube.held_nodes(), 20, what=kube.leftovers)
+
+    catalog = read_catalog(write_catalog(stack.folder / "replay.csv"))
+    policy = build.policy(single_replica=SingleReplica.SURGE, interval_seconds=None)
+    replayed = [verb for verb, _ in writes_in_replay(snapshot, catalog, policy)]
+    live = [DISRUPTIONS.get((it.verb, it.resource)) for it in kube.writes() if it.status < 300]
+    expected = ["create_claim", "scale", "evict", "scale", "delete_claim"]
+    assert list(filter(None, live)) == [it for it in replayed if it in expected] == expected
 
 
 @pytest.mark.parametrize("resource", ["nodepools", "namespaces"])
