@@ -7,7 +7,6 @@ from django.db import connection, transaction
 
 from apps.clusters.models import Cluster, EvictionLock
 
-# Longer than the one eviction call that is made inside a transaction.
 IDLE_TRANSACTION_SECONDS = 10
 
 
@@ -28,7 +27,7 @@ def bounded_transaction() -> Iterator[None]:
 def eviction_lock(cluster: Cluster) -> Iterator[None]:
     """Take the lock that orders pauses and evictions.
 
-    A pause is created under it, and each eviction checks for pauses and is sent under it.
+    A pause is created under it, and a run checks for pauses and announces each write under it.
     On SQLite every transaction takes the one write lock, which does the same.
     """
     with bounded_transaction():

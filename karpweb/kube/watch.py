@@ -23,6 +23,8 @@ GRACE_SECONDS = 10.0
 # How often to look again for a kind that is not installed or not open to us.
 RECHECK_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 5.0
+# An API server that is starting refuses kinds, or does not know them, for up to this long.
+STARTUP_SECONDS = 5.0
 PROBE_SECONDS = 2.0
 # While nobody takes the changes we keep this many, and beyond that report a gap.
 MAX_UNDELIVERED = 100_000
@@ -49,6 +51,7 @@ class _KindWatch:
         self._client, self._kind, self._journal = client, kind, journal
         self._objects: dict[str, ClusterObject] = {}
         self._version = ""
+        self._refused_since: float | None = None
         self._stream: Stream | None = None
         self._closed = threading.Event()
         self.has_tried = threading.Event()
@@ -81,6 +84,10 @@ class _KindWatch:
         try:
             self._follow()
         except (ClusterForbidden, NotFound) as refusal:
+            if self._objects:
+                self._refused_since = self._refused_since or time.monotonic()
+                if time.monotonic() < self._refused_since + STARTUP_SECONDS:
+                    raise ClusterUnavailable(f"Following {self._kind}: {refusal}") from None
             hidden = is_hidden(self._client, self._kind, refusal)
             self._version = ""
             self._replace([], hidden=hidden)
@@ -106,7 +113,7 @@ class _KindWatch:
         # Only now, since a list that we may not go on to watch would soon be wrong.
         if listing:
             self._replace(listing.items, hidden=False)
-        self._version, listing = version, None
+        self._version, self._refused_since, listing = version, None, None
         self._report(None)
         for line in self._stream:
             self._apply(msgspec.json.decode(line, type=_Event))

@@ -10,7 +10,7 @@ from apps.runs import executor
 from apps.runs.models import Eviction, Run
 from karpweb.core.disruption import cleanup, planning
 from karpweb.core.model import keys
-from karpweb.core.model.errors import ClusterUnavailable
+from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable
 from karpweb.core.policy import Mode, SingleReplica
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, Death, thin_nodes
@@ -172,3 +172,14 @@ def test_a_drained_node_that_is_marked_to_keep_while_the_worker_is_dead_stays(be
     bench.before_write = mark_and_die
     assert bench.run(seconds=2).status == "cancelled"
     assert not bench.leftovers() and len(bench.nodes) == 2
+
+
+def test_a_run_outlasts_the_refusals_of_an_api_server_that_is_starting(bench_of):
+    bench, refusals = bench_of(thin_nodes(), ONE_TYPE), itertools.cycle([True, False])
+
+    def refuse_every_other(name, _):
+        if name == "evict" and next(refusals):
+            raise ClusterForbidden("RBAC is not ready")
+
+    bench.before_write = refuse_every_other
+    assert (bench.run().status, len(bench.evicted)) == ("succeeded", 4)

@@ -2,10 +2,19 @@
 
 import pytest
 
+from karpweb.core.model import keys
 from karpweb.core.policy import SingleReplica
 from tests import builders as build
 from tests.disruption.replaying import writes_in_replay
-from tests.runs.bench import ONE_TYPE, QUICK, oversized_node, thin_nodes
+from tests.runs.bench import ONE_TYPE, QUICK, oversized_node
+
+
+def several_steps():
+    """No two nodes are alike, since replay's quick search may break a tie differently."""
+    thin = [build.node(size, f"m5.{size}") for size in ("large", "xlarge", "2xlarge")]
+    home = build.node("home", "m5.4xlarge", annotations={keys.KEEP: "true"})
+    web = build.deployment("web", [node.name for node in thin])
+    return build.cluster(thin, home, web, build.pdb("web"))
 
 
 def surge_under_a_pdb():
@@ -22,7 +31,7 @@ def empty_and_full_nodes():
 @pytest.mark.parametrize(
     ("scene", "catalog", "expected"),
     [
-        (thin_nodes, ONE_TYPE, "evict"),
+        (several_steps, build.CATALOG, "evict"),
         (oversized_node, build.CATALOG, "create_claim"),
         (surge_under_a_pdb, build.CATALOG, "scale"),
         (empty_and_full_nodes, ONE_TYPE, "delete_claim"),

@@ -12,9 +12,16 @@ from karpweb.core.disruption import cleanup, draining, launching, planning, tain
 from karpweb.core.disruption.actions import Actions, CheckPermission, TakeNodePool
 from karpweb.core.disruption.state import End, Phase, RunState, failure
 from karpweb.core.disruption.view import ClusterView
-from karpweb.core.model.errors import ClusterConflict, ClusterUnavailable, KarpwebError
+from karpweb.core.model.errors import (
+    ClusterConflict,
+    ClusterForbidden,
+    ClusterUnavailable,
+    KarpwebError,
+)
 
 QUEUE_SECONDS = 2.0
+REFUSED_RETRY_SECONDS = 5.0
+_REFUSED_ONCE = "Refused, and trying once more"
 
 
 def _wait_for_nodepool(run: RunState, view: ClusterView) -> Actions[float]:
@@ -41,7 +48,7 @@ def reconcile(run: RunState, view: ClusterView) -> Actions[float]:
     try:
         yield CheckPermission()
         yield from tainting.soften_expired_taints(run, view)
-        return (yield from PHASES[run.phase](run, view))
+        delay = yield from PHASES[run.phase](run, view)
     except End as end:
         ending = end
     except (ClusterUnavailable, ClusterConflict) as error:
@@ -52,7 +59,14 @@ def reconcile(run: RunState, view: ClusterView) -> Actions[float]:
             return cleanup.RETRY_SECONDS
         ending = failure("cluster-unavailable", f"The cluster did not answer: {error}")
     except KarpwebError as error:
+        # An API server that is starting refuses everyone for a moment.
+        if isinstance(error, ClusterForbidden) and not run.message.startswith(_REFUSED_ONCE):
+            run.message = f"{_REFUSED_ONCE}: {error}"
+            return REFUSED_RETRY_SECONDS
         ending = failure("cluster-refused", str(error))
+    else:
+        run.message = "" if run.message.startswith(_REFUSED_ONCE) else run.message
+        return delay
     cleanup.begin(run, ending, view.now)
     return 0
 
