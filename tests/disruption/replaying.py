@@ -1,7 +1,7 @@
 """What a triggered run does to a scene in replay, to compare with what a worker does."""
 
-from karpweb.simulation.replay.contenders import named
 from karpweb.simulation.replay.playing import stage
+from karpweb.simulation.replay.variants import named
 from karpweb.simulation.scenarios.demand import Scenario, SetPolicy, Trigger
 from tests.disruption.faults import WRITES
 
