@@ -10,7 +10,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import NodePool
 from karpweb.core.policy.durations import parse_go_duration
 from karpweb.simulation.cluster.gateway import SimulatedCluster
-from karpweb.simulation.cluster.meter import RemovalCause
+from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.provisioning.packing import (
     Purchase,
     SchedulingSimulation,
@@ -303,7 +303,7 @@ class Karpenter:
             if replacement is not None:
                 self._cluster.provisioner.nominate(replacement)
             for host in sources:
-                machines.delete(host, RemovalCause.CONSOLIDATION)
+                machines.delete(host, TerminationCause.CONSOLIDATION)
         elif replacement.leaving or self._event_queue.now > deadline:
             for host in sources:
                 machines.mark(host, "")

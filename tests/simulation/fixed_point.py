@@ -8,7 +8,7 @@ from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
-from karpweb.simulation.cluster.meter import RemovalCause
+from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.world import SimNode
 from karpweb.simulation.karpenter import Command, Survey, choose
 
@@ -57,8 +57,8 @@ def _carry_out(cluster: SimulatedCluster, command: Command) -> bool:
         cluster.pods.choose_node = lambda pod, name=target.name: name  # type: ignore[misc]
         for member in [each for each in movable if each.kind is kind][:count]:
             movable.remove(member)
-            cluster.workloads.evict(member, RemovalCause.CONSOLIDATION)
+            cluster.workloads.evict(member, TerminationCause.CONSOLIDATION)
     cluster.pods.choose_node = cluster.world.fit.likely_node
     for host in command.sources:
-        cluster.machines.delete(host, RemovalCause.CONSOLIDATION)
+        cluster.machines.delete(host, TerminationCause.CONSOLIDATION)
     return True

@@ -30,7 +30,7 @@ from karpweb.core.model.selectors import selects
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.conditions import Faults, Timings
-from karpweb.simulation.cluster.meter import RemovalCause
+from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.pods import Pods
 from karpweb.simulation.cluster.provisioning.machines import Machines
 from karpweb.simulation.cluster.provisioning.provisioner import Provisioner
@@ -212,7 +212,7 @@ class SimulatedCluster:
         if not self.workloads.pdbs.let_go(member):
             return EvictionResult.BLOCKED
         self.evicted.append(member.pod)
-        self.workloads.evict(member, RemovalCause.CONSOLIDATION)
+        self.workloads.evict(member, TerminationCause.CONSOLIDATION)
         return EvictionResult.EVICTED
 
     def scale(

@@ -7,7 +7,7 @@ from enum import StrEnum
 REGRET_SECONDS = 30 * 60.0
 
 
-class RemovalCause(StrEnum):
+class TerminationCause(StrEnum):
     CONSOLIDATION = "consolidation"
     INTERRUPTION = "interruption"
     # A new node that never came up, or was not needed after all.

@@ -9,7 +9,7 @@ from karpweb.core.model.objects import Owner, Pod, Workload
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.simulation.cluster.disruption_budgets import SimPDBs
 from karpweb.simulation.cluster.kinds import deletion_cost
-from karpweb.simulation.cluster.meter import RemovalCause
+from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.pods import Pods
 from karpweb.simulation.cluster.world import SimPod, SimReplicaSet, World
 
@@ -127,13 +127,13 @@ class Workloads:
             self._forget(group)
         self._world.store.delete(workload)
 
-    def evict(self, member: SimPod, cause: RemovalCause) -> None:
+    def evict(self, member: SimPod, cause: TerminationCause) -> None:
         """Deletes the pod whatever its PDB says. Its controller, if any, replaces it."""
         group, pod = member.group, member.pod
         self._pods.stop(member, EVICTED)
         if group is None:
             return
-        if cause is RemovalCause.CONSOLIDATION:
+        if cause is TerminationCause.CONSOLIDATION:
             self._world.meter.evictions[group.workload_key] += 1
         if pod.owner is None:
             self._count_finished(group)

@@ -11,7 +11,7 @@ from karpweb.core.scheduling import ClusterFit
 from karpweb.simulation.cluster.conditions import Faults, Timings
 from karpweb.simulation.cluster.events import EventQueue
 from karpweb.simulation.cluster.kinds import Kinds, PodKind
-from karpweb.simulation.cluster.meter import Meter, RemovalCause
+from karpweb.simulation.cluster.meter import Meter, TerminationCause
 from karpweb.simulation.cluster.store import Store
 
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -70,7 +70,7 @@ class SimNode:
         # What Karpenter reckons that removing it disturbs.
         self.disruption_cost = 1.0
         # Why it is being deleted, if it is.
-        self.leaving: RemovalCause | None = None
+        self.leaving: TerminationCause | None = None
         # Karpenter has chosen to disrupt it.
         self.is_marked = False
         self.last_pod_event_at = node.created_at

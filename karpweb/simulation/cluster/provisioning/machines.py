@@ -8,7 +8,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodeClaim, Owner, Taint
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import budgets
-from karpweb.simulation.cluster.meter import RemovalCause
+from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.pods import Pods
 from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes, SimOffering
 from karpweb.simulation.cluster.provisioning.protection import is_protected
@@ -41,7 +41,7 @@ class Machines:
             host = self._add_host(node, snapshot.claim_of(node))
             host.is_registered, host.is_initialized = True, node.is_initialized or not node.nodepool
             if node.deleted_at is not None or (host.claim and host.claim.deleted_at is not None):
-                host.leaving = RemovalCause.CONSOLIDATION
+                host.leaving = TerminationCause.CONSOLIDATION
                 world.event_queue.after(0, self._drain, host)
             elif host.claim and not host.is_initialized:
                 self._book_initialization(host, host.claim)
@@ -85,20 +85,21 @@ class Machines:
             if host.claim is not None and host.claim.uid == claim.uid:
                 is_unused = keys.RUN in host.claim.annotations and not host.movable
                 self.delete(
-                    host, RemovalCause.ABANDONED if is_unused else RemovalCause.CONSOLIDATION
+                    host,
+                    TerminationCause.ABANDONED if is_unused else TerminationCause.CONSOLIDATION,
                 )
                 return
         stored = self._world.live.claims.get(claim.key)
         if stored is not None and stored.uid == claim.uid:
             self._world.store.delete(stored)
 
-    def delete(self, host: SimNode, cause: RemovalCause) -> None:
+    def delete(self, host: SimNode, cause: TerminationCause) -> None:
         """Drains the node and ends its instance. It cannot be undone."""
         world = self._world
         if host.leaving is not None:
             return
         host.leaving = cause
-        if cause is RemovalCause.CONSOLIDATION:
+        if cause is TerminationCause.CONSOLIDATION:
             world.meter.count_removal(host.nodepool, world.event_queue.now)
         if host.claim is not None:
             host.claim = world.store.put(host.claim, deleted_at=world.event_queue.now)
@@ -115,7 +116,7 @@ class Machines:
         """A spot interruption, with its two minutes' notice."""
         if not host.is_gone:
             self._world.meter.interruptions += 1
-            self.delete(host, RemovalCause.INTERRUPTION)
+            self.delete(host, TerminationCause.INTERRUPTION)
             self._world.event_queue.after(SPOT_NOTICE_SECONDS, self._terminate, host)
 
     def disruptions_left(self, nodepool: str, reason: str) -> int:
@@ -232,7 +233,7 @@ class Machines:
             return
         if world.faults.never_register:
             when = claim.created_at + REGISTRATION_TIMEOUT_SECONDS
-            world.event_queue.at(when, self.delete, host, RemovalCause.ABANDONED)
+            world.event_queue.at(when, self.delete, host, TerminationCause.ABANDONED)
             return
         host.node = world.store.put(
             host.node,
@@ -293,7 +294,7 @@ class Machines:
         host.is_gone = True
         for member in list(host.members):
             if member in host.movable:
-                self._workloads.evict(member, RemovalCause.INTERRUPTION)
+                self._workloads.evict(member, TerminationCause.INTERRUPTION)
             self._pods.remove(member)
         del world.hosts[host.name]
         if host.is_registered:
