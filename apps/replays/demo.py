@@ -85,6 +85,9 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
     for index in range(round(seconds / OBSERVE_SECONDS), -1, -1):
         simulated.advance(opens_at - index * OBSERVE_SECONDS)
         observations.append(watch.poll())
+    # Before the history, which finds in them who removed a node or a pod.
+    for run in runs:
+        save_past_run(cluster, run)
     demand = DemandRecorder(cluster)
     demand.stretch_seconds = demand.save_every_seconds = DAY
     # All at once, since the recorder also saves by the real clock.
@@ -92,8 +95,6 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
         for observation in observations:
             recorder.reconcile(observation)
         recorder.flush()
-    for run in runs:
-        save_past_run(cluster, run)
     return observations[-1].snapshot
 
 

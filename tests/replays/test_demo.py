@@ -11,6 +11,7 @@ from apps.policies.services import policies_of
 from apps.replays import demo as set_up
 from apps.replays.history import recorded_range
 from apps.runs.models import StepNode
+from karpweb.core.disruption.state import REMOVED_STATES
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.model.errors import ClusterUnavailable
 from karpweb.core.planner.decide import decide
@@ -101,6 +102,7 @@ def test_each_past_run_tells_what_the_history_saw_of_it(db, clock):
     runs = list(cluster.runs.all())
     assert len(runs) > 5
     for run in runs:
-        removed = StepNode.objects.filter(step__run=run, action=StepNode.Action.REMOVE).count()
+        planned = StepNode.objects.filter(step__run=run, action=StepNode.Action.REMOVE)
+        removed = planned.filter(state__in=REMOVED_STATES).count()
         seen = realised_savings(run)
         assert removed == (seen.removed_nodes if seen else 0)

@@ -50,24 +50,13 @@ def expiry_of(claim: NodeClaim) -> float | None:
     return claim.created_at + claim.expire_after_seconds if claim.expire_after_seconds else None
 
 
-def simulated_run_on(cluster: Cluster, node: Node | None) -> str:
-    """Reads the run from our taint, since the demo's past has no stored runs."""
-    if node is None or not cluster.is_simulated:
-        return ""
-    ours = (taint for taint in node.taints if taint.key == keys.CONSOLIDATING_TAINT)
-    return next((taint.value or "simulated" for taint in ours), "")
-
-
 def _run_that_removed(cluster: Cluster, node: Node, claim: NodeClaim | None) -> str:
     if not node.nodepool:
         return ""
     removals = StepNode.objects.filter(step__run__cluster=cluster, state__in=_DELETED_BY_US)
     # Node names come round again with their addresses; claims' names do not.
     mine = removals.filter(claim=claim.name) if claim else removals.filter(node=node.name)
-    run = mine.values_list("step__run", flat=True).last()
-    if run or not cluster.is_simulated:
-        return str(run or "")
-    return simulated_run_on(cluster, node) or node.annotations.get(keys.RUN, "")
+    return str(mine.values_list("step__run", flat=True).last() or "")
 
 
 def _seems_interrupted(node: Node, pool: NodePool | None) -> bool:

@@ -10,16 +10,15 @@ from apps.clusters.models import Cluster
 from apps.insights.causes import OWN_DOING, Cause
 from apps.insights.measures import DAY, MINUTE, Measure
 from apps.insights.models import Disruption
-from apps.insights.recording.departures import RemovalCause, simulated_run_on
+from apps.insights.recording.departures import RemovalCause
 from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.nodes import NodeRecorder, TrackedNode
 from apps.insights.recording.replicas import ReplicaRecorder, is_followed
 from apps.insights.recording.savings_recorder import SavingsRecorder
 from apps.runs.models import Eviction
-from karpweb.core.model.objects import Node, Pod, Workload
+from karpweb.core.model.objects import Pod, Workload
 from karpweb.core.model.snapshot import Snapshot
 
-_EVICTED = "EvictionByEvictionAPI"
 # Watches are not in step, so a pod's deletion may reach us before its cause does.
 _PATIENCE_SECONDS = 5.0
 # How long a fall in replicas, or a rollout, explains the deletions that follow it.
@@ -38,7 +37,6 @@ class _Departure:
     seen_at: float
     host: TrackedNode | None
     # The host as it was then.
-    node: Node | None
 
 
 class PodRecorder:
@@ -102,7 +100,7 @@ class PodRecorder:
             # A deletion timestamp lies a grace period ahead, but not once the pod has gone.
             asked_at = (pod.deleted_at or now) - pod.spec.grace_seconds
             at = asked_at if pod.deleted_at and earlier.taken_at < asked_at <= now else now
-            departure = _Departure(pod, workload, at, now, host, host.node if host else None)
+            departure = _Departure(pod, workload, at, now, host)
             self._undecided.append(departure)
 
     def decide(self, snapshot: Snapshot, now: float, *, finally_: bool = False) -> None:
@@ -158,13 +156,7 @@ class PodRecorder:
             return RemovalCause(Cause.KARPWEB, ours[pod.uid])
         if not pod.disruption_reason and (cause := self._own_doing(departure, snapshot)):
             return RemovalCause(cause)
-        if host is not None and host.verdict is not None:
-            return host.verdict
-        if pod.disruption_reason == _EVICTED and (
-            run := simulated_run_on(self._cluster, departure.node)
-        ):
-            return RemovalCause(Cause.KARPWEB, run)
-        return None
+        return host.verdict if host else None
 
     def _own_doing(self, departure: _Departure, snapshot: Snapshot) -> Cause | None:
         key, pod, seen_at = departure.workload, departure.pod, departure.seen_at
