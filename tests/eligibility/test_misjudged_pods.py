@@ -85,6 +85,7 @@ def test_a_node_with_only_a_daemon_is_empty(kind, annotations):
     [
         ("InstanceManager", {}),
         ("InstanceManager", {keys.DAEMONSET_POD: "false"}),
+        ("InstanceManager", DECLARED | {keys.SAFE_TO_EVICT: "false"}),
         ("ReplicaSet", DECLARED),
         ("StatefulSet", DECLARED),
         ("Job", DECLARED),

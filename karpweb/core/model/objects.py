@@ -175,7 +175,10 @@ class Pod(ClusterObject, frozen=True, kw_only=True):
             self.is_mirror
             # Also OpenKruise's DaemonSet, Datadog's ExtendedDaemonSetReplicaSet and the like.
             or "daemonset" in kind.lower()
-            or self.annotations.get(keys.DAEMONSET_POD) == "true"
+            or (
+                self.annotations.get(keys.DAEMONSET_POD) == "true"
+                and self.annotations.get(keys.SAFE_TO_EVICT, "").strip().lower() != "false"
+            )
         )
 
     @property
