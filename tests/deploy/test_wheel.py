@@ -34,13 +34,7 @@ def install(shell, requirement):
     shell.program = [folder / "bin/karpweb"]
 
 
-def try_the_demo(shell):
-    demo = shell.serve("demo")
-    visit_the_pages(demo)
-    complete_a_run(demo)
-
-
-def test_the_wheel_serves_the_demo_and_completes_a_run(shell):
+def test_the_wheel_serves_the_demo(shell):
     run(
         sys.executable,
         "-m",
@@ -53,12 +47,14 @@ def test_the_wheel_serves_the_demo_and_completes_a_run(shell):
         cwd=REPOSITORY,
     )
     install(shell, *shell.folder.glob("*.whl"))
-    try_the_demo(shell)
+    visit_the_pages(shell.serve("demo"))
 
 
 @pytest.mark.long
-def test_an_install_from_a_git_url_does_the_same(shell):
+def test_an_install_from_a_git_url_serves_the_demo_and_completes_a_run(shell):
     if not (shutil.which("git") and (REPOSITORY / ".git").exists()):
         pytest.skip("needs git and a clone")
     install(shell, f"git+{REPOSITORY.as_uri()}")
-    try_the_demo(shell)
+    demo = shell.serve("demo")
+    visit_the_pages(demo)
+    complete_a_run(demo)

@@ -79,6 +79,7 @@ def test_no_hold_is_lifted_while_its_cause_cannot_be_read(kube, stack, resource)
     assert stack["observer"].is_running
 
 
+@pytest.mark.long
 def test_the_taints_of_a_run_lost_with_its_database_go_within_a_minute(
     kube, stack, stack_template, tmp_path_factory
 ):

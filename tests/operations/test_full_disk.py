@@ -58,6 +58,7 @@ def test_a_busy_database_is_not_taken_for_a_full_one(embedded):
         assert database.write_failure() == ""
 
 
+@pytest.mark.long
 def test_started_on_a_full_disk_it_serves_reads_and_names_the_disk(kube, shell):
     kube.add_pool()
     shell.run("setup", "--kubeconfig", kube.kubeconfig)

@@ -175,7 +175,7 @@ def test_the_taints_come_off_though_pods_may_no_longer_be_read(bench_of, monkeyp
     monkeypatch.setattr(bench.sim, "list_pods", refuse)
     bench.is_observing = False
     for _ in range(3):
-        bench.tick()
+        bench.tick(5)
     assert not bench.tainted()
 
 
