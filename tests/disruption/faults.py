@@ -44,9 +44,11 @@ class FaultyGateway:
 
     def _write(self, name, args, kwargs):
         schedule = self._schedule
+        # A write that was sent before the stop may land after it, and nobody can call it back.
+        under_stop = schedule.has_seen_stop and schedule.live.is_stopped
 
         def land():
-            return schedule.land(self._writer, name, args, kwargs)
+            return schedule.land(self._writer, name, args, kwargs, under_stop)
 
         def land_unheard():
             with suppress(ClusterError):

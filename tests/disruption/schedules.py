@@ -263,7 +263,7 @@ class Schedule:
 
     # The promises
 
-    def land(self, writer, name, args, kwargs):
+    def land(self, writer, name, args, kwargs, under_stop):
         subject = args[0]
         before = self.stored(subject)
         pods = self.pods_on(subject.node_name) if name == "delete_claim" else []
@@ -272,7 +272,7 @@ class Schedule:
         if name == "delete_claim" and before is not None and before.deleted_at is None:
             assert not pods, f"{subject.name} was deleted with pods on it"
         if isinstance(before, Machine) and name != "delete_claim":
-            self.check_hold(before, self.stored(subject))
+            self.check_hold(before, self.stored(subject), under_stop)
         if writer is not OBSERVER:
             self.check_pauses(writer, name, subject, answer)
         self.check_state()
@@ -287,13 +287,13 @@ class Schedule:
             if (name == "scale" or is_removal) and not (self.has_frozen or self.has_restored):
                 assert not pause.is_holding, f"{name} on {subject.name} while a pause was holding"
 
-    def check_hold(self, before, after):
+    def check_hold(self, before, after, under_stop):
         is_registered = "Registered" in getattr(before, "conditions", ())
         if not is_held(before) or is_held(after) or is_registered or not before.nodepool:
             return
         pool = self.live.nodepools[before.nodepool]
         assert pool.consolidate_after == "Never", f"{before.name} lost the hold of drive mode"
-        assert not (self.has_seen_stop and self.live.is_stopped), "a hold was lifted under the stop"
+        assert not under_stop, "a hold was lifted under the stop"
         for pause in self.pauses:
             assert not (pause.is_holding and pause.covers(pool.name)), "a pause lost a hold"
 
