@@ -15,6 +15,10 @@ def packed(value: object) -> bytes:
     return zlib.compress(msgspec.msgpack.encode(value), 1)
 
 
+def unpacked(data: bytes | memoryview, kind: type[Value]) -> Value:
+    return msgspec.msgpack.decode(zlib.decompress(data), type=kind)
+
+
 class Blobs(Generic[Value]):
     """One such table. Callers share what they load, so they must not change it."""
 
@@ -50,6 +54,6 @@ class Blobs(Generic[Value]):
     def _decode(self, rows: QuerySet[Any]) -> Value | None:
         if (row := rows.first()) is None:
             return None
-        value = msgspec.msgpack.decode(zlib.decompress(row.data), type=self._kind)
+        value = unpacked(row.data, self._kind)
         self._decoded[row.pk] = row.version, value
         return value

@@ -23,28 +23,3 @@ from apps.clusters.storage import (
     stored_versions,
 )
 from apps.clusters.uploads import seal_kubeconfig
-
-__all__ = [
-    "CLUSTER_NAME",
-    "bounded_transaction",
-    "check_identity",
-    "duplicate_notice",
-    "duplicates_of",
-    "eviction_lock",
-    "gateway_for",
-    "get_cluster",
-    "load_catalog",
-    "load_machines",
-    "load_snapshot",
-    "load_summary",
-    "nodes_with_pod",
-    "pods_on",
-    "refuse_duplicate",
-    "register_cluster",
-    "remove_cluster",
-    "seal_kubeconfig",
-    "store_catalog",
-    "store_snapshot",
-    "stored_versions",
-    "trust_cluster",
-]

@@ -29,32 +29,3 @@ from apps.policies.revisions import (
     save_policy,
 )
 from apps.policies.schedule import ScheduleEntry, schedule_of
-
-__all__ = [
-    "CANNOT_STOP",
-    "LIFT_TIME",
-    "FieldChange",
-    "ReleasedNodes",
-    "ScheduleEntry",
-    "WindowPreview",
-    "active_pauses",
-    "adopt_waiting_policies",
-    "apply_file",
-    "begin_write",
-    "changes_between",
-    "create_pause",
-    "current_revisions",
-    "delete_policy",
-    "end_pause",
-    "end_write",
-    "hold_fault",
-    "lift_timer_holds",
-    "lifts_of",
-    "pauses_at",
-    "plan_inputs_of",
-    "policies_of",
-    "preview_windows",
-    "revision_of",
-    "save_policy",
-    "schedule_of",
-]

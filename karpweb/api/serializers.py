@@ -17,3 +17,10 @@ class StrictSerializer(serializers.Serializer[Any]):
             except InputError as error:
                 raise serializers.ValidationError({error.field: [error.cause]}) from None
         return super().to_internal_value(data)
+
+
+def validated(shape: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:
+    """The fields of a body or query, or a 400 reply that says what is wrong with them."""
+    serializer = shape(data=data)
+    serializer.is_valid(raise_exception=True)
+    return dict(serializer.validated_data)

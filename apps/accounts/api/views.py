@@ -1,11 +1,8 @@
-from typing import Any
-
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import Serializer
 from rest_framework.views import APIView
 
 from apps.accounts import tokens, users
@@ -14,12 +11,7 @@ from apps.accounts.api import serializers as shapes
 from apps.accounts.api.permissions import IsAdmin
 from apps.accounts.models import AuditEntry, Token, User
 from apps.accounts.trail import TrailFilter, entries_for
-
-
-def _valid(shape: type[Serializer[Any]], request: Request) -> dict[str, Any]:
-    serializer = shape(data=request.data)
-    serializer.is_valid(raise_exception=True)
-    return dict(serializer.validated_data)
+from karpweb.api.serializers import validated
 
 
 class TokenViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Token]):
@@ -33,7 +25,7 @@ class TokenViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Token
         request=shapes.NewTokenSerializer, responses={201: shapes.CreatedTokenSerializer}
     )
     def create(self, request: Request) -> Response:
-        fields = _valid(shapes.NewTokenSerializer, request)
+        fields = validated(shapes.NewTokenSerializer, request.data)
         token, secret = tokens.create_token(
             fields["name"],
             shapes.grant_of(fields),
@@ -56,7 +48,7 @@ class UserViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[User])
 
     @extend_schema(request=shapes.NewUserSerializer, responses={201: shapes.UserSerializer})
     def create(self, request: Request) -> Response:
-        fields = _valid(shapes.NewUserSerializer, request)
+        fields = validated(shapes.NewUserSerializer, request.data)
         grants = [shapes.grant_of(grant) for grant in fields["grants"]]
         actor = access_of(request).actor
         user = users.create_user(fields["username"], fields["password"], grants, actor=actor)
@@ -64,7 +56,7 @@ class UserViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[User])
 
     @extend_schema(request=shapes.UserChangeSerializer, responses=shapes.UserSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
-        user, fields = self.get_object(), _valid(shapes.UserChangeSerializer, request)
+        user, fields = self.get_object(), validated(shapes.UserChangeSerializer, request.data)
         if "grants" in fields:
             fields["grants"] = [shapes.grant_of(grant) for grant in fields["grants"]]
         user = users.update_user(user, actor=access_of(request).actor, **fields)

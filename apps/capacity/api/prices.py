@@ -21,8 +21,8 @@ from apps.capacity.tasks import refresh_source
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
-from apps.policies.api.serializers import validated
 from karpweb.api.parsers import BoundedJSONParser
+from karpweb.api.serializers import validated
 from karpweb.celery import wake
 
 

@@ -14,7 +14,7 @@ from apps.capacity.repairs import report_shares
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
-from apps.policies.api.serializers import validated
+from karpweb.api.serializers import validated
 
 
 class SpotComparisonView(APIView):

@@ -16,8 +16,8 @@ from apps.clusters.services import load_machines
 from apps.dashboard.api import serializers as shapes
 from apps.dashboard.blockers import Ranking, rank_blockers
 from apps.dashboard.preview_requests import Pending, request_preview
-from apps.policies.api.serializers import validated
 from apps.runs.services import load_advice, load_inventory
+from karpweb.api.serializers import validated
 from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.policy.documents import parse_spec
 

@@ -10,6 +10,7 @@ from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.policies import pauses
 from apps.policies.api import serializers as shapes
 from apps.policies.models import Pause
+from karpweb.api.serializers import validated
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy.durations import parse_duration
 
@@ -30,7 +31,7 @@ class PauseViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Pause
     @extend_schema(parameters=[CLUSTER_PARAMETER, shapes.PauseQuerySerializer])
     def list(self, request: Request) -> Response:
         cluster = requested_cluster(request)
-        query = shapes.validated(shapes.PauseQuerySerializer, request.query_params.dict())
+        query = validated(shapes.PauseQuerySerializer, request.query_params.dict())
         if query["past"]:
             found = self.get_queryset().filter(cluster=cluster)
         else:
@@ -53,7 +54,7 @@ class PauseViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Pause
         access, cluster = access_of(request), requested_cluster(request)
         if not access.allows_somewhere(Role.PAUSER):
             access.require(Role.PAUSER, cluster.name)
-        fields = shapes.validated(shapes.NewPauseSerializer, _with_key(request))
+        fields = validated(shapes.NewPauseSerializer, _with_key(request))
         nodepool = fields.get("nodepool") or None
         access.require(Role.PAUSER, cluster.name, nodepool)
         pause, is_new = pauses.ensure_pause(
@@ -73,7 +74,7 @@ class PauseViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Pause
         """Makes the pause end `duration` from now. 409 if it is over."""
         pause = self.get_object()
         actor = self._actor_for(pause)
-        fields = shapes.validated(shapes.RenewalSerializer, request.data)
+        fields = validated(shapes.RenewalSerializer, request.data)
         seconds = parse_duration(fields.get("duration", pause.duration), "duration")
         return Response(self.get_serializer(pauses.renew_pause(pause, seconds, actor)).data)
 

@@ -21,6 +21,7 @@ from apps.policies import revisions
 from apps.policies.api import serializers as shapes
 from apps.policies.models import PolicyRevision
 from apps.policies.schedule import check_year, schedule_of
+from karpweb.api.serializers import validated
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.core.policy.schema import NAME_PATTERN, json_schema
@@ -53,7 +54,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
     @extend_schema(request=shapes.NewPolicySerializer, responses=_SAVED)
     def create(self, request: Request) -> Response:
         """409 if the pool has another policy already."""
-        fields = shapes.validated(shapes.NewPolicySerializer, request.data)
+        fields = validated(shapes.NewPolicySerializer, request.data)
         cluster = self._cluster_to_change(fields["nodepool"])
         return self._save(cluster, fields["nodepool"], fields | {"revision": 0})
 
@@ -61,7 +62,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
     def update(self, request: Request, nodepool: str) -> Response:
         """Replaces the spec, so omitted fields take their defaults. Send the `revision` read."""
         cluster = self._cluster_to_change(nodepool)
-        fields = shapes.validated(shapes.PolicyChangeSerializer, request.data)
+        fields = validated(shapes.PolicyChangeSerializer, request.data)
         return self._save(cluster, nodepool, {"revision": 0} | fields)
 
     @extend_schema(
@@ -72,7 +73,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
     def partial_update(self, request: Request, nodepool: str) -> Response:
         """Changes the fields of the spec that are given, and keeps the others."""
         cluster = self._cluster_to_change(nodepool)
-        fields = shapes.validated(shapes.PolicyChangeSerializer, {"spec": {}} | dict(request.data))
+        fields = validated(shapes.PolicyChangeSerializer, {"spec": {}} | dict(request.data))
         if not isinstance(fields["spec"], dict):
             raise InputError("must be a mapping of fields", field="spec")
         with transaction.atomic():
@@ -149,7 +150,7 @@ class ScheduleView(APIView):
     )
     def get(self, request: Request) -> Response:
         cluster = requested_cluster(request)
-        query = shapes.validated(shapes.ScheduleQuerySerializer, request.query_params.dict())
+        query = validated(shapes.ScheduleQuerySerializer, request.query_params.dict())
         start = query.get("start") or timezone.now()
         check_year(start)
         end = query.get("end") or start + timedelta(days=7)

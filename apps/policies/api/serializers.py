@@ -218,9 +218,3 @@ class ScheduleSerializer(serializers.Serializer[Any]):
     end = serializers.DateTimeField()
     observed_at = serializers.DateTimeField(allow_null=True)
     nodepools = PoolScheduleSerializer(many=True)
-
-
-def validated(shape: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:
-    serializer = shape(data=data)
-    serializer.is_valid(raise_exception=True)
-    return dict(serializer.validated_data)
