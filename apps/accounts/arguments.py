@@ -2,7 +2,6 @@
 
 import argparse
 import getpass
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from apps.accounts.roles import Grant, Role, make_grant
@@ -25,9 +24,3 @@ def command_line_actor() -> str:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # a container's user may have no name
         return "cli:unknown"
-
-
-def as_columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    table = [list(header), *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

@@ -1,8 +1,8 @@
-"""A plan for the terminal. Plain text, so that it survives a pipe or a paste."""
+"""A plan for the terminal."""
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from apps.offline.planning import OfflinePlan
 from karpweb.core.advice import NOTHING_TO_CLEAR, codes_of, unblocked_savings
@@ -11,12 +11,12 @@ from karpweb.core.model import money
 from karpweb.core.model.plan import KeptNode, Step
 from karpweb.core.model.wording import counted
 from karpweb.core.policy.durations import format_time
+from karpweb.terminal import printable, table
 
 HOURS_IN_30_DAYS = 720
 _SCREEN_LINES = 40
 # More nodes than this are shown only by cause.
 _MAX_NODES_LISTED = 20
-Row = Sequence[str]
 
 
 def render(result: OfflinePlan, width: int) -> str:
@@ -51,7 +51,7 @@ def _summary(result: OfflinePlan) -> Iterator[str]:
     ]
     if cost.lower_bound is not None:
         rows.append(["Lower bound under this policy", "", *_costs(cost.lower_bound)])
-    yield from _table(["", "NODES", "USD/HOUR", "USD/30 DAYS"], rows, right={1, 2, 3})
+    yield table(["", "NODES", "USD/HOUR", "USD/30 DAYS"], rows, right={1, 2, 3})
 
 
 def _outcome(result: OfflinePlan) -> Iterator[str]:
@@ -79,10 +79,10 @@ def _steps(result: OfflinePlan, width: int) -> Iterator[str]:
             lead = ["", "", ""]
     if rows:
         header = ["STEP", "SAVES/H", "MOVES", "ACTION", "NODE", "OFFERING"]
-        yield from _table(header, rows, right={0, 1, 2}, width=width)
+        yield table(header, rows, right={0, 1, 2}, width=width)
 
 
-def _actions(step: Step, result: OfflinePlan) -> Iterator[Row]:
+def _actions(step: Step, result: OfflinePlan) -> Iterator[list[str]]:
     for new in step.launch:
         yield ["launch", new.name, f"{new.instance_type} {new.capacity_type} {new.zone}"]
     for name in step.remove:
@@ -109,7 +109,7 @@ def _advice(result: OfflinePlan, width: int) -> Iterator[str]:
         ]
         for each in result.advice
     ]
-    yield from _table(["NODEPOOL", "SET", "SAVES/H", "MOVES", "RISK"], rows, {2, 3}, width)
+    yield table(["NODEPOOL", "SET", "SAVES/H", "MOVES", "RISK"], rows, {2, 3}, width)
 
 
 def _causes(result: OfflinePlan, width: int) -> Iterator[str]:
@@ -134,7 +134,7 @@ def _causes(result: OfflinePlan, width: int) -> Iterator[str]:
     yield f"{counted(len(plan.nodes), 'node')} {'stays' if len(plan.nodes) == 1 else 'stay'}:"
     yield ""
     header = ["BLOCKER", "NODES", "USD/HOUR", "MAY SAVE/H", "EXAMPLE"]
-    yield from _table(header, rows, right={1, 2, 3}, width=width)
+    yield table(header, rows, right={1, 2, 3}, width=width)
 
 
 def _kept(result: OfflinePlan, width: int) -> Iterator[str]:
@@ -153,7 +153,7 @@ def _kept(result: OfflinePlan, width: int) -> Iterator[str]:
             more = f" (and {len(others):,} more)" if others else ""
             rows.append([*lead, code, first.message + more])
             lead = ["", ""]
-    yield from _table(["NODE", "USD/HOUR", "BLOCKER", "WHY"], rows, right={1}, width=width)
+    yield table(["NODE", "USD/HOUR", "BLOCKER", "WHY"], rows, right={1}, width=width)
 
 
 def _notes(result: OfflinePlan, width: int) -> Iterator[str]:
@@ -166,37 +166,11 @@ def _notes(result: OfflinePlan, width: int) -> Iterator[str]:
     }
     for note in result.plan.notes:
         yield from textwrap.wrap(
-            _printable(note), width, initial_indent="- ", subsequent_indent="  "
+            printable(note), width, initial_indent="- ", subsequent_indent="  "
         )
     # Not wrapped, so that the command can be pasted.
     yield from (f"- {remedy}" for remedy in remedies)
     yield "- Use -o json for each move, and for each node's blockers and their remedies."
-
-
-def _table(header: Row, rows: Sequence[Row], right: set[int], width: int = 100) -> Iterator[str]:
-    """Aligns the columns. The last one wraps, unless it has too little room to be read."""
-    cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
-    for row in cells:
-        padded = [
-            cell.rjust(size) if index in right else cell.ljust(size)
-            for index, (cell, size) in enumerate(zip(row, widths, strict=True))
-        ]
-        line = "  ".join(padded).rstrip()
-        if len(line) <= width or width - indent < 36:
-            yield line
-            continue
-        first, *rest = textwrap.wrap(
-            row[-1], width - indent, break_long_words=False, break_on_hyphens=False
-        )
-        yield line[:indent] + first
-        yield from (" " * indent + part for part in rest)
-
-
-def _printable(text: str) -> str:
-    """Replaces control characters, so that names from a file cannot steer the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
 def _costs(usd_per_hour: float | None) -> tuple[str, str]:

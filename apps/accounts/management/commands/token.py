@@ -1,11 +1,12 @@
 import argparse
 from typing import Any
 
-from apps.accounts.arguments import add_grant_arguments, as_columns, command_line_actor, grant_from
+from apps.accounts.arguments import add_grant_arguments, command_line_actor, grant_from
 from apps.accounts.models import Token
 from apps.accounts.tokens import DEFAULT_LIFETIME, create_token, parse_lifetime, revoke_token
 from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import InputError
+from karpweb.terminal import table
 
 
 class Command(KarpwebCommand):
@@ -44,7 +45,7 @@ class Command(KarpwebCommand):
             (t.pk, t.name, t.grant, t.state, t.expires_at.date() if t.expires_at else "never")
             for t in Token.objects.order_by("id")
         )
-        self.stdout.write(as_columns(("ID", "NAME", "ROLE", "STATE", "EXPIRES"), rows))
+        self.stdout.write(table(("ID", "NAME", "ROLE", "STATE", "EXPIRES"), rows))
 
     def _revoke(self, options: dict[str, Any]) -> None:
         wanted = {"pk": options["id"]} if options["name"] is None else {"name": options["name"]}

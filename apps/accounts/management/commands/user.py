@@ -3,9 +3,10 @@ import sys
 from typing import Any
 
 from apps.accounts import users
-from apps.accounts.arguments import add_grant_arguments, as_columns, command_line_actor, grant_from
+from apps.accounts.arguments import add_grant_arguments, command_line_actor, grant_from
 from apps.accounts.models import User
 from karpweb.commands import KarpwebCommand
+from karpweb.terminal import table
 
 
 class Command(KarpwebCommand):
@@ -43,7 +44,7 @@ class Command(KarpwebCommand):
             )
             for user in User.objects.all()
         )
-        self.stdout.write(as_columns(("NAME", "LOGIN", "STATE", "ROLES"), rows))
+        self.stdout.write(table(("NAME", "LOGIN", "STATE", "ROLES"), rows))
 
     def _set_password(self, options: dict[str, Any]) -> None:
         name, actor, is_given = options["name"], command_line_actor(), options["password_stdin"]

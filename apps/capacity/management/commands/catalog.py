@@ -3,13 +3,13 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from apps.capacity.prices import check_discount
-from apps.capacity.terminal import printable
 from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.catalog import Discount
 from karpweb.core.pricing.discounts import apply_discounts
 from karpweb.files.catalog_csv import write_catalog_csv
 from karpweb.files.catalogs import read_catalogs
+from karpweb.terminal import printable
 
 
 class Command(KarpwebCommand):

@@ -3,12 +3,12 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from apps.capacity.spot import compare_for
-from apps.capacity.terminal import as_json, table
 from apps.clusters.services import get_cluster, load_catalog
 from karpweb.commands import KarpwebCommand
 from karpweb.core.spot.spot_comparison import Fleet
 from karpweb.database import prepare_database
 from karpweb.files.catalogs import read_catalogs
+from karpweb.terminal import as_json, table
 
 
 class Command(KarpwebCommand):

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from apps.capacity.terminal import as_json, printable
 from karpweb.commands import KarpwebCommand
 from karpweb.core.policy.documents import parse_name
 from karpweb.files.asg_import import ImportedGroup, import_groups
 from karpweb.files.policies import add_api_version_option, as_yaml
+from karpweb.terminal import as_json, printable
 
 
 class Command(KarpwebCommand):

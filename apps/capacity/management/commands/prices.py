@@ -7,12 +7,12 @@ from apps.capacity import prices, refreshing
 from apps.capacity.api import serializers
 from apps.capacity.models import PriceSource
 from apps.capacity.overview import describe_prices
-from apps.capacity.terminal import as_json, printable, table
 from apps.clusters.models import Cluster
 from apps.clusters.services import get_cluster
 from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import InputError, KarpwebError
 from karpweb.core.policy.durations import format_duration
+from karpweb.terminal import as_json, printable, table
 
 
 class Command(KarpwebCommand):

@@ -3,12 +3,11 @@ import shutil
 from argparse import ArgumentParser
 from typing import Any
 
-import msgspec
-
 from apps.offline.output import write_utf8
 from apps.offline.planning import DUMP_COMMAND, plan_from_files
 from apps.offline.table import render
 from karpweb.commands import KarpwebCommand
+from karpweb.terminal import as_json
 
 
 class Command(KarpwebCommand):
@@ -61,6 +60,6 @@ class Command(KarpwebCommand):
             gc.set_threshold(*thresholds)
         write_utf8()
         if output == "json":
-            self.stdout.write(msgspec.json.format(msgspec.json.encode(result.as_json())).decode())
+            self.stdout.write(as_json(result.as_json()))
         else:
             self.stdout.write(render(result, max(60, shutil.get_terminal_size((160, 0)).columns)))
