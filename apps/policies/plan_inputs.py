@@ -13,7 +13,7 @@ from apps.accounts import audit
 from apps.clusters.models import STALE_AFTER, Cluster
 from apps.policies.models import Pause, StoredHistory, TimerLift
 from karpweb.core.eligibility.inputs import ActivePause, Activity, PlanInputs
-from karpweb.core.eligibility.timers.history import TimerHistory
+from karpweb.core.eligibility.timers import TimerHistory
 
 # Time for Karpenter to validate and start several commands, at 15 seconds each.
 LIFT_TIME = timedelta(minutes=15)

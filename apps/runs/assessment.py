@@ -66,7 +66,7 @@ def _assess(
         return
     policies = policies_of(cluster)
     plan_inputs = current_plan_inputs(cluster, policies, now.timestamp())
-    node_eligibility = eligibility.find_candidates(snapshot, catalog, policies, plan_inputs)
+    node_eligibility = eligibility.find_candidates(snapshot, policies, plan_inputs)
     inputs = digest(versions, policies, replace(node_eligibility, now=0.0))
     if inputs == previous.inputs:
         on_plan(cluster, previous.plan)
@@ -76,7 +76,7 @@ def _assess(
     on_plan(cluster, plan)
     hypothetical = replace(plan_inputs, hypothetical=True)
     is_unhindered = (
-        eligibility.find_candidates(snapshot, catalog, policies, hypothetical) == node_eligibility
+        eligibility.find_candidates(snapshot, policies, hypothetical) == node_eligibility
     )
     potential = plan if is_unhindered else decide(snapshot, catalog, policies, hypothetical)
     store_assessment(cluster, snapshot, (plan, potential), made_at=now, inputs=inputs)

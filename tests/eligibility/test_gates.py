@@ -18,7 +18,6 @@ from karpweb.core.model.objects import (
 from karpweb.core.policy import HOUR, PodHandling, SingleReplica, Window
 from karpweb.core.policy.durations import format_time
 from tests.builders import (
-    CATALOG,
     NOW,
     claim_for,
     cluster,
@@ -42,12 +41,7 @@ CAREFUL = dict.fromkeys(("bare_pods", "job_pods", "local_storage"), PodHandling.
 
 def blockers(*parts, given=None, unreadable=(), **fields):
     snapshot = replace(cluster(node("a"), node("b"), *parts), unreadable=frozenset(unreadable))
-    arguments = (
-        snapshot,
-        CATALOG,
-        {"default": policy(**fields)},
-        PlanInputs(now=NOW, **given or {}),
-    )
+    arguments = snapshot, {"default": policy(**fields)}, PlanInputs(now=NOW, **given or {})
     found = eligibility.find_candidates(*arguments).blockers.get("a", [])
     assert bool(found) == ("a" in eligibility.find_candidates(*arguments, explain=False).blockers)
     return found

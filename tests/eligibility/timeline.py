@@ -42,9 +42,7 @@ class Timeline:
         return PlanInputs(now=self.now, activity=self.timers.activity(), **given)
 
     def node_eligibility(self, **given):
-        return eligibility.find_candidates(
-            self.snapshot, self.catalog, self.policies, self.plan_inputs(**given)
-        )
+        return eligibility.find_candidates(self.snapshot, self.policies, self.plan_inputs(**given))
 
     def codes(self, name, **given):
         return [blocker.code for blocker in self.node_eligibility(**given).blockers.get(name, ())]

@@ -102,7 +102,5 @@ def test_local_storage_keeps_the_volumes_that_it_names(value, kept):
     for volumes in ("emptyDir", "hostPath", "emptyDir hostPath"):
         pod = b.pod("p", "a", spec=b.spec(local_storage=tuple(volumes.split())))
         snapshot = b.cluster(b.node("a"), b.node("b"), pod)
-        found = eligibility.find_candidates(
-            snapshot, b.CATALOG, policies, PlanInputs(now=b.NOW)
-        ).blockers
+        found = eligibility.find_candidates(snapshot, policies, PlanInputs(now=b.NOW)).blockers
         assert ("a" in found) == (volumes in kept)

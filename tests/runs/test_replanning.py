@@ -4,7 +4,7 @@ from apps.policies.plan_inputs import store_history
 from apps.runs import services
 from apps.runs.models import Run
 from karpweb.core.eligibility.inputs import Activity, PoolActivity
-from karpweb.core.eligibility.timers.history import TimerHistory
+from karpweb.core.eligibility.timers import TimerHistory
 from tests import builders as build
 from tests.runs.bench import ONE_TYPE, thin_nodes
 

@@ -15,7 +15,6 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, Node, NodeClaim, NodePool
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica, budgets
-from karpweb.core.pricing.catalog import Catalog
 
 DRIFT_TURN_SECONDS = 10 * 60
 
@@ -83,9 +82,7 @@ def consolidates(pool: NodePool | None) -> bool:
 def released_nodes(snapshot: Snapshot, policies: Policies, plan_inputs: PlanInputs) -> set[str]:
     """The nodes of the pools in `gate` mode that Karpenter may take, all at once if it likes."""
     gated = {name: _as_gate(each) for name, each in policies.items() if each.mode == Mode.GATE}
-    node_eligibility = find_candidates(
-        snapshot, Catalog(), gated, plan_inputs, nodepools=gated, explain=False
-    )
+    node_eligibility = find_candidates(snapshot, gated, plan_inputs, nodepools=gated, explain=False)
     return {
         node.name
         for name, policy in gated.items()

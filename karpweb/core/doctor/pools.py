@@ -21,9 +21,7 @@ STALLED_LAUNCH_SECONDS = 90
 def check_pools(snapshot: Snapshot, policies: Policies) -> Iterator[Finding]:
     lasting = PlanInputs(now=snapshot.taken_at, hypothetical=True)
     ours = [name for name, policy in policies.items() if policy.mode != Mode.OBSERVE]
-    blockers = eligibility.find_candidates(
-        snapshot, Catalog(), policies, lasting, nodepools=ours
-    ).blockers
+    blockers = eligibility.find_candidates(snapshot, policies, lasting, nodepools=ours).blockers
     for name, pool in sorted(snapshot.nodepools.items()):
         policy = policies.get(name, DEFAULT_POLICY)
         blocked = blocked_pool(name, policy, snapshot, blockers)

@@ -12,13 +12,11 @@ from karpweb.core.model.objects import Node, Resources
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, Policies, budgets
-from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import shares
 
 
 def find_candidates(
     snapshot: Snapshot,
-    catalog: Catalog,
     policies: Policies,
     plan_inputs: PlanInputs,
     *,

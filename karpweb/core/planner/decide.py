@@ -35,7 +35,7 @@ def decide(
     explain = explain and effort != planner.Effort.QUICK
     unjudged = keep if keep and effort == planner.Effort.QUICK else ()
     node_eligibility = eligibility.find_candidates(
-        snapshot, catalog, policies, plan_inputs, explain=explain, passing_over=unjudged
+        snapshot, policies, plan_inputs, explain=explain, passing_over=unjudged
     )
     blockers = {
         name: its for name, its in node_eligibility.blockers.items() if name not in unblocked

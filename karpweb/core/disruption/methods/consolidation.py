@@ -80,7 +80,6 @@ class Consolidation(Method):
         view, names = self.view, [each.node for each in drain.remaining_nodes]
         found = eligibility.find_candidates(
             drain.snapshot,
-            view.catalog,
             view.policies,
             drain.plan_inputs,
             nodepools=[self.run.nodepool],
