@@ -10,12 +10,11 @@ from django.conf import settings
 from django.db import connections
 
 from apps.operations.supervisor import Child, karpweb_command, stop_on_signals, supervise
-from apps.operations.webserver import address_of
 from karpweb.checks import check_configuration
 from karpweb.core.model.errors import InputError
 from karpweb.database import explained_failures, prepare_database, write_failure
 from karpweb.datadir import file_lock
-from karpweb.listening import listen
+from karpweb.listening import address_of, listen
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,11 @@
 import logging
 import threading
 import time
-from typing import Any
-
-from gunicorn.app.base import BaseApplication
 
 from karpweb.core.model.errors import ClusterError
 from karpweb.kube.client import KubeClient
 from karpweb.kube.watch import KubeWatch
+from karpweb.listening import Server
 from karpweb.webhook.application import Application
 from karpweb.webhook.certificates import RotatingCertificate
 from karpweb.webhook.pod_cache import PodCache
@@ -24,43 +22,31 @@ RECONCILE_SECONDS = 0.5
 THREADS = 64
 
 
-class WebhookServer(BaseApplication):  # type: ignore[misc]
-    def __init__(
-        self,
-        descriptor: int,
-        certificate: RotatingCertificate,
-        client: KubeClient,
-        fallback_seconds: float | None,
-    ) -> None:
-        self._client, self._fallback_seconds = client, fallback_seconds
-        self._options = {
-            "bind": f"fd://{descriptor}",
-            "workers": 1,
-            "worker_class": "gthread",
-            "threads": THREADS,
-            "certfile": str(certificate.certificate),
-            "keyfile": str(certificate.key),
-            "ssl_context": lambda _config, _default: certificate.context(),
-            "timeout": 120,
-            "graceful_timeout": 5,
-            # The API server keeps idle connections for 90 seconds, and must be the one to close.
-            "keepalive": 120,
-            "loglevel": "warning",
-            "control_socket_disable": True,
-        }
-        super().__init__()
-
-    def load_config(self) -> None:
-        for name, value in self._options.items():
-            self.cfg.set(name, value)
-
-    def load(self) -> Any:
+def serve(
+    descriptor: int,
+    certificate: RotatingCertificate,
+    client: KubeClient,
+    fallback_seconds: float | None,
+) -> None:
+    def load() -> Application:
         """Runs in the worker, after the fork, which threads would not survive."""
         cache = PodCache()
-        reconciler = Reconciler(self._client, cache, self._fallback_seconds)
-        threading.Thread(target=_follow, args=(self._client, cache), daemon=True).start()
+        reconciler = Reconciler(client, cache, fallback_seconds)
+        threading.Thread(target=_follow, args=(client, cache), daemon=True).start()
         threading.Thread(target=_reconcile_forever, args=(reconciler,), daemon=True).start()
         return Application(cache)
+
+    Server(
+        descriptor,
+        load,
+        workers=1,
+        threads=THREADS,
+        certfile=str(certificate.certificate),
+        keyfile=str(certificate.key),
+        ssl_context=lambda _config, _default: certificate.context(),
+        # The API server keeps idle connections for 90 seconds, and must be the one to close.
+        keepalive=120,
+    ).run()
 
 
 def _follow(client: KubeClient, cache: PodCache) -> None:

@@ -8,9 +8,9 @@ from karpweb.commands import KarpwebCommand
 from karpweb.core.policy.durations import parse_duration
 from karpweb.kube.client import KubeClient
 from karpweb.kube.credentials import default_kubeconfig, load_credentials
-from karpweb.listening import listen, port_number
+from karpweb.listening import add_address_arguments, listen
 from karpweb.webhook.certificates import RotatingCertificate
-from karpweb.webhook.server import WebhookServer
+from karpweb.webhook.server import serve
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +25,7 @@ class Command(KarpwebCommand):
         add("--context", help="of the kubeconfig")
         add("--cert", metavar="FILE", type=Path, required=True, help="PEM; reread when it changes")
         add("--key", metavar="FILE", type=Path, required=True, help="PEM; reread when it changes")
-        add("--host", default="127.0.0.1", help="address to bind (default 127.0.0.1)")
-        add("--port", type=port_number, default=8443, help="default 8443; 0 picks a free one")
+        add_address_arguments(parser, 8443)
         add(
             "--fallback-after",
             metavar="DURATION",
@@ -44,4 +43,4 @@ class Command(KarpwebCommand):
         listener = listen(options["host"], options["port"])
         logger.info("The webhook listens on %s port %d", *listener.getsockname()[:2])
         client = KubeClient(kubeconfig, options["context"])
-        WebhookServer(listener.detach(), certificate, client, fallback_seconds).run()
+        serve(listener.detach(), certificate, client, fallback_seconds)

@@ -4,8 +4,8 @@ from typing import Any
 
 from apps.operations import installation
 from apps.operations.launch import Login, launch
-from apps.operations.webserver import add_address_arguments
 from karpweb.commands import KarpwebCommand
+from karpweb.listening import add_address_arguments
 
 
 class Command(KarpwebCommand):

@@ -1,9 +1,12 @@
 import argparse
 from typing import Any
 
-from apps.operations.webserver import WebServer, add_address_arguments, address_of
+from django.db import connections
+from django.urls import get_resolver
+
+from karpweb import celery
 from karpweb.commands import KarpwebCommand, positive_count
-from karpweb.listening import listen
+from karpweb.listening import Server, add_address_arguments, address_of, listen
 
 
 class Command(KarpwebCommand):
@@ -23,4 +26,26 @@ class Command(KarpwebCommand):
             listener = listen(options["host"], options["port"])
             self.say(f"karpweb is at {address_of(listener)}")
             descriptor = listener.detach()
-        WebServer(descriptor, processes=options["processes"], threads=options["threads"]).run()
+        Server(
+            descriptor,
+            _load_site,
+            workers=options["processes"],
+            threads=options["threads"],
+            preload_app=True,
+            # Longer than load balancers keep idle connections, or they would see resets.
+            keepalive=75,
+            # KARPWEB_TRUSTED_PROXIES decides whether forwarding headers count.
+            secure_scheme_headers={},
+        ).run()
+
+
+def _load_site() -> Any:
+    # Imported late because importing it builds the application and indexes static files.
+    from karpweb.wsgi import application
+
+    # Import every view before forking, so that no request waits for it.
+    _ = get_resolver().url_patterns
+    with celery.app.connection_for_write():
+        pass  # Imports the broker's transport, and does not connect.
+    connections.close_all()
+    return application
