@@ -42,24 +42,12 @@ def _broker_configuration() -> dict[str, Any]:
     }
 
 
-class _App(Celery):
-    """Turns a task's `queue=` into a route, since Celery deprecates it as an attribute."""
-
-    def task(self, *args: Any, queue: str | None = None, **options: Any) -> Any:
-        def register(function: Callable[..., Any]) -> Any:
-            name = options.get("name") or f"{function.__module__}.{function.__name__}"
-            _queues[name] = queue or DEFAULT_QUEUE
-            return Celery.task(self, **options)(function)
-
-        return register(*args) if args else register
+def _route(*_args: Any, task: Any = None, **_options: Any) -> dict[str, str]:
+    """Routes a task by its `on_queue` option, since Celery deprecates `queue` on a task."""
+    return {"queue": getattr(task, "on_queue", DEFAULT_QUEUE)}
 
 
-def _route(name: str, *_args: Any, **_options: Any) -> dict[str, str]:
-    return {"queue": _queues.get(name, DEFAULT_QUEUE)}
-
-
-_queues: dict[str, str] = {}
-app: Celery = _App("karpweb")
+app = Celery("karpweb")
 app.conf.update(
     task_routes=[_route],
     task_default_queue=DEFAULT_QUEUE,
@@ -87,7 +75,7 @@ def periodic(
             "schedule": seconds,
             "options": {"expires": max(seconds, 5)},
         }
-        return app.task(name=name, queue=queue)(function)
+        return app.task(name=name, on_queue=queue)(function)
 
     return register
 

@@ -6,7 +6,7 @@ REPAIR_SECONDS = 10
 SELECTION_SECONDS = 60
 
 
-@app.task(queue=HEAVY_QUEUE)
+@app.task(on_queue=HEAVY_QUEUE)
 def refresh_source(source_id: int) -> None:
     refreshing.refresh_if_due(source_id)
 
@@ -17,7 +17,7 @@ def refresh_sources() -> None:
         wake(refresh_source, source_id)
 
 
-@app.task(queue=HEAVY_QUEUE, expires=SELECTION_SECONDS)
+@app.task(on_queue=HEAVY_QUEUE, expires=SELECTION_SECONDS)
 def refresh_cluster_selections(cluster_id: int) -> None:
     if cluster := Cluster.objects.filter(pk=cluster_id, error="").first():
         refreshing.refresh_selections(cluster)
@@ -29,7 +29,7 @@ def refresh_selections() -> None:
         wake(refresh_cluster_selections, cluster_id)
 
 
-@app.task(queue=HEAVY_QUEUE, expires=REPAIR_SECONDS)
+@app.task(on_queue=HEAVY_QUEUE, expires=REPAIR_SECONDS)
 def repair_cluster_shares(cluster_id: int) -> None:
     if cluster := Cluster.objects.filter(pk=cluster_id).first():
         repairs.repair_shares(cluster)
@@ -41,7 +41,7 @@ def repair_shares() -> None:
         wake(repair_cluster_shares, cluster_id)
 
 
-@app.task(queue=HEAVY_QUEUE, expires=spot_summary.REFRESH_SECONDS)
+@app.task(on_queue=HEAVY_QUEUE, expires=spot_summary.REFRESH_SECONDS)
 def survey_cluster(cluster_id: int) -> None:
     cluster = Cluster.objects.filter(pk=cluster_id).first()
     if cluster and not cluster.is_stale:

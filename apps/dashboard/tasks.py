@@ -13,7 +13,7 @@ CLAIM = timedelta(minutes=5)
 KEPT = timedelta(hours=1)
 
 
-@app.task(queue=HEAVY_QUEUE, expires=30)
+@app.task(on_queue=HEAVY_QUEUE, expires=30)
 def plan_preview(key: str) -> None:
     now, waiting = timezone.now(), PolicyPreview.objects.filter(key=key, made_at=None)
     if waiting.filter(due_at__lte=now).update(due_at=now + CLAIM) and (row := waiting.first()):

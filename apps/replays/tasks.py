@@ -23,7 +23,7 @@ def wake_players() -> None:
         wake(play_trials)
 
 
-@app.task(queue=HEAVY_QUEUE)
+@app.task(on_queue=HEAVY_QUEUE)
 def play_trials() -> None:
     if _places.acquire(blocking=False):
         try:

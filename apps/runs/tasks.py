@@ -26,7 +26,7 @@ def sweep_runs() -> None:
         wake(advance_run, str(run_id))
 
 
-@app.task(queue=HEAVY_QUEUE, expires=30)
+@app.task(on_queue=HEAVY_QUEUE, expires=30)
 def assess_cluster(cluster_id: int) -> None:
     if cluster := Cluster.objects.filter(pk=cluster_id).first():
         assessment.assess_if_due(cluster, scheduling.start_due_runs)
@@ -40,7 +40,7 @@ def assess_clusters() -> None:
         wake(assess_cluster, cluster_id)
 
 
-@app.task(queue=HEAVY_QUEUE, expires=5)
+@app.task(on_queue=HEAVY_QUEUE, expires=5)
 def advise_cluster(cluster_id: int) -> None:
     # One thread of a worker at most, so that assessments never wait behind advice.
     with _advisers.admit("advice", most=1) as is_admitted:
