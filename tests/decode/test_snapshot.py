@@ -3,6 +3,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from karpweb.core.model import keys
 from karpweb.core.model.objects import Owner
 from karpweb.core.model.snapshot import Change, Snapshot
 from tests import builders as b
@@ -14,6 +15,7 @@ def indexes(snapshot):
     workloads = [f"shop/{kind}/{app}" for app in APPS for kind in ("Deployment", "Rollout")]
     workloads += [f"shop/ReplicaSet/{app}-rs" for app in APPS]
     groups = [*map(snapshot.pods_on, NODES), *map(snapshot.pods_of, workloads)]
+    groups += [*map(snapshot.movable_on, NODES), snapshot.pods_with_spot_share()]
     return [sorted(pods, key=lambda pod: pod.name) for pods in groups]
 
 
@@ -27,6 +29,8 @@ def some_change(rng, snapshot):
             Change(pod, replace(pod, node_name=rng.choice(NODES))),
             Change(pod, replace(pod, phase=rng.choice(["Running", "Succeeded"]))),
             Change(pod, replace(pod, ready=not pod.ready)),
+            Change(pod, replace(pod, deleted_at=rng.choice([None, 1.0]))),
+            Change(pod, replace(pod, annotations=rng.choice([{}, {keys.SPOT_PERCENTAGE: "50"}]))),
             Change(replica_set, rng.choice([None, replica_set])),
             Change(None, replace(replica_set, owner=Owner("Rollout", app))),
         ]

@@ -66,4 +66,4 @@ class Drain:
 def received_pods(run: RunState, snapshot: Snapshot, node_name: str) -> list[Pod]:
     """The pods that came to a planned node after the plan was made."""
     known = set(run.planned_nodes[node_name].pod_uids)
-    return [pod for pod in snapshot.pods_on(node_name) if pod.uid not in known and pod.needs_moving]
+    return [pod for pod in snapshot.movable_on(node_name) if pod.uid not in known]

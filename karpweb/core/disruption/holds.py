@@ -112,7 +112,7 @@ def _within_limits(
     surplus = spare.surplus_of(staying_nodes(nodepool, snapshot), allowance.keep_allocatable)
     evictions_left = dict(node_eligibility.evictions_left.get(nodepool, {}))
     loads = {
-        node.name: [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
+        node.name: snapshot.movable_on(node.name)
         for node in nodes
         if node.name not in node_eligibility.blockers
     }

@@ -24,9 +24,7 @@ class EvictionOrder:
     def __init__(self, snapshot: Snapshot, leaving: Collection[str], fit: ClusterFit) -> None:
         snapshot = as_recreated(snapshot)
         self._recreated = snapshot.pods
-        self._pending = [
-            pod for pod in snapshot.pods_on("") if pod.needs_moving and not pod.unschedulable_since
-        ]
+        self._pending = [pod for pod in snapshot.movable_on("") if not pod.unschedulable_since]
         going = {name for name, node in snapshot.nodes.items() if is_leaving(node, snapshot)}
         going.update(leaving)
         self._removing = dict.fromkeys(it for name, it in fit.hosts.items() if name in going)

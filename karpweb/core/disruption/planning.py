@@ -88,7 +88,7 @@ def _as_planned(node: Node, view: ClusterView, snapshot: Snapshot) -> PlannedNod
         capacity_type=node.capacity_type,
         zone=node.zone,
         usd_per_hour=view.catalog.saving_of(node),
-        pod_uids=[pod.uid for pod in snapshot.pods_on(node.name) if pod.needs_moving],
+        pod_uids=[pod.uid for pod in snapshot.movable_on(node.name)],
     )
 
 

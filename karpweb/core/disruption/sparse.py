@@ -19,7 +19,7 @@ MAX_SPARSE_NODES = 50
 def sparse_nodes(nodepool: str, snapshot: Snapshot, policy: Policy) -> list[str]:
     """The names of the pool's sparse nodes, sparsest first."""
     working = [
-        (node, sum([pod.needs_moving for pod in snapshot.pods_on(node.name)]), cpu)
+        (node, len(snapshot.movable_on(node.name)), cpu)
         for node in snapshot.nodes_in(nodepool)
         if node.ready and node.deleted_at is None and (cpu := node.allocatable.get("cpu"))
     ]

@@ -44,8 +44,7 @@ def find_candidates(
             node_eligibility.blockers.update(
                 {n.name: [unmanaged(n)] for n in snapshot.nodes_in("")}
             )
-    if [pod for pod in snapshot.pods.values() if shares.SLOT in pod.annotations]:
-        _add_share_blockers(snapshot, nodepools, node_eligibility)
+    _add_share_blockers(snapshot, nodepools, node_eligibility)
     return node_eligibility
 
 

@@ -31,6 +31,9 @@ ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespa
 # A snapshot older than this is no ground for removing a node or lifting a hold.
 STALE_SECONDS = 45.0
 _TEMPLATE_HASH = "pod-template-hash"
+_SHARE_KEYS = frozenset({keys.SPOT_PERCENTAGE, keys.ON_DEMAND_BASE})
+# Gives a pod's entry in an index, or None to leave it out.
+Grouping = Callable[[Pod], str | None]
 
 # Each Kubernetes kind that we read, and the Snapshot field that holds it.
 KINDS = {
@@ -143,6 +146,14 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         """The pods that take up room on a node: all but the finished. "" gives the unbound."""
         return self._pods_by_node.get(node_name, [])
 
+    def movable_on(self, node_name: str) -> list[Pod]:
+        """Those of `pods_on` that a drain would have to move."""
+        return self._movable_by_node.get(node_name, [])
+
+    def pods_with_spot_share(self) -> list[Pod]:
+        """The unfinished pods that ask for a spot share or an on-demand base."""
+        return self._pods_with_share.get("", [])
+
     def pods_of(self, workload_key: str) -> list[Pod]:
         """The unfinished pods whose `workload_key` this is."""
         return self._pods_by_workload.get(workload_key, [])
@@ -175,7 +186,11 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         self, earlier: "Snapshot", pod_keys: Collection[str], *, owners_changed: bool
     ) -> None:
         """Updates the indexes of pods that `earlier` has built, which is faster than a rebuild."""
-        groupings: dict[str, Callable[[Pod], str]] = {"_pods_by_node": lambda pod: pod.node_name}
+        groupings: dict[str, Grouping] = {
+            "_pods_by_node": lambda pod: pod.node_name,
+            "_movable_by_node": lambda pod: pod.node_name if pod.needs_moving else None,
+            "_pods_with_share": lambda pod: "" if _asks_for_share(pod) else None,
+        }
         if not owners_changed:
             groupings["_pods_by_workload"] = self.workload_key
         pairs = [(earlier.pods.get(key), self.pods.get(key)) for key in pod_keys]
@@ -204,6 +219,15 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         return index
 
     @cached_property
+    def _movable_by_node(self) -> dict[str, list[Pod]]:
+        by_node = self._pods_by_node.items()
+        return {name: [pod for pod in pods if pod.needs_moving] for name, pods in by_node}
+
+    @cached_property
+    def _pods_with_share(self) -> dict[str, list[Pod]]:
+        return {"": [it for it in self.pods.values() if _asks_for_share(it) and not it.is_finished]}
+
+    @cached_property
     def _pods_by_workload(self) -> dict[str, list[Pod]]:
         index: dict[str, list[Pod]] = defaultdict(list)
         # A controller's pods share one list, so its key is worked out once.
@@ -226,18 +250,20 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         }
 
 
+def _asks_for_share(pod: Pod) -> bool:
+    return not (_SHARE_KEYS.isdisjoint(pod.annotations) and _SHARE_KEYS.isdisjoint(pod.labels))
+
+
 def _reindexed(
-    index: dict[str, list[Pod]],
-    pairs: Iterable[tuple[Pod | None, Pod | None]],
-    group_of: Callable[[Pod], str],
+    index: dict[str, list[Pod]], pairs: Iterable[tuple[Pod | None, Pod | None]], group_of: Grouping
 ) -> dict[str, list[Pod]]:
     """A copy of the index with each old pod replaced by its new version."""
     updates: dict[str, dict[str, Pod | None]] = defaultdict(dict)
     for old, new in pairs:
-        if old is not None and not old.is_finished:
-            updates[group_of(old)][old.key] = None
-        if new is not None and not new.is_finished:
-            updates[group_of(new)][new.key] = new
+        if old is not None and not old.is_finished and (group := group_of(old)) is not None:
+            updates[group][old.key] = None
+        if new is not None and not new.is_finished and (group := group_of(new)) is not None:
+            updates[group][new.key] = new
     index = dict(index)
     for group, changed in updates.items():
         pods = {pod.key: pod for pod in index.pop(group, ())} | changed

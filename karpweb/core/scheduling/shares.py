@@ -239,10 +239,8 @@ class ShareGroup:
 
 def groups_of(snapshot: Snapshot) -> list[ShareGroup]:
     members: dict[tuple[str, Share], list[Pod]] = defaultdict(list)
-    percentage, base = keys.SPOT_PERCENTAGE, keys.ON_DEMAND_BASE
-    for pod in snapshot.pods.values():
-        may_ask = pod.annotations or percentage in pod.labels or base in pod.labels
-        if may_ask and (share := governing_share(pod)):
+    for pod in snapshot.pods_with_spot_share():
+        if share := governing_share(pod):
             members[owner_key(pod), share].append(pod)
     groups = (
         ShareGroup(share, pods, snapshot.workloads.get(key), snapshot.nodes)
