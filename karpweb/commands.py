@@ -1,10 +1,13 @@
 """The base of every karpweb command: exit codes, and a database that is ready."""
 
 import argparse
+import logging
 import os
 import sys
 from typing import Any
 
+from django.conf import settings
+from django.core import checks
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from karpweb.core.model.errors import InputError, KarpwebError
@@ -13,12 +16,27 @@ DJANGO_OPTIONS = {
     "--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--force-color",
     "--no-color",
 }  # fmt: skip
+# The tag of our own system checks.
+CONFIGURATION = "configuration"
+
+logger = logging.getLogger(__name__)
 
 
 def positive_count(text: str) -> int:
     if not (text.isdecimal() and int(text) > 0):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def check_configuration() -> None:
+    """Runs our own system checks. Logs the warnings, and raises InputError for the rest."""
+    if settings.SUPERVISED_SINCE:
+        return  # The supervisor has checked, and has printed any warning once.
+    findings = checks.run_checks(tags=[CONFIGURATION])
+    for warning in (finding for finding in findings if not finding.is_serious()):
+        logger.warning("%s: %s", warning.obj, warning.msg)
+    if errors := [f"{finding.obj}: {finding.msg}" for finding in findings if finding.is_serious()]:
+        raise InputError("; ".join(errors))
 
 
 class KarpwebCommand(BaseCommand):
@@ -38,10 +56,13 @@ class KarpwebCommand(BaseCommand):
         self.stdout.write(line)
         self.stdout.flush()
 
+    def report(self, message: str) -> None:
+        """Writes to standard error, so that a script reads only the result."""
+        self.stderr.write(f"karpweb: {message}", style_func=str)
+
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
             if self.needs_database:
-                from karpweb.checks import check_configuration
                 from karpweb.database import explained_failures, prepare_database
 
                 check_configuration()

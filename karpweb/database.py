@@ -38,18 +38,14 @@ def prepare_database(*, migrate: bool = False) -> None:
             # The first connection switches the file to WAL, which does not wait for other users.
             with migration_lock():
                 connection.ensure_connection()
-        if not has_pending_migrations():
+        executor = MigrationExecutor(connection)
+        if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
             return
         if not migrate and connection.vendor != "sqlite":
             raise KarpwebError(
                 "the database's schema is behind this release: run `karpweb migrate`"
             )
         call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
-
-
-def has_pending_migrations() -> bool:
-    executor = MigrationExecutor(connection)
-    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 
 def describe_failure(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Tables and JSON for commands. Plain text, so that it survives a pipe or a paste."""
 
+import io
 import sys
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
@@ -40,3 +41,9 @@ def as_json(value: object) -> str:
 def printable(text: str) -> str:
     """Makes a name from a file safe for a terminal and for a YAML comment."""
     return "".join(each if each.isprintable() else "?" for each in text)
+
+
+def write_utf8() -> None:
+    """Makes standard output UTF-8, since a redirect on Windows would use a code page."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")

@@ -3,6 +3,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
+from apps.operations.views import MetricsView
 from karpweb.api.schema import RememberingGenerator
 
 api: list[URLPattern | URLResolver] = [
@@ -11,24 +12,24 @@ api: list[URLPattern | URLResolver] = [
     ),
     path("docs/", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
     path("", include("apps.accounts.api.urls")),
-    path("", include("apps.operations.api.urls")),
+    path("", include("apps.operations.api")),
     path("", include("apps.policies.api.urls")),
     path("", include("apps.runs.api.urls")),
     path("", include("apps.capacity.api.urls")),
     path("", include("apps.insights.api.urls")),
     path("", include("apps.replays.api.urls")),
-    path("", include("apps.doctor.api.urls")),
+    path("", include("apps.doctor.api")),
     path("", include("apps.dashboard.api.urls")),
 ]
 urlpatterns = [
     path("api/v1/", include(api)),
-    path("accounts/", include("apps.accounts.login_urls")),
     path("", include("apps.accounts.urls")),
     path("", include("apps.capacity.urls")),
     path("", include("apps.insights.urls")),
     path("", include("apps.replays.urls")),
     path("", include("apps.doctor.urls")),
-    path("", include("apps.operations.urls")),
+    # /healthz and /readyz are answered by middleware.
+    path("metrics", MetricsView.as_view()),
     path("", include("apps.dashboard.urls")),
 ]
 

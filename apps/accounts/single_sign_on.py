@@ -4,13 +4,17 @@ import logging
 import re
 from typing import Any
 
+import requests
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.providers.openid_connect import views as oidc_views
 from django.conf import settings
 from django.contrib import messages
+from django.contrib.auth.decorators import login_not_required
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts import audit
 from apps.accounts.group_roles import groups_in, parse_group_roles
@@ -19,7 +23,7 @@ from apps.accounts.users import free_username
 logger = logging.getLogger(__name__)
 
 
-def back_to_login(request: HttpRequest, message: str) -> HttpResponse:
+def _back_to_login(request: HttpRequest, message: str) -> HttpResponse:
     messages.error(request, message)
     return redirect("account_login")
 
@@ -46,7 +50,7 @@ class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 )
         if not grants:
             refusal = "None of your groups has a role in karpweb. Ask an administrator."
-            raise ImmediateHttpResponse(back_to_login(request, refusal))
+            raise ImmediateHttpResponse(_back_to_login(request, refusal))
 
     def on_authentication_error(
         self,
@@ -58,7 +62,7 @@ class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     ) -> None:
         logger.warning("Single sign-on failed: %s", exception or error)
         failure = "Single sign-on did not complete. Try again, or use a local login."
-        raise ImmediateHttpResponse(back_to_login(request, failure))
+        raise ImmediateHttpResponse(_back_to_login(request, failure))
 
 
 def _grants_for(claims: dict[str, Any]) -> list[dict[str, Any]]:
@@ -72,3 +76,32 @@ def _username_for(claims: dict[str, Any]) -> str:
     """Picks an unused username. Users are matched by the provider's subject, never by name."""
     given = claims.get("preferred_username") or claims.get("email") or claims["sub"]
     return free_username(re.sub(r"[^\w@.+-]", "-", str(given))[:140])
+
+
+@login_not_required
+def inactive(request: HttpRequest) -> HttpResponse:
+    return _back_to_login(request, "This account has been disabled.")
+
+
+@login_not_required
+@require_POST
+def start(request: HttpRequest, provider_id: str) -> HttpResponse:
+    return _with_provider(oidc_views.login, request, provider_id)
+
+
+@login_not_required
+@require_GET
+def finish(request: HttpRequest, provider_id: str) -> HttpResponse:
+    return _with_provider(oidc_views.callback, request, provider_id)
+
+
+def _with_provider(view: Any, request: HttpRequest, provider_id: str) -> HttpResponse:
+    """Calls allauth's view, and explains a failure on the login page."""
+    if not settings.OIDC_ISSUER:
+        return redirect("account_login")
+    try:
+        response: HttpResponse = view(request, provider_id)
+    except requests.RequestException as error:
+        logger.warning("The identity provider did not answer: %s", error)
+        return _back_to_login(request, "The identity provider did not answer. Use a local login.")
+    return response

@@ -1,12 +1,25 @@
-from django.urls import path
+from allauth.account.views import LoginView, LogoutView
+from django.urls import include, path
 
-from apps.accounts.views import tokens, trail, users
+from apps.accounts import single_sign_on as oidc
+from apps.accounts import views
 
-app_name = "accounts"
-urlpatterns = [
-    path("users/", users.user_list, name="users"),
-    path("users/<int:pk>/", users.user_detail, name="user"),
-    path("tokens/", tokens.token_list, name="tokens"),
-    path("tokens/<int:pk>/revoke/", tokens.revoke, name="revoke-token"),
-    path("audit/", trail.audit_trail, name="audit"),
+PROVIDER = {"provider_id": "oidc"}
+
+# Without sign-up or reset. allauth needs them outside the app's namespace.
+logins = [
+    path("login/", LoginView.as_view(), name="account_login"),
+    path("logout/", LogoutView.as_view(), name="account_logout"),
+    path("me/", views.own_account, name="account_change_password"),
+    path("disabled/", oidc.inactive, name="account_inactive"),
+    path("oidc/login/", oidc.start, PROVIDER, name="openid_connect_login"),
+    path("oidc/callback/", oidc.finish, PROVIDER, name="openid_connect_callback"),
 ]
+pages = [
+    path("users/", views.user_list, name="users"),
+    path("users/<int:pk>/", views.user_detail, name="user"),
+    path("tokens/", views.token_list, name="tokens"),
+    path("tokens/<int:pk>/revoke/", views.revoke, name="revoke-token"),
+    path("audit/", views.audit_trail, name="audit"),
+]
+urlpatterns = [path("accounts/", include(logins)), path("", include((pages, "accounts")))]

@@ -1,5 +1,6 @@
 """Stores one compressed value per cluster, and decodes it once per process and version."""
 
+import uuid
 import zlib
 from typing import Any, Generic, TypeVar
 
@@ -31,6 +32,12 @@ class Blobs(Generic[Value]):
         fields = {"version": version, "data": data}
         if not self._row(cluster).update(**fields):
             self._row(cluster).update_or_create(cluster=cluster, defaults=fields)
+
+    def save(self, cluster: Cluster, value: Value) -> str:
+        """Store the value under a new version, and return that."""
+        version = uuid.uuid4().hex
+        self.store(cluster, version, packed(value))
+        return version
 
     def version(self, cluster: Cluster) -> str | None:
         return self._row(cluster).values_list("version", flat=True).first()

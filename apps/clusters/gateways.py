@@ -17,10 +17,7 @@ def gateway_for(cluster: Cluster) -> ClusterGateway:
 
 def kube_gateway_for(cluster: Cluster) -> KubeGateway:
     """The gateway of a real cluster, which need not have been saved yet."""
-    return connect(_kubeconfig_path(cluster), cluster.context or None)
-
-
-def _kubeconfig_path(cluster: Cluster) -> str | None:
+    path = None if cluster.connection == Cluster.Connection.IN_CLUSTER else cluster.kubeconfig
     if cluster.connection == Cluster.Connection.UPLOADED:
-        return str(kubeconfig_file(cluster.kubeconfig))
-    return None if cluster.connection == Cluster.Connection.IN_CLUSTER else cluster.kubeconfig
+        path = str(kubeconfig_file(cluster.kubeconfig))
+    return connect(path, cluster.context or None)

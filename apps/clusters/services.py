@@ -1,16 +1,9 @@
 """What other apps use of this one."""
 
 from apps.clusters.gateways import gateway_for
-from apps.clusters.identity import (
-    check_identity,
-    duplicate_notice,
-    duplicates_of,
-    refuse_duplicate,
-    trust_cluster,
-)
+from apps.clusters.identity import check_identity, duplicates_of
 from apps.clusters.locks import bounded_transaction, eviction_lock
-from apps.clusters.registry import CLUSTER_NAME, get_cluster, register_cluster
-from apps.clusters.removal import remove_cluster
+from apps.clusters.registry import get_cluster, register_cluster
 from apps.clusters.storage import (
     load_catalog,
     load_machines,
@@ -22,4 +15,3 @@ from apps.clusters.storage import (
     store_snapshot,
     stored_versions,
 )
-from apps.clusters.uploads import seal_kubeconfig

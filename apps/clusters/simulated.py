@@ -1,33 +1,25 @@
 """A simulated cluster on the wall clock, kept in the database so that every process shares it."""
 
 import time
-import uuid
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
+from apps.clusters.blobs import Blobs, unpacked
 from apps.clusters.locks import bounded_transaction
 from apps.clusters.models import Cluster, SimulatedState
 from apps.clusters.storage import load_catalog, store_catalog
-from karpweb.core.model.gateway import AnnotationPatch, ClaimRequest, EvictionResult, Observation
-from karpweb.core.model.objects import (
-    LabelSelector,
-    Node,
-    NodeClaim,
-    NodePool,
-    Pod,
-    Taint,
-    Workload,
-)
+from karpweb.core.model.gateway import Observation
+from karpweb.core.model.objects import Node
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.simulation.cluster.conditions import Faults, Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.scenarios import demo
 
 Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
 
 
 class State(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -58,6 +50,7 @@ class _Loaded:
                 self.cluster.workloads.scale(key, replicas)
 
 
+_states = Blobs(SimulatedState, State)
 # A thread takes its entry out while it works, so no lock is held while waiting for the database.
 _loaded: dict[int, _Loaded] = {}
 
@@ -67,28 +60,26 @@ def _tick(when: float) -> float:
 
 
 def store_simulation(
-    cluster: Cluster,
-    snapshot: Snapshot,
-    *,
-    timings: Timings = demo.DEMO_TIMINGS,
-    faults: Faults | None = None,
-    demo_opened_at: float | None = None,
+    cluster: Cluster, snapshot: Snapshot, *, demo_opened_at: float | None = None
 ) -> None:
     """Replaces the simulated cluster. Its prices are those that `load_catalog` gives."""
-    state = State(
-        snapshot=msgspec.structs.replace(snapshot, taken_at=min(snapshot.taken_at, time.time())),
-        timings=timings,
-        faults=faults or Faults(),
-        demo_opened_at=demo_opened_at,
-    )
-    _save(cluster, state)
+    snapshot = msgspec.structs.replace(snapshot, taken_at=min(snapshot.taken_at, time.time()))
+    state = State(snapshot=snapshot, timings=demo.DEMO_TIMINGS, demo_opened_at=demo_opened_at)
+    _states.save(cluster, state)
 
 
-def _save(cluster: Cluster, state: State) -> str:
-    version, data = uuid.uuid4().hex, zlib.compress(msgspec.msgpack.encode(state), 1)
-    if not SimulatedState.objects.filter(cluster=cluster).update(version=version, data=data):
-        SimulatedState.objects.create(cluster=cluster, version=version, data=data)
-    return version
+def _forwarded(
+    method: Callable[Concatenate[SimulatedCluster, Arguments], Answer], *, writes: bool = False
+) -> Callable[Concatenate["SimulatedGateway", Arguments], Answer]:
+    """Makes a method of the gateway that calls `method` on the stored cluster."""
+
+    def call(
+        gateway: "SimulatedGateway", /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Answer:
+        run = gateway.write if writes else gateway.read
+        return run(lambda cluster: method(cluster, *args, **kwargs))
+
+    return call
 
 
 class SimulatedGateway:
@@ -98,83 +89,31 @@ class SimulatedGateway:
         self._cluster = cluster
         self._row = SimulatedState.objects.filter(cluster=cluster)
 
-    def snapshot(self) -> Snapshot:
-        return self.read(SimulatedCluster.snapshot)
+    snapshot = _forwarded(SimulatedCluster.snapshot)
+    is_stopped = _forwarded(SimulatedCluster.is_stopped)
+    get_nodepool = _forwarded(SimulatedCluster.get_nodepool)
+    get_node = _forwarded(SimulatedCluster.get_node)
+    list_nodes = _forwarded(SimulatedCluster.list_nodes)
+    get_claim = _forwarded(SimulatedCluster.get_claim)
+    list_claims = _forwarded(SimulatedCluster.list_claims)
+    list_pods = _forwarded(SimulatedCluster.list_pods)
+    get_workload = _forwarded(SimulatedCluster.get_workload)
+    update_node = _forwarded(SimulatedCluster.update_node, writes=True)
+    annotate_claim = _forwarded(SimulatedCluster.annotate_claim, writes=True)
+    create_claim = _forwarded(SimulatedCluster.create_claim, writes=True)
+    delete_claim = _forwarded(SimulatedCluster.delete_claim, writes=True)
+    evict = _forwarded(SimulatedCluster.evict, writes=True)
+    scale = _forwarded(SimulatedCluster.scale, writes=True)
 
     def watch(self) -> "PollingWatch":
         return PollingWatch(self)
-
-    def is_stopped(self) -> bool:
-        return self.read(SimulatedCluster.is_stopped)
-
-    def get_nodepool(self, name: str) -> NodePool | None:
-        return self.read(lambda cluster: cluster.get_nodepool(name))
-
-    def get_node(self, name: str) -> Node | None:
-        return self.read(lambda cluster: cluster.get_node(name))
-
-    def list_nodes(self, nodepool: str | None = None) -> list[Node]:
-        return self.read(lambda cluster: cluster.list_nodes(nodepool))
-
-    def get_claim(self, name: str) -> NodeClaim | None:
-        return self.read(lambda cluster: cluster.get_claim(name))
-
-    def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
-        return self.read(lambda cluster: cluster.list_claims(nodepool))
-
-    def list_pods(
-        self,
-        *,
-        node_name: str | None = None,
-        namespace: str | None = None,
-        selector: LabelSelector | None = None,
-    ) -> list[Pod]:
-        return self.read(
-            lambda each: each.list_pods(node_name=node_name, namespace=namespace, selector=selector)
-        )
-
-    def get_workload(self, key: str) -> Workload | None:
-        return self.read(lambda cluster: cluster.get_workload(key))
-
-    def update_node(
-        self,
-        node: Node,
-        *,
-        annotations: AnnotationPatch | None = None,
-        taints: Sequence[Taint] | None = None,
-    ) -> Node:
-        return self.write(
-            lambda each: each.update_node(node, annotations=annotations, taints=taints)
-        )
-
-    def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
-        return self.write(lambda cluster: cluster.annotate_claim(claim, annotations))
-
-    def create_claim(self, request: ClaimRequest) -> None:
-        self.write(lambda cluster: cluster.create_claim(request))
-
-    def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
-        self.write(lambda cluster: cluster.delete_claim(claim, if_unchanged=if_unchanged))
-
-    def evict(self, pod: Pod) -> EvictionResult:
-        return self.write(lambda cluster: cluster.evict(pod))
-
-    def scale(
-        self,
-        workload: Workload,
-        replicas: int,
-        annotations: AnnotationPatch,
-        *,
-        labels: AnnotationPatch | None = None,
-    ) -> None:
-        self.write(lambda cluster: cluster.scale(workload, replicas, annotations, labels=labels))
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
         """Nobody can run kubectl against a simulated cluster, so its Events are not kept."""
 
     def read(self, ask: Callable[[SimulatedCluster], Answer]) -> Answer:
         """Runs `ask` on the cluster, with no lock if nothing has happened since the last call."""
-        version, now = self._row.values_list("version", flat=True).first(), time.time()
+        version, now = _states.version(self._cluster), time.time()
         if (loaded := _loaded.pop(self._cluster.pk, None)) is not None:
             try:
                 if loaded.version == version and loaded.is_current(now):
@@ -195,7 +134,7 @@ class SimulatedGateway:
             cluster.workloads.settle()
             if before != (store.version, msgspec.structs.astuple(cluster.faults)):
                 loaded.state.snapshot = store.snapshot(cluster.now)
-                loaded.version = _save(self._cluster, loaded.state)
+                loaded.version = _states.save(self._cluster, loaded.state)
         _loaded[self._cluster.pk] = loaded
         return answer
 
@@ -207,7 +146,7 @@ class SimulatedGateway:
         if version is None:
             self._start()
         row = self._row.get()
-        state = msgspec.msgpack.decode(zlib.decompress(row.data), type=State)
+        state = unpacked(row.data, State)
         catalog = load_catalog(self._cluster)
         cluster = SimulatedCluster(
             state.snapshot, catalog, timings=state.timings, faults=state.faults

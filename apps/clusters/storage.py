@@ -87,7 +87,7 @@ def nodes_with_pod(cluster: Cluster, words: str) -> set[str]:
 
 
 def store_catalog(cluster: Cluster, catalog: Catalog) -> None:
-    _catalogs.store(cluster, uuid.uuid4().hex, packed(catalog))
+    _catalogs.save(cluster, catalog)
 
 
 def load_catalog(cluster: Cluster) -> Catalog:

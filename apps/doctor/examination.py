@@ -12,7 +12,9 @@ from apps.clusters.services import duplicates_of, gateway_for, load_catalog, loa
 from apps.policies.models import HoldRecord
 from apps.policies.services import hold_fault, policies_of
 from karpweb.core.disruption.release import releasing_changes
-from karpweb.core.doctor import Finding, Severity, by_severity, check_rights, diagnose
+from karpweb.core.doctor import by_severity, diagnose
+from karpweb.core.doctor.facts import Finding, Severity
+from karpweb.core.doctor.installation import check_rights
 from karpweb.core.model.errors import ClusterError, ClusterForbidden, InputError
 from karpweb.core.model.gateway import ClusterGateway
 from karpweb.core.model.snapshot import Snapshot

@@ -4,7 +4,7 @@ from django.views.decorators.http import require_safe
 
 from apps.clusters.api.scope import requested_cluster
 from apps.doctor.examination import examine_cluster
-from karpweb.core.doctor import Severity
+from karpweb.core.doctor.facts import Severity
 
 TONES = {
     Severity.PROBLEM: "bad",

@@ -61,7 +61,7 @@ def plan_from_files(
     policy: str | None,
     catalogs: Sequence[str],
     now: str | None,
-    with_advice: bool = True,
+    with_advice: bool,
 ) -> OfflinePlan:
     if [*paths, policy, *catalogs].count(STDIN) > 1:
         raise InputError("standard input can stand for only one of the files")

@@ -13,7 +13,7 @@ from django.core.checks import CheckMessage, Error, Warning, register
 from apps.accounts.group_roles import parse_group_roles
 from apps.operations import notifications
 from karpweb import environment
-from karpweb.checks import CONFIGURATION
+from karpweb.commands import CONFIGURATION
 from karpweb.core.model.errors import InputError
 
 MIN_SECRET_KEY_LENGTH = 32

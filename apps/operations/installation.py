@@ -17,8 +17,9 @@ from apps.accounts.arguments import command_line_actor
 from apps.accounts.models import AuditEntry, User
 from apps.accounts.roles import Grant, Role
 from apps.capacity.prices import load_catalog_file
+from apps.clusters.identity import refuse_duplicate
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
-from apps.clusters.services import refuse_duplicate, register_cluster
+from apps.clusters.registry import register_cluster
 from apps.operations.launch import Login
 from apps.policies.services import adopt_waiting_policies, apply_file
 from karpweb.core.model.errors import ClusterUnavailable, InputError
@@ -41,21 +42,11 @@ def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
 @dataclass(frozen=True)
 class ClusterSetup:
     name: str
-    # None means the pod's own service account.
-    kubeconfig: str | None
-    context: str
+    # The `connection`, `kubeconfig` and `context` by which the cluster is reached.
+    address: dict[str, str]
     context_was_named: bool
     catalog: Path | None
     policy: Path | None
-
-    @property
-    def address(self) -> dict[str, str]:
-        connection = "kubeconfig" if self.kubeconfig else "in-cluster"
-        return {
-            "connection": connection,
-            "kubeconfig": self.kubeconfig or "",
-            "context": self.context,
-        }
 
 
 def read_setup(options: dict[str, Any]) -> ClusterSetup:
@@ -71,14 +62,13 @@ def read_setup(options: dict[str, Any]) -> ClusterSetup:
     with suppress(ClusterUnavailable):
         load_credentials(kubeconfig, options["context"])
     paths = [Path(part).absolute() for part in (kubeconfig or "").split(os.pathsep) if part]
-    return ClusterSetup(
-        name=options.get("cluster", DEFAULT_CLUSTER),
-        kubeconfig=os.pathsep.join(map(str, paths)) or None,
-        context=options["context"] or _current_context(paths),
-        context_was_named=bool(options["context"]),
-        catalog=options["catalog"],
-        policy=options["policy"],
-    )
+    address = {
+        "connection": "kubeconfig" if paths else "in-cluster",
+        "kubeconfig": os.pathsep.join(map(str, paths)),
+        "context": options["context"] or _current_context(paths),
+    }
+    name, context_was_named = options.get("cluster", DEFAULT_CLUSTER), bool(options["context"])
+    return ClusterSetup(name, address, context_was_named, options["catalog"], options["policy"])
 
 
 def _current_context(kubeconfigs: list[Path]) -> str:
@@ -94,15 +84,15 @@ def set_up_cluster(setup: ClusterSetup, say: Callable[[str], None]) -> None:
 
 @transaction.atomic
 def _store_setup(setup: ClusterSetup, say: Callable[[str], None]) -> None:
-    actor = command_line_actor()
+    actor, context = command_line_actor(), setup.address["context"]
     before = Cluster.objects.filter(name=setup.name).first()
     if before and before.is_simulated:
         _discard_demo(before)
         say("Discarded the demo's simulated cluster, with its policies, history and login.")
-    elif before and before.context not in ("", setup.context) and not setup.context_was_named:
+    elif before and before.context not in ("", context) and not setup.context_was_named:
         raise InputError(
             f"cluster {setup.name!r} was set up with context {before.context!r}, and the current "
-            f"one is {setup.context!r}; name the one that its stored policies should act on",
+            f"one is {context!r}; name the one that its stored policies should act on",
             field="--context",
         )
     cluster = register_cluster(setup.name, **setup.address)

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import connections
 
 from apps.operations.supervisor import Child, karpweb_command, stop_on_signals, supervise
-from karpweb.checks import check_configuration
+from karpweb.commands import check_configuration
 from karpweb.core.model.errors import InputError
 from karpweb.database import explained_failures, prepare_database, write_failure
 from karpweb.datadir import file_lock

@@ -5,7 +5,7 @@ from django.utils.cache import patch_cache_control
 
 from apps.operations import health
 from apps.operations.error_pages import problem
-from karpweb.api.limits import MAX_UPLOAD_BYTES
+from karpweb.api.parsers import MAX_UPLOAD_BYTES
 
 Handler = Callable[[HttpRequest], HttpResponse]
 PROBES: dict[str, Handler] = {"/healthz": health.healthz, "/readyz": health.readyz}

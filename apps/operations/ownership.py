@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 from django.conf import settings
 
 from apps.clusters.controller import Controller, surviving
+from apps.clusters.gateways import gateway_for
+from apps.clusters.identity import duplicate_notice, duplicates_of
 from apps.clusters.models import Cluster
-from apps.clusters.services import duplicate_notice, duplicates_of, gateway_for
 from apps.policies.models import HoldRecord
 from apps.policies.services import active_pauses, policies_of
 from karpweb.core.model.gateway import Observation

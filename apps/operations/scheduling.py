@@ -3,6 +3,7 @@
 import logging
 import threading
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from celery.beat import Scheduler
@@ -34,7 +35,9 @@ class ElectedScheduler(RedBeatScheduler):  # type: ignore[misc]
         return MAX_SLEEP_SECONDS
 
     def _take_lead(self) -> bool:
-        lock = _RenewedLock(get_redis(self.app).lock(self.lock_key, timeout=self.lock_timeout))
+        lock = get_redis(self.app).lock(self.lock_key, timeout=self.lock_timeout)
+        # RedBeat calls `extend` at each tick, which by itself would add to the time left.
+        lock.extend = partial(lock.extend, replace_ttl=True)
         if not lock.acquire(blocking=False):
             return False
         self.lock = lock
@@ -42,17 +45,6 @@ class ElectedScheduler(RedBeatScheduler):  # type: ignore[misc]
         self.setup_schedule()
         logger.info("Beat is leading")
         return True
-
-
-class _RenewedLock:
-    """RedBeat calls `extend` at each tick, which by itself would add to the time left."""
-
-    def __init__(self, lock: Any) -> None:
-        self._lock = lock
-        self.acquire, self.owned, self.release = lock.acquire, lock.owned, lock.release
-
-    def extend(self, seconds: int) -> None:
-        self._lock.extend(seconds, replace_ttl=True)
 
 
 def make_scheduler() -> Any:

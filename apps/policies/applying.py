@@ -33,28 +33,22 @@ class Applied(NamedTuple):
     document: PolicyDocument
 
 
-def apply_file(
-    path: str | Path, *, actor: str, cluster: Cluster | str | None = None, dry_run: bool = False
-) -> list[Applied]:
+def apply_file(path: Path, *, actor: str, cluster: str | None = None) -> None:
     """Saves every policy in the file, or none of them."""
     documents = read_policy_documents(path)
     try:
-        return apply_documents(documents, actor=actor, cluster=cluster, dry_run=dry_run)
+        apply_documents(documents, actor=actor, cluster=cluster)
     except InputError as error:
         raise error.within(source_name(path)) from None
 
 
 @transaction.atomic
 def apply_documents(
-    documents: Iterable[PolicyDocument],
-    *,
-    actor: str,
-    cluster: Cluster | str | None = None,
-    dry_run: bool = False,
+    documents: Iterable[PolicyDocument], *, actor: str, cluster: str | None, dry_run: bool = False
 ) -> list[Applied]:
     placed: dict[tuple[str, str], PolicyDocument] = {}
     for document in documents:
-        key = _cluster_name(document, str(cluster or "")), document.nodepool
+        key = _cluster_name(document, cluster), document.nodepool
         if placed.setdefault(key, document) is not document:
             raise InputError(f"a second policy for NodePool {key[1]}", field="metadata.name")
     # Sorted, so that two applies take their locks in the same order.
@@ -90,7 +84,7 @@ def adopt_waiting_policies(cluster: Cluster) -> None:
             waiting.delete()
 
 
-def _cluster_name(document: PolicyDocument, asked: str) -> str:
+def _cluster_name(document: PolicyDocument, asked: str | None) -> str:
     if asked and document.cluster not in (None, asked):
         cause = f"names cluster {document.cluster}, but it is being applied to {asked}"
         raise InputError(cause, field="metadata.cluster")

@@ -1,15 +1,13 @@
 """What the eligibility rules need to know beside the snapshot."""
 
-import uuid
-import zlib
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
-import msgspec
 from django.db import transaction
 from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.accounts import audit
+from apps.clusters.blobs import Blobs, unpacked
 from apps.clusters.models import STALE_AFTER, Cluster
 from apps.policies.models import Pause, StoredHistory, TimerLift
 from karpweb.core.eligibility.inputs import ActivePause, Activity, PlanInputs
@@ -29,7 +27,7 @@ def plan_inputs_of(cluster: Cluster, now: float) -> PlanInputs:
 
 
 def pauses_at(cluster: Cluster, now: float) -> tuple[ActivePause, ...]:
-    moment = datetime.fromtimestamp(now, timezone.get_fixed_timezone(0))
+    moment = datetime.fromtimestamp(now, UTC)
     pauses = Pause.objects.filter(cluster=cluster, ended_at=None, expires_at__gt=moment)
     return tuple(
         ActivePause(
@@ -53,19 +51,13 @@ def activity_of(cluster: Cluster, now: float) -> Activity:
 
 
 def load_history(cluster: Cluster) -> TimerHistory | None:
-    data = StoredHistory.objects.filter(cluster=cluster).values_list("data", flat=True).first()
-    return (
-        None if data is None else msgspec.msgpack.decode(zlib.decompress(data), type=TimerHistory)
-    )
+    """Decodes a copy of its own for each caller, since the timers go on from it."""
+    row = StoredHistory.objects.filter(cluster=cluster).first()
+    return unpacked(row.data, TimerHistory) if row else None
 
 
 def store_history(cluster: Cluster, history: TimerHistory) -> None:
-    fields = {
-        "version": uuid.uuid4().hex,
-        "data": zlib.compress(msgspec.msgpack.encode(history), 1),
-    }
-    if not StoredHistory.objects.filter(cluster=cluster).update(**fields):
-        StoredHistory.objects.update_or_create(cluster=cluster, defaults=fields)
+    Blobs(StoredHistory, TimerHistory).save(cluster, history)
 
 
 @transaction.atomic
@@ -80,8 +72,3 @@ def lift_timer_holds(
         actor, "timers.lift", nodepool, cluster=cluster.name, nodepool=nodepool, details=lift
     )
     return until
-
-
-def lifts_of(cluster: Cluster) -> dict[str, TimerLift]:
-    lifts = TimerLift.objects.filter(cluster=cluster, until__gt=timezone.now())
-    return {lift.nodepool: lift for lift in lifts}

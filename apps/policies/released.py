@@ -8,7 +8,8 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.clusters.models import Cluster
-from apps.policies.plan_inputs import lifts_of, plan_inputs_of
+from apps.policies.models import TimerLift
+from apps.policies.plan_inputs import plan_inputs_of
 from karpweb.core.disruption.holds import released_nodes
 from karpweb.core.model.snapshot import STALE_SECONDS, Snapshot
 from karpweb.core.policy import Mode, Policies
@@ -41,7 +42,9 @@ class ReleasedNodes:
         return self._names
 
     def _work_out(self, snapshot: Snapshot, gated: Policies) -> frozenset[str]:
-        now, lifts, names = timezone.now().timestamp(), lifts_of(self._cluster), set()
+        lasting = TimerLift.objects.filter(cluster=self._cluster, until__gt=timezone.now())
+        lifts = {lift.nodepool: lift for lift in lasting}
+        now, names = timezone.now().timestamp(), set()
         try:
             given = plan_inputs_of(self._cluster, now)
             given = replace(given, stale=now - snapshot.taken_at > STALE_SECONDS)

@@ -64,7 +64,7 @@ def save_policy(
     current = policy.current
     if current is not None and current.settings == dump_settings(resolved):
         return current
-    check_revision(current, expected_revision, nodepool)
+    _check_revision(current, expected_revision, nodepool)
     last_number = policy.revisions.aggregate(last=Max("number"))["last"] or 0
     revision = policy.revisions.create(number=last_number + 1, **stored_fields(resolved, actor))
     policy.current = revision
@@ -85,13 +85,10 @@ def stored_fields(policy: Policy, author: str) -> dict[str, Any]:
 
 
 @transaction.atomic
-def delete_policy(
-    cluster: Cluster, nodepool: str, *, actor: str, expected_revision: int | None = None
-) -> None:
+def delete_policy(cluster: Cluster, nodepool: str, *, actor: str) -> None:
     """Deletes the policy, which returns the pool to observe mode. Its revisions stay."""
     policy = lock_policy(cluster, nodepool)
     if policy.current is not None:
-        check_revision(policy.current, expected_revision, nodepool)
         details = {"policy_revision": policy.current.number}
         policy.current = None
         policy.save(update_fields=["current"])
@@ -106,7 +103,7 @@ def lock_policy(cluster: Cluster, nodepool: str) -> ConsolidationPolicy:
     return rows.get_or_create(cluster=cluster, nodepool=parse_name(nodepool, "nodepool"))[0]
 
 
-def check_revision(current: PolicyRevision | None, expected: int | None, nodepool: str) -> None:
+def _check_revision(current: PolicyRevision | None, expected: int | None, nodepool: str) -> None:
     if expected is None or expected == (current.number if current else 0):
         return
     if current is None:

@@ -10,20 +10,13 @@ from apps.policies.pauses import (
     end_write,
     hold_fault,
 )
-from apps.policies.plan_inputs import (
-    LIFT_TIME,
-    lift_timer_holds,
-    lifts_of,
-    pauses_at,
-    plan_inputs_of,
-)
+from apps.policies.plan_inputs import LIFT_TIME, lift_timer_holds, pauses_at, plan_inputs_of
 from apps.policies.previews import WindowPreview, preview_windows
 from apps.policies.released import ReleasedNodes
 from apps.policies.revisions import (
     FieldChange,
     changes_between,
     current_revisions,
-    delete_policy,
     policies_of,
     revision_of,
     save_policy,

@@ -6,9 +6,13 @@ from typing import IO, Any
 from rest_framework.exceptions import APIException, ParseError
 from rest_framework.parsers import JSONParser
 
-from karpweb.api.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
 from karpweb.core.model.errors import InputError
 from karpweb.files.documents import load_json_documents
+
+# How much one request may hold; see docs/api.md.
+MAX_JSON_BYTES = 1024 * 1024
+MAX_JSON_DEPTH = 32
+MAX_UPLOAD_BYTES = 64 * 1024 * 1024
 
 
 class TooLarge(APIException):

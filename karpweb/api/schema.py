@@ -5,14 +5,6 @@ from typing import Any, ClassVar
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.generators import SchemaGenerator
-from rest_framework import serializers
-
-
-class ProblemSerializer(serializers.Serializer[Any]):
-    """Why a request was not carried out."""
-
-    code = serializers.CharField(help_text="Stable, for programs.")
-    detail = serializers.CharField(help_text="For people.")
 
 
 class RememberingGenerator(SchemaGenerator):
@@ -62,8 +54,7 @@ COMMON_REPLIES = {
 
 def add_common_replies(result: dict[str, Any], **_: Any) -> dict[str, Any]:
     schemas = result.setdefault("components", {}).setdefault("schemas", {})
-    schemas.setdefault("Problem", PROBLEM)
-    schemas["Invalid"] = INVALID
+    schemas.update(Problem=PROBLEM, Invalid=INVALID)
     for operations in result["paths"].values():
         for operation in operations.values():
             for status, (name, description) in COMMON_REPLIES.items():

@@ -4,7 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from karpweb.core.doctor import Ability, Installation
+from karpweb.core.doctor.facts import Ability, Installation
 from karpweb.core.doctor.installation import karpenter_controller
 from karpweb.core.model.errors import ClusterForbidden
 from karpweb.core.model.snapshot import KINDS, Snapshot

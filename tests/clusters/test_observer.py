@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from apps.clusters import observer, services
 from apps.clusters.controller import Controller
+from apps.clusters.identity import trust_cluster
 from apps.clusters.models import Cluster
 from karpweb.core.model.errors import ClusterRejected, InputError
 from karpweb.core.model.gateway import Observation
@@ -78,7 +79,7 @@ def test_a_kubeconfig_that_leads_to_another_cluster_is_refused_until_trusted(clu
     services.check_identity(cluster, staging)
     with pytest.raises(ClusterRejected, match="karpweb cluster trust default"):
         services.check_identity(cluster, production)
-    services.trust_cluster(cluster, "ada")
+    trust_cluster(cluster, "ada")
     services.check_identity(cluster, production)
     assert Cluster.objects.get().identity == "p"
 

@@ -10,6 +10,7 @@ from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from apps.clusters import services
+from apps.clusters.identity import refuse_duplicate
 from apps.clusters.models import Cluster
 from apps.doctor.examination import examine_cluster
 from apps.operations.ownership import OwnershipController
@@ -84,7 +85,7 @@ def test_trust_refuses_a_cluster_that_has_another_name(kube, copied):
 
 
 def test_a_duplicate_that_could_not_be_reached_at_first_gives_way_though_it_is_older(kube, silent):
-    services.refuse_duplicate("early", connection="kubeconfig", kubeconfig=str(silent), context="")
+    refuse_duplicate("early", connection="kubeconfig", kubeconfig=str(silent), context="")
     early, default = register("early", silent), register("default", kube.kubeconfig)
     HoldRecord.objects.create(cluster=early)
     observe(default)

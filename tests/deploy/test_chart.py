@@ -7,7 +7,7 @@ import pytest
 import yaml
 from django.core.management import get_commands, load_command_class
 
-from karpweb.core.doctor import Ability
+from karpweb.core.doctor.facts import Ability
 from karpweb.kube.inspection import RIGHTS
 from karpweb.kube.resources import RESOURCES
 from tests.harness.chart import CHART

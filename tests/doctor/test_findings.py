@@ -1,6 +1,7 @@
 import pytest
 
-from karpweb.core.doctor import Ability, Installation, diagnose
+from karpweb.core.doctor import diagnose
+from karpweb.core.doctor.facts import Ability, Installation
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Namespace, NodeClaim, Owner
 from karpweb.core.policy import Mode, Policy

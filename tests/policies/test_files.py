@@ -53,7 +53,8 @@ def test_a_conflict_in_one_policy_saves_none(run, cluster):
 def test_a_policy_applied_before_the_first_start_waits_for_the_cluster(run, db):
     run("apply", "-f", text=policy_file(mode="gate"))
     assert "mode: gate" in run("export")
-    set_up_cluster(ClusterSetup("default", "kubeconfig", "it", True, None, None), print)
+    address = {"connection": "kubeconfig", "kubeconfig": "kubeconfig", "context": "it"}
+    set_up_cluster(ClusterSetup("default", address, True, None, None), print)
     assert policies_of(get_cluster())["default"].mode == "gate"
 
 

@@ -7,7 +7,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
-from apps.policies.services import delete_policy, policies_of, save_policy
+from apps.policies.revisions import delete_policy
+from apps.policies.services import policies_of, save_policy
 from apps.replays import history, tasks, trials
 from apps.replays.controllers import DemandRecorder
 from apps.replays.models import RecordedStretch, Replay, StoredScenario, Trial

@@ -13,8 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rest_framework.exceptions import ParseError
 
-from karpweb.api.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MAX_UPLOAD_BYTES
-from karpweb.api.parsers import BoundedJSONParser
+from karpweb.api.parsers import MAX_JSON_BYTES, MAX_JSON_DEPTH, MAX_UPLOAD_BYTES, BoundedJSONParser
 from tests.operations.test_launch import children_of
 
 MIB = 1024 * 1024

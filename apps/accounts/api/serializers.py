@@ -49,17 +49,11 @@ class TokenSerializer(serializers.ModelSerializer[Token]):
 
 
 class CreatedTokenSerializer(TokenSerializer):
-    token = serializers.SerializerMethodField(help_text="The secret. It is not shown again.")
-    expires_in = serializers.SerializerMethodField()
+    token = serializers.CharField(read_only=True, help_text="The secret. It is not shown again.")
+    expires_in = serializers.CharField(read_only=True)
 
     class Meta(TokenSerializer.Meta):
         fields = [*TokenSerializer.Meta.fields, "token", "expires_in"]
-
-    def get_token(self, token: Token) -> str:
-        return str(self.context["secret"])
-
-    def get_expires_in(self, token: Token) -> str:
-        return str(self.context["expires_in"])
 
 
 def _password(**options: Any) -> serializers.CharField:

@@ -32,8 +32,8 @@ class TokenViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Token
             actor=access_of(request).actor,
             lifetime=tokens.parse_lifetime(fields["expires_in"]),
         )
-        context = {"secret": secret, "expires_in": fields["expires_in"]}
-        return Response(shapes.CreatedTokenSerializer(token, context=context).data, status=201)
+        shown_once = {"token": secret, "expires_in": fields["expires_in"]}
+        return Response(shapes.TokenSerializer(token).data | shown_once, status=201)
 
     def perform_destroy(self, instance: Token) -> None:
         tokens.revoke_token(instance, actor=access_of(self.request).actor)

@@ -43,14 +43,11 @@ class SpecField(serializers.JSONField):
 
 @extend_schema_field({"type": "string", "enum": _VERSIONS}, component_name="PolicyApiVersion")
 class ApiVersionField(serializers.ChoiceField):
+    default_error_messages = {"invalid_choice": f"must be {' or '.join(_VERSIONS)}"}
+
     def __init__(self, **kwargs: Any) -> None:
-        errors = {"invalid_choice": f"must be {' or '.join(_VERSIONS)}"}
         text = "The version whose defaults fill the spec. Omitted: `karpweb.io/v1`."
-        options: dict[str, Any] = {
-            "required": False,
-            "help_text": text,
-            "error_messages": errors,
-        }
+        options: dict[str, Any] = {"required": False, "help_text": text}
         super().__init__(_VERSIONS, **options | kwargs)
 
 

@@ -1,21 +1,11 @@
 """Whether a cluster, its Karpenter and our policies suit one another."""
 
-from karpweb.core.doctor.facts import Ability, Finding, Installation, Severity
+from karpweb.core.doctor.facts import Finding, Installation, Severity
 from karpweb.core.doctor.installation import check_karpenter, check_neighbours, check_rights
 from karpweb.core.doctor.pools import check_pools, check_prices, check_stalls
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Policies
 from karpweb.core.pricing.catalog import Catalog
-
-__all__ = [
-    "Ability",
-    "Finding",
-    "Installation",
-    "Severity",
-    "by_severity",
-    "check_rights",
-    "diagnose",
-]
 
 
 def diagnose(

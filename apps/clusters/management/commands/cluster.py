@@ -2,8 +2,10 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from apps.clusters import services
+from apps.clusters.identity import trust_cluster
 from apps.clusters.models import Cluster
+from apps.clusters.registry import get_cluster
+from apps.clusters.removal import remove_cluster
 from karpweb.commands import KarpwebCommand
 
 ACTOR = "command line"
@@ -25,10 +27,10 @@ class Command(KarpwebCommand):
 
     def handle(self, *args: Any, action: str, **options: Any) -> None:
         if action == "trust":
-            services.trust_cluster(services.get_cluster(options["name"]), ACTOR)
+            trust_cluster(get_cluster(options["name"]), ACTOR)
         elif action == "remove":
-            cluster = services.get_cluster(options["name"])
-            services.remove_cluster(cluster, ACTOR, force=options["force"])
+            cluster = get_cluster(options["name"])
+            remove_cluster(cluster, ACTOR, force=options["force"])
         else:
             for cluster in Cluster.objects.all():
                 seen = cluster.observed_at

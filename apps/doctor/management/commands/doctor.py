@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from apps.clusters.services import get_cluster
-from apps.doctor.api.serializers import DoctorReportSerializer
+from apps.doctor.api import DoctorReportSerializer
 from apps.doctor.examination import Report, examine_cluster, examine_directly
 from apps.doctor.targets import ClusterCommand
 from karpweb.core.model.errors import KarpwebError

@@ -3,11 +3,10 @@ import shutil
 from argparse import ArgumentParser
 from typing import Any
 
-from apps.offline.output import write_utf8
 from apps.offline.planning import DUMP_COMMAND, plan_from_files
 from apps.offline.table import render
 from karpweb.commands import KarpwebCommand
-from karpweb.terminal import as_json
+from karpweb.terminal import as_json, write_utf8
 
 
 class Command(KarpwebCommand):

@@ -1,8 +1,7 @@
 from typing import Any
 
 from apps.operations import notifications
-from karpweb.checks import check_configuration
-from karpweb.commands import KarpwebCommand
+from karpweb.commands import KarpwebCommand, check_configuration
 from karpweb.core.model.errors import InputError, KarpwebError
 
 

@@ -3,8 +3,7 @@ from typing import Any
 
 from apps.clusters.models import DEFAULT_CLUSTER
 from apps.operations import installation
-from karpweb.checks import check_configuration
-from karpweb.commands import KarpwebCommand
+from karpweb.commands import KarpwebCommand, check_configuration
 from karpweb.core.model.errors import InputError
 from karpweb.database import explained_failures, migration_lock, prepare_database
 

@@ -42,13 +42,13 @@ class Command(KarpwebCommand):
     def handle(self, *, command: list[str], no_wait: bool, output: str, **options: Any) -> None:
         timeout_seconds = parse_duration(options["timeout"], "--timeout")
         if command and "/" not in command[0] and shutil.which(command[0]) is None:
-            self._report(f"{command[0]}: command not found")
+            self.report(f"{command[0]}: command not found")
             sys.exit(NOT_FOUND)
         request = {name: options[name] for name in ("cluster", "nodepool", "duration")}
         # Only the program's name, as its arguments may hold secrets.
         request["reason"] = options["reason"] or " -- ".join(["karpweb pause", *command[:1]])
         request["idempotency_key"] = options["idempotency_key"]
-        lease = RenewedPause(Server(), request, self._report)
+        lease = RenewedPause(Server(), request, self.report)
         wait_seconds = None if no_wait else timeout_seconds
         if command:
             sys.exit(self._run(command, lease, wait_seconds))
@@ -56,7 +56,7 @@ class Command(KarpwebCommand):
             self._wait(lease, wait_seconds)
         except KarpwebError:
             if lease.pause["state"] in ("pending", "unenforced"):
-                self._report("karpweb's own evictions stay stopped until the pause ends")
+                self.report("karpweb's own evictions stay stopped until the pause ends")
             raise
         finally:
             self.stdout.write(json.dumps(lease.pause if output == "json" else lease.pause["id"]))
@@ -67,7 +67,7 @@ class Command(KarpwebCommand):
                 self._wait(lease, wait_seconds)
                 return run_child(command, lease.keep_up)
         except OSError as error:
-            self._report(f"{command[0]}: {error.strerror}")
+            self.report(f"{command[0]}: {error.strerror}")
             return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
         finally:
             lease.release()
@@ -77,11 +77,8 @@ class Command(KarpwebCommand):
             return
         lease.wait_until_holding(wait_seconds)
         pause = lease.pause
-        self._report(
+        self.report(
             f"pause {pause['id']} holds {pause['held_nodes']} nodes until {pause['expires_at']}"
         )
         if pause["expiring"]:
-            self._report(f"it cannot stop the expiry of {', '.join(pause['expiring'])}")
-
-    def _report(self, message: str) -> None:
-        self.stderr.write(f"karpweb: {message}", style_func=str)
+            self.report(f"it cannot stop the expiry of {', '.join(pause['expiring'])}")

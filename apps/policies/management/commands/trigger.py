@@ -46,13 +46,13 @@ class Command(KarpwebCommand):
         if wait and run["status"] not in GOOD_ENDS:
             waited = format_duration(timeout_seconds)
             raise KarpwebError(f"after {waited} the run goes on; {_progress(run)}")
-        self.stderr.write(f"karpweb: {_progress(run)}", style_func=str)
+        self.report(_progress(run))
 
     def _follow(self, server: Server, run: Json, deadline: float) -> Json:
         reported = ""
         while run["status"] not in GOOD_ENDS + BAD_ENDS and time.monotonic() < deadline:
             if _progress(run) != reported:
-                self.stderr.write(f"karpweb: {(reported := _progress(run))}", style_func=str)
+                self.report(reported := _progress(run))
             time.sleep(POLL_SECONDS)
             run = server.call("GET", f"runs/{run['id']}/")
         return run

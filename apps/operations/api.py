@@ -3,15 +3,20 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, serializers, status, viewsets
+from rest_framework import serializers, status, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.routers import SimpleRouter
 
 from apps.accounts import audit
 from apps.accounts.access import Role, access_of
-from apps.clusters import services
+from apps.clusters.identity import refuse_duplicate
 from apps.clusters.models import Cluster
+from apps.clusters.registry import CLUSTER_NAME, register_cluster
+from apps.clusters.removal import remove_cluster
+from apps.clusters.uploads import seal_kubeconfig
 from apps.policies.services import adopt_waiting_policies
+from karpweb.api.serializers import validated
 from karpweb.core.model.errors import Refused
 
 
@@ -43,7 +48,7 @@ class CredentialsSerializer(serializers.Serializer[Any]):
 
 
 class NewClusterSerializer(CredentialsSerializer):
-    name = serializers.RegexField(f"^{services.CLUSTER_NAME.pattern}$")
+    name = serializers.RegexField(f"^{CLUSTER_NAME.pattern}$")
 
 
 class RemovalSerializer(serializers.Serializer[Any]):
@@ -52,9 +57,7 @@ class RemovalSerializer(serializers.Serializer[Any]):
     )
 
 
-class ClusterViewSet(
-    mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Cluster]
-):
+class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
     queryset = Cluster.objects.none()
     serializer_class = ClusterSerializer
     lookup_field = "name"
@@ -67,9 +70,8 @@ class ClusterViewSet(
     def create(self, request: Request) -> Response:
         """Add a cluster."""
         access_of(request).require(Role.ADMIN)
-        given = NewClusterSerializer(data=request.data)
-        given.is_valid(raise_exception=True)
-        name = given.validated_data["name"]
+        given = validated(NewClusterSerializer, request.data)
+        name = given["name"]
         if Cluster.objects.filter(name=name).exists():
             raise Refused("exists", f"There is a cluster named {name} already.")
         return Response(self._register(name, given, "create"), status.HTTP_201_CREATED)
@@ -79,8 +81,7 @@ class ClusterViewSet(
         """Replace a cluster's credentials."""
         cluster = self.get_object()
         access_of(request).require(Role.ADMIN)
-        given = CredentialsSerializer(data=request.data)
-        given.is_valid(raise_exception=True)
+        given = validated(CredentialsSerializer, request.data)
         return Response(self._register(cluster.name, given, "update"))
 
     @extend_schema(parameters=[RemovalSerializer])
@@ -88,18 +89,22 @@ class ClusterViewSet(
         """Forget a cluster, its policies and its history."""
         cluster, access = self.get_object(), access_of(request)
         access.require(Role.ADMIN, cluster.name)
-        given = RemovalSerializer(data=request.query_params)
-        given.is_valid(raise_exception=True)
-        services.remove_cluster(cluster, access.actor, force=given.validated_data["force"])
+        given = validated(RemovalSerializer, request.query_params)
+        remove_cluster(cluster, access.actor, force=given["force"])
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    def _register(self, name: str, given: CredentialsSerializer, verb: str) -> dict[str, Any]:
-        context = given.validated_data["context"]
-        sealed = services.seal_kubeconfig(given.validated_data["kubeconfig"], context)
+    def _register(self, name: str, given: dict[str, Any], verb: str) -> dict[str, Any]:
+        context = given["context"]
+        sealed = seal_kubeconfig(given["kubeconfig"], context)
         address = {"connection": "uploaded", "kubeconfig": sealed, "context": context}
-        services.refuse_duplicate(name, **address)
+        refuse_duplicate(name, **address)
         with transaction.atomic():
-            cluster = services.register_cluster(name, **address)
+            cluster = register_cluster(name, **address)
             adopt_waiting_policies(cluster)
             audit.record(access_of(self.request).actor, f"cluster.{verb}", name, cluster=name)
         return ClusterSerializer(cluster).data
+
+
+router = SimpleRouter()
+router.register("clusters", ClusterViewSet, basename="cluster")
+urlpatterns = router.urls
