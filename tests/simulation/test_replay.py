@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Node, Pod
-from karpweb.core.policy import DAY, HOUR, Mode, Window
+from karpweb.core.policy import DAY, HOUR, Mode, SingleReplica, Window
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.replay import recommend, variants
 from karpweb.simulation.replay.playing import replay, stage
@@ -142,6 +142,17 @@ def record(scenario, variant, gap=()):
 
 def test_a_recording_holds_demand_and_none_of_the_evictions():
     assert record(thin(), named("karpenter-default")).demand == []
+
+
+def test_a_recording_does_not_take_our_surge_for_demand():
+    singles = [b.deployment(f"single-{name}", [name]) for name in "ab"]
+    snapshot = b.cluster(b.nodepool(), *map(b.node, "ab"), *singles)
+    scenario = replace(thin(), snapshot=snapshot)
+    surging = of_policy("surging", b.policy(single_replica=SingleReplica.SURGE))
+    cluster, _ = stage(scenario, surging)
+    cluster.advance(scenario.end)
+    assert cluster.evicted
+    assert {event.replicas for event in record(scenario, surging).demand} == {1}
 
 
 @pytest.mark.parametrize(("name", "days"), [("sawtooth", 0.1), ("cron", 0.05), ("rollout", 0.45)])

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from karpweb.core.disruption.marks import surging_run
 from karpweb.core.model import keys
 from karpweb.core.model.objects import (
     ClusterObject,
@@ -82,7 +83,7 @@ def _declaration(subject: ClusterObject) -> object:
 def _is_surged(workload: Workload, snapshot: Snapshot) -> bool:
     owner = workload.owner
     parent = owner and snapshot.workloads.get(f"{workload.namespace}/{owner.kind}/{owner.name}")
-    return keys.SURGED in (parent or workload).annotations
+    return surging_run(parent or workload) is not None
 
 
 def without_our_marks(snapshot: Snapshot) -> Snapshot:
