@@ -43,6 +43,7 @@ class Drain:
         workloads = sorted({*(each.workload for each in recent), *run.surged})
         fresh = view.refreshed(observed, nodes=sorted(nodes - {""}), workloads=workloads)
         self.snapshot = view.with_nodepool(fresh)
+        self._context: PodContext | None = None
 
     @property
     def plan_inputs(self) -> PlanInputs:
@@ -50,9 +51,11 @@ class Drain:
         return replace(self.view.plan_inputs, triggered=True)
 
     def pod_context(self, snapshot: Snapshot) -> PodContext:
-        activity = self.view.plan_inputs.activity
-        progress = activity.rollout_progressed_at if activity else {}
-        return PodContext(snapshot, self.view.policy, self.view.now, progress)
+        if self._context is None or self._context.snapshot is not snapshot:
+            activity = self.view.plan_inputs.activity
+            progress = activity.rollout_progressed_at if activity else {}
+            self._context = PodContext(snapshot, self.view.policy, self.view.now, progress)
+        return self._context
 
     def nodes_in(self, *states: NodeState) -> list[NodeRecord]:
         return [each for each in self.step.removals if each.state in states]

@@ -67,7 +67,7 @@ class SimulatedObserver:
 
 
 class ReplayView(MemoryView):
-    """Nothing lags in a replay, so nothing is read afresh.
+    """Nothing lags in a replay, so a reconcile reads the cluster only once.
 
     It plans with the quick search only, which takes less time than following earlier steps.
     """
@@ -96,7 +96,7 @@ class ReplayView(MemoryView):
     def refreshed(
         self, snapshot: Snapshot, *, nodes: Iterable[str] = (), workloads: Collection[str] = ()
     ) -> Snapshot:
-        return self.last_snapshot()
+        return snapshot
 
     def with_machines(self, snapshot: Snapshot) -> Snapshot:
         return snapshot
