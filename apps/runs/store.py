@@ -16,10 +16,7 @@ from apps.policies.services import begin_write, end_write
 from apps.runs import breaker
 from apps.runs.models import Run
 from apps.runs.records import RunRecords
-from karpweb.core.disruption.state import (
-    Phase,
-    RunState,
-)
+from karpweb.core.disruption.state import Phase, RunState
 
 LEASE = timedelta(seconds=15)
 HEARTBEAT_SECONDS = 4.0

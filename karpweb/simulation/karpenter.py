@@ -47,12 +47,7 @@ def consolidate_after(pool: NodePool) -> float:
 class Survey:
     """One consolidation pass: the candidates, and what removing some of them would take."""
 
-    def __init__(
-        self,
-        cluster: SimulatedCluster,
-        pools: Mapping[str, NodePool],
-        is_held: Callable[[SimNode], bool],
-    ) -> None:
+    def __init__(self, cluster: SimulatedCluster, pools: Mapping[str, NodePool]) -> None:
         self._cluster, self._world, self._pools = cluster, cluster.world, pools
         now, staying = cluster.now, cluster.provisioner.staying()
         waits = {name: consolidate_after(pool) for name, pool in self._pools.items()}
@@ -70,7 +65,7 @@ class Survey:
         self._costs = {
             host: host.disruption_cost
             for host, at in ripens_at.items()
-            if at <= now and not is_held(host) and self._may_disrupt(host)
+            if at <= now and self._may_disrupt(host)
         }
         self.candidates = sorted(
             self._costs, key=lambda host: (-(host.price or 0.0) / self._costs[host], host.name)
@@ -212,12 +207,9 @@ class Karpenter:
     """The disruption loop. It follows each NodePool's settings, as `adjust` leaves them."""
 
     def __init__(
-        self,
-        cluster: SimulatedCluster,
-        adjust: Callable[[NodePool], NodePool] = lambda pool: pool,
-        is_held: Callable[[SimNode], bool] = lambda host: False,
+        self, cluster: SimulatedCluster, adjust: Callable[[NodePool], NodePool] = lambda pool: pool
     ) -> None:
-        self._adjust, self._is_held = adjust, is_held
+        self._adjust = adjust
         self._cluster, self._event_queue = cluster, cluster.world.event_queue
         self._look_at = cluster.now
         self._had_candidates = False
@@ -248,13 +240,10 @@ class Karpenter:
         pools = self._cluster.world.live.nodepools
         return {name: self._adjust(pool) for name, pool in pools.items()}
 
-    def _survey(self) -> Survey:
-        return Survey(self._cluster, self._pools(), self._is_held)
-
     def _loop(self) -> None:
         now = self._event_queue.now
         if now >= self._look_at and self._is_active():
-            survey = self._survey()
+            survey = Survey(self._cluster, self._pools())
             if command := choose(survey):
                 self._event_queue.after(VALIDATION_SECONDS, self._validate, command)
                 return
@@ -263,7 +252,7 @@ class Karpenter:
         self._event_queue.after(POLL_SECONDS, self._loop)
 
     def _validate(self, command: Command) -> None:
-        survey = self._survey()
+        survey = Survey(self._cluster, self._pools())
         if command.trial is None:
             still = [host for host in survey.empty() if host in command.sources]
             valid = Command(survey.within_budgets(still, "Empty")) if still else None

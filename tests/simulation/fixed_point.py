@@ -37,7 +37,7 @@ def fixed_point(snapshot: Snapshot, catalog: Catalog, consolidation_policy: str)
         name: replace(pool, consolidation_policy=consolidation_policy, consolidate_after="0s")
         for name, pool in snapshot.nodepools.items()
     }
-    while command := choose(Survey(cluster, pools, lambda host: False)):
+    while command := choose(Survey(cluster, pools)):
         if not _carry_out(cluster, command):
             break
         cluster.advance(cluster.now + _SETTLE_SECONDS)

@@ -25,10 +25,8 @@ def refusal(
     """The pause, closed window or open breaker that forbids a run of the pool."""
     if covering := [it for it in pauses if it.nodepool in ("", nodepool) and now < it.expires_at]:
         pause = max(covering, key=lambda each: each.expires_at)
-        until, why = (
-            format_time(int(pause.expires_at)),
-            f": {pause.reason}" if pause.reason else ".",
-        )
+        until = format_time(int(pause.expires_at))
+        why = f": {pause.reason}" if pause.reason else "."
         return Refused("paused", f"Paused by {pause.owner} until {until}{why}")
     window = window_state(policy.windows, now)
     if not (window.is_open or ignore_windows):

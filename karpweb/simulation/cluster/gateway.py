@@ -1,6 +1,6 @@
 """A simulated cluster behind the same interface as a real one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -34,6 +34,7 @@ from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.pods import Pods
 from karpweb.simulation.cluster.provisioning.machines import Machines
 from karpweb.simulation.cluster.provisioning.provisioner import Provisioner
+from karpweb.simulation.cluster.store import Stored
 from karpweb.simulation.cluster.workloads import Workloads
 from karpweb.simulation.cluster.world import SimNode, World
 
@@ -62,9 +63,8 @@ class SimulatedCluster:
         self.machines.adopt(snapshot)
         self.workloads.adopt(snapshot)
         self.provisioner.wake()
-        # Through the gateway: the pods evicted, and each Event's node, reason and message.
+        # The pods that were evicted through the gateway.
         self.evicted: list[Pod] = []
-        self.events: list[tuple[str, str, str]] = []
 
     @property
     def now(self) -> float:
@@ -156,9 +156,7 @@ class SimulatedCluster:
         annotations: AnnotationPatch | None = None,
         taints: Sequence[Taint] | None = None,
     ) -> Node:
-        stored = self._write().nodes.get(node.key)
-        _check_latest(node, stored)
-        assert stored is not None
+        stored = _latest(node, self._write().nodes)
         changed = replace(
             stored,
             annotations=_patched(stored.annotations, annotations or {}),
@@ -169,9 +167,7 @@ class SimulatedCluster:
         return written
 
     def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
-        stored = self._write().claims.get(claim.key)
-        _check_latest(claim, stored)
-        assert stored is not None
+        stored = _latest(claim, self._write().claims)
         patched = _patched(stored.annotations, annotations)
         return self._write_claim(replace(stored, annotations=patched))
 
@@ -196,8 +192,8 @@ class SimulatedCluster:
         return self.machines.launch(claim, market, shapes)
 
     def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
-        if (stored := self._write().claims.get(claim.key)) and if_unchanged:
-            _check_latest(claim, stored)
+        if claim.key in self._write().claims and if_unchanged:
+            _latest(claim, self.world.live.claims)
         self.machines.delete_claim(claim)
 
     def evict(self, pod: Pod) -> EvictionResult:
@@ -224,9 +220,7 @@ class SimulatedCluster:
         labels: AnnotationPatch | None = None,
     ) -> None:
         self.workloads.settle()
-        stored = self._write().workloads.get(workload.key)
-        _check_latest(workload, stored)
-        assert stored is not None
+        stored = _latest(workload, self._write().workloads)
         patched = _patched(stored.annotations, annotations)
         relabelled = _patched(stored.labels, labels or {})
         self.world.store.put(stored, replicas=replicas, annotations=patched, labels=relabelled)
@@ -235,7 +229,7 @@ class SimulatedCluster:
             self.workloads.copy_annotations(workload.key)
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
-        self.events.append((node.name, reason, message))
+        """Nobody can run kubectl against a simulated cluster, so its Events are not kept."""
 
     def _write_claim(self, claim: NodeClaim) -> NodeClaim:
         claim = self.world.store.put(claim)
@@ -278,6 +272,9 @@ def _patched(annotations: Labels, patch: AnnotationPatch) -> Labels:
     return {key: value for key, value in {**annotations, **patch}.items() if value is not None}
 
 
-def _check_latest(read: ClusterObject, stored: ClusterObject | None) -> None:
+def _latest(read: Stored, table: Mapping[str, Stored]) -> Stored:
+    """The stored object, which must still be the version that was read."""
+    stored = table.get(read.key)
     if stored is None or (stored.uid, stored.resource_version) != (read.uid, read.resource_version):
         raise ClusterConflict(f"{read.key} has changed or gone since it was read.")
+    return stored

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Labels, NodeTerm, Pairs, Pod, Taint, Toleration
-from karpweb.core.model.selectors import matches, tolerates
+from karpweb.core.model.selectors import matches_node_terms, repelling_taint
 from karpweb.core.model.snapshot import Snapshot
 
 
@@ -18,24 +18,12 @@ class NodeNeeds(NamedTuple):
     tolerations: tuple[Toleration, ...]
 
     def met_by(self, labels: Labels, taints: Iterable[Taint]) -> bool:
-        return self.selects(labels) and all(
-            taint.effect == "PreferNoSchedule" or tolerates(self.tolerations, taint)
-            for taint in taints
-        )
+        return self.selects(labels) and not repelling_taint(self.tolerations, taints)
 
     def selects(self, labels: Labels) -> bool:
         return all(labels.get(key) == value for key, value in self.selector) and all(
-            any(_term_matches(term, labels) for term in choices) for choices in self.terms
+            matches_node_terms(terms, labels, labels.get(keys.HOSTNAME, "")) for terms in self.terms
         )
-
-
-def _term_matches(term: NodeTerm, labels: Labels) -> bool:
-    name = {"metadata.name": labels.get(keys.HOSTNAME, "")}
-    return (
-        bool(term.labels or term.fields)
-        and all(matches(each, labels) for each in term.labels)
-        and all(matches(each, name) for each in term.fields)
-    )
 
 
 class PodKind:

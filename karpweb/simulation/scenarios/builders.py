@@ -157,6 +157,9 @@ def bring_up(
     everything = (*objects, *daemons, *(Namespace(name=name) for name in names))
     first = Snapshot.of((replace(each, created_at=born) for each in everything), born)
     cluster = SimulatedCluster(first, catalog, seed=seed, timings=Timings(interruption_factor=0))
-    Karpenter(cluster, is_held=lambda host: cluster.now > at - WARM_UP_SECONDS / 3)
+    quiet = at - WARM_UP_SECONDS / 3
+    Karpenter(
+        cluster, lambda it: replace(it, consolidate_after="Never") if cluster.now > quiet else it
+    )
     cluster.advance(at)
     return cluster.snapshot()

@@ -101,10 +101,8 @@ class Provisioner:
     def _make_room(self, displaced: list[SimPod]) -> bool:
         world, outlook = self._world, self.outlook()
         stock = {market: self.within_limits(market, s) for market, s in outlook.stock.items()}
-        trial, refused = (
-            SchedulingSimulation(outlook, stock),
-            {member.kind for member in world.unbound},
-        )
+        trial = SchedulingSimulation(outlook, stock)
+        refused = {member.kind for member in world.unbound}
         for kind, count in batch_of([*world.unbound, *displaced]):
             hosts = outlook.hosts_for(kind)
             if kind in refused and not any(member.kind is kind for member in displaced):
