@@ -13,7 +13,12 @@ from rest_framework.fields import (
 )
 
 from apps.capacity.models import PriceSource
+from apps.capacity.overview import DiscountUse, Prices, TroubledPool
 from apps.capacity.repairs import RepairState
+from karpweb.api.derived import serializer_of
+from karpweb.core.pricing.reservations import ReservationUse
+from karpweb.core.spot.spot_breadth import NarrowChoice
+from karpweb.core.spot.spot_comparison import Comparison, Fleet
 
 Shape = serializers.Serializer[Any]
 
@@ -71,45 +76,27 @@ class NewDiscountSerializer(Shape):
     )
 
 
-class DiscountSerializer(Shape):
-    id = IntegerField()
-    cluster = CharField()
-    family = CharField(allow_blank=True)
-    percent = FloatField()
-    commitment_usd_per_hour = FloatField(allow_null=True)
-    used_usd_per_hour = FloatField(help_text="By the nodes of all pools, at the plan's rates.")
-    is_overdrawn = BooleanField(help_text="The commitment is used up, so list prices apply.")
-    credit_usd_per_hour = FloatField(help_text="How far the bill is then below those prices.")
-
-
-class ReservationSerializer(Shape):
-    reservation_id = CharField()
-    instance_type = CharField()
-    zone = CharField()
-    kind = CharField(help_text="`open`, `targeted` or `capacity-block`.")
-    state = CharField(help_text="`active`, `expiring`, `ended`, or `unselected` by any NodeClass.")
-    total = IntegerField()
-    used = IntegerField(help_text="By this cluster.")
-    available = IntegerField()
-    idle_usd_per_hour = FloatField()
-    ends_at = UnixTimeField(allow_null=True)
-
-
-class UnpricedSerializer(Shape):
-    description = CharField()
-    nodes = IntegerField()
-
-
-class PricesSerializer(Shape):
-    cluster = CharField()
-    observed_at = DateTimeField(allow_null=True)
-    offerings = IntegerField()
-    sources = PriceSourceSerializer(many=True)
-    reservations = ReservationSerializer(many=True)
-    idle_usd_per_hour = FloatField()
-    discounts = DiscountSerializer(many=True)
-    unpriced = UnpricedSerializer(many=True)
-    notes = ListField(child=CharField())
+DiscountSerializer = serializer_of(
+    DiscountUse,
+    "Discount",
+    used_usd_per_hour="By the nodes of all pools, at the plan's rates.",
+    is_overdrawn="The commitment is used up, so list prices apply.",
+    credit_usd_per_hour=FloatField(help_text="How far the bill is then below those prices."),
+)
+ReservationSerializer = serializer_of(
+    ReservationUse,
+    "Reservation",
+    kind="`open`, `targeted` or `capacity-block`.",
+    state="`active`, `expiring`, `ended`, or `unselected` by any NodeClass.",
+    used="By this cluster.",
+    ends_at=UnixTimeField(allow_null=True),
+)
+PricesSerializer = serializer_of(
+    Prices,
+    sources=PriceSourceSerializer(many=True),
+    reservations=ReservationSerializer(many=True),
+    discounts=DiscountSerializer(many=True),
+)
 
 
 class OfferingQuerySerializer(Shape):
@@ -150,26 +137,6 @@ class SpotShareSerializer(Shape):
     retry_at = DateTimeField(allow_null=True)
 
 
-class TroubledPoolSerializer(Shape):
-    instance_type = CharField()
-    zone = CharField(allow_blank=True)
-    capacity_type = CharField()
-    interruptions = IntegerField()
-    failed_launches = IntegerField()
-    last_at = DateTimeField()
-    backed_off_until = DateTimeField(allow_null=True)
-
-
-class NarrowChoiceSerializer(Shape):
-    node = CharField()
-    nodepool = CharField()
-    cheaper_types = IntegerField()
-    savings_per_hour = FloatField()
-    requirement = CharField(allow_blank=True, help_text="The one to widen.")
-    types_gained = IntegerField()
-    message = CharField()
-
-
 class DemandSerializer(Shape):
     nodes = IntegerField(default=10, min_value=1)
     vcpu = FloatField(default=2, help_text="Of each node, at least.")
@@ -180,25 +147,11 @@ class DemandSerializer(Shape):
     fleet = CharField(default="", max_length=2000, help_text="One to price too: `c5.large=2,...`")
 
 
-class PickSerializer(Shape):
-    instance_type = CharField()
-    zone = CharField(allow_blank=True)
-    nodes = IntegerField()
-    usd_per_hour = FloatField()
-    interruption_band = IntegerField(allow_null=True)
-
-
-class FleetSerializer(Shape):
-    strategy = CharField(help_text="A `spotStrategy`, or `given` for the caller's own fleet.")
-    picks = PickSerializer(many=True)
-    usd_per_30_days = FloatField()
-    pools = IntegerField()
-    largest_pool_share = FloatField()
-    interruptions_per_30_days = FloatField(allow_null=True)
-
-
-class SpotComparisonSerializer(Shape):
-    fleets = FleetSerializer(many=True)
-    pools_considered = IntegerField()
-    pools_backed_off = IntegerField()
-    on_demand_usd_per_30_days = FloatField(allow_null=True)
+TroubledPoolSerializer = serializer_of(TroubledPool)
+NarrowChoiceSerializer = serializer_of(NarrowChoice, requirement="The one to widen.")
+FleetSerializer = serializer_of(
+    Fleet, strategy="A `spotStrategy`, or `given` for the caller's own fleet."
+)
+SpotComparisonSerializer = serializer_of(
+    Comparison, "SpotComparison", fleets=FleetSerializer(many=True)
+)

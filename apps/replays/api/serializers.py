@@ -7,11 +7,13 @@ from rest_framework import serializers
 from apps.replays.forms import MAX_SEED
 from apps.replays.models import Replay, Status, Trial
 from apps.replays.services import MAX_VARIANTS, ReplayRequest, advice_of
+from karpweb.api.derived import serializer_of
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
 from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT
+from karpweb.simulation.replay.results import Figures
 from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.library import MAX_DAYS, SCENARIOS
 
@@ -106,23 +108,18 @@ class NewReplaySerializer(Plain):
         )
 
 
-class WorkloadEvictionsSerializer(Plain):
-    workload = serializers.CharField()
-    evictions = serializers.IntegerField()
+ReplayFiguresSerializer = serializer_of(
+    Figures,
+    "ReplayFigures",
+    compute_cost="USD.",
+    churn_cost="USD, at the default policy's prices.",
+    evictions="By a consolidator.",
+    pending_seconds="Pod-seconds spent waiting for a node.",
+    nodes_needed_again="Within 30 minutes of a removal.",
+)
 
 
-class ReplayFiguresSerializer(Plain):
-    compute_cost = serializers.FloatField(help_text="USD.")
-    churn_cost = serializers.FloatField(help_text="USD, at the default policy's prices.")
-    evictions = serializers.IntegerField(help_text="By a consolidator.")
-    launches = serializers.IntegerField()
-    pending_seconds = serializers.FloatField(help_text="Pod-seconds spent waiting for a node.")
-    nodes_needed_again = serializers.IntegerField(help_text="Within 30 minutes of a removal.")
-    interruptions = serializers.IntegerField()
-    worst_workload = WorkloadEvictionsSerializer(allow_null=True)
-
-
-class ReplayResultSerializer(ReplayFiguresSerializer):
+class ReplayResultSerializer(ReplayFiguresSerializer):  # type: ignore[misc,valid-type]
     policy = serializers.CharField()
     first_half = ReplayFiguresSerializer()
     second_half = ReplayFiguresSerializer()

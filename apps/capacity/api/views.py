@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import QuerySet
@@ -6,17 +5,18 @@ from django.http import Http404
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
-from rest_framework.generics import GenericAPIView
+from rest_framework.generics import ListAPIView
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.access import Role, access_of
-from apps.capacity import prices, refreshing
+from apps.capacity import prices, refreshing, spot
 from apps.capacity.api import serializers as shapes
 from apps.capacity.models import Discount, PriceSource
-from apps.capacity.overview import DiscountUse, describe_prices
+from apps.capacity.overview import DiscountUse, describe_prices, troubled_pools
+from apps.capacity.repairs import report_shares
 from apps.capacity.tasks import refresh_source
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.clusters.models import Cluster
@@ -25,27 +25,14 @@ from karpweb.api.parsers import BoundedJSONParser
 from karpweb.api.serializers import validated
 from karpweb.celery import wake
 
+lists_a_cluster = extend_schema_view(list=extend_schema(parameters=[CLUSTER_PARAMETER]))
 
-class ClusterListView(GenericAPIView[Any]):
-    """Pages a list that is worked out for one cluster, not queried."""
+
+@extend_schema(parameters=[CLUSTER_PARAMETER])
+class ClusterListView(ListAPIView[Any]):
+    """Pages a list that `get_queryset` works out for one cluster."""
 
     filter_backends = ()
-
-    def items(self, cluster: Cluster) -> Sequence[Any]:
-        raise NotImplementedError
-
-    def get(self, request: Request) -> Response:
-        return paged(self, self.items(requested_cluster(request)))
-
-
-def paged(view: GenericAPIView[Any], items: Any) -> Response:
-    page = view.paginate_queryset(items)
-    return view.get_paginated_response(view.get_serializer(page, many=True).data)
-
-
-def lists(shape: type[shapes.Shape], *parameters: Any) -> Any:
-    schema = extend_schema(parameters=[CLUSTER_PARAMETER, *parameters], responses=shape(many=True))
-    return extend_schema_view(get=schema)
 
 
 def administered(request: Request, cluster: Cluster) -> str:
@@ -65,6 +52,7 @@ class PricesView(APIView):
         return Response(shapes.PricesSerializer(describe_prices(requested_cluster(request))).data)
 
 
+@lists_a_cluster
 class PriceSourceViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[PriceSource]):
     """Where prices come from: files, Karpenter's metrics and the AWS APIs."""
 
@@ -76,11 +64,9 @@ class PriceSourceViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet
 
     def get_queryset(self) -> QuerySet[PriceSource]:
         sources = PriceSource.objects.select_related("cluster").defer("facts")
+        if self.action == "list":
+            sources = sources.filter(cluster=requested_cluster(self.request))
         return access_of(self.request).visible(sources)
-
-    @extend_schema(parameters=[CLUSTER_PARAMETER])
-    def list(self, request: Request) -> Response:
-        return paged(self, self.get_queryset().filter(cluster=requested_cluster(request)))
 
     @extend_schema(request=shapes.NewPriceSourceSerializer, responses={201: serializer_class})
     def create(self, request: Request) -> Response:
@@ -109,7 +95,8 @@ class PriceSourceViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet
         prices.remove_source(instance, administered(self.request, instance.cluster))
 
 
-class DiscountViewSet(mixins.DestroyModelMixin, viewsets.GenericViewSet[Discount]):
+@lists_a_cluster
+class DiscountViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Discount]):
     """Savings Plans and negotiated rates. Posting a family again replaces its discount."""
 
     queryset = Discount.objects.none()
@@ -117,12 +104,10 @@ class DiscountViewSet(mixins.DestroyModelMixin, viewsets.GenericViewSet[Discount
     lookup_value_regex = "[0-9]{1,18}"
     filter_backends = ()
 
-    def get_queryset(self) -> QuerySet[Discount]:
+    def get_queryset(self) -> Any:
+        if self.action == "list":
+            return describe_prices(requested_cluster(self.request)).discounts
         return access_of(self.request).visible(Discount.objects.select_related("cluster"))
-
-    @extend_schema(parameters=[CLUSTER_PARAMETER])
-    def list(self, request: Request) -> Response:
-        return paged(self, describe_prices(requested_cluster(request)).discounts)
 
     def retrieve(self, request: Request, pk: str) -> Response:
         return Response(shapes.DiscountSerializer(_use_of(self.get_object())).data)
@@ -147,23 +132,61 @@ def _use_of(discount: Discount) -> DiscountUse:
     raise Http404
 
 
-@lists(shapes.ReservationSerializer)
 class ReservationsView(ClusterListView):
     """Capacity reservations, their use, and what their idle slots cost."""
 
     serializer_class = shapes.ReservationSerializer
 
-    def items(self, cluster: Cluster) -> Sequence[Any]:
-        return describe_prices(cluster).reservations
+    def get_queryset(self) -> Any:
+        return describe_prices(requested_cluster(self.request)).reservations
 
 
-@lists(shapes.OfferingSerializer, shapes.OfferingQuerySerializer)
+@extend_schema(parameters=[shapes.OfferingQuerySerializer])
 class OfferingsView(ClusterListView):
     """The catalog that plans use."""
 
     serializer_class = shapes.OfferingSerializer
 
-    def items(self, cluster: Cluster) -> Sequence[Any]:
+    def get_queryset(self) -> Any:
         wanted = validated(shapes.OfferingQuerySerializer, self.request.query_params).items()
-        offerings = load_catalog(cluster).offerings
+        offerings = load_catalog(requested_cluster(self.request)).offerings
         return [o for o in offerings if all(getattr(o, name) == value for name, value in wanted)]
+
+
+class SpotComparisonView(APIView):
+    @extend_schema(
+        parameters=[CLUSTER_PARAMETER, shapes.DemandSerializer],
+        responses=shapes.SpotComparisonSerializer,
+    )
+    def get(self, request: Request) -> Response:
+        """What each strategy would pick for a fleet. A model: EC2 makes the last choice."""
+        catalog = load_catalog(requested_cluster(request))
+        result = spot.compare_for(catalog, validated(shapes.DemandSerializer, request.query_params))
+        return Response(shapes.SpotComparisonSerializer(result).data)
+
+
+class SpotSharesView(ClusterListView):
+    """Each workload that has a spot share, its drift, and what its repair waits for."""
+
+    serializer_class = shapes.SpotShareSerializer
+
+    def get_queryset(self) -> Any:
+        return report_shares(requested_cluster(self.request))
+
+
+class UnavailableOfferingsView(ClusterListView):
+    """The pools that lost nodes or refused a launch in the last week."""
+
+    serializer_class = shapes.TroubledPoolSerializer
+
+    def get_queryset(self) -> Any:
+        return troubled_pools(requested_cluster(self.request))
+
+
+class NarrowChoicesView(ClusterListView):
+    """Oversized spot nodes that Karpenter keeps because their NodePool allows too few types."""
+
+    serializer_class = shapes.NarrowChoiceSerializer
+
+    def get_queryset(self) -> Any:
+        return spot.narrow_choices_of(requested_cluster(self.request))
