@@ -37,7 +37,7 @@ def prepare(nodes: int, folder: str) -> list[str]:
 
     from apps.accounts.models import User
     from apps.accounts.roles import Grant, Role
-    from apps.insights.retention import prune
+    from apps.insights.tasks import prune
     from karpweb.database import prepare_database
     from tests.insights.month import Month
 

@@ -1,6 +1,5 @@
 """Builds the catalog that plans use, from sources, discounts and unavailable offerings."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from apps.capacity import models
 from apps.capacity.models import CatalogState, PriceSource
+from apps.clusters.blobs import packed, unpacked
 from apps.clusters.models import Cluster
 from apps.clusters.services import bounded_transaction, load_catalog, load_snapshot, store_catalog
 from karpweb.core.model import keys
@@ -23,14 +23,8 @@ from karpweb.core.pricing.reservations import recount, slots_in_use
 from karpweb.core.pricing.strategies import UNAVAILABLE_MEMORY_SECONDS
 
 
-def pack(facts: PriceFacts) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(facts), 1)
-
-
 def facts_of(source: PriceSource) -> PriceFacts:
-    if not source.facts:
-        return PriceFacts()
-    return msgspec.msgpack.decode(zlib.decompress(source.facts), type=PriceFacts)
+    return unpacked(source.facts, PriceFacts) if source.facts else PriceFacts()
 
 
 @contextmanager
@@ -72,7 +66,7 @@ def _adopt_stored_catalog(cluster: Cluster) -> None:
             name="catalog",
             kind=PriceSource.Kind.FILE,
             location="built in",
-            facts=pack(facts),
+            facts=packed(facts),
             contents=contents_of(facts),
             refreshed_at=timezone.now(),
         )
@@ -96,14 +90,7 @@ def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> 
         for source, its_facts in zip(sources, facts, strict=True):
             used_then |= _slots_used_then(source, its_facts, catalog, snapshot)
         catalog = recount(catalog, used_then, snapshot)
-    discounts = [
-        Discount(
-            family=each.family,
-            percent=each.percent,
-            commitment_usd_per_hour=each.commitment_usd_per_hour,
-        )
-        for each in cluster.discounts.all()
-    ]
+    discounts = msgspec.convert(list(cluster.discounts.all()), list[Discount], from_attributes=True)
     return apply_discounts(catalog, discounts, snapshot)
 
 

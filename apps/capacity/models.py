@@ -128,7 +128,7 @@ class ShareRepair(models.Model):
 
 
 class StoredSpotSummary(StoredBlob):
-    """The latest `spot_summary.SpotSummary`."""
+    """The latest `spot.SpotSummary`."""
 
     class Meta:
         db_table = "capacity_storedsurvey"

@@ -10,8 +10,9 @@ from django.utils import timezone
 
 from apps.accounts import audit
 from apps.accounts.arguments import command_line_actor
-from apps.capacity.catalogs import changing_prices, contents_of, pack
+from apps.capacity.catalogs import changing_prices, contents_of
 from apps.capacity.models import Discount, PriceSource
+from apps.clusters.blobs import packed
 from apps.clusters.models import Cluster
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.facts import PriceFacts, region_of
@@ -76,7 +77,7 @@ def remove_source(source: PriceSource, actor: str) -> None:
 
 
 def keep_facts(source: PriceSource, facts: PriceFacts) -> None:
-    source.facts, source.contents = pack(facts), contents_of(facts)
+    source.facts, source.contents = packed(facts), contents_of(facts)
     source.notes, source.error = facts.notes[:MAX_NOTES], ""
 
 
@@ -128,7 +129,7 @@ def _save_file(
     with changing_prices(cluster):
         source = _named_source(cluster, name)
         # The same file at each start must not count its free slots as fresh ones.
-        if source.kind != PriceSource.Kind.FILE or bytes(source.facts) != pack(facts):
+        if source.kind != PriceSource.Kind.FILE or bytes(source.facts) != packed(facts):
             source.kind, source.slots_used, source.due_at = PriceSource.Kind.FILE, None, None
             keep_facts(source, facts)
             _record(actor, "price_source.save", source)

@@ -1,4 +1,4 @@
-from apps.capacity import refreshing, repairs, spot_summary
+from apps.capacity import refreshing, repairs, spot
 from apps.clusters.models import Cluster
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
@@ -41,14 +41,14 @@ def repair_shares() -> None:
         wake(repair_cluster_shares, cluster_id)
 
 
-@app.task(on_queue=HEAVY_QUEUE, expires=spot_summary.REFRESH_SECONDS)
+@app.task(on_queue=HEAVY_QUEUE, expires=spot.REFRESH_SECONDS)
 def survey_cluster(cluster_id: int) -> None:
     cluster = Cluster.objects.filter(pk=cluster_id).first()
     if cluster and not cluster.is_stale:
-        spot_summary.store_spot_summary(cluster)
+        spot.store_spot_summary(cluster)
 
 
-@periodic(seconds=spot_summary.REFRESH_SECONDS)
+@periodic(seconds=spot.REFRESH_SECONDS)
 def survey_clusters() -> None:
     for cluster_id in Cluster.objects.values_list("pk", flat=True):
         wake(survey_cluster, cluster_id)

@@ -13,7 +13,7 @@ from apps.runs.models import Run, StepNode
 from karpweb.core.model import keys
 from karpweb.core.model.gateway import Observation
 from karpweb.core.model.objects import NodeClaim
-from karpweb.core.model.plan import Launch
+from karpweb.core.model.plan import Launch, Option
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import UnavailableReason
 
@@ -28,20 +28,8 @@ def note_failed_launch(*, run: Run, launch: Launch, **_: Any) -> None:
     """
     if launch.capacity_type == keys.ON_DEMAND:
         return
-    _record(
-        run.cluster,
-        (
-            UnavailableOffering(
-                cluster=run.cluster,
-                kind=UnavailableReason.FAILED_LAUNCH,
-                at=timezone.now(),
-                instance_type=each.instance_type,
-                zone=each.zone,
-                capacity_type=each.capacity_type,
-            )
-            for each in launch.options or [launch]
-        ),
-    )
+    options = launch.options or (launch,)
+    _record(run.cluster, UnavailableReason.FAILED_LAUNCH, timezone.now(), options)
 
 
 def note_interruptions(cluster: Cluster, observation: Observation) -> None:
@@ -54,21 +42,9 @@ def note_interruptions(cluster: Cluster, observation: Observation) -> None:
         step__run__cluster=cluster, claim__in=[claim.name for claim in lost]
     ).exclude(state__in=(StepNode.State.KEPT, StepNode.State.LOST))
     deleted_by_us = set(ours.values_list("claim", flat=True))
-    _record(
-        cluster,
-        (
-            UnavailableOffering(
-                cluster=cluster,
-                kind=UnavailableReason.INTERRUPTION,
-                at=datetime.fromtimestamp(snapshot.taken_at, UTC),
-                instance_type=claim.instance_type,
-                zone=claim.zone,
-                capacity_type=keys.SPOT,
-            )
-            for claim in lost
-            if claim.name not in deleted_by_us
-        ),
-    )
+    if interrupted := [claim for claim in lost if claim.name not in deleted_by_us]:
+        at = datetime.fromtimestamp(snapshot.taken_at, UTC)
+        _record(cluster, UnavailableReason.INTERRUPTION, at, interrupted)
 
 
 def _deleted_claims(observation: Observation) -> Iterator[NodeClaim]:
@@ -95,7 +71,18 @@ def _is_unexplained(claim: NodeClaim, snapshot: Snapshot) -> bool:
     )
 
 
-def _record(cluster: Cluster, offerings: Iterable[UnavailableOffering]) -> None:
-    if rows := list(offerings):
-        with changing_prices(cluster):
-            UnavailableOffering.objects.bulk_create(rows)
+def _record(
+    cluster: Cluster, kind: str, at: datetime, offerings: Iterable[Option | Launch | NodeClaim]
+) -> None:
+    with changing_prices(cluster):
+        UnavailableOffering.objects.bulk_create(
+            UnavailableOffering(
+                cluster=cluster,
+                kind=kind,
+                at=at,
+                instance_type=each.instance_type,
+                zone=each.zone,
+                capacity_type=each.capacity_type,
+            )
+            for each in offerings
+        )

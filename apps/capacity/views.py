@@ -12,7 +12,6 @@ from apps.accounts.access import Role, access_of
 from apps.capacity import prices, refreshing, spot
 from apps.capacity.forms import DemandForm, DiscountForm, RemoteSourceForm, UploadForm
 from apps.capacity.overview import describe_prices, troubled_pools
-from apps.capacity.spot_summary import MAX_ROWS, recent_spot_summary
 from apps.capacity.tasks import refresh_source
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
@@ -39,8 +38,8 @@ def strategies(request: HttpRequest) -> HttpResponse:
         "has_spot": has_spot,
         "comparison": comparison,
         "sources": cluster.price_sources.defer("facts"),
-        "spot_summary": recent_spot_summary(cluster),
-        "troubled": troubled_pools(cluster)[:MAX_ROWS],
+        "spot_summary": spot.recent_spot_summary(cluster),
+        "troubled": troubled_pools(cluster)[: spot.MAX_ROWS],
     }
     return render(request, "capacity/strategies.html", context)
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from django.http import HttpRequest
 from django.utils import timezone
 
-from apps.accounts.access import access_of
+from apps.accounts.access import Role, access_of
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
-from apps.dashboard.navigation import Link, sections_for
+from apps.dashboard.navigation import SECTIONS, MenuEntry
 
 
 class Shell:
@@ -31,18 +31,19 @@ class Shell:
         return next((each for each in self.clusters if each.name == self.cluster_name), None)
 
     @cached_property
-    def sections(self) -> dict[str, list[Link]]:
-        return sections_for(access_of(self._request), self.cluster_name, self._request.path)
+    def sections(self) -> dict[str, list[MenuEntry]]:
+        is_admin = access_of(self._request).allows(Role.ADMIN)
+        return {
+            title: [entry for entry in entries if is_admin or not entry.for_admins]
+            for title, entries in SECTIONS.items()
+        }
 
-    @property
-    def section_path(self) -> str:
-        """Where the cluster switch leads: a node or a run does not exist in another cluster."""
-        links = (link for links in self.sections.values() for link in links)
-        return next((link.path for link in links if link.is_current), "/")
-
-    @property
-    def home_url(self) -> str:
-        return next((links[0].url for links in self.sections.values()), "/")
+    @cached_property
+    def current(self) -> MenuEntry | None:
+        """Also where the cluster switch leads: a node or a run is not in another cluster."""
+        entries = (entry for entries in self.sections.values() for entry in entries)
+        above = [entry for entry in entries if entry.covers(self._request.path)]
+        return max(above, key=lambda entry: len(entry.path), default=None)
 
     @property
     def time_zone(self) -> str:

@@ -1,12 +1,11 @@
-"""The sidebar."""
+"""The sidebar, and addresses of pages, which stay on the cluster that the viewer chose."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import urlencode
 
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 
-from apps.accounts.access import Access, Role
-from apps.dashboard.links import page_url
+from apps.clusters.models import DEFAULT_CLUSTER
 
 
 class MenuEntry(NamedTuple):
@@ -14,6 +13,13 @@ class MenuEntry(NamedTuple):
     view: str
     icon: str
     for_admins: bool = False
+
+    @property
+    def path(self) -> str:
+        return reverse(self.view)
+
+    def covers(self, path: str) -> bool:
+        return path == self.path or (self.path != "/" and path.startswith(self.path))
 
 
 SECTIONS = {
@@ -44,30 +50,10 @@ SECTIONS = {
 }
 
 
-@dataclass
-class Link:
-    entry: MenuEntry
-    path: str
-    url: str
-    is_current: bool = False
-
-
-def sections_for(access: Access, cluster: str, path: str) -> dict[str, list[Link]]:
-    sections: dict[str, list[Link]] = {}
-    for title, entries in SECTIONS.items():
-        for entry in entries:
-            if entry.for_admins and not access.allows(Role.ADMIN):
-                continue
-            try:
-                link = Link(entry, reverse(entry.view), page_url(entry.view, cluster))
-            except NoReverseMatch:
-                continue
-            sections.setdefault(title, []).append(link)
-    above = [link for links in sections.values() for link in links if _is_under(path, link.path)]
-    if above:
-        max(above, key=lambda link: len(link.path)).is_current = True
-    return sections
-
-
-def _is_under(path: str, section: str) -> bool:
-    return path == section or (section != "/" and path.startswith(section))
+def page_url(view: str, cluster: str, /, *args: object, **query: object) -> str:
+    pairs = {"cluster": cluster, **query}
+    if pairs["cluster"] == DEFAULT_CLUSTER:
+        del pairs["cluster"]
+    given = {key: value for key, value in pairs.items() if value not in (None, "")}
+    text = urlencode(given, doseq=True)
+    return reverse(view, args=args) + (f"?{text}" if text else "")

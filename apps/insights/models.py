@@ -1,9 +1,11 @@
 """What the recorder keeps. Charts read buckets, so their work does not grow with the nodes."""
 
+import msgspec
 from django.db import models
 
 from apps.clusters.models import Cluster
 from apps.insights.causes import Cause
+from apps.insights.savings import Account
 
 
 class Recording(models.Model):
@@ -160,7 +162,7 @@ class RunAccount(models.Model):
     opened_at = models.DateTimeField()
     # False once it neither saves nor costs anything more.
     is_open = models.BooleanField(default=True)
-    # An `accounts.Account` in JSON.
+    # An `savings.Account` in JSON.
     account = models.TextField()
 
     class Meta:
@@ -170,3 +172,6 @@ class RunAccount(models.Model):
 
     def __str__(self) -> str:
         return f"savings of run {self.run}"
+
+    def decoded(self) -> Account:
+        return msgspec.json.decode(self.account, type=Account)

@@ -1,10 +1,11 @@
 """The stretch of time that a request asks about, cut into equal steps."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from math import ceil
 from typing import NamedTuple
 
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.insights.measures import DAY, HOUR, KEEP_SECONDS, MINUTE, TIERS
@@ -34,6 +35,11 @@ class Period(NamedTuple):
     @property
     def bucket_seconds(self) -> int:
         return _tier_of(self.step)
+
+    def holding(self, field: str) -> Q:
+        """Selects the rows whose time in this field lies in the period."""
+        start, end = (datetime.fromtimestamp(each, UTC) for each in (self.start, self.end))
+        return Q(**{f"{field}__gte": start, f"{field}__lt": end})
 
 
 def period_of(query: Mapping[str, str], now: float | None = None) -> Period:

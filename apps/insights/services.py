@@ -1,5 +1,7 @@
 """History for other apps, and the history that a request asks for."""
 
+from collections.abc import Collection
+
 from django.http import HttpRequest
 from rest_framework.request import Request
 
@@ -40,3 +42,11 @@ def text_parameter(request: HttpRequest | Request, name: str) -> str:
     if len(text) > MAX_FILTER_LENGTH or not text.isprintable():
         raise InputError(f"must be at most {MAX_FILTER_LENGTH} printable characters", field=name)
     return text
+
+
+def choice_parameter(request: HttpRequest | Request, name: str, choices: Collection[str]) -> str:
+    """Reads one of the choices. Omitted, it is the first."""
+    text = request.GET.get(name)
+    if text and text not in choices:
+        raise InputError(f"must be one of {', '.join(choices)}", field=name)
+    return text or next(iter(choices))

@@ -2,21 +2,21 @@ from typing import Any
 
 import msgspec
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from apps.insights import export
 from apps.insights.causes import Cause
-from apps.insights.charts import requested_figure
-from apps.insights.charts.money import MEASURES, measure_of
+from apps.insights.charts import CHARTS
+from apps.insights.charts.money import MEASURES
 from apps.insights.measures import KEEP_DISRUPTIONS_SECONDS
 from apps.insights.reports import churn as churn_reports
 from apps.insights.reports import savings, workloads
-from apps.insights.reports.cost import GROUPINGS, cost_report, grouping_of
+from apps.insights.reports.cost import GROUPINGS, cost_report
 from apps.insights.reports.history import History, time_of
 from apps.insights.reports.spot import spot_report
-from apps.insights.services import requested_history, text_parameter
+from apps.insights.services import choice_parameter, requested_history, text_parameter
 from karpweb.core.model.errors import InputError
 
 PAGE_SIZE = 25
@@ -41,7 +41,7 @@ def spot(request: HttpRequest) -> HttpResponse:
     report = spot_report(history)
     context = {
         "report": report,
-        "measure": measure_of(request.GET.get("measure")),
+        "measure": choice_parameter(request, "measure", MEASURES),
         "measures": MEASURES,
         "interruptions": sum(each.interruptions for each in report.interrupted),
         "interrupted": report.interrupted[:LISTED],
@@ -54,7 +54,7 @@ def spot(request: HttpRequest) -> HttpResponse:
 @require_safe
 def cost(request: HttpRequest) -> HttpResponse:
     history = requested_history(request)
-    report = cost_report(history, grouping_of(request.GET.get("by")), with_series=False)
+    report = cost_report(history, choice_parameter(request, "by", GROUPINGS), with_series=False)
     context = {
         "report": report,
         "groupings": GROUPINGS,
@@ -67,7 +67,7 @@ def cost(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def cost_export(request: HttpRequest) -> HttpResponse:
-    return export.cost_csv(requested_history(request), grouping_of(request.GET.get("by")))
+    return export.cost_csv(requested_history(request), choice_parameter(request, "by", GROUPINGS))
 
 
 @require_safe
@@ -104,8 +104,10 @@ def workload(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def chart(request: HttpRequest, name: str) -> HttpResponse:
+    if name not in CHARTS:
+        raise Http404("There is no such chart.")
     try:
-        figure = requested_figure(request, name)
+        figure = CHARTS[name](requested_history(request), request)
     except InputError as error:
         return JsonResponse({"code": "invalid", "detail": str(error)}, status=400)
     return HttpResponse(msgspec.json.encode(figure), content_type="application/json")

@@ -1,11 +1,9 @@
 """Records each cluster's demand, for replay."""
 
-import zlib
 from collections.abc import Sequence
 from statistics import median
 
-import msgspec
-
+from apps.clusters.blobs import packed
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.replays.models import RecordedStretch
@@ -59,7 +57,7 @@ class DemandRecorder(Controller):
         if (row := self._row) is None:
             return
         if row.pk is None or self._saved_events != len(self._stretch.demand):
-            row.data = zlib.compress(msgspec.msgpack.encode(self._stretch), 1)
+            row.data = packed(self._stretch)
         row.launch_seconds = median(self._launch_seconds) if self._launch_seconds else None
         row.pod_start_seconds = median(self._pod_start_seconds) if self._pod_start_seconds else None
         row.save()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster, SimulatedState
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from apps.clusters.simulated import store_simulation
-from apps.insights.recording import Recorder
+from apps.insights.controllers import HistoryController
 from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
 from apps.policies.services import adopt_waiting_policies, save_policy
@@ -91,7 +91,7 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
     demand = DemandRecorder(cluster)
     demand.stretch_seconds = demand.save_every_seconds = DAY
     # All at once, since the recorder also saves by the real clock.
-    for recorder in (Recorder(cluster, present=opens_at), demand):
+    for recorder in (HistoryController(cluster, present=opens_at), demand):
         for observation in observations:
             recorder.reconcile(observation)
         recorder.flush()

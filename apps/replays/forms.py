@@ -80,20 +80,13 @@ class ReplayForm(forms.Form):
             options = TraceOptions(peak_pods=given["peak_pods"] or TraceOptions.peak_pods)
             trace = parse_trace(upload.read(MAX_TRACE_BYTES + 1), upload.name, options).series
             name = upload.name
-        tolerance = given["cost_tolerance_percent"]
+        plain = ("goal", "nodepool", "start", "end", "seed", "cost_tolerance_percent")
         return ReplayRequest(
             source=Replay.Source.SCENARIO if is_scenario else given["demand"],
-            goal=given["goal"],
-            nodepool=given["nodepool"],
             scenario=name,
             trace=trace,
-            start=given["start"],
-            end=given["end"],
-            seed=1 if given["seed"] is None else given["seed"],
             variants=self._variants(),
-            cost_tolerance_percent=DEFAULT_COST_TOLERANCE_PERCENT
-            if tolerance is None
-            else tolerance,
+            **{key: given[key] for key in plain if given[key] is not None},
         )
 
     def _variants(self) -> list[PolicyVariant]:

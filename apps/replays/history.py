@@ -1,16 +1,15 @@
 """A range of a cluster's recorded past, as a scenario."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from statistics import median
 from typing import NamedTuple
 
-import msgspec
 from django.db.models import Max, Min, QuerySet
 from msgspec.structs import replace
 
 from apps.accounts.models import AuditEntry
+from apps.clusters.blobs import unpacked
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
 from apps.policies.models import Pause as PauseRow
@@ -53,7 +52,7 @@ def history_scenario(
     assert first is not None
     stretches = list(rows.filter(started_at__gte=first.started_at, started_at__lt=end))
     stretches = stretches[stretches.index(first) :]
-    snapshot, demand = joined(_decoded(row) for row in stretches)
+    snapshot, demand = joined(unpacked(row.data, Stretch) for row in stretches)
     scenario = Scenario(
         name="history",
         snapshot=snapshot,
@@ -92,10 +91,6 @@ def _within_record(cluster: Cluster, start: float | None, end: float | None) -> 
     if end - start > MAX_DAYS * DAY:
         raise InputError(f"the range may span at most {MAX_DAYS} days", field="start")
     return Recorded(start, end)
-
-
-def _decoded(row: RecordedStretch) -> Stretch:
-    return msgspec.msgpack.decode(zlib.decompress(row.data), type=Stretch)
 
 
 def _timings(cluster: Cluster, stretches: Sequence[RecordedStretch]) -> Timings:

@@ -151,8 +151,8 @@ def nodepools_of(cluster: Cluster) -> list[str]:
     return sorted({*(snapshot.nodepools if snapshot else ()), *policies_of(cluster)})
 
 
-def with_trials(replays: QuerySet[Replay]) -> QuerySet[Replay]:
-    return replays.select_related("cluster").prefetch_related("trials")
+def visible_replays(access: Access) -> QuerySet[Replay]:
+    return access.visible(Replay.objects.select_related("cluster").prefetch_related("trials"))
 
 
 def operator_of(replay: Replay, access: Access) -> str:
@@ -173,11 +173,10 @@ def nodepool_at_stake(cluster: Cluster, nodepool: str, *, needed: bool) -> str:
 
 def _variants_for(cluster: Cluster, nodepool: str, request: ReplayRequest) -> list[PolicyVariant]:
     if request.goal == Replay.Goal.RECOMMEND:
-        base = policies_of(cluster).get(nodepool, DEFAULT_POLICY)
-        entries = [PolicyVariant(variants.CURRENT), *recommend.sweep(base)]
         if request.variants:
             raise InputError("a sweep chooses its own; leave this out", field="policies")
-        return entries
+        base = policies_of(cluster).get(nodepool, DEFAULT_POLICY)
+        return [PolicyVariant(variants.CURRENT), *recommend.sweep(base)]
     usual = (each for name in USUAL_VARIANTS if (each := variants.named(name)))
     entries = list(request.variants or usual)
     if len(entries) > MAX_VARIANTS:

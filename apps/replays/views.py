@@ -10,7 +10,6 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import requested_cluster
-from apps.clusters.models import Cluster
 from apps.replays import services
 from apps.replays.charts import CHARTS, shown_figures
 from apps.replays.forms import ReplayForm
@@ -40,9 +39,13 @@ def replay_list(request: HttpRequest) -> HttpResponse:
         nodepools=services.nodepools_of(cluster),
         initial={"demand": "history" if recorded else "sawtooth"},
     )
-    if is_post and form.is_valid() and (replay := _start(request, cluster, form)):
-        return _back_to(replay)
-    replays = services.with_trials(cluster.replays.defer("notes"))
+    if is_post and form.is_valid():
+        access.require(Role.OPERATOR, cluster.name, form.cleaned_data["nodepool"] or None)
+        try:
+            return _back_to(services.start_replay(cluster, form.request(), actor=access.actor))
+        except (InputError, Refused) as error:
+            form.add_error(None, str(error))
+    replays = services.visible_replays(access).filter(cluster=cluster).defer("notes")
     page = Paginator(replays, PAGE_SIZE).get_page(request.GET.get("page"))
     context = {
         "form": form,
@@ -52,16 +55,6 @@ def replay_list(request: HttpRequest) -> HttpResponse:
         "is_busy": any(not each.is_finished for each in page),
     }
     return render(request, "replays/list.html", context, status=400 if is_post else 200)
-
-
-def _start(request: HttpRequest, cluster: Cluster, form: ReplayForm) -> Replay | None:
-    access = access_of(request)
-    access.require(Role.OPERATOR, cluster.name, form.cleaned_data["nodepool"] or None)
-    try:
-        return services.start_replay(cluster, form.request(), actor=access.actor)
-    except (InputError, Refused) as error:
-        form.add_error(None, str(error))
-        return None
 
 
 @require_safe
@@ -131,9 +124,7 @@ def apply(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _visible_replay(request: HttpRequest, pk: int) -> Replay:
-    return get_object_or_404(
-        services.with_trials(access_of(request).visible(Replay.objects.all())), pk=pk
-    )
+    return get_object_or_404(services.visible_replays(access_of(request)), pk=pk)
 
 
 def _back_to(replay: Replay) -> HttpResponse:

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from apps.capacity import spot_summary
+from apps.capacity import spot
 from apps.capacity.tasks import survey_cluster
 from apps.clusters.services import store_snapshot
 from karpweb.core.model import keys
@@ -18,12 +18,12 @@ def with_share(name):
 
 
 @pytest.mark.parametrize(
-    ("age_seconds", "shown"), [(30, "early"), (spot_summary.FRESH_FOR.total_seconds() + 1, "late")]
+    ("age_seconds", "shown"), [(30, "early"), (spot.FRESH_FOR.total_seconds() + 1, "late")]
 )
 def test_the_page_shows_a_workers_survey_only_while_it_is_recent(
     browser_as, monkeypatch, age_seconds, shown
 ):
-    monkeypatch.setattr("apps.clusters.models.STALE_AFTER", 10 * spot_summary.FRESH_FOR)
+    monkeypatch.setattr("apps.clusters.models.STALE_AFTER", 10 * spot.FRESH_FOR)
     cluster = staged(assessed=False)
     store_snapshot(cluster, make.cluster(*with_share("early"), taken_at=time.time() - age_seconds))
     survey_cluster(cluster.pk)

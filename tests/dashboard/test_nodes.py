@@ -4,7 +4,7 @@ import pytest
 
 from apps.clusters.models import StoredPodLists, StoredSnapshot, StoredSummary
 from apps.clusters.services import store_snapshot
-from apps.insights.recording import Recorder
+from apps.insights.controllers import HistoryController
 from apps.policies.pauses import create_pause
 from apps.runs.inventory import load_inventory
 from apps.runs.models import Assessment, StoredMoves, StoredPlanSummary
@@ -110,7 +110,7 @@ def test_rest_and_the_pages_give_one_figure_for_what_is_still_to_save(api_as, br
     cluster = staged([make.node("a"), make.node("b")])
     rest = aged(make.cluster(make.node("a")))
     store_snapshot(cluster, rest)
-    Recorder(cluster).reconcile(Observation(rest, [], True))
+    HistoryController(cluster).reconcile(Observation(rest, [], True))
     api, browser = api_as("viewer"), browser_as("viewer")
     assert api.get("/api/v1/nodepools/default/").json()["potential_savings_per_hour"] == XLARGE
     assert api.get("/api/v1/history/cost/").json()["projection"]["savings_per_hour"] == XLARGE

@@ -4,7 +4,7 @@ import pytest
 from django.http import QueryDict
 from django.utils import timezone
 
-from apps.dashboard import preview_requests
+from apps.dashboard import tasks
 from apps.dashboard.models import PolicyPreview
 from apps.dashboard.policy_forms import PolicyForm, form_data
 from apps.dashboard.tasks import plan_preview
@@ -178,8 +178,8 @@ def test_a_bad_preview_request_names_its_cause(api_as, role, body, status, key):
 def woken(monkeypatch):
     """Makes six nodes a large cluster, and lists the previews that a worker was woken for."""
     keys = []
-    monkeypatch.setattr(preview_requests, "MAX_NODES_AT_ONCE", 5)
-    monkeypatch.setattr(preview_requests, "wake", lambda task, key: keys.append(key))
+    monkeypatch.setattr(tasks, "MAX_NODES_AT_ONCE", 5)
+    monkeypatch.setattr(tasks, "wake", lambda task, key: keys.append(key))
     monkeypatch.setattr("apps.dashboard.api.views.PREVIEW_WAIT_SECONDS", 0)
     return keys
 
@@ -209,11 +209,11 @@ def test_rest_is_asked_again_for_a_large_clusters_preview(api_as, woken, monkeyp
     assert woken == [woken[0]] * 2
     plan_preview(woken[0])
     from_worker = ask().json()
-    PolicyPreview.objects.update(made_at=timezone.now() - 2 * preview_requests.REUSED_FOR)
+    PolicyPreview.objects.update(made_at=timezone.now() - 2 * tasks.REUSED_FOR)
     assert ask().status_code == 202
     plan_preview(woken[0])
     with monkeypatch.context() as patch:
-        patch.setattr(preview_requests, "MAX_NODES_AT_ONCE", 6)
+        patch.setattr(tasks, "MAX_NODES_AT_ONCE", 6)
         assert ask().json() == from_worker
     save_policy(cluster, "default", make.policy(max_evictions_per_run=5), actor="someone")
     assert ask().status_code == 202

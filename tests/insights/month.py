@@ -13,9 +13,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec.structs import replace
 
-from apps.capacity.spot_summary import store_spot_summary
+from apps.capacity.spot import store_spot_summary
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
-from apps.insights.recording import Recorder
+from apps.insights.controllers import HistoryController
 from apps.policies.models import Pause
 from apps.policies.services import policies_of, save_policy
 from apps.replays.models import Replay, Status
@@ -89,7 +89,10 @@ class Month:
             revision.save()
 
     def record(self):
-        recorder, steps = Recorder(self.cluster, present=time.time()), 30 * DAY // self.step_seconds
+        recorder, steps = (
+            HistoryController(self.cluster, present=time.time()),
+            30 * DAY // self.step_seconds,
+        )
         recorder.reconcile(Observation(self.snapshot, [], True))
         for step in range(steps):
             self.now += self.step_seconds

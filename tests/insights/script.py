@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from apps.clusters.services import register_cluster, store_catalog
+from apps.insights.controllers import HistoryController
 from apps.insights.periods import period_of
-from apps.insights.recording import Recorder
 from apps.insights.reports.history import History
 from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core.model import keys
@@ -50,7 +50,7 @@ class Script:
         self.restart()
 
     def restart(self):
-        self.recorder = Recorder(self.cluster)
+        self.recorder = HistoryController(self.cluster)
         self.observe(gap=True)
 
     def at(self, minute):

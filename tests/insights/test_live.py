@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from apps.clusters.services import gateway_for, register_cluster
+from apps.insights.controllers import HistoryController
 from apps.insights.models import Disruption
-from apps.insights.recording import Recorder
 
 
 @pytest.mark.live
@@ -17,7 +17,7 @@ def test_scaling_a_rollout_and_an_eviction_are_told_apart(kube, wait_until):
     for name in ("scaled", "rolled", "evicted"):
         kube.add_deployment(name, replicas=3)
     cluster = register_cluster("default", connection="kubeconfig", kubeconfig=str(kube.kubeconfig))
-    recorder, watch = Recorder(cluster), gateway_for(cluster).watch()
+    recorder, watch = HistoryController(cluster), gateway_for(cluster).watch()
 
     def has_recorded_all():
         recorder.reconcile(watch.poll(0.5))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from django.db import DatabaseError
 
-from apps.insights import retention
+from apps.insights import tasks
 from apps.insights.measures import DAY
 from apps.insights.models import Bucket, Disruption, NodeLife, ReplicaDay, TrackedWorkload
 from apps.insights.periods import period_of
@@ -150,7 +150,7 @@ def test_pruning_keeps_coarse_totals_after_the_detail_has_gone():
     script.at(30).remove("b")
     script.at(60).stop()
     script.now += 100 * DAY
-    retention.prune(script.cluster, script.now)
+    tasks.prune(script.cluster, script.now)
     assert set(Bucket.objects.values_list("seconds", flat=True)) == {21600}
     assert not Disruption.objects.exists() and not ReplicaDay.objects.exists()
     assert [life.name for life in NodeLife.objects.all()] == ["a"]

@@ -4,8 +4,10 @@ import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from apps.dashboard.previews import PreviewedRun
 from apps.policies.api.serializers import ApiVersionField, FieldChangeSerializer, SpecField
 from apps.runs.api.plan_schema import BlockerField
+from karpweb.api.derived import serializer_of
 from karpweb.api.serializers import StrictSerializer
 from karpweb.core.model.plan import KeptNode
 
@@ -27,7 +29,7 @@ class BlockedNodesSerializer(serializers.Serializer[Any]):
 
     @extend_schema_field(serializers.DateTimeField())
     def get_assessed_at(self, _: object) -> Any:
-        return self.context["assessed_at"]
+        return self.context["view"].assessed_at
 
 
 class RankedBlockerSerializer(BlockedNodesSerializer):
@@ -72,11 +74,9 @@ class PreviewRequestSerializer(StrictSerializer):
     spec = SpecField(help_text="The whole policy: a field left out takes its default.")
 
 
-class OutcomeSerializer(serializers.Serializer[Any]):
-    removed_nodes = serializers.ListField(child=serializers.CharField())
-    launches = serializers.IntegerField()
-    evictions = serializers.IntegerField()
-    savings_per_hour = UsdField("What the run would save.")
+OutcomeSerializer = serializer_of(
+    PreviewedRun, "Outcome", savings_per_hour=UsdField("What the run would save.")
+)
 
 
 class PreviewedNodeSerializer(serializers.Serializer[Any]):
@@ -88,7 +88,7 @@ class PreviewedNodeSerializer(serializers.Serializer[Any]):
 
 
 class PendingPreviewSerializer(serializers.Serializer[Any]):
-    cluster = serializers.CharField()
+    cluster = serializers.CharField(source="cluster.name")
     nodepool = serializers.CharField()
     asked_at = serializers.DateTimeField(help_text="When a worker was first asked to plan it.")
 

@@ -1,11 +1,10 @@
 """What the pages work out that no other endpoint gives."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import status
-from rest_framework.generics import GenericAPIView
+from rest_framework.generics import ListAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -15,7 +14,8 @@ from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.clusters.services import load_machines
 from apps.dashboard.api import serializers as shapes
 from apps.dashboard.blockers import Ranking, rank_blockers
-from apps.dashboard.preview_requests import Pending, request_preview
+from apps.dashboard.models import PolicyPreview
+from apps.dashboard.tasks import request_preview
 from apps.runs.services import load_advice, load_inventory
 from karpweb.api.serializers import validated
 from karpweb.core.model.errors import InputError, Refused
@@ -26,7 +26,8 @@ NAMESPACE_PARAMETER = OpenApiParameter("namespace", str, description="Only this 
 PREVIEW_WAIT_SECONDS = 20
 
 
-class RankingView(GenericAPIView[Any]):
+@extend_schema(parameters=[CLUSTER_PARAMETER, NODEPOOL_PARAMETER])
+class RankingView(ListAPIView[Any]):
     filter_backends = ()
 
     def ranking(self) -> Ranking:
@@ -38,27 +39,16 @@ class RankingView(GenericAPIView[Any]):
         nodepool = self.request.query_params.get("nodepool", "")
         return rank_blockers(inventory, load_advice(cluster), nodepool)
 
-    def reply(self, ranked: Sequence[Any]) -> Response:
-        page = self.paginate_queryset(ranked)
-        context = {"assessed_at": self.assessed_at}
-        return self.get_paginated_response(
-            self.get_serializer(page, many=True, context=context).data
-        )
 
-
+@extend_schema(parameters=[NAMESPACE_PARAMETER])
 class BlockersView(RankingView):
     """What keeps nodes, the costliest first. Timers, windows and pauses are left out."""
 
     serializer_class = shapes.RankedBlockerSerializer
 
-    @extend_schema(
-        operation_id="blockers_list",
-        parameters=[CLUSTER_PARAMETER, NODEPOOL_PARAMETER, NAMESPACE_PARAMETER],
-        responses=shapes.RankedBlockerSerializer(many=True),
-    )
-    def get(self, request: Request) -> Response:
-        namespace, ranked = request.query_params.get("namespace"), self.ranking().blockers
-        return self.reply([each for each in ranked if namespace in (None, each.cause.namespace)])
+    def get_queryset(self) -> Any:
+        namespace, ranked = self.request.query_params.get("namespace"), self.ranking().blockers
+        return [each for each in ranked if namespace in (None, each.cause.namespace)]
 
 
 class BlockerCausesView(RankingView):
@@ -66,13 +56,8 @@ class BlockerCausesView(RankingView):
 
     serializer_class = shapes.BlockerCauseSerializer
 
-    @extend_schema(
-        operation_id="blockers_causes_list",
-        parameters=[CLUSTER_PARAMETER, NODEPOOL_PARAMETER],
-        responses=shapes.BlockerCauseSerializer(many=True),
-    )
-    def get(self, request: Request) -> Response:
-        return self.reply(self.ranking().causes)
+    def get_queryset(self) -> Any:
+        return self.ranking().causes
 
 
 class BlockingNamespacesView(RankingView):
@@ -80,13 +65,8 @@ class BlockingNamespacesView(RankingView):
 
     serializer_class = shapes.RankedNamespaceSerializer
 
-    @extend_schema(
-        operation_id="blockers_namespaces_list",
-        parameters=[CLUSTER_PARAMETER, NODEPOOL_PARAMETER],
-        responses=shapes.RankedNamespaceSerializer(many=True),
-    )
-    def get(self, request: Request) -> Response:
-        return self.reply(self.ranking().namespaces)
+    def get_queryset(self) -> Any:
+        return self.ranking().namespaces
 
 
 class AdviceView(APIView):
@@ -121,9 +101,9 @@ class PolicyPreviewView(APIView):
         if machines is not None and nodepool not in machines.nodepools:
             raise InputError(f"cluster {cluster} has no NodePool {nodepool!r}", field="nodepool")
         policy = parse_spec(asked["spec"], asked.get("apiVersion"))
-        where = {"cluster": cluster.name, "nodepool": nodepool}
         answer = request_preview(cluster, nodepool, policy, wait_seconds=PREVIEW_WAIT_SECONDS)
-        if isinstance(answer, Pending):
-            pending = shapes.PendingPreviewSerializer(answer._asdict() | where)
+        if isinstance(answer, PolicyPreview):
+            pending = shapes.PendingPreviewSerializer(answer)
             return Response(pending.data, status.HTTP_202_ACCEPTED, headers={"Retry-After": "5"})
+        where = {"cluster": cluster.name, "nodepool": nodepool}
         return Response(shapes.PreviewSerializer(vars(answer) | where).data)

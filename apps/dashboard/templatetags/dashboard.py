@@ -8,9 +8,8 @@ from urllib.parse import quote
 from django import template
 from django.utils.safestring import mark_safe
 
-from apps.dashboard import formatting
-from apps.dashboard.links import page_url
-from apps.dashboard.run_report import STATUS_TONES
+from apps.dashboard.navigation import page_url
+from apps.dashboard.templatetags.ui import usd_hourly
 from apps.dashboard.week import KIND_LABELS
 from apps.runs.models import Run
 from apps.runs.services import KnownCost, NodeRow, Standing
@@ -22,6 +21,12 @@ from karpweb.core.pricing.catalog import CAPACITY_TYPES
 
 register = template.Library()
 
+_STATUS_TONES = {
+    Run.Status.AWAITING_APPROVAL: "warn",
+    Run.Status.RUNNING: "info",
+    Run.Status.SUCCEEDED: "ok",
+    Run.Status.FAILED: "bad",
+}
 _TONES_AND_MEANINGS = {
     Standing.REMOVABLE: ("ok", "A run would remove it now."),
     Standing.WAITING: ("info", "It can go once its timers, windows and pauses allow."),
@@ -47,13 +52,13 @@ def meaning(standing: Standing) -> str:
 @register.filter
 def hourly(cost: KnownCost) -> str:
     if cost.unpriced_nodes and cost.known_per_hour:
-        return f"over {formatting.usd_hourly(cost.known_per_hour)}"
-    return formatting.usd_hourly(cost.per_hour)
+        return f"over {usd_hourly(cost.known_per_hour)}"
+    return usd_hourly(cost.per_hour)
 
 
 @register.filter
 def status_tone(run: Run) -> str:
-    return STATUS_TONES.get(Run.Status(run.status), "plain")
+    return _STATUS_TONES.get(Run.Status(run.status), "plain")
 
 
 @register.filter

@@ -11,10 +11,9 @@ from apps.accounts.access import Access, Role, access_of
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.dashboard.blockers import rank_blockers
-from apps.dashboard.formatting import clock_time
-from apps.dashboard.links import page_url
-from apps.dashboard.pools import PoolStatus, next_opening, pool_statuses
-from apps.dashboard.verdict import verdict_on
+from apps.dashboard.navigation import page_url
+from apps.dashboard.pools import PoolStatus, next_opening, pool_statuses, verdict_on
+from apps.dashboard.templatetags.ui import clock_time
 from apps.dashboard.views.runs import listed_runs, start_context
 from apps.dashboard.views.scope import cluster_page, refusal_shown
 from apps.insights.services import last_day_churn

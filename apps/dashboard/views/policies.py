@@ -14,12 +14,12 @@ from django.views.decorators.http import require_http_methods, require_safe
 from apps.accounts.access import Role, access_of
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_machines
-from apps.dashboard.links import page_url
 from apps.dashboard.models import PolicyPreview
+from apps.dashboard.navigation import page_url
 from apps.dashboard.policy_editor import PolicyEditor
 from apps.dashboard.policy_forms import WINDOW_PRESETS
-from apps.dashboard.preview_requests import Pending, answer_of, request_preview
 from apps.dashboard.previews import Preview
+from apps.dashboard.tasks import answer_of, request_preview
 from apps.dashboard.views.scope import cluster_page, paged, refusal_shown
 from apps.insights.services import text_parameter
 from apps.policies.services import changes_between, current_revisions
@@ -120,8 +120,8 @@ def _awaited_preview(request: HttpRequest, cluster: Cluster, nodepool: str) -> H
     return render(request, "dashboard/parts/policy_preview.html", context | {"nodepool": nodepool})
 
 
-def _shown(answer: Preview | Pending) -> dict[str, Any]:
-    return {"pending" if isinstance(answer, Pending) else "preview": answer}
+def _shown(answer: Preview | PolicyPreview) -> dict[str, Any]:
+    return {"pending" if isinstance(answer, PolicyPreview) else "preview": answer}
 
 
 @cache

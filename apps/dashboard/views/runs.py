@@ -12,7 +12,7 @@ from django.views.decorators.http import require_POST, require_safe
 from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
-from apps.dashboard.links import page_url
+from apps.dashboard.navigation import page_url
 from apps.dashboard.pools import PoolStatus, pool_statuses
 from apps.dashboard.run_report import RunReport
 from apps.dashboard.views.scope import inventory_page, paged, refusal_shown

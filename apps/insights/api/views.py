@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -16,12 +17,25 @@ from rest_framework.views import APIView
 
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.insights import export
-from apps.insights.api.schema import PERIOD_PARAMETERS, POOL_PARAMETERS, serializer_of
 from apps.insights.causes import Cause
 from apps.insights.reports import churn, cost, nodes, savings, spot, workloads
-from apps.insights.services import requested_history, text_parameter
+from apps.insights.services import choice_parameter, requested_history, text_parameter
+from karpweb.api.derived import Derived, serializer_of
 from karpweb.core.model.errors import InputError
 
+PERIOD_PARAMETERS = [
+    CLUSTER_PARAMETER,
+    OpenApiParameter("range", str, description="Up to now, such as `7d`. The default is `24h`."),
+    OpenApiParameter("start", str, description="RFC 3339, in place of `range`."),
+    OpenApiParameter("end", str, description="RFC 3339. Omitted, it is now."),
+    OpenApiParameter(
+        "step",
+        str,
+        enum=["1m", "5m", "15m", "1h", "6h", "1d"],
+        description="Omitted, the finest that gives 200 points or fewer.",
+    ),
+]
+POOL_PARAMETERS = [*PERIOD_PARAMETERS, OpenApiParameter("nodepool", str)]
 BY = OpenApiParameter("by", str, enum=list(cost.GROUPINGS), description="Omitted, `nodepool`.")
 CAUSE = OpenApiParameter("cause", str, enum=Cause.values)
 
@@ -32,34 +46,35 @@ class KnownWorkload(msgspec.Struct):
     seen_at: datetime
 
 
+@cache
+def _described(struct: type) -> Derived:
+    name, doc = f"History{struct.__name__}", struct.__doc__ or ""
+    return serializer_of(struct, name, doc=doc, nested=_described)
+
+
 def _documented(name: str, reply: Any, *parameters: OpenApiParameter) -> Callable[[Any], Any]:
-    return extend_schema(
-        operation_id=f"history_{name}",
-        tags=["history"],
-        parameters=list(parameters),
-        responses=reply,
-    )
+    return extend_schema(operation_id=f"history_{name}", parameters=[*parameters], responses=reply)
 
 
 class Churn(APIView):
-    @_documented("churn", serializer_of(churn.ChurnReport), *POOL_PARAMETERS)
+    @_documented("churn", _described(churn.ChurnReport), *POOL_PARAMETERS)
     def get(self, request: Request) -> Response:
         """Replicas, evictions and node turnover. A step that we did not watch is null."""
         return Response(msgspec.to_builtins(churn.churn_report(requested_history(request))))
 
 
 class Spot(APIView):
-    @_documented("spot", serializer_of(spot.SpotReport), *POOL_PARAMETERS)
+    @_documented("spot", _described(spot.SpotReport), *POOL_PARAMETERS)
     def get(self, request: Request) -> Response:
         """Capacity by type, interruptions, reservations and each workload's spot share."""
         return Response(msgspec.to_builtins(spot.spot_report(requested_history(request))))
 
 
 class Cost(APIView):
-    @_documented("cost", serializer_of(cost.CostReport), *POOL_PARAMETERS, BY)
+    @_documented("cost", _described(cost.CostReport), *POOL_PARAMETERS, BY)
     def get(self, request: Request) -> Response:
         """Cost, with realised and projected savings. `by` chooses how the series is grouped."""
-        history, by = requested_history(request), cost.grouping_of(request.GET.get("by"))
+        history, by = requested_history(request), choice_parameter(request, "by", cost.GROUPINGS)
         return Response(msgspec.to_builtins(cost.cost_report(history, by)))
 
 
@@ -76,13 +91,15 @@ class CostExport(APIView):
     @_documented("cost_export", {(200, "text/csv"): OpenApiTypes.STR}, *POOL_PARAMETERS, BY)
     def get(self, request: Request) -> HttpResponse:
         """Cost as CSV, one row for each step and group."""
-        return export.cost_csv(requested_history(request), cost.grouping_of(request.GET.get("by")))
+        return export.cost_csv(
+            requested_history(request), choice_parameter(request, "by", cost.GROUPINGS)
+        )
 
 
 class Workload(APIView):
     @_documented(
         "workload",
-        serializer_of(workloads.WorkloadReport),
+        _described(workloads.WorkloadReport),
         *PERIOD_PARAMETERS,
         OpenApiParameter("name", str, required=True, description="`namespace/Kind/name`"),
     )
@@ -108,7 +125,7 @@ class Listing(GenericAPIView[Any]):
 class Workloads(Listing):
     @_documented(
         "workloads",
-        serializer_of(KnownWorkload)(many=True),
+        _described(KnownWorkload)(many=True),
         CLUSTER_PARAMETER,
         OpenApiParameter("search", str),
     )
@@ -123,7 +140,7 @@ class Workloads(Listing):
 class Removals(Listing):
     @_documented(
         "pod_removals",
-        serializer_of(workloads.PodRemoval)(many=True),
+        _described(workloads.PodRemoval)(many=True),
         *POOL_PARAMETERS,
         CAUSE,
         OpenApiParameter("workload", str, description="`namespace/Kind/name`"),
@@ -142,7 +159,7 @@ class Removals(Listing):
 
 
 class Nodes(Listing):
-    @_documented("nodes", serializer_of(nodes.NodeRecord)(many=True), *POOL_PARAMETERS, CAUSE)
+    @_documented("nodes", _described(nodes.NodeRecord)(many=True), *POOL_PARAMETERS, CAUSE)
     def get(self, request: Request) -> Response:
         """Each node that ran in the period, with its price, its lifetime and why it went."""
         rows = nodes.lives_in(requested_history(request))
@@ -152,7 +169,7 @@ class Nodes(Listing):
 
 
 class Savings(Listing):
-    @_documented("savings", serializer_of(savings.RunSavings)(many=True), *POOL_PARAMETERS)
+    @_documented("savings", _described(savings.RunSavings)(many=True), *POOL_PARAMETERS)
     def get(self, request: Request) -> Response:
         """What each run that first acted in the period has saved since."""
         history = requested_history(request)

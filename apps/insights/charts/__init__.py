@@ -6,11 +6,12 @@ from django.http import Http404, HttpRequest
 
 from apps.insights.charts import churn, money
 from apps.insights.charts.drawing import Json
+from apps.insights.charts.money import MEASURES
 from apps.insights.models import TrackedWorkload
-from apps.insights.reports.cost import grouping_of
+from apps.insights.reports.cost import GROUPINGS
 from apps.insights.reports.history import History
 from apps.insights.reports.workloads import WorkloadReport, workload_report
-from apps.insights.services import requested_history, text_parameter
+from apps.insights.services import choice_parameter, text_parameter
 
 
 def _workload(history: History, request: HttpRequest) -> WorkloadReport:
@@ -27,18 +28,14 @@ CHARTS: dict[str, Callable[[History, HttpRequest], Json]] = {
     "pod-turnover": lambda history, _: churn.pod_turnover(history),
     "node-removals": lambda history, _: churn.node_removals(history),
     "lifetimes": lambda history, _: churn.lifetimes(history),
-    "spot": lambda history, ask: money.capacity(history, money.measure_of(ask.GET.get("measure"))),
+    "spot": lambda history, ask: money.capacity(
+        history, choice_parameter(ask, "measure", MEASURES)
+    ),
     "spot-share": lambda history, _: money.spot_share(history),
     "interruptions": lambda history, _: money.interruptions(history),
     "reservations": lambda history, _: money.reservations(history),
-    "cost": lambda history, ask: money.cost(history, grouping_of(ask.GET.get("by"))),
+    "cost": lambda history, ask: money.cost(history, choice_parameter(ask, "by", GROUPINGS)),
     "savings": lambda history, _: money.realised_savings(history),
     "workload-replicas": lambda history, ask: churn.workload_replicas(_workload(history, ask)),
     "workload-removals": lambda history, ask: churn.workload_removals(_workload(history, ask)),
 }
-
-
-def requested_figure(request: HttpRequest, name: str) -> Json:
-    if name not in CHARTS:
-        raise Http404("There is no such chart.")
-    return CHARTS[name](requested_history(request), request)

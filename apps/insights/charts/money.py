@@ -16,18 +16,11 @@ from apps.insights.reports.history import Frame, History, Series
 from apps.insights.reports.savings import projection, savings
 from apps.insights.reports.spot import SpotReport, spot_report
 from karpweb.core.model import keys
-from karpweb.core.model.errors import InputError
 
 MEASURES = {"nodes": "Nodes", "cpu": "CPU", "cost": "Cost"}
 NO_PRICES = "These nodes have no known price. Add a source on the Prices page."
 _CHARTED_GROUPS = 7
 _MONEY = {"hovertemplate": "$%{y:,.3f}"}
-
-
-def measure_of(text: str | None) -> str:
-    if text and text not in MEASURES:
-        raise InputError(f"must be one of {', '.join(MEASURES)}", field="measure")
-    return text or "nodes"
 
 
 def capacity(history: History, measure: str) -> Json:

@@ -21,10 +21,6 @@ NEEDED_AGAIN_SECONDS = 15 * MINUTE
 _REPLACEMENT_SECONDS = 5 * MINUTE
 # Karpenter gives up on a claim that takes longer to register.
 _MAX_START_UP_SECONDS = 15 * MINUTE
-_SAVED_FIELDS = (
-    "capacity_type", "usd_per_hour", "removed_at", "removed_in_gap", "cause", "run",
-    "needed_again_at", "needed_again_as",
-)  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -129,7 +125,7 @@ class NodeRecorder:
         lives = [tracked.life for tracked in self._unsaved]
         for life in lives:
             if life.pk is not None:
-                life.save(update_fields=_SAVED_FIELDS)
+                life.save()
         NodeLife.objects.bulk_create([life for life in lives if life.pk is None], batch_size=500)
         self._unsaved.clear()
 
@@ -241,21 +237,16 @@ class NodeRecorder:
         life.removed_at, life.cause, life.run = _time(at), cause, run
         del self._present[node.name]
         self._unsaved[tracked] = None
-        pool, lifetime = life.nodepool, at - life.launched_at.timestamp()
+        pool = life.nodepool
+        lifetime_class = bisect_right(LIFETIME_BOUNDS, at - life.launched_at.timestamp())
         self._metrics.count(at, Measure.NODE_REMOVALS, pool, cause)
-        self._metrics.count(
-            at, Measure.LIFETIMES, pool, str(bisect_right(LIFETIME_BOUNDS, lifetime))
-        )
+        self._metrics.count(at, Measure.LIFETIMES, pool, str(lifetime_class))
         if cause == Cause.INTERRUPTION:
             self._metrics.count(
                 at, Measure.INTERRUPTIONS, pool, f"{node.instance_type} {node.zone}"
             )
-        launched_in_vain_by = self._savings.forget(node.name, at)
-        if run and launched_in_vain_by not in (None, run):
-            self._savings.removed_without_credit(run, node, at)
-        elif run and launched_in_vain_by is None:
-            expires_at = expiry_of(claim) if claim else None
-            self._savings.removed(run, node, price_of(node, self.catalog), expires_at, at)
+        expires_at = expiry_of(claim) if claim else None
+        self._savings.removed(run, node, price_of(node, self.catalog), expires_at, at)
         if claim is not None:
             self._forget_claim(claim)
 

@@ -36,7 +36,6 @@ class _Departure:
     at: float
     seen_at: float
     host: TrackedNode | None
-    # The host as it was then.
 
 
 class PodRecorder:
@@ -100,8 +99,7 @@ class PodRecorder:
             # A deletion timestamp lies a grace period ahead, but not once the pod has gone.
             asked_at = (pod.deleted_at or now) - pod.spec.grace_seconds
             at = asked_at if pod.deleted_at and earlier.taken_at < asked_at <= now else now
-            departure = _Departure(pod, workload, at, now, host)
-            self._undecided.append(departure)
+            self._undecided.append(_Departure(pod, workload, at, now, host))
 
     def decide(self, snapshot: Snapshot, now: float, *, finally_: bool = False) -> None:
         if not self._undecided:

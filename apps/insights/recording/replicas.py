@@ -22,7 +22,6 @@ class ReplicaRecorder:
     """Records each workload's wanted and ready replicas."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
-        self.wanted = self.ready = 0
         # By workload key: wanted and ready.
         self.counts: dict[str, tuple[int, int]] = {}
         self._day = int(now // DAY)
@@ -47,8 +46,6 @@ class ReplicaRecorder:
         if new is not None:
             self.counts[key] = after
         if after != before:
-            self.wanted += after[0] - (before[0] if before else 0)
-            self.ready += after[1] - (before[1] if before else 0)
             self._note(key, now, *after)
 
     def count_start(self, key: str, now: float) -> None:

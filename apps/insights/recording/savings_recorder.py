@@ -37,22 +37,19 @@ class SavingsRecorder:
         self._cluster, self._metrics = cluster, metrics
         rows = RunAccount.objects.filter(cluster=cluster, is_open=True).reverse()
         # By run, oldest first.
-        self._entries = {row.run: (row, _decoded(row)) for row in rows}
+        self._entries = {row.run: (row, row.decoded()) for row in rows}
         self._unsaved: set[str] = set()
-        self._levels: Sums | None = None
         self._levels_by_run: dict[str, Sums] = {}
         self._now = self._next_expiry = 0.0
         for run in self._entries:
             self._note_levels(run)
 
     def levels(self) -> Sums:
-        if self._levels is None:
-            sums: defaultdict[str, float] = defaultdict(float)
-            for levels in self._levels_by_run.values():
-                for key, level in levels.items():
-                    sums[key] += level
-            self._levels = dict(sums)
-        return self._levels
+        sums: defaultdict[str, float] = defaultdict(float)
+        for levels in self._levels_by_run.values():
+            for key, level in levels.items():
+                sums[key] += level
+        return sums
 
     def advance(self, now: float, watched_seconds: float) -> None:
         self._now = now
@@ -71,7 +68,7 @@ class SavingsRecorder:
         if run in self._entries:
             return
         if row := RunAccount.objects.filter(cluster=self._cluster, run=run).first():
-            self._entries[run] = row, _decoded(row)
+            self._entries[run] = row, row.decoded()
             return
         opened_at = datetime.fromtimestamp(now, UTC)
         row = RunAccount(cluster=self._cluster, run=run, nodepool=nodepool, opened_at=opened_at)
@@ -88,17 +85,19 @@ class SavingsRecorder:
     def removed(
         self, run: str, node: Node, price: NodePrice, expires_at: float | None, at: float
     ) -> None:
+        """Notes that a node has gone, and credits the run that removed it, if one did."""
+        launched_in_vain_by = self.forget(node.name, at)
+        if run in ("", launched_in_vain_by):
+            return
         self.open(run, node.nodepool, at)
         with self._changing(run, at) as account:
+            if launched_in_vain_by is not None:
+                account.uncredited_removals += 1
+                return
             account.remove(price)
             if expires_at is not None:
                 account.expires_at = min(account.expires_at, expires_at)
                 self._next_expiry = min(self._next_expiry, expires_at)
-
-    def removed_without_credit(self, run: str, node: Node, at: float) -> None:
-        self.open(run, node.nodepool, at)
-        with self._changing(run, at) as account:
-            account.uncredited_removals += 1
 
     def forget(self, node_name: str, at: float) -> str | None:
         """Notes that a node has gone. Returns the run that launched it, if it replaced nothing."""
@@ -161,7 +160,7 @@ class SavingsRecorder:
         levels = _keyed(account.rates(), row.nodepool)
         if account.has_unknown_price and account.is_open:
             levels[key_of(Measure.UNPRICED_RUNS, row.nodepool)] = 1.0
-        self._levels_by_run[run], self._levels = levels, None
+        self._levels_by_run[run] = levels
         if not levels:
             del self._levels_by_run[run]
 
@@ -169,7 +168,3 @@ class SavingsRecorder:
 def _keyed(rates: Rates, nodepool: str) -> Sums:
     pairs = zip((Measure.SAVED, Measure.OVERLAP, Measure.SPOT_DISCOUNT), rates, strict=True)
     return {key_of(measure, nodepool): rate for measure, rate in pairs if rate}
-
-
-def _decoded(row: RunAccount) -> Account:
-    return msgspec.json.decode(row.account, type=Account)

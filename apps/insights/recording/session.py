@@ -43,18 +43,16 @@ class Session:
         cluster: Cluster,
         snapshot: Snapshot,
         recording: Recording | None,
-        metrics: MetricBuffer,
+        present: float | None,
     ) -> None:
         self.cluster, self.snapshot = cluster, snapshot
         self.until = now = snapshot.taken_at
         self.has_news = False
         self._writer = uuid.uuid4().hex
-        self._take_over(recording)
+        watched_seconds = self._take_over(recording)
         self._catalog, self._catalog_read_at = load_catalog(cluster), now
-        self._metrics = metrics
-        self._savings = SavingsRecorder(
-            cluster, self._metrics, recording.watched_seconds if recording else 0
-        )
+        self._metrics = MetricBuffer(present)
+        self._savings = SavingsRecorder(cluster, self._metrics, watched_seconds)
         self._savings.advance(now, 0)
         self._totals = NodeTotals(snapshot)
         self._replicas = ReplicaRecorder(snapshot, now)
@@ -97,15 +95,15 @@ class Session:
         self._metrics.save(self.cluster, workload_ids)
         self.has_news = False
 
-    def _take_over(self, recording: Recording | None) -> None:
-        if recording is None:
-            recording = Recording(cluster=self.cluster, since=self.until)
-        elif recording.until < self.until:
+    def _take_over(self, recording: Recording | None) -> float:
+        """Shuts out the recorder before. Returns how long the cluster has been watched in all."""
+        if recording is not None and recording.until < self.until:
             Gap.objects.create(cluster=self.cluster, start=recording.until, end=self.until)
-        Recording.objects.update_or_create(
-            cluster=self.cluster,
-            defaults={"since": recording.since, "until": self.until, "writer": self._writer},
+        ours = {"until": self.until, "writer": self._writer}
+        row, _ = Recording.objects.update_or_create(
+            ours, create_defaults=ours | {"since": self.until}, cluster=self.cluster
         )
+        return row.watched_seconds
 
     def _read_catalog(self, snapshot: Snapshot, now: float) -> None:
         catalog, self._catalog_read_at = load_catalog(self.cluster), now
@@ -134,8 +132,9 @@ class Session:
 
     def _levels(self) -> Sums:
         levels = self._totals.levels | self._savings.levels()
-        levels[key_of(Measure.WANTED_REPLICAS)] = self._replicas.wanted
-        levels[key_of(Measure.READY_REPLICAS)] = self._replicas.ready
+        counts = self._replicas.counts.values()
+        levels[key_of(Measure.WANTED_REPLICAS)] = sum(wanted for wanted, _ in counts)
+        levels[key_of(Measure.READY_REPLICAS)] = sum(ready for _, ready in counts)
         for use in self._reservations:
             levels[key_of(Measure.USED_SLOTS, "", use.reservation_id)] = use.used
             levels[key_of(Measure.IDLE_SLOTS, "", use.reservation_id)] = use.available
@@ -149,9 +148,8 @@ class Session:
                 shares.survey(self.snapshot), list[SpotShare], from_attributes=True
             )
             self._shares = sorted(found, key=lambda share: (-abs(share.drift), share.workload))
-            self._shares_due_at = started + _SHARES_BACKOFF_FACTOR * (
-                time.thread_time() - cpu_before
-            )
+            cpu_seconds = time.thread_time() - cpu_before
+            self._shares_due_at = started + _SHARES_BACKOFF_FACTOR * cpu_seconds
         return CurrentLevels(
             levels=self._levels(),
             namespace_costs=self._totals.namespace_costs,

@@ -13,7 +13,6 @@ from apps.insights.reports.workloads import ReplicaSeries, replica_series
 
 LISTED = 10
 CHARTED = 8
-NODE_CAUSES = EVICTION_CAUSES
 
 
 class ChurnSummary(Struct, kw_only=True):
@@ -76,10 +75,6 @@ class ChurnReport(Frame, kw_only=True):
 
 def churn_report(history: History) -> ChurnReport:
     disrupted = most_disrupted(history)
-
-    def of_cluster(measure: Measure) -> Series:
-        return history.means(history.add(history.cluster_sums(measure).values()))
-
     return ChurnReport(
         **history.frame(),
         summary=churn_summary(history),
@@ -88,8 +83,8 @@ def churn_report(history: History) -> ChurnReport:
         node_launches=history.counts(history.sum(Measure.LAUNCHES)),
         node_removals=removals_by_cause(history, Measure.NODE_REMOVALS),
         runs=history.counts(history.sum(Measure.RUNS)),
-        wanted_replicas=of_cluster(Measure.WANTED_REPLICAS),
-        ready_replicas=of_cluster(Measure.READY_REPLICAS),
+        wanted_replicas=history.means(history.cluster_sum(Measure.WANTED_REPLICAS)),
+        ready_replicas=history.means(history.cluster_sum(Measure.READY_REPLICAS)),
         workloads=replica_series(history, _charted(history, list(disrupted))),
         pauses=paused_spans(history),
         closed=closed_spans(history),
@@ -100,7 +95,7 @@ def churn_report(history: History) -> ChurnReport:
 
 
 def churn_summary(history: History) -> ChurnSummary:
-    sums = history.sums(Measure.POD_REMOVALS, "detail")
+    sums = history.sums(Measure.POD_REMOVALS)
     removed = {cause: total(sums[cause]) if cause in sums else 0 for cause in Cause.values}
     evictions = {cause.value: removed[cause] for cause in EVICTION_CAUSES}
     return ChurnSummary(
@@ -118,13 +113,13 @@ def churn_summary(history: History) -> ChurnSummary:
 
 
 def removals_by_cause(history: History, measure: Measure) -> dict[str, Counts]:
-    sums, none = history.sums(measure, "detail"), history.add([])
-    causes = NODE_CAUSES if measure == Measure.NODE_REMOVALS else Cause
+    sums, none = history.sums(measure), history.add([])
+    causes = EVICTION_CAUSES if measure == Measure.NODE_REMOVALS else Cause
     return {cause.value: history.counts(sums.get(cause, none)) for cause in causes}
 
 
 def lifetimes(history: History) -> list[LifetimeClass]:
-    sums, none = history.sums(Measure.LIFETIMES, "detail"), history.add([])
+    sums, none = history.sums(Measure.LIFETIMES), history.add([])
     bounds = zip((0, *LIFETIME_BOUNDS), (*LIFETIME_BOUNDS, None), strict=True)
     return [
         LifetimeClass(least, most, total(sums.get(str(index), none)))
@@ -143,13 +138,8 @@ def listed(disrupted: dict[TrackedWorkload, int]) -> list[DisruptedWorkload]:
 
 
 def needed_again(history: History) -> list[NeededAgain]:
-    lives = NodeLife.objects.filter(
-        cluster=history.cluster,
-        needed_again_at__gte=time_of(history.period.start),
-        needed_again_at__lt=time_of(history.period.end),
-    )
-    if history.nodepool is not None:
-        lives = lives.filter(nodepool=history.nodepool)
+    lives = history.of_pool(NodeLife.objects.filter(cluster=history.cluster))
+    lives = lives.filter(history.period.holding("needed_again_at"))
     return [
         NeededAgain(
             node=life.name,

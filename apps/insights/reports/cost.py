@@ -7,7 +7,6 @@ from msgspec import Struct
 from apps.insights.measures import HOUR, Measure
 from apps.insights.reports.history import Array, Frame, History, Part, Series
 from apps.insights.reports.savings import Projection, Savings, projection, savings
-from karpweb.core.model.errors import InputError
 
 GROUPINGS = {"nodepool": "NodePool", "capacity_type": "Capacity type", "namespace": "Namespace"}
 # No pool or namespace can have these names.
@@ -59,18 +58,8 @@ class CostGroup(NamedTuple):
         return history.means(self.cost, unknown=(self.unpriced_nodes > 0) & (self.cost == 0))
 
 
-def grouping_of(text: str | None) -> str:
-    if text and text not in GROUPINGS:
-        raise InputError(f"must be one of {', '.join(GROUPINGS)}", field="by")
-    return text or "nodepool"
-
-
 def cost_report(history: History, by: str, *, with_series: bool = True) -> CostReport:
     groups = {grouping: cost_groups(history, grouping) for grouping in GROUPINGS}
-    lines = {
-        grouping: [_line(history, name, group) for name, group in found.items()]
-        for grouping, found in groups.items()
-    }
     whole = _whole(history, Measure.COST)
     charted = groups[by] if with_series else {}
     return CostReport(
@@ -79,9 +68,9 @@ def cost_report(history: History, by: str, *, with_series: bool = True) -> CostR
         idle=_line(history, "idle", _whole(history, Measure.IDLE_COST)),
         idle_reservations=_line(history, "idle reservations", _idle_reservations(history)),
         unpriced_nodes_now=round(whole.unpriced_nodes_now),
-        by_nodepool=lines["nodepool"],
-        by_capacity_type=lines["capacity_type"],
-        by_namespace=lines["namespace"],
+        by_nodepool=[_line(history, *each) for each in groups["nodepool"].items()],
+        by_capacity_type=[_line(history, *each) for each in groups["capacity_type"].items()],
+        by_namespace=[_line(history, *each) for each in groups["namespace"].items()],
         by=by,
         usd_per_hour={name: group.usd_per_hour(history) for name, group in charted.items()},
         unpriced_nodes=history.means(whole.unpriced_nodes),
@@ -117,7 +106,7 @@ def _node_groups(history: History, by: str) -> dict[str, CostGroup]:
 def _namespaces(history: History) -> dict[str, CostGroup]:
     """Groups by namespace. Any of them may have pods on a node without a price."""
     idle, none = _whole(history, Measure.IDLE_COST), history.add([])
-    cost, cost_now = history.namespace_sums(), history.levels_now("", "detail")
+    cost, cost_now = history.namespace_sums(), history.levels_now("")
     groups = {
         name: idle._replace(cost=cost.get(name, none), cost_now=cost_now.get(name, 0.0))
         for name in {*cost, *cost_now}
@@ -129,13 +118,13 @@ def _whole(history: History, measure: Measure) -> CostGroup:
     return CostGroup(
         history.sum(measure),
         history.sum(Measure.UNPRICED_NODES),
-        sum(history.levels_now(measure, "detail").values()),
-        sum(history.levels_now(Measure.UNPRICED_NODES, "detail").values()),
+        sum(history.levels_now(measure).values()),
+        sum(history.levels_now(Measure.UNPRICED_NODES).values()),
     )
 
 
 def _idle_reservations(history: History) -> CostGroup:
-    cost = history.add(history.cluster_sums(Measure.IDLE_SLOT_COST).values())
+    cost = history.cluster_sum(Measure.IDLE_SLOT_COST)
     cost_now = sum(use.idle_usd_per_hour for use in history.last_seen.reservations)
     return CostGroup(cost, history.add([]), cost_now, 0.0)
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
+from django.db.models import QuerySet
 from msgspec import Struct
 from numpy.typing import NDArray
 
@@ -23,6 +24,7 @@ Array = NDArray[np.float64]
 Series = list[float | None]
 Counts = list[int | None]
 Part = Literal["nodepool", "detail"]
+Rows = TypeVar("Rows", bound=QuerySet[Any])
 
 # The recorder saves every few seconds, so history this young is the present.
 FRESH_SECONDS = 60
@@ -66,7 +68,7 @@ class History:
     def is_current(self) -> bool:
         return self.recording is not None and self.period.now - self.recording.until < FRESH_SECONDS
 
-    @cached_property
+    @property
     def watched(self) -> Array:
         return self._totals[0]
 
@@ -98,21 +100,24 @@ class History:
             "gaps": [Span(time_of(first), time_of(last)) for first, last in self._gaps()],
         }
 
-    def sum(self, measure: Measure) -> Array:
-        return self.add(self.sums(measure, "detail").values())
+    def of_pool(self, rows: Rows, field: str = "nodepool") -> Rows:
+        return rows if self.nodepool is None else rows.filter(**{field: self.nodepool})
 
-    def sums(self, measure: Measure, by: Part) -> dict[str, Array]:
+    def sum(self, measure: Measure) -> Array:
+        return self.add(self.sums(measure).values())
+
+    def sums(self, measure: Measure, by: Part = "detail") -> dict[str, Array]:
         return self._grouped(self._totals[1][measure], by)
 
-    def cluster_sums(self, measure: Measure) -> dict[str, Array]:
-        """Sums a measure that belongs to no pool, by detail."""
-        return {detail: sums for (_, detail), sums in self._totals[1][measure].items()}
+    def cluster_sum(self, measure: Measure) -> Array:
+        """Sums a measure that belongs to no pool."""
+        return self.add(self._totals[1][measure].values())
 
     def namespace_sums(self) -> dict[str, Array]:
         rows = self._rows("namespace_costs")
         return self._grouped(self._by_measure(rows)[""], "detail")
 
-    def levels_now(self, measure: Measure | Literal[""], by: Part) -> dict[str, float]:
+    def levels_now(self, measure: Measure | Literal[""], by: Part = "detail") -> dict[str, float]:
         """Returns a measure's present levels. The empty measure gives namespaces' costs."""
         levels = self.last_seen.levels if measure else self.last_seen.namespace_costs
         found: defaultdict[str, float] = defaultdict(float)
@@ -151,13 +156,8 @@ class History:
 
     def _rows(self, *columns: str) -> list[tuple[Any, ...]]:
         start, end, step, *_ = self.period
-        buckets = Bucket.objects.filter(
-            cluster=self.cluster,
-            seconds=self.period.bucket_seconds,
-            start__gte=start,
-            start__lt=end,
-        )
-        rows = buckets.values_list("start", *columns)
+        tier = Bucket.objects.filter(cluster=self.cluster, seconds=self.period.bucket_seconds)
+        rows = tier.filter(start__gte=start, start__lt=end).values_list("start", *columns)
         return [((moment - start) // step, *values) for moment, *values in rows]
 
     @cached_property

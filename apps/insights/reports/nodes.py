@@ -33,21 +33,11 @@ def lives_in(history: History) -> QuerySet[NodeLife]:
         cluster=history.cluster,
         launched_at__lt=time_of(history.period.end),
     )
-    return lives if history.nodepool is None else lives.filter(nodepool=history.nodepool)
+    return history.of_pool(lives)
 
 
 def describe_life(life: NodeLife) -> NodeRecord:
-    return NodeRecord(
-        name=life.name,
-        nodepool=life.nodepool or None,
-        instance_type=life.instance_type or None,
-        capacity_type=life.capacity_type or None,
-        zone=life.zone or None,
-        usd_per_hour=life.usd_per_hour,
-        launched_at=life.launched_at,
-        removed_at=life.removed_at,
-        removed_in_gap=life.removed_in_gap,
-        lifetime_seconds=life.lifetime_seconds,
-        cause=life.cause or None,
-        needed_again_at=life.needed_again_at,
-    )
+    """Copies the fields of the same names. A blank text becomes null."""
+    values = {name: getattr(life, name) for name in NodeRecord.__struct_fields__}
+    values |= {name: None for name, value in values.items() if value == ""}
+    return NodeRecord(**values)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from uuid import UUID
 
-import msgspec
 from django.db.models import QuerySet
 from msgspec import Struct
 
@@ -12,7 +11,6 @@ from apps.insights.measures import HOUR, Measure
 from apps.insights.models import Recording, RunAccount
 from apps.insights.reports.history import Array, History, Series, time_of
 from apps.insights.reports.workloads import stored_runs
-from apps.insights.savings import Account
 from apps.runs.services import load_inventory
 
 # An older plan means that no worker is assessing the cluster.
@@ -83,7 +81,7 @@ def projection(history: History) -> Projection:
     if history.period.now - inventory.assessed_at.timestamp() > PLAN_FRESH_SECONDS:
         return Projection()
     potential = inventory.still_to_save(history.nodepool)
-    has_prices = bool(history.levels_now(Measure.COST, "detail"))
+    has_prices = bool(history.levels_now(Measure.COST))
     amount = potential.savings_per_hour if potential and has_prices else None
     bound = inventory.plan_summary.lower_bound_per_hour
     return Projection(
@@ -95,12 +93,8 @@ def projection(history: History) -> Projection:
 
 def accounts_in(history: History) -> QuerySet[RunAccount]:
     """The runs that first acted in the period, the latest first."""
-    rows = RunAccount.objects.filter(
-        cluster=history.cluster,
-        opened_at__gte=time_of(history.period.start),
-        opened_at__lt=time_of(history.period.end),
-    )
-    return rows if history.nodepool is None else rows.filter(nodepool=history.nodepool)
+    rows = RunAccount.objects.filter(history.period.holding("opened_at"), cluster=history.cluster)
+    return history.of_pool(rows)
 
 
 def describe_accounts(history: History, rows: Iterable[RunAccount]) -> list[RunSavings]:
@@ -110,7 +104,7 @@ def describe_accounts(history: History, rows: Iterable[RunAccount]) -> list[RunS
 
 
 def describe_account(row: RunAccount, recording: Recording | None, is_stored: bool) -> RunSavings:
-    account = msgspec.json.decode(row.account, type=Account)
+    account = row.decoded()
     if recording is not None:
         account.settle(max(recording.watched_seconds, account.settled_to))
 

@@ -1,31 +1,25 @@
 """When consolidation was paused or closed, to be drawn beside the churn."""
 
 from collections import defaultdict
-from datetime import datetime
 
 from django.db.models import Q
-from msgspec import Struct
 
-from apps.insights.reports.history import History, time_of
+from apps.insights.reports.history import History, Span, time_of
 from apps.policies.models import Pause, PolicyRevision
-from karpweb.core.policy.spans import Span, merged, without
+from karpweb.core.policy import spans
 from karpweb.core.policy.windows import open_spans
 
 MAX_SPANS = 1000
 
 
-class PausedSpan(Struct, kw_only=True):
-    start: datetime
-    end: datetime
+class PausedSpan(Span, kw_only=True):
     # Null for the whole cluster.
     nodepool: str | None
     owner: str
     reason: str
 
 
-class ClosedSpan(Struct, kw_only=True):
-    start: datetime
-    end: datetime
+class ClosedSpan(Span, kw_only=True):
     nodepool: str
 
 
@@ -56,18 +50,18 @@ def closed_spans(history: History) -> list[ClosedSpan]:
     revisions = PolicyRevision.objects.filter(
         policy__cluster=history.cluster, policy__current__isnull=False
     ).select_related("policy")
-    if history.nodepool is not None:
-        revisions = revisions.filter(policy__nodepool=history.nodepool)
-    closed: defaultdict[str, list[Span]] = defaultdict(list)
+    closed: defaultdict[str, list[spans.Span]] = defaultdict(list)
     replaced_at: dict[str, float] = {}
-    for revision in revisions.order_by("-number"):
+    for revision in history.of_pool(revisions, "policy__nodepool").order_by("-number"):
         pool, saved_at = revision.policy.nodepool, revision.created_at.timestamp()
         first, last = max(saved_at, start), min(replaced_at.get(pool, end), end)
         replaced_at[pool] = saved_at
         if first < last and (windows := revision.resolved.windows):
-            closed[pool] += without([Span(first, last)], open_spans(windows, first, last))
+            closed[pool] += spans.without(
+                [spans.Span(first, last)], open_spans(windows, first, last)
+            )
     return [
         ClosedSpan(start=time_of(first), end=time_of(last), nodepool=pool)
         for pool in sorted(closed)
-        for first, last in merged(closed[pool])[-MAX_SPANS:]
+        for first, last in spans.merged(closed[pool])[-MAX_SPANS:]
     ]

@@ -6,12 +6,14 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from apps.insights.measures import UNLABELLED, Measure
+from apps.insights.packing import Sums
 from apps.insights.present import SpotShare
 from apps.insights.reports.history import Array, Counts, Frame, History, Series, time_of, total
 from karpweb.core.model import keys
 from karpweb.core.pricing.reservations import ReservationUse
 
 CAPACITY_TYPES = (keys.SPOT, keys.ON_DEMAND, keys.RESERVED)
+_LEVELS = (Measure.NODES, Measure.CPU_MILLI, Measure.COST, Measure.UNPRICED_NODES)
 
 
 class SpotRatios(Struct, kw_only=True):
@@ -28,17 +30,8 @@ class Interrupted(Struct):
     interruptions: int
 
 
-class Reservation(Struct, kw_only=True):
-    reservation_id: str
-    instance_type: str
-    zone: str
-    kind: str
-    state: str
-    total: int
-    used: int
-    available: int
-    idle_usd_per_hour: float
-    ends_at: datetime | None
+class Reservation(ReservationUse, frozen=True, kw_only=True):
+    ends_at: datetime | None  # type: ignore[assignment]
 
 
 class SpotReport(Frame, kw_only=True):
@@ -60,24 +53,13 @@ class SpotReport(Frame, kw_only=True):
 
 
 def spot_report(history: History) -> SpotReport:
-    nodes, cpu, cost, unpriced = (
-        _by_capacity_type(history, measure)
-        for measure in (Measure.NODES, Measure.CPU_MILLI, Measure.COST, Measure.UNPRICED_NODES)
-    )
-    interruptions = history.sums(Measure.INTERRUPTIONS, "detail")
+    nodes, cpu, cost, unpriced = (_by_capacity_type(history, measure) for measure in _LEVELS)
+    interruptions = history.sums(Measure.INTERRUPTIONS)
     ranked = sorted(interruptions.items(), key=lambda pair: (-total(pair[1]), pair[0]))
-
-    def slots(measure: Measure) -> Series:
-        return history.means(history.add(history.cluster_sums(measure).values()))
-
     return SpotReport(
         **history.frame(),
-        now=_ratios_now(history),
-        mean=SpotRatios(
-            nodes=_spot_share(_summed(nodes)),
-            cpu=_spot_share(_summed(cpu)),
-            cost=None if any(_summed(unpriced).values()) else _spot_share(_summed(cost)),
-        ),
+        now=_ratios(*map(history.levels_now, _LEVELS)) if history.is_current else SpotRatios(),
+        mean=_ratios(*map(_summed, (nodes, cpu, cost, unpriced))),
         nodes={kind: history.means(sums) for kind, sums in nodes.items()},
         cpu={kind: history.means(sums / 1000) for kind, sums in cpu.items()},
         usd_per_hour={
@@ -90,8 +72,8 @@ def spot_report(history: History) -> SpotReport:
             Interrupted(place.partition(" ")[0], place.partition(" ")[2], total(sums))
             for place, sums in ranked
         ],
-        used_reserved_slots=slots(Measure.USED_SLOTS),
-        idle_reserved_slots=slots(Measure.IDLE_SLOTS),
+        used_reserved_slots=history.means(history.cluster_sum(Measure.USED_SLOTS)),
+        idle_reserved_slots=history.means(history.cluster_sum(Measure.IDLE_SLOTS)),
         reservations=[_reservation(use) for use in history.last_seen.reservations],
         workloads=history.last_seen.shares,
     )
@@ -104,26 +86,20 @@ def _reservation(use: ReservationUse) -> Reservation:
 
 
 def _by_capacity_type(history: History, measure: Measure) -> dict[str, Array]:
-    sums, none = history.sums(measure, "detail"), history.add([])
-    others = sorted(history.sums(Measure.NODES, "detail").keys() - {*CAPACITY_TYPES, UNLABELLED})
+    sums, none = history.sums(measure), history.add([])
+    others = sorted(history.sums(Measure.NODES).keys() - {*CAPACITY_TYPES, UNLABELLED})
     return {kind: sums.get(kind, none) for kind in (*CAPACITY_TYPES, *others, UNLABELLED)}
 
 
-def _ratios_now(history: History) -> SpotRatios:
-    if not history.is_current:
-        return SpotRatios()
-    nodes, cpu, cost, unpriced = (
-        history.levels_now(measure, "detail")
-        for measure in (Measure.NODES, Measure.CPU_MILLI, Measure.COST, Measure.UNPRICED_NODES)
-    )
-    by_cost = None if unpriced else _spot_share(cost)
+def _ratios(nodes: Sums, cpu: Sums, cost: Sums, unpriced: Sums) -> SpotRatios:
+    by_cost = None if any(unpriced.values()) else _spot_share(cost)
     return SpotRatios(nodes=_spot_share(nodes), cpu=_spot_share(cpu), cost=by_cost)
 
 
-def _summed(arrays: dict[str, Array]) -> dict[str, float]:
+def _summed(arrays: dict[str, Array]) -> Sums:
     return {kind: float(sums.sum()) for kind, sums in arrays.items()}
 
 
-def _spot_share(amounts: dict[str, float]) -> float | None:
+def _spot_share(amounts: Sums) -> float | None:
     whole = sum(amounts.values())
     return round(amounts.get(keys.SPOT, 0.0) / whole, 9) if whole else None

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from uuid import UUID
 
@@ -76,9 +77,7 @@ def find(cluster: Cluster, text: str) -> TrackedWorkload | None:
 def workload_report(history: History, workload: TrackedWorkload) -> WorkloadReport:
     period = history.period
     removals = removals_in(workload, period).order_by()
-    by_cause: defaultdict[str, NDArray[np.int64]] = defaultdict(
-        lambda: np.zeros(period.points, dtype=np.int64)
-    )
+    by_cause = {cause: np.zeros(period.points, dtype=np.int64) for cause in Cause.values}
     for at, cause in removals.values_list("at", "cause"):
         by_cause[cause][int(at.timestamp() - period.start) // period.step] += 1
     totals = {cause: int(by_cause[cause].sum()) for cause in Cause.values}
@@ -95,8 +94,7 @@ def workload_report(history: History, workload: TrackedWorkload) -> WorkloadRepo
 def removals_in(scope: Cluster | TrackedWorkload, period: Period) -> QuerySet[Disruption]:
     # Given both, SQLite would walk the whole cluster's index to find one workload's rows.
     owner = Q(cluster=scope) if isinstance(scope, Cluster) else Q(workload=scope)
-    within = {"at__gte": time_of(period.start), "at__lt": time_of(period.end)}
-    return Disruption.objects.filter(owner, **within).select_related("workload")
+    return Disruption.objects.filter(owner, period.holding("at")).select_related("workload")
 
 
 def describe_removals(cluster: Cluster, rows: Iterable[Disruption]) -> list[PodRemoval]:
@@ -123,10 +121,8 @@ def stored_runs(cluster: Cluster, ids: Iterable[str]) -> dict[str, str]:
     # One id that matches nothing, so that a page makes the same queries whatever it lists.
     wanted = {UUID(int=0)}
     for text in set(ids):
-        try:
+        with suppress(ValueError):
             wanted.add(UUID(text))
-        except ValueError:
-            continue
     runs = Run.objects.filter(cluster=cluster, pk__in=wanted).order_by()
     return {str(key): actor for key, actor in runs.values_list("pk", "requested_by")}
 

@@ -10,6 +10,7 @@ from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.replays import services
 from apps.replays.api import serializers as shapes
 from apps.replays.models import Replay
+from karpweb.api.serializers import validated
 
 
 class ReplayViewSet(viewsets.ReadOnlyModelViewSet[Replay]):
@@ -21,7 +22,7 @@ class ReplayViewSet(viewsets.ReadOnlyModelViewSet[Replay]):
     filter_backends = ()
 
     def get_queryset(self) -> QuerySet[Replay]:
-        return services.with_trials(access_of(self.request).visible(Replay.objects.all()))
+        return services.visible_replays(access_of(self.request))
 
     @extend_schema(parameters=[CLUSTER_PARAMETER], responses=shapes.ReplaySerializer(many=True))
     def list(self, request: Request) -> Response:
@@ -60,8 +61,6 @@ class ReplayViewSet(viewsets.ReadOnlyModelViewSet[Replay]):
         """Saves the recommendation's `spec` as the pool's policy, which puts it in drive mode."""
         replay = self.get_object()
         actor = services.operator_of(replay, access_of(request))
-        asked = shapes.ApplyRecommendationSerializer(data=request.data)
-        asked.is_valid(raise_exception=True)
-        expected = asked.validated_data.get("revision")
+        expected = validated(shapes.ApplyRecommendationSerializer, request.data).get("revision")
         saved = services.apply_advice(replay, actor=actor, expected_revision=expected)
         return Response({"nodepool": replay.nodepool, "revision": saved.number, "spec": saved.spec})
