@@ -3,7 +3,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from karpweb.core.eligibility.timers import timers as timers_module
+from karpweb.core.eligibility.timers import cache
+from karpweb.core.eligibility.timers.placement import FreeRoom
 from karpweb.core.eligibility.timers.unneeded import UnneededNodeTracker
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget, Owner, PodTerm, Requirement, Spread, Taint
@@ -267,7 +268,7 @@ def test_timers_that_no_policy_uses_build_no_model(monkeypatch):
 
 
 def test_a_policy_with_only_empty_after_places_no_pod(monkeypatch):
-    monkeypatch.setattr(UnneededNodeTracker, "_place", None)
+    monkeypatch.setattr(FreeRoom, "place", None)
     line = pair(policy=policy(empty_after_seconds=30)).at(5, put=[node("empty")])
     assert (line.since("a"), line.since("empty")) == (None, 5)
 
@@ -309,7 +310,7 @@ def test_a_node_that_left_during_a_gap_is_noticed():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_every_kept_placement_is_one_that_a_fresh_model_accepts(seed, monkeypatch):
-    monkeypatch.setattr(timers_module, "REBUILD_AFTER_CHANGES", 150)
+    monkeypatch.setattr(cache, "REBUILD_AFTER_CHANGES", 150)
     chance = random.Random(seed)
     kinds = {
         "plain": {},
@@ -337,11 +338,11 @@ def test_every_kept_placement_is_one_that_a_fresh_model_accepts(seed, monkeypatc
 def check_placements(line):
     checked = 0
     for name in line.timers.activity().underutilized_since:
-        targets = line.timers._tracker.cache.nodes[name].placement.targets
+        targets = line.timers._tracker.cache.nodes[name].targets
         fit, pods = ClusterFit(line.snapshot), line.snapshot.pods_on(name)
         for each in sorted(pods, key=lambda each: (-dict(each.spec.requests)["cpu"], each.key)):
-            assert targets[each.key].name != name
-            assert fit.why_not(each, targets[each.key].name) is None
-            fit.add_pod(each, targets[each.key].name)
+            assert targets[each.key] != name
+            assert fit.why_not(each, targets[each.key]) is None
+            fit.add_pod(each, targets[each.key])
         checked += 1
     return checked

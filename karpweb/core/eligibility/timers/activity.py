@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from karpweb.core.eligibility.inputs import Activity, PoolActivity
-from karpweb.core.eligibility.timers.history import TimerHistory
 from karpweb.core.model.objects import Node, Pod, Workload
 from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.core.policy import DAY, DEFAULT_POLICY, Policies
@@ -14,6 +14,18 @@ from karpweb.core.policy.windows import counting_since
 
 EVICTED = "EvictionByEvictionAPI"
 _FORGET_EVERY_SECONDS = 600.0
+
+
+class TimerHistory(Struct, kw_only=True, omit_defaults=True):
+    """What the timers hand to other processes, and to themselves after a restart.
+
+    Stored with these field names: add fields with defaults and rename none.
+    """
+
+    observed_at: float
+    activity: Activity
+    # By pool: when its nodes recently left.
+    removals: dict[str, list[float]] = {}
 
 
 class PoolTracker:

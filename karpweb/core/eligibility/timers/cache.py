@@ -1,31 +1,18 @@
 """The scheduler's model of a cluster, kept up to date one watch event at a time."""
 
-from collections.abc import Iterable
-from enum import IntEnum
-
 from msgspec.structs import replace
 
 from karpweb.core.eligibility.pods import pins_node
-from karpweb.core.eligibility.timers.node import TimedNode
-from karpweb.core.eligibility.timers.placement import PartialPlacement
-from karpweb.core.eligibility.timers.replacement import NOTHING, ReplacementEstimate
+from karpweb.core.eligibility.timers.node import TOPOLOGY, TimedNode
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Node, NodeClaim, Pod
-from karpweb.core.model.snapshot import Change, Snapshot
-from karpweb.core.policy import DEFAULT_POLICY, Policies
-from karpweb.core.policy.budgets import DRIFTED
+from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy import DEFAULT_POLICY, MINUTE, Policies
 from karpweb.core.scheduling import ClusterFit, can_receive_pods
-from karpweb.core.scheduling.model import NodeInfo, PodShape, TopologyCounter
+from karpweb.core.scheduling.following import REBUILD_AFTER_CHANGES
 
-
-class _Change(IntEnum):
-    """What has happened to a node that other nodes' pods may have places on, mildest first."""
-
-    FILLED = 0
-    # A new pod may be in the way by more than its size.
-    CONSTRAINED = 1
-    # It has gone, changed or stopped being a destination.
-    LOST = 2
+# The scheduler's model never rereads a volume, so it is rebuilt this long after one changes.
+VOLUME_LAG_SECONDS = MINUTE
 
 
 class ClusterCache:
@@ -33,78 +20,49 @@ class ClusterCache:
 
     def __init__(self, snapshot: Snapshot, policies: Policies, now: float) -> None:
         self.fit = ClusterFit(replace(snapshot, nodes={}))
-        self.policies, self.now = policies, now
+        self.snapshot, self.policies, self.now = snapshot, dict(policies), now
+        self.changes_seen = 0
         self.nodes: dict[str, TimedNode] = {}
+        self._built_from, self._built_at = snapshot, now
         self._pods: dict[str, tuple[TimedNode, Pod]] = {}
-        # What has changed since the last `take_touched`. A dict keeps the order reproducible.
-        self._touched: dict[TimedNode, None] = {}
-        self._changed_hosts: dict[NodeInfo, _Change] = {}
-        self._counters: set[TopologyCounter] = set()
-        self._domains_changed = False
+        # What has changed since the last `take_touched`, in the terms of a node's `depends_on`.
+        self._changed: set[object] = set()
         for name in sorted(snapshot.nodes):
-            self._put_node(snapshot.nodes[name], snapshot)
-        self._changed_hosts = {}
+            self._put_node(snapshot.nodes[name])
 
-    def apply(self, old: object, new: object, snapshot: Snapshot) -> None:
+    def apply(self, old: object, new: object) -> None:
         if isinstance(new, Pod):
             self._put_pod(new)
         elif isinstance(old, Pod):
             self._drop_pod(old.key)
         elif isinstance(new, Node):
-            self._put_node(new, snapshot)
+            self._put_node(new)
         elif isinstance(old, Node):
             self._drop_node(old.name)
-        elif isinstance(new, NodeClaim) and new.node_name in self.nodes:
-            self._put_node(self.nodes[new.node_name].host.node, snapshot)
 
-    def drift_changes(self, snapshot: Snapshot) -> list[Change]:
-        """Stand-in events for drifted nodes that a budget has begun or ceased to keep."""
-        return [
-            Change(claim, claim)
-            for claim in snapshot.claims.values()
-            if DRIFTED in claim.conditions
-            and (timed := self.nodes.get(claim.node_name))
-            and timed.can_receive_pods != can_receive_pods(timed.host.node, snapshot)
-        ]
+    def is_outdated(self, policies: Policies) -> bool:
+        if policies != self.policies or self.changes_seen > REBUILD_AFTER_CHANGES:
+            return True
+        return self.now >= self._built_at + VOLUME_LAG_SECONDS and any(
+            getattr(self.snapshot, kind) is not getattr(self._built_from, kind)
+            and getattr(self.snapshot, kind) != getattr(self._built_from, kind)
+            for kind in ("volumes", "volume_claims", "namespaces")
+        )
 
     def has_pod(self, pod: Pod) -> bool:
         """Whether the model already has this pod, as far as it matters to the timers."""
         known = self._pods.get(pod.key)
         return known is not None and _pod_state(known[1]) == _pod_state(pod)
 
-    def take_touched(self, *, with_counters: bool) -> Iterable[TimedNode]:
-        """The nodes that changed since the last call, or whose placements must be completed.
+    def take_touched(self) -> list[TimedNode]:
+        """The nodes that have changed since the last call, or whose pods' places may have."""
+        changed, self._changed = self._changed, set()
+        return [node for node in self.nodes.values() if not changed.isdisjoint(node.depends_on)]
 
-        Without `with_counters`, those touched only through a spread or the like wait for later.
-        """
-        for node in self.nodes.values():
-            if node.placement and self._check(node.placement, with_counters):
-                self._touched[node] = None
-        touched = self._touched
-        self._touched, self._changed_hosts = {}, {}
-        if with_counters:
-            self._counters, self._domains_changed = set(), False
-        return touched
-
-    def _check(self, placement: PartialPlacement, with_counters: bool) -> bool:
-        """Takes from the placement what the changes broke. Whether it needs completing."""
-        is_broken = False
-        for host in placement.needs.keys() & self._changed_hosts.keys():
-            change = self._changed_hosts[host]
-            if change == _Change.LOST or not placement.fits(host):
-                placement.vacate(host)
-                is_broken = True
-            elif change == _Change.CONSTRAINED and placement.has_rules_on(host):
-                placement.is_stale = True
-        for counter in placement.counters if with_counters else ():
-            if counter in self._counters or (counter.scope and self._domains_changed):
-                placement.is_stale = True
-        return is_broken or (placement.is_stale and placement.bound is NOTHING)
-
-    def _put_node(self, node: Node, snapshot: Snapshot) -> None:
+    def _put_node(self, node: Node) -> None:
         # A run's own taints must not stop the timers that let it start.
         node = replace(node, taints=tuple(t for t in node.taints if t.key not in keys.OUR_TAINTS))
-        known, receives = self.nodes.get(node.name), can_receive_pods(node, snapshot)
+        known, receives = self.nodes.get(node.name), can_receive_pods(node, self.snapshot)
         if known is not None and known.host.node.uid != node.uid:
             self._drop_node(node.name)
             known = None
@@ -114,58 +72,42 @@ class ClusterCache:
         policy, host = self.policies.get(node.nodepool, DEFAULT_POLICY), self.fit.add_node(node)
         timed = self.nodes[node.name] = known or TimedNode(host, policy)
         timed.policy, timed.can_receive_pods = policy, receives
-        timed.estimate, timed.is_estimate_stale = ReplacementEstimate(), True
-        for pod in snapshot.pods_on(node.name) if known is None else ():
+        timed.drop_estimate()
+        for pod in self.snapshot.pods_on(node.name) if known is None else ():
             self._put_pod(pod)
-        self._touched[timed], self._domains_changed = None, True
-        self._changed_hosts[host] = _Change.LOST
+        self._changed.update((timed, host, TOPOLOGY))
 
     def _drop_node(self, name: str) -> None:
         if (timed := self.nodes.pop(name, None)) is not None:
-            for key, shape in timed.host.pods.items():
+            for key in timed.host.pods:
                 del self._pods[key]
-                self._counters.update(shape.counted_in)
             self.fit.remove_node(name)
-            self._touched.pop(timed, None)
-            self._changed_hosts[timed.host] = _Change.LOST
-            self._domains_changed = True
+            self._changed.update((timed.host, TOPOLOGY))
 
     def _put_pod(self, pod: Pod) -> None:
         key, timed = pod.key, self.nodes.get(pod.node_name)
         self._drop_pod(key)
         if timed is None or pod.is_finished:
             return
-        shape, host = self.fit.shape_of(pod), timed.host
-        self.fit.bind(key, shape, host)
-        self._pods[key], self._touched[timed] = (timed, pod), None
-        change = _Change.CONSTRAINED if _constrains_others(shape) else _Change.FILLED
-        self._changed_hosts[host] = max(change, self._changed_hosts.get(host, change))
-        self._counters.update(shape.counted_in)
+        shape = self.fit.shape_of(pod)
+        self.fit.bind(key, shape, timed.host)
+        self._pods[key] = timed, pod
+        self._changed.update((timed, timed.host), shape.counted_in)
         if pod.needs_moving:
             timed.add_pod(key, shape)
-        if pins_node(pod, timed.policy):
-            timed.pinning.add(key)
 
     def _drop_pod(self, key: str) -> None:
         if key not in self._pods:
             return
-        timed, _ = self._pods.pop(key)
-        self._counters.update(self.fit.unbind(key)[0].counted_in)
-        self._touched[timed] = None
+        timed, pod = self._pods.pop(key)
+        self._changed.update((timed,), self.fit.unbind(key)[0].counted_in)
         if key in timed.pods:
             timed.remove_pod(key)
             if not timed.is_destination:
-                self._changed_hosts[timed.host] = _Change.LOST
-        if key in timed.pinning:
+                self._changed.add(timed.host)
+        if timed.since and pins_node(pod, timed.policy):
             # The node was needed until now.
-            timed.pinning.remove(key)
             timed.since = [self.now] * len(timed.since)
-
-
-def _constrains_others(shape: PodShape) -> bool:
-    """Whether the pod can keep others off its node by more than its size. Spreads aside."""
-    takes_more = shape.extras or shape.attachments or shape.spec.host_ports
-    return bool(takes_more) or any(counter.scope is None for counter in shape.counted_in)
 
 
 def _node_state(node: Node) -> tuple[object, ...]:

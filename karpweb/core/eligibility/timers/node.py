@@ -1,17 +1,18 @@
 """One node's timers: how it could be consolidated, and since when."""
 
-from bisect import insort
 from collections.abc import Mapping
 from enum import IntEnum
 
-from karpweb.core.eligibility.timers.placement import Order, PartialPlacement
-from karpweb.core.eligibility.timers.replacement import Amounts, ReplacementEstimate, add_requests
+from karpweb.core.eligibility.timers.replacement import ReplacementEstimate, add_requests
 from karpweb.core.eligibility.usage import fullest
+from karpweb.core.model import keys
 from karpweb.core.policy import Policy
-from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
+from karpweb.core.scheduling.model import NodeInfo, PodShape
 
 # Of a node's allocatable. A larger fall in its requests restarts the timer for a repack.
 STEADY_SHARE = 0.1
+# Stands for any node's arrival, departure or change, which can shift the domains of a rule.
+TOPOLOGY = object()
 
 
 class ConsolidationMethod(IntEnum):
@@ -32,19 +33,16 @@ class TimedNode:
     def __init__(self, host: NodeInfo, policy: Policy) -> None:
         self.host, self.policy = host, policy
         self.can_receive_pods = False
-        # The pods that a drain would evict, their CPU, memory and count, and those that forbid one.
+        # The pods that a drain would evict, and their CPU, memory and count.
         self.pods: dict[str, PodShape] = {}
         self.demand = [0.0, 0.0, 0.0]
-        self.largest_first: Order = []
-        self.pinning: set[str] = set()
         # The most CPU and memory since the lowest method's timer started.
         self._peak = self.demand[:2]
-        self.placement: PartialPlacement | None = None
-        self.estimate = ReplacementEstimate()
-        # The estimate is for pods with these rules, and for none larger than this.
-        self._estimated_rules: set[NodeRules] = set()
-        self._estimated_size = (0, 0)
-        self.is_estimate_stale = True
+        # By pod key: the node where it had a place when that was last checked.
+        self.targets: dict[str, str] = {}
+        # The node itself, and the hosts and counters whose change can take those places away.
+        self.depends_on: set[object] = {self}
+        self.estimate, self.is_estimate_stale = ReplacementEstimate(), True
         self.empty_since: float | None = None
         # For each method up to the present one, since when it has been possible without a break.
         self.since: list[float] = []
@@ -69,30 +67,26 @@ class TimedNode:
 
     def add_pod(self, key: str, shape: PodShape) -> None:
         self.pods[key] = shape
-        insort(self.largest_first, (-shape.cpu, -shape.memory, key))
         add_requests(self.demand, shape, 1)
         self._peak = list(map(max, self._peak, self.demand))
         self.empty_since, self.is_estimate_stale = None, True
-        is_larger = shape.cpu > self._estimated_size[0] or shape.memory > self._estimated_size[1]
-        if is_larger or shape.extras or shape.node_rules not in self._estimated_rules:
-            self.estimate = ReplacementEstimate()
+        if not self.estimate.covers(shape):
+            self.drop_estimate()
 
     def remove_pod(self, key: str) -> None:
-        if self.placement is not None:
-            self.placement.withdraw(key)
-        shape = self.pods.pop(key)
-        self.largest_first.remove((-shape.cpu, -shape.memory, key))
-        add_requests(self.demand, shape, -1)
+        add_requests(self.demand, self.pods.pop(key), -1)
         self.is_estimate_stale = True
 
-    def new_placement(self, bound: Amounts) -> PartialPlacement:
-        return PartialPlacement(self.host, self.pods, self.policy.headroom_percent / 100, bound)
+    def drop_estimate(self) -> None:
+        self.estimate, self.is_estimate_stale = ReplacementEstimate(), True
 
-    def set_estimate(self, estimate: ReplacementEstimate) -> None:
-        shapes = self.pods.values()
-        self.estimate, self.is_estimate_stale = estimate, False
-        self._estimated_rules = {shape.node_rules for shape in shapes}
-        self._estimated_size = max(it.cpu for it in shapes), max(it.memory for it in shapes)
+    def set_targets(self, targets: Mapping[str, NodeInfo]) -> None:
+        self.targets = {key: host.name for key, host in targets.items()}
+        self.depends_on = {self, *targets.values()}
+        for shape in {self.pods[key] for key in targets}:
+            wide = [it for it in shape.avoids if it.topology_key != keys.HOSTNAME]
+            if counters := [*wide, *shape.seeks, *(rule.counter for rule in shape.spreads)]:
+                self.depends_on.update(counters, [TOPOLOGY])
 
     def set_method(self, method: ConsolidationMethod, now: float) -> None:
         """Stops the timers of higher methods, and starts the missing ones up to this one."""
@@ -104,13 +98,7 @@ class TimedNode:
             self._peak = self.demand[:2]
         self.since += [now] * (method - len(self.since))
 
-    def take_over(self, earlier: "TimedNode", hosts: Mapping[str, NodeInfo]) -> None:
+    def take_over(self, earlier: "TimedNode") -> None:
         """Continues the timers that the node had in an earlier cache."""
         self.empty_since, self.since, self._peak = earlier.empty_since, earlier.since, earlier._peak
-        if earlier.placement is not None:
-            self.placement = self.new_placement(earlier.placement.bound)
-            for key, target in earlier.placement.targets.items():
-                if key in self.pods and target.name in hosts:
-                    self.placement.add(key, hosts[target.name])
-            for host in [host for host in self.placement.needs if not self.placement.fits(host)]:
-                self.placement.vacate(host)
+        self.targets = earlier.targets

@@ -30,6 +30,13 @@ class ReplacementEstimate(NamedTuple):
     together: Amounts = NOTHING
     # Its pods, just as they are, cost less with each kind on the nodes that suit it best.
     by_kind: bool = False
+    # The bounds hold for pods with these rules, and with at most this CPU and memory.
+    rules: Collection[NodeRules] = ()
+    largest: Amounts = NOTHING
+
+    def covers(self, shape: PodShape) -> bool:
+        is_small = shape.cpu <= self.largest[0] and shape.memory <= self.largest[1]
+        return is_small and not shape.extras and shape.node_rules in self.rules
 
 
 class ReplacementEstimator:
@@ -58,7 +65,9 @@ class ReplacementEstimator:
                 shared = rooms * (counts + their_usd / prices)[:, None] - theirs
                 together = max(together, _roomiest(shared, demand))
         by_kind = together[0] < 1 and self._usd_by_kind(shapes, bool(partners)) < limit_usd
-        return ReplacementEstimate(alone[1], together[1], by_kind)
+        largest = max(it.cpu for it in shapes), max(it.memory for it in shapes)
+        rules = {shape.node_rules for shape in shapes}
+        return ReplacementEstimate(alone[1], together[1], by_kind, rules, largest)
 
     def _usd_by_kind(self, shapes: Iterable[PodShape], shares_nodes: bool) -> float:
         kinds: dict[NodeRules, list[PodShape]] = {}

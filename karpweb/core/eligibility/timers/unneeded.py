@@ -1,5 +1,8 @@
 """Starts and stops each node's timers, by how the node could be consolidated just now."""
 
+from collections import deque
+from collections.abc import Sequence
+
 from karpweb.core.eligibility.timers.cache import ClusterCache
 from karpweb.core.eligibility.timers.node import ConsolidationMethod, TimedNode
 from karpweb.core.eligibility.timers.placement import FreeRoom
@@ -10,11 +13,15 @@ from karpweb.core.eligibility.timers.replacement import (
     ReplacementEstimator,
     is_within,
 )
-from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.policy import MINUTE
+from karpweb.core.model.objects import Node, NodeClaim, Pod
+from karpweb.core.model.snapshot import Change, Snapshot
+from karpweb.core.policy import MINUTE, Policies
+from karpweb.core.policy.budgets import DRIFTED
 from karpweb.core.pricing.catalog import Catalog
-from karpweb.core.scheduling import ClusterState, OfferingIndex
+from karpweb.core.scheduling import OfferingIndex, can_receive_pods
 
+# A timer stops at once. In a larger cluster than this it may start a few observations late.
+MAX_SEARCHES_PER_OBSERVATION = 100
 # What a pool could launch changes slowly, and finding out takes milliseconds.
 OFFERINGS_LIFE_SECONDS = 60 * MINUTE
 # An estimate also rests on the pool's other nodes, whose changes do not renew it.
@@ -24,38 +31,95 @@ ESTIMATE_LIFE_SECONDS = 15 * MINUTE
 class UnneededNodeTracker:
     """Keeps the `emptyAfter` and `underutilizedAfter` timers of the cache's nodes."""
 
-    def __init__(self, cache: ClusterCache, snapshot: Snapshot, catalog: Catalog) -> None:
-        self.cache, self.snapshot, self.catalog = cache, snapshot, catalog
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        catalog: Catalog,
+        policies: Policies,
+        now: float,
+        earlier: "UnneededNodeTracker | None",
+    ) -> None:
+        """The timers of an `earlier` tracker go on if they still hold."""
+        self.cache, self._catalog = ClusterCache(snapshot, policies, now), catalog
         self._estimators: dict[str, ReplacementEstimator] = {}
-        self._estimated_at = cache.now
-        # These hold until the next change.
-        self._free_room = FreeRoom(self._new_state)
+        self._estimated_at = now
+        self._search_queue: deque[str] = deque()
+        # These hold until the next change. Free room is by headroom, and partners by pool.
+        self._free_room: dict[float, FreeRoom] = {}
         self._partners: dict[str, list[TimedNode]] = {}
+        for name, node in self.cache.nodes.items():
+            if earlier and name in earlier.cache.nodes:
+                node.take_over(earlier.cache.nodes[name])
+        self._recheck()
 
-    def begin(self, snapshot: Snapshot, catalog: Catalog) -> None:
-        if catalog is not self.catalog or snapshot.nodepools != self.snapshot.nodepools:
+    def follow(
+        self, snapshot: Snapshot, changes: Sequence[Change], catalog: Catalog, now: float
+    ) -> None:
+        """Applies the changes, with a check whenever the cluster is fullest: before a departure."""
+        cache, has_grown = self.cache, False
+        if is_repriced := (
+            catalog is not self._catalog or snapshot.nodepools != cache.snapshot.nodepools
+        ):
             self._estimators.clear()
-            self._expire_estimates()
-        self.snapshot, self.catalog = snapshot, catalog
+        cache.snapshot, cache.now, self._catalog = snapshot, now, catalog
+        if is_repriced or now >= self._estimated_at + ESTIMATE_LIFE_SECONDS:
+            self._estimated_at = now
+            for node in cache.nodes.values():
+                node.is_estimate_stale = True
+        for old, new in changes:
+            if isinstance(new, Pod):
+                if not new.node_name or cache.has_pod(new):
+                    continue
+                is_departure = new.deleted_at is not None or new.is_finished
+            elif isinstance(new or old, Pod | Node):
+                is_departure = isinstance(old, Pod) or isinstance(new, Node)
+            else:
+                continue
+            if is_departure and has_grown:
+                self._recheck()
+            has_grown = not is_departure
+            cache.apply(old, new)
+        cache.changes_seen += len(changes)
+        # A NodeClaim's deletion or drift, or a budget's start, changes what its node can do.
+        claims = [new for _, new in changes if isinstance(new, NodeClaim)]
+        claims += (claim for claim in snapshot.claims.values() if DRIFTED in claim.conditions)
+        shifted = [
+            timed.host.node
+            for claim in claims
+            if (timed := cache.nodes.get(claim.node_name))
+            and timed.can_receive_pods != can_receive_pods(timed.host.node, snapshot)
+        ]
+        for each in shifted:
+            cache.apply(each, each)
+        if changes or shifted or is_repriced:
+            self._recheck()
 
-    def recheck(self, *, with_counters: bool = True) -> None:
-        """Stops the timers that the latest changes broke. It starts only those of empty nodes."""
-        self._free_room, self._partners = FreeRoom(self._new_state), {}
-        for node in self.cache.take_touched(with_counters=with_counters):
-            if self._update_simple_timers(node) and node.since:
-                was_deletable = node.method == ConsolidationMethod.DELETE
-                self._set_method(node, is_deletable=was_deletable and self._place(node, NOTHING))
-
-    def search(self, nodes: list[TimedNode]) -> None:
-        """Looks for a better method for each node."""
-        if self.cache.now >= self._estimated_at + ESTIMATE_LIFE_SECONDS:
-            self._expire_estimates()
-        for node in nodes:
-            if node.method < ConsolidationMethod.DELETE and self._update_simple_timers(node):
-                is_deletable = self._place(node, NOTHING)
+    def search(self) -> None:
+        """Looks for a better method for the nodes whose turn it is."""
+        nodes, queue = self.cache.nodes, self._search_queue
+        if not queue and self._is_search_due:
+            self._is_search_due = False
+            waiting = (it for it in nodes.values() if it.policy.underutilized_after_seconds)
+            queue += (it.host.name for it in waiting if it.method < ConsolidationMethod.DELETE)
+        for _ in range(min(len(queue), MAX_SEARCHES_PER_OBSERVATION)):
+            node = nodes.get(queue.popleft())
+            if (
+                node
+                and node.method < ConsolidationMethod.DELETE
+                and self._update_simple_timers(node)
+            ):
+                is_deletable = self._free_room_for(node).place(node, NOTHING, {})
                 if not is_deletable and node.method < ConsolidationMethod.REPLACE:
                     self._renew_estimate(node)
                 self._set_method(node, is_deletable=is_deletable)
+
+    def _recheck(self) -> None:
+        """Stops the timers that the latest changes broke. It starts only those of empty nodes."""
+        self._free_room, self._partners, self._is_search_due = {}, {}, True
+        for node in self.cache.take_touched():
+            if self._update_simple_timers(node) and node.since:
+                was_deletable = node.method == ConsolidationMethod.DELETE
+                self._set_method(node, is_deletable=was_deletable and self._place(node, NOTHING))
 
     def _update_simple_timers(self, node: TimedNode) -> bool:
         """Updates the `emptyAfter` timer. If no other timer can run, stops them and is False."""
@@ -67,7 +131,7 @@ class UnneededNodeTracker:
         waits = node.policy.underutilized_after_seconds > 0
         if waits and is_timed and node.pods and not node.is_over_threshold:
             return True
-        node.placement, node.since = None, []
+        node.since = []
         return False
 
     def _set_method(self, node: TimedNode, *, is_deletable: bool) -> None:
@@ -78,7 +142,7 @@ class UnneededNodeTracker:
         node.set_method(method, self.cache.now)
 
     def _estimated_method(self, node: TimedNode) -> ConsolidationMethod:
-        alone, together, by_kind = node.estimate
+        alone, together, by_kind, *_ = node.estimate
         if is_within(node.demand, alone):
             return ConsolidationMethod.REPLACE
         pays = is_within(node.demand, together) or (by_kind and not node.is_estimate_stale)
@@ -89,39 +153,27 @@ class UnneededNodeTracker:
 
     def _place(self, node: TimedNode, bound: Amounts) -> bool:
         """Whether enough of its pods have a place elsewhere for the rest to be within `bound`."""
-        kept = node.placement
-        if kept and (kept.bound is NOTHING) == (bound is NOTHING):
-            kept.bound = bound
-            if kept.complete(self._free_room, node.largest_first, node.demand):
-                return True
-            node.placement = None
-            if bound is not NOTHING:
-                return False
-        fresh = node.new_placement(bound)
-        if is_found := fresh.complete(self._free_room, node.largest_first, node.demand):
-            node.placement = fresh
-        return is_found
+        room, earlier = self._free_room_for(node), node.targets
+        node.set_targets({})
+        return room.place(node, bound, earlier) or (bool(earlier) and room.place(node, bound, {}))
 
-    def _new_state(self) -> ClusterState:
-        nodes = self.cache.nodes
-        return ClusterState(self.cache.fit, lambda host: nodes[host.name].is_destination)
-
-    def _expire_estimates(self) -> None:
-        self._estimated_at = self.cache.now
-        for node in self.cache.nodes.values():
-            node.is_estimate_stale = True
+    def _free_room_for(self, node: TimedNode) -> FreeRoom:
+        if (headroom := node.policy.headroom_percent / 100) not in self._free_room:
+            hosts = (it.host for it in self.cache.nodes.values() if it.is_destination)
+            self._free_room[headroom] = FreeRoom(self.cache.fit, hosts, headroom)
+        return self._free_room[headroom]
 
     def _renew_estimate(self, node: TimedNode) -> None:
         if not node.is_estimate_stale:
             return
-        estimate, saving = ReplacementEstimate(), self.catalog.saving_of(node.host.node)
+        estimate, saving = ReplacementEstimate(), self._catalog.saving_of(node.host.node)
         if saving and (estimator := self._estimator_for(node)):
             others = (it for it in self._partners_in(node.host.node.nodepool) if it is not node)
             limit_usd = saving * (1 - node.policy.min_savings_percent / 100)
             estimate = estimator.estimate(
                 node.pods.values(), limit_usd, [it.demand for it in others]
             )
-        node.set_estimate(estimate)
+        node.estimate, node.is_estimate_stale = estimate, False
 
     def _partners_in(self, nodepool: str) -> list[TimedNode]:
         """The pool's nodes with the least and the most memory for each CPU."""
@@ -136,7 +188,7 @@ class UnneededNodeTracker:
         name, now = node.host.node.nodepool, self.cache.now
         known = self._estimators.get(name)
         if known is None or now >= known.offerings.now + OFFERINGS_LIFE_SECONDS:
-            offerings = OfferingIndex.of(name, self.snapshot, self.catalog, node.policy, now)
+            offerings = OfferingIndex.of(name, self.cache.snapshot, self._catalog, node.policy, now)
             if offerings is None:
                 return None
             self._estimators[name] = ReplacementEstimator(offerings)
