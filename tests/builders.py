@@ -20,6 +20,7 @@ from karpweb.core.model.objects import (
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Mode, Policy, SingleReplica
 from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.scheduling.filters import refusal
 
 NOW = 1_796_083_200.0  # 2026-12-01T00:00:00Z, a Tuesday
 BORN = NOW - 3 * 86400
@@ -172,3 +173,7 @@ def cluster(*parts, taken_at=NOW):
     pools = [nodepool(name) for name in sorted({each.nodepool for each in managed})]
     claims = [claim_for(each) for each in managed if not given.claim_of(each)]
     return Snapshot.of([*pools, *claims, *objects], taken_at)
+
+
+def why_not(fit, unbound_pod, node_name):
+    return refusal(fit.shape_of(unbound_pod), fit.hosts[node_name])

@@ -25,6 +25,7 @@ from tests.builders import (
     policy,
     selector,
     spec,
+    why_not,
 )
 from tests.eligibility.timeline import Timeline
 
@@ -329,7 +330,7 @@ def test_every_kept_placement_is_one_that_a_fresh_model_accepts(seed, monkeypatc
         else:
             app = chance.choice(["plain", *kinds])
             new = sized(f"p{second}", host.name, chance.choice([200, 900]), app=app, **kinds[app])
-            if ClusterFit(snapshot).why_not(new, host.name) is None:
+            if why_not(ClusterFit(snapshot), new, host.name) is None:
                 line.at(second, put=[new])
         checked += check_placements(line)
     assert checked > 100
@@ -342,7 +343,8 @@ def check_placements(line):
         fit, pods = ClusterFit(line.snapshot), line.snapshot.pods_on(name)
         for each in sorted(pods, key=lambda each: (-dict(each.spec.requests)["cpu"], each.key)):
             assert targets[each.key] != name
-            assert fit.why_not(each, targets[each.key]) is None
+            fit.remove_pod(each)
+            assert why_not(fit, each, targets[each.key]) is None
             fit.add_pod(each, targets[each.key])
         checked += 1
     return checked

@@ -13,7 +13,7 @@ from karpweb.core.model.snapshot import Change
 from karpweb.core.policy import HOUR
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import ClusterFit
-from tests.builders import CATALOG, NOW, claim_for, offering, policy
+from tests.builders import CATALOG, NOW, claim_for, offering, policy, why_not
 
 HELD = Blocker("do-not-disrupt", "It is held.")
 
@@ -77,7 +77,8 @@ def check(plan, snapshot, prices, rules):
             pod = snapshot.pods[move.pod]
             assert pod.node_name == move.source and move.source in step.remove
             assert move.to not in plan.removed_nodes
-            assert fit.why_not(pod, move.to) is None, (fit.why_not(pod, move.to), move, step)
+            fit.remove_pod(pod)
+            assert (cause := why_not(fit, pod, move.to)) is None, (cause, move, step)
             fit.add_pod(pod, move.to)
             moved[move.pod] += 1
             host = fit.hosts[move.to]

@@ -22,7 +22,18 @@ from karpweb.core.policy import SoftRules
 from karpweb.core.scheduling import ClusterFit
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.dumps import read_cluster
-from tests.builders import NOW, ZONES, cluster, deployment, nodepool, pod, policy, selector, spec
+from tests.builders import (
+    NOW,
+    ZONES,
+    cluster,
+    deployment,
+    nodepool,
+    pod,
+    policy,
+    selector,
+    spec,
+    why_not,
+)
 from tests.planner.support import carried_out, catalog, families, plan_for
 
 PRICES = catalog(*families(), *families(c5=0.02, m5=0.018, r5=0.03, capacity_type=keys.SPOT))
@@ -65,7 +76,7 @@ def random_cluster(rng):
         pod_spec, hosts = random_spec(rng, app), []
         for index in range(rng.randint(1, 6)):
             replica = pod(f"{app}-{index}", "", app=app, spec=pod_spec)
-            if feasible := [name for name in fit.hosts if not fit.why_not(replica, name)]:
+            if feasible := [name for name in fit.hosts if not why_not(fit, replica, name)]:
                 hosts.append(rng.choice(feasible))
                 fit.add_pod(replica, hosts[-1])
         parts += deployment(app, hosts, pod_spec=pod_spec)

@@ -10,6 +10,7 @@ import pytest
 from karpweb.core.scheduling import ClusterFit
 from karpweb.kube.decode import decode_object
 from karpweb.kube.gateway import connect
+from tests.builders import why_not
 from tests.harness.api import ApiError
 from tests.harness.fields import condition_of, name_of, taints_of
 from tests.harness.manifests import manifest
@@ -79,7 +80,7 @@ class Bench:
     def _compare_one(self, fit, pod, node_name):
         for asking in range(MAX_ASKINGS):
             created, fits, message = self._ask(pod, node_name)
-            refusal = fit.why_not(decode_object("Pod", created), node_name)
+            refusal = why_not(fit, decode_object("Pod", created), node_name)
             if fits == (refusal is None):
                 self.counts["asked again"] += asking > 0
                 break

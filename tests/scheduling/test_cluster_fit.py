@@ -9,7 +9,7 @@ from karpweb.core.model.selectors import matches, selects, tolerates
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling import ClusterFit
 from karpweb.kube.decode import decode_object
-from tests.builders import ZONES, cluster, deployment, node, pod, spec
+from tests.builders import ZONES, cluster, deployment, node, pod, spec, why_not
 from tests.scheduling.scenes import Scene
 
 
@@ -44,13 +44,6 @@ def test_a_toleration_must_agree_in_all_that_it_states():
     assert not tolerates(
         [Toleration("use"), Toleration("use", "Exists", effect="NoExecute")], taint
     )
-
-
-def test_a_placed_pod_does_not_stand_in_its_replacements_way():
-    big = pod("big", "a", spec=spec(3000))
-    fit = ClusterFit(cluster(node("a"), big))
-    assert fit.why_not(big, "a") is None and fit.hosts["a"].free["cpu"] == 1000
-    assert fit.why_not(replace(big, name="second"), "a") == "has too little cpu"
 
 
 def test_the_scheduler_picks_the_emptiest_node_unless_it_is_discouraged():
@@ -98,4 +91,4 @@ def test_any_series_of_changes_leaves_the_verdicts_of_a_fresh_model(seed):
         probe = decode_object("Pod", scene.pod("probe", 0.3, among_pods=True))
         assert fit.hosts.keys() == fresh.hosts.keys()
         for name in nodes:
-            assert bool(fit.why_not(probe, name)) == bool(fresh.why_not(probe, name))
+            assert bool(why_not(fit, probe, name)) == bool(why_not(fresh, probe, name))

@@ -7,7 +7,7 @@ import pytest
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget, Taint
 from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
-from tests.builders import NOW, claim_for, cluster, node, nodepool, pod, spec
+from tests.builders import NOW, claim_for, cluster, node, nodepool, pod, spec, why_not
 from tests.planner.test_properties import random_cluster
 
 NO_DRIFT = nodepool(budgets=(Budget("0", reasons=("Drifted",)),))
@@ -39,6 +39,14 @@ def test_only_a_working_node_that_stays_is_given_pods(part, expected):
     assert stuck == (None if expected else pending.key)
 
 
+def test_a_placed_pod_does_not_stand_in_its_replacements_way():
+    big = pod("big", "a", spec=spec(3000))
+    state = state_of(cluster(node("a"), big))
+    assert simulate_scheduling(state, [(big.key, state.fit.shape_of(big))]) is None
+    assert state.fit.hosts["a"].free["cpu"] == 1000
+    assert why_not(state.fit, pod("second", "", spec=big.spec), "a") == "has too little cpu"
+
+
 def test_a_pod_that_finds_no_place_stays_where_it_was():
     state = state_of(cluster(node("a"), pod("one", "a")))
     host = state.fit.hosts["a"]
@@ -57,7 +65,7 @@ def test_a_revert_takes_back_every_change(seed):
         arrays = [each.tolist() for each in (state.cpu, state.memory, state.pods, state.is_open)]
         pairs = product(snapshot.pods.values(), snapshot.nodes)
         homes = {name: set(host.pods) for name, host in state.fit.hosts.items()}
-        return arrays, homes, [state.fit.why_not(*pair) for pair in pairs]
+        return arrays, homes, [why_not(state.fit, *pair) for pair in pairs]
 
     before = contents()
     with state.forked():

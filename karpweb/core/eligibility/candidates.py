@@ -39,12 +39,14 @@ def find_candidates(
         if name:
             policy = policies.get(name, DEFAULT_POLICY)
             view = PoolView(name, snapshot, policy, plan_inputs)
-            _clear_pool(view, activity, node_eligibility, explain, passing_over)
+            _clear_pool(view, node_eligibility, explain, passing_over)
         else:
-            node_eligibility.blockers.update(
-                {n.name: [unmanaged(n)] for n in snapshot.nodes_in("")}
-            )
-    _add_share_blockers(snapshot, nodepools, node_eligibility)
+            for node in snapshot.nodes_in(""):
+                node_eligibility.blockers[node.name] = [unmanaged(node)]
+    for key, blocker in shares.drift_blockers(snapshot).items():
+        home = snapshot.nodes.get(snapshot.pods[key].node_name)
+        if home is not None and home.nodepool in nodepools:
+            node_eligibility.blockers.setdefault(home.name, []).append(blocker)
     return node_eligibility
 
 
@@ -62,20 +64,19 @@ def staying_nodes(nodepool: str, snapshot: Snapshot) -> list[Node]:
 
 def _clear_pool(
     view: PoolView,
-    activity: Activity,
     node_eligibility: NodeEligibility,
     explain: bool,
     passing_over: Collection[str],
 ) -> None:
     snapshot, policy = view.snapshot, view.policy
-    if closing := _closing(view):
-        node_eligibility.pool_blockers[view.name] = closing
+    closing = _closing(view)
     keep: Resources = {}
     surplus: Resources = {}
     if view.waits and policy.spare_capacity_half_life_seconds > 0:
         staying = staying_nodes(view.name, snapshot)
         keep = spare.allocatable_to_keep(staying, snapshot, view.activity.peak_demand)
         surplus = spare.surplus_of(staying, keep)
+    activity = view.plan_inputs.activity or Activity()
     context = PodContext(snapshot, policy, view.now, activity.rollout_progressed_at)
     for node in snapshot.nodes_in(view.name):
         if node.name in passing_over:
@@ -90,15 +91,6 @@ def _clear_pool(
     )
     if left := _evictions_left(view):
         node_eligibility.evictions_left[view.name] = left
-
-
-def _add_share_blockers(
-    snapshot: Snapshot, nodepools: Collection[str], node_eligibility: NodeEligibility
-) -> None:
-    for key, blocker in shares.drift_blockers(snapshot).items():
-        node = snapshot.nodes.get(snapshot.pods[key].node_name)
-        if node is not None and node.nodepool in nodepools:
-            node_eligibility.blockers.setdefault(node.name, []).append(blocker)
 
 
 def _closing(view: PoolView) -> list[Blocker]:

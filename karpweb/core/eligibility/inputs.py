@@ -76,8 +76,6 @@ class NodeEligibility(Struct, frozen=True, kw_only=True):
     now: float
     # By node name. A closed pool's blockers stand on each of its nodes.
     blockers: dict[str, list[Blocker]] = {}
-    # By NodePool name: what closes the whole pool, such as a pause or a window.
-    pool_blockers: dict[str, list[Blocker]] = {}
     allowances: dict[str, PoolAllowance] = {}
     # By pool, then workload key: how many more evictions today. Without an entry, no limit.
     evictions_left: dict[str, dict[str, int]] = {}

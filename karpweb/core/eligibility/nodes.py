@@ -7,7 +7,7 @@ from typing import NamedTuple
 from karpweb.core.eligibility import codes
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.eligibility.pools import PoolView
-from karpweb.core.eligibility.protection import SCALE_DOWN_DISABLED, is_true, user_protects
+from karpweb.core.eligibility.protection import protections
 from karpweb.core.eligibility.usage import fullest, requests_of
 from karpweb.core.eligibility.waiting import clears_at, wait
 from karpweb.core.model import keys
@@ -46,16 +46,7 @@ def healthy(view: NodeView) -> Iterator[Blocker]:
 
 
 def protected(view: NodeView) -> Iterator[Blocker]:
-    node = view.node
-    marks = [
-        (codes.KEEP, key)
-        for key in (keys.KEEP, SCALE_DOWN_DISABLED)
-        if is_true(node.annotations.get(key)) or is_true(node.labels.get(key))
-    ]
-    if user_protects(node, view.pool.pool):
-        marks.append((codes.DO_NOT_DISRUPT, keys.DO_NOT_DISRUPT))
-    for code, key in marks:
-        yield Blocker(code, f"The node carries {key}.", node.name, remedy=f"Remove {key} from it.")
+    return protections(view.node, view.pool.pool)
 
 
 def nominated(view: NodeView) -> Iterator[Blocker]:

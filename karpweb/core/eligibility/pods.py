@@ -174,7 +174,7 @@ def _losses(pod: Pod, policy: Policy) -> Iterator[Blocker]:
         message = f'Pod {pod.key} carries {keys.SAFE_TO_EVICT}: "false".'
         yield Blocker(codes.NOT_SAFE_TO_EVICT, message, pod.key, remedy="Remove the annotation.")
     found = []
-    if replicas.is_bare(pod) and policy.bare_pods == PodHandling.BLOCK:
+    if pod.owner is None and policy.bare_pods == PodHandling.BLOCK:
         found.append((codes.BARE_POD, "has no controller to recreate it", "barePods: evict"))
     if replicas.is_job(pod) and policy.job_pods == PodHandling.BLOCK:
         loss = "runs to completion and would lose its work"

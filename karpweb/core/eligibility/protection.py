@@ -1,7 +1,11 @@
 """Telling a user's protection of a node from our own hold on it."""
 
+from collections.abc import Iterator
+
+from karpweb.core.eligibility import codes
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, NodePool
+from karpweb.core.model.plan import Blocker
 
 # Beside a hold: the other value of do-not-disrupt that it replaced, to be put back.
 HELD_OVER = "karpweb.io/held-over"
@@ -22,7 +26,7 @@ def template_protects(pool: NodePool | None) -> bool:
 
 
 def is_kept(machine: Machine) -> bool:
-    return is_true(machine.annotations.get(keys.KEEP)) or is_true(machine.labels.get(keys.KEEP))
+    return _carries(machine, keys.KEEP)
 
 
 def user_protects(machine: Machine, pool: NodePool | None) -> bool:
@@ -33,9 +37,21 @@ def user_protects(machine: Machine, pool: NodePool | None) -> bool:
 
 
 def is_protected(machine: Machine) -> bool:
-    """Whether someone has marked it to stay, in any of the ways that we know."""
-    marks = (machine.annotations.get(SCALE_DOWN_DISABLED), machine.labels.get(SCALE_DOWN_DISABLED))
-    return is_kept(machine) or user_protects(machine, None) or any(map(is_true, marks))
+    return any(protections(machine, None))
+
+
+def protections(machine: Machine, pool: NodePool | None) -> Iterator[Blocker]:
+    """Each way in which someone has marked it to stay."""
+    marks = [(codes.KEEP, it) for it in (keys.KEEP, SCALE_DOWN_DISABLED) if _carries(machine, it)]
+    if user_protects(machine, pool):
+        marks.append((codes.DO_NOT_DISRUPT, keys.DO_NOT_DISRUPT))
+    for code, key in marks:
+        remedy = f"Remove {key} from it."
+        yield Blocker(code, f"The node carries {key}.", machine.name, remedy=remedy)
+
+
+def _carries(machine: Machine, key: str) -> bool:
+    return is_true(machine.annotations.get(key)) or is_true(machine.labels.get(key))
 
 
 def hold_patch(machine: Machine) -> dict[str, str | None]:

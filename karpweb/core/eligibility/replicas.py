@@ -11,10 +11,6 @@ JOB_KINDS = frozenset({"Job", "Pod", "Workflow", "TaskRun", "SparkApplication", 
 _SHAREABLE_MODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
 
-def is_bare(pod: Pod) -> bool:
-    return pod.owner is None
-
-
 def is_job(pod: Pod) -> bool:
     """Whether the pod is batch work, by its owner's kind or else by its restartPolicy."""
     if pod.owner is None or pod.owner.kind in WORKLOAD_KINDS:
@@ -24,7 +20,7 @@ def is_job(pod: Pod) -> bool:
 
 def lone_replica(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether it is its workload's only pod, or the only one that is Ready."""
-    if not pod.needs_moving or is_bare(pod) or is_job(pod):
+    if not pod.needs_moving or pod.owner is None or is_job(pod):
         return False
     key = snapshot.workload_key(pod)
     workload = snapshot.workloads.get(key)

@@ -1,7 +1,7 @@
 """Nodes that might go, and the pods that would have to move."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,13 +38,20 @@ class MovablePod:
         )
 
     @property
+    def node_wishes(self) -> Hashable:
+        """Equal for pods that accept the same nodes, whatever else runs there."""
+        spec = self.shape.spec
+        compared_with = self.home if spec.preferred_node_terms or self.home.taints else None
+        return self.shape.node_rules, spec.host_ports, spec.preferred_node_terms, compared_with
+
+    @property
     def depends_on_order(self) -> bool:
         """Whether another pod's move may open a place for it."""
         shape = self.shape
         return bool(shape.spreads or shape.seeks or shape.avoids or self.soft_counters())
 
-    def soft_counters(self) -> list[TopologyCounter]:
-        return list(self.preferences.neighbors) if self.preferences else []
+    def soft_counters(self) -> Collection[TopologyCounter]:
+        return self.preferences.neighbors if self.preferences else ()
 
     def wide_keys(self) -> set[str]:
         """The topology keys, other than the hostname, of the rules that bind it."""

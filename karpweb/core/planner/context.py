@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -94,8 +94,7 @@ class PlanningContext:
         self.reservation_slots = {
             name: each.available or 0 for name, each in catalog.reservations.items()
         }
-        self._pools: dict[str, Pool] = {}
-        self._sources: dict[NodeInfo, Candidate] = {}
+        self.pool = cache(lambda name: Pool(name, self))
         self._launch_only_problems: dict[Hashable, BinPackingProblem] = {}
         self._planned_pools = {node.nodepool for node in candidates}
         self.state = self.new_state(self.models.for_search)
@@ -108,20 +107,10 @@ class PlanningContext:
         # Hosts whose room a pod needs that is pending, restarting, or on a node that is leaving.
         self.awaited = self._restarting_pods() | self._bind_waiting_pods()
 
-    def pool(self, name: str) -> Pool:
-        if name not in self._pools:
-            self._pools[name] = Pool(name, self)
-        return self._pools[name]
-
     def is_free(self, source: Candidate) -> bool:
         """Whether a step could still remove it."""
         host = source.host
         return not (host in self.removed or host in self.receivers or host in self.awaited)
-
-    @cached_property
-    def has_soft_taints(self) -> bool:
-        hosts = self.state.hosts
-        return any(taint.effect == "PreferNoSchedule" for host in hosts for taint in host.taints)
 
     def new_state(self, model: FitFollower) -> ClusterState:
         """A state on the model, without our own taints. Its last state must have been reverted."""
@@ -132,11 +121,6 @@ class PlanningContext:
                 if others != node.taints:
                     fit.update_node(replace(node, taints=others))
         return ClusterState(fit, lambda host: host.name in self._destinations, self.undo_log)
-
-    def source_of(self, host: NodeInfo) -> Candidate:
-        if host not in self._sources:
-            self._sources[host] = self._new_source(host)
-        return self._sources[host]
 
     def problem(
         self,
@@ -165,7 +149,8 @@ class PlanningContext:
                 self._launch_only_problems[key] = problem
         return problem, LaunchChooser(problem.kinds, pool.rates, self.reservation_slots)
 
-    def _new_source(self, host: NodeInfo) -> Candidate:
+    def source_of(self, host: NodeInfo) -> Candidate:
+        """Describes the node as a candidate. Its pods must still be bound to it."""
         node, pool = host.node, self.pool(host.node.nodepool)
         respects = pool.policy.soft_rules == SoftRules.RESPECT
         movables, traits = [], {}

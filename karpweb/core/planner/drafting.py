@@ -5,8 +5,14 @@ from collections.abc import Collection, Sequence
 
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of, largest_first
 from karpweb.core.planner.context import PlanningContext, Pool
-from karpweb.core.planner.options import Shortage, options_for, request_for
-from karpweb.core.planner.outcomes import BlockerCode, Failure, ProposedLaunch, ProposedStep
+from karpweb.core.planner.options import Shortage, options_for
+from karpweb.core.planner.outcomes import (
+    BlockerCode,
+    Failure,
+    ProposedLaunch,
+    ProposedStep,
+    Targets,
+)
 from karpweb.core.planner.packing import PackedBin
 from karpweb.core.scheduling.model import NodeInfo
 
@@ -20,12 +26,12 @@ def draft_step(
     """Proposes a step, and returns the pods that need new nodes. It changes nothing."""
     pool = context.pool(sources[0].nodepool)
     context.state.keep_headroom(pool.headroom)
-    targets: dict[MovablePod, NodeInfo | ProposedLaunch] = {}
     with context.state.forked():
         for source in sources:
             context.state.mark_for_removal(source.host)
         movables = [movable for movable in largest_first(sources) if movable not in launch_for]
-        unplaced = (*launch_for, *_place_all(context, movables, targets))
+        targets = _place_all(context, movables)
+        unplaced = (*launch_for, *(movable for movable in movables if movable not in targets))
         if not unplaced:
             return ProposedStep(tuple(sources), targets), ()
         if any(source.usd_per_hour is None for source in sources):
@@ -78,36 +84,22 @@ def place(
     return None
 
 
-def _place_all(
-    context: PlanningContext,
-    movables: Sequence[MovablePod],
-    targets: dict[MovablePod, NodeInfo | ProposedLaunch],
-) -> tuple[MovablePod, ...]:
-    unplaced = list(movables)
-    queue = unplaced
-    while queue:
-        for movable in queue:
-            if host := place(context, movable):
-                targets[movable] = host
-        before, unplaced = (
-            len(unplaced),
-            [movable for movable in unplaced if movable not in targets],
-        )
-        queue = [
-            movable for movable in unplaced if movable.depends_on_order and len(unplaced) < before
-        ]
-    return tuple(unplaced)
+def _place_all(context: PlanningContext, queue: Sequence[MovablePod]) -> Targets:
+    """Places the pods that it can. Those that another's move may help are tried again."""
+    targets: Targets = {}
+    while placed := {movable: host for movable in queue if (host := place(context, movable))}:
+        targets |= placed
+        queue = [it for it in queue if it not in placed and it.depends_on_order]
+    return targets
 
 
 def _suits_new_node(context: PlanningContext, movable: MovablePod, host: NodeInfo) -> bool:
     """False if the host is a launch that may not suit the pod, or would fail minValues."""
-    new_node = context.new_nodes.get(host)
-    offerings = context.pool(new_node.nodepool).offerings if new_node else None
-    if new_node is None or offerings is None:
+    if (node := context.new_nodes.get(host)) is None:
         return True
-    if not movable.accepts(offerings, new_node.template):
+    request = node.request
+    if not movable.accepts(request.offerings, request.model):
         return False
-    if offerings.min_values and movable not in new_node.proposal.movables:
-        movables = [*dict.fromkeys((*new_node.proposal.movables, *new_node.arrivals, movable))]
-        return not isinstance(options_for(request_for(new_node, movables), offerings), Shortage)
+    if request.offerings.min_values and movable not in request.movables:
+        return not isinstance(options_for(node.request_for_all(movable)), Shortage)
     return True

@@ -7,17 +7,11 @@ class Effort(StrEnum):
     # Greedy steps only, with no lower bound and no figures for the nodes that stay.
     QUICK = "quick"
     DEFAULT = "default"
-    THOROUGH = "thorough"
 
     @property
     def placements(self) -> int:
         """How many trial placements of pods one greedy search may make."""
-        return {Effort.QUICK: 3_000, Effort.DEFAULT: 60_000, Effort.THOROUGH: 400_000}[self]
-
-    @property
-    def rounds(self) -> int:
-        """How many rounds of repacking one plan may spend, over all of its partitions."""
-        return {Effort.QUICK: 0, Effort.DEFAULT: 600, Effort.THOROUGH: 5_000}[self]
+        return 3_000 if self == Effort.QUICK else 60_000
 
 
 class EffortBudget:

@@ -26,6 +26,8 @@ class Explainer:
         self, context: PlanningContext, names: Mapping[NodeInfo, str], budget: EffortBudget
     ) -> None:
         self._context, self._names, self._budget = context, names, budget
+        taints = (taint for host in context.state.hosts for taint in host.taints)
+        self._has_soft_taints = any(taint.effect == "PreferNoSchedule" for taint in taints)
 
     def candidate(self, source: Candidate, failure: Failure | None) -> KeptNode:
         if blocker := held_back(self._context, source):
@@ -42,11 +44,7 @@ class Explainer:
         """Adds what removing a blocked node would save, counting only its own pods."""
         if not self._budget.spend(len(source.movables) + 1):
             return KeptNode(name=source.name, blockers=tuple(blockers))
-        return self._with_savings(source, self._draft(source), blockers)
-
-    def _draft(self, source: Candidate) -> ProposedStep | None:
-        drafted = draft_step(self._context, (source,))
-        return None if isinstance(drafted, Failure) else drafted[0]
+        return self._with_savings(source, _draft(self._context, source), blockers)
 
     def _with_savings(
         self, source: Candidate, draft: ProposedStep | None, blockers: Sequence[Blocker]
@@ -66,25 +64,24 @@ class Explainer:
 
     def _without_soft_rules(self, source: Candidate, failure: Failure) -> KeptNode | None:
         """If only preferences keep the node, which one, and at what price."""
-        if not any(_has_preferences(self._context, movable) for movable in failure.unplaced):
+        if not any(map(self._has_preferences, failure.unplaced)):
             return None
         relaxed = {replace(movable, preferences=None): movable for movable in source.movables}
-        draft = self._draft(replace(source, movables=list(relaxed)))
+        draft = _draft(self._context, replace(source, movables=list(relaxed)))
         kept = self._with_savings(source, draft, ())
         if draft is None or not kept.moves:
             return None
         movable = failure.unplaced[0]
-        preference = self._lost_preference(source, draft, relaxed) or (movable, "its preferences")
+        preference = self._lost_preference(draft, relaxed) or (movable, "its preferences")
         return self._with_savings(source, draft, (soft_blocker(*preference),))
 
     def _lost_preference(
-        self, source: Candidate, draft: ProposedStep, originals: Mapping[MovablePod, MovablePod]
+        self, draft: ProposedStep, originals: Mapping[MovablePod, MovablePod]
     ) -> tuple[MovablePod, str] | None:
-        state, offerings = self._context.state, self._context.pool(source.nodepool).offerings
+        state = self._context.state
         for relaxed, target in draft.targets.items():
             movable = originals[relaxed]
             if isinstance(target, ProposedLaunch):
-                assert offerings is not None
                 target = sample_host(target.template)
             with state.forked():
                 state.unbind(movable.key)
@@ -93,14 +90,18 @@ class Explainer:
                 return movable, loss
         return None
 
+    def _has_preferences(self, movable: MovablePod) -> bool:
+        if movable.preferences is None:
+            return False
+        wishes = movable.preferences.neighbors or movable.shape.spec.preferred_node_terms
+        return bool(wishes) or self._has_soft_taints
+
     def _name(self, target: NodeInfo | ProposedLaunch) -> str:
         if isinstance(target, ProposedLaunch):
             return f"a new {target.template.offering.instance_type}"
         return self._names.get(target, target.name)
 
 
-def _has_preferences(context: PlanningContext, movable: MovablePod) -> bool:
-    preferences = movable.preferences
-    return preferences is not None and bool(
-        preferences.neighbors or movable.shape.spec.preferred_node_terms or context.has_soft_taints
-    )
+def _draft(context: PlanningContext, source: Candidate) -> ProposedStep | None:
+    drafted = draft_step(context, (source,))
+    return None if isinstance(drafted, Failure) else drafted[0]

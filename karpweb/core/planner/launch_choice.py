@@ -24,8 +24,8 @@ class LaunchChooser:
     ) -> None:
         """`slots` are the free ones of each reservation."""
         self.kinds = sorted(kinds, key=attrgetter("usd_per_hour"))
-        self._cpu_rate, self._memory_rate = rates.get("cpu", 0.0), rates.get("memory", 0.0)
-        self._slots = slots
+        self.cpu_rate, self.memory_rate = rates.get("cpu", 0.0), rates.get("memory", 0.0)
+        self.slots = slots
         self._reserved = {
             kind: kind.template.offering.reservation_id
             for kind in kinds
@@ -72,7 +72,7 @@ class LaunchChooser:
         return [
             kind
             for kind in self.kinds
-            if kind not in reserved or used[reserved[kind]] < self._slots[reserved[kind]]
+            if kind not in reserved or used[reserved[kind]] < self.slots[reserved[kind]]
         ]
 
     def smallest(self, items: Sequence[Item], kinds: Sequence[Bin]) -> PackedBin | None:
@@ -122,8 +122,8 @@ class LaunchChooser:
             share = min(
                 kind.cpu / (cpu or 1), kind.memory / (memory or 1), kind.pods / len(offered), 1
             )
-            value = self._cpu_rate * (share * cpu + min(kind.cpu, cpu))
-            value += self._memory_rate * (share * memory + min(kind.memory, memory))
+            value = self.cpu_rate * (share * cpu + min(kind.cpu, cpu))
+            value += self.memory_rate * (share * memory + min(kind.memory, memory))
             noise = rng.uniform(0.93, 1.07) if rng else 1
             return noise * (value + TINY * share) / (kind.usd_per_hour + TINY)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from karpweb.core.eligibility.candidates import staying_nodes
 from karpweb.core.eligibility.inputs import NodeEligibility, PoolAllowance
+from karpweb.core.eligibility.spare import surplus_of
 from karpweb.core.model.objects import Machine
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate
@@ -79,15 +80,14 @@ def remaining_limits(
     name: str, snapshot: Snapshot, node_eligibility: NodeEligibility
 ) -> RemainingLimits:
     allowance = node_eligibility.allowances.get(name, PoolAllowance())
-    staying = staying_nodes(name, snapshot)
-    must_keep = {resource: -amount for resource, amount in allowance.keep_allocatable.items()}
+    keep = allowance.keep_allocatable
     limits = pool.limits if (pool := snapshot.nodepools.get(name)) else {}
     in_use = [each.capacity for each in _machines(name, snapshot)] if limits else []
     return RemainingLimits(
         evictions=math.inf if allowance.max_evictions is None else allowance.max_evictions,
         removals=math.inf if allowance.max_nodes is None else allowance.max_nodes,
         workload_evictions=node_eligibility.evictions_left.get(name, {}),
-        spare=_shifted(must_keep, [node.allocatable for node in staying], []),
+        spare=surplus_of(staying_nodes(name, snapshot), keep) if keep else {},
         below_limits=_shifted(limits, [], in_use),
     )
 

@@ -2,16 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
-
-import numpy as np
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Requirement
 from karpweb.core.planner.candidates import MovablePod, demand_of
 from karpweb.core.planner.domains import AllowedDomains, may_stand_in
 from karpweb.core.planner.economics import TINY
-from karpweb.core.planner.outcomes import NewNode
 from karpweb.core.pricing import strategies
 from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling import OfferingIndex
@@ -24,9 +22,11 @@ from karpweb.core.scheduling.offerings.templates import NodeTemplate
 class LaunchRequest(NamedTuple):
     """What a launch must do, and one template that does it."""
 
+    offerings: OfferingIndex
     model: NodeTemplate
     movables: Sequence[MovablePod]
     replacing: Sequence[Offering]
+    # The most that any of its options may cost, and may count against the pool's limits.
     price_cap: float
     capacity_cap: Mapping[str, float]
     allowed: AllowedDomains | None = None
@@ -39,14 +39,11 @@ class Shortage(NamedTuple):
     found: int
 
 
-def request_for(node: NewNode, movables: Sequence[MovablePod]) -> LaunchRequest:
-    return LaunchRequest(node.template, movables, node.replacing, node.price_cap, node.capacity_cap)
-
-
-def options_for(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTemplate] | Shortage:
+def options_for(request: LaunchRequest) -> list[NodeTemplate] | Shortage:
     """A launch's options, likeliest first. They include every pairing of a type and a zone."""
+    offerings = request.offerings
     is_reserved = request.model.offering.capacity_type == keys.RESERVED
-    candidates = [request.model] if is_reserved else _candidates(request, offerings)
+    candidates = [request.model] if is_reserved else _candidates(request)
     plain = [each for each in candidates if not is_exotic(each.offering)]
     if not is_exotic(request.model.offering):
         candidates = plain
@@ -66,20 +63,14 @@ def options_for(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTe
     return _shortage(options, offerings) or options
 
 
-def _candidates(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTemplate]:
-    types, model = offerings.types, request.model
-    flags = (
-        offerings.eligible(request.replacing)
-        & ~offerings.reservations
-        & offerings.within(request.capacity_cap)
-    )
-    flags &= types.usd_per_hour <= request.price_cap + TINY
+def _candidates(request: LaunchRequest) -> list[NodeTemplate]:
+    offerings, model = request.offerings, request.model
+    flags = offerings.eligible(request.replacing) & ~offerings.reservations
+    flags &= offerings.within(request.capacity_cap)
+    flags &= offerings.types.usd_per_hour <= request.price_cap + TINY
     flags &= offerings.holding(demand_of(request.movables))
     distinct = {(movable.shape, movable.home): movable for movable in request.movables}.values()
-    constrained = {
-        (movable.shape.node_rules, movable.shape.spec.host_ports, _preference(movable)): movable
-        for movable in distinct
-    }.values()
+    constrained = {movable.node_wishes: movable for movable in distinct}.values()
     # Pods were counted in the model's domains, so an option must be in the same ones.
     counted = {counter.topology_key for movable in distinct for counter in movable.shape.counted_in}
     fixed = sorted(counted.union(*(movable.wide_keys() for movable in distinct)) - {keys.HOSTNAME})
@@ -87,7 +78,7 @@ def _candidates(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTe
     volumes = Counter(driver for driver, _ in {a for it in distinct for a in it.shape.attachments})
     found = [
         each
-        for each in map(types.templates.__getitem__, np.flatnonzero(flags).tolist())
+        for each in compress(offerings.templates, flags.tolist())
         if each.chosen_labels == model.chosen_labels
         and label_values(each, fixed) == look
         and all(movable.accepts(offerings, each) for movable in constrained)
@@ -96,11 +87,6 @@ def _candidates(request: LaunchRequest, offerings: OfferingIndex) -> list[NodeTe
     if allowed := request.allowed:
         found = [it for it in found if may_stand_in(sample_host(it), sample_host(model), allowed)]
     return list(dict.fromkeys((model, *found)))
-
-
-def _preference(movable: MovablePod) -> object:
-    terms = movable.shape.spec.preferred_node_terms
-    return (terms, movable.home) if terms or movable.home.taints else None
 
 
 def _attaches(template: NodeTemplate, volumes: Counter[str]) -> bool:
@@ -128,12 +114,9 @@ def _grid(ranked: Sequence[NodeTemplate], offerings: OfferingIndex) -> list[Node
             offerings.catalog.find(name, first.capacity_type, zone) for zone in zones - good
         )
     ]
-    kept = set(types[: max(strategies.MAX_TYPES, _max_min_values(offerings))])
+    most = max([strategies.MAX_TYPES, *(it.min_values or 0 for it in offerings.min_values)])
+    kept = set(types[:most])
     return [it for it in ranked if it.offering.instance_type in kept and it.offering.zone in zones]
-
-
-def _max_min_values(offerings: OfferingIndex) -> int:
-    return max((each.min_values or 0 for each in offerings.min_values), default=0)
 
 
 def _shortage(options: Sequence[NodeTemplate], offerings: OfferingIndex) -> Shortage | None:

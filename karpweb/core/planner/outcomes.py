@@ -1,12 +1,12 @@
 """The results of trying a step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
 from karpweb.core.planner.candidates import Candidate, MovablePod
 from karpweb.core.planner.domains import AllowedDomains
 from karpweb.core.planner.economics import StepCost
-from karpweb.core.pricing.catalog import Offering
+from karpweb.core.planner.options import LaunchRequest
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
@@ -54,28 +54,31 @@ class ProposedLaunch:
     movables: list[MovablePod]
 
 
+# Where each pod is meant to go.
+Targets = dict[MovablePod, NodeInfo | ProposedLaunch]
+
+
 @dataclass(frozen=True, slots=True)
 class ProposedStep:
     """A step as intended. A pod without a target, or whose target fails, goes where it can."""
 
     sources: tuple[Candidate, ...]
-    targets: dict[MovablePod, NodeInfo | ProposedLaunch]
+    targets: Targets
 
 
 @dataclass(eq=False, slots=True)
 class NewNode:
     """A node that a validated step launches."""
 
-    proposal: ProposedLaunch
-    nodepool: str
-    template: NodeTemplate
+    request: LaunchRequest
     host: NodeInfo
-    replacing: tuple[Offering, ...]
-    # The most that any of its options may cost, and may count against the pool's limits.
-    price_cap: float
-    capacity_cap: dict[str, float]
     # In this step and later ones.
     arrivals: tuple[MovablePod, ...] = ()
+
+    def request_for_all(self, *more: MovablePod) -> LaunchRequest:
+        """The request for the pods that it was meant for, those that it got, and some more."""
+        movables = dict.fromkeys((*self.request.movables, *self.arrivals, *more))
+        return self.request._replace(movables=list(movables))
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +87,8 @@ class ValidatedStep:
 
     sources: tuple[Candidate, ...]
     moves: list[tuple[MovablePod, NodeInfo]]
-    launches: list[NewNode] = field(default_factory=list)
+    launches: list[NewNode]
     # None when the price of a source is unknown.
-    cost: StepCost | None = None
+    cost: StepCost | None
     # What its moves leave to the launches of this step and of earlier ones.
-    allowed: AllowedDomains = field(default_factory=dict)
+    allowed: AllowedDomains

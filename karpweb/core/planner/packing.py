@@ -187,11 +187,7 @@ class BinPackingProblem:
         )  # fmt: skip
 
     def _suitable_for(self, movable: MovablePod) -> int:
-        spec = movable.shape.spec
-        has_preferences = spec.preferred_node_terms or movable.home.taints
-        preferred = (spec.preferred_node_terms, movable.home) if has_preferences else None
-        key = (movable.shape.node_rules, spec.host_ports, preferred)
-        if key not in self._suitable:
+        if (key := movable.node_wishes) not in self._suitable:
             suitable = (each for each in self._spaces if self._suits(movable, each))
             self._suitable[key] = sum(each.bit for each in suitable)
         return self._suitable[key]

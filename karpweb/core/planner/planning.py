@@ -1,23 +1,21 @@
 """Makes a plan from the nodes that passed the eligibility rules."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from karpweb.core.eligibility.inputs import NodeEligibility
-from karpweb.core.model.plan import Blocker, CostPerHour, KeptNode, Plan, Step
+from karpweb.core.model.plan import CostPerHour, KeptNode, Plan, Step
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.context import Models, PlanningContext
 from karpweb.core.planner.effort import Effort, EffortBudget
 from karpweb.core.planner.explaining import Explainer
-from karpweb.core.planner.outcomes import BlockerCode
-from karpweb.core.planner.screening import NodeChecks, out_of_reach
+from karpweb.core.planner.screening import screen
 from karpweb.core.planner.search.strategy import search
 from karpweb.core.planner.writing import launch_names, write_steps
 from karpweb.core.policy import Policies
-from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import shares
@@ -44,72 +42,40 @@ def plan(
     `models` from an earlier plan of the cluster change nothing but the time that this one takes.
     """
     explain = explain and effort != Effort.QUICK
-    blockers, immovable = _blockers(snapshot, node_eligibility, explain=explain)
+    blockers, immovable = screen(snapshot, node_eligibility, explain=explain)
     kept = {name: KeptNode(name=name, blockers=tuple(its)) for name, its in blockers.items()}
-    if not explain and len(blockers) == len(snapshot.nodes):
-        return _finished(Plan(), kept.values(), None, snapshot, catalog, node_eligibility)
-    candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
-    recreated = shares.as_recreated(snapshot)
-    context = PlanningContext(recreated, catalog, policies, node_eligibility, candidates, models)
-    max_savings = max_savings_per_hour(context) if explain else None
-    failures = search(context, effort, following)
-    names = launch_names(context)
-    explainer = Explainer(context, names, EffortBudget(effort.placements if explain else 0))
-    for source in context.candidates:
-        if source.host not in context.removed:
-            kept[source.name] = explainer.candidate(source, failures.get(source))
-    for name in (
-        _most_expensive_first(blockers.keys() - immovable, snapshot, catalog) if explain else ()
-    ):
-        kept[name] = explainer.blocked(
-            context.source_of(context.state.fit.hosts[name]), blockers[name]
-        )
-    steps = write_steps(context, names)
-    if models is not None:
-        context.state.revert(0)
-    return _finished(
-        Plan(steps=steps), kept.values(), max_savings, snapshot, catalog, node_eligibility
-    )
-
-
-def _blockers(
-    snapshot: Snapshot, node_eligibility: NodeEligibility, *, explain: bool
-) -> tuple[dict[str, list[Blocker]], set[str]]:
-    """Each node's blockers, from the rules and the planner, and the nodes that get no figures."""
-    screen = NodeChecks(snapshot)
-    blockers, immovable = {}, set()
-    for name, node in snapshot.nodes.items():
-        given = node_eligibility.blockers.get(name) or out_of_reach(node, snapshot)
-        found = screen.blockers(node) if explain or not given else []
-        if is_leaving(node, snapshot) or any(it.code != BlockerCode.RESERVED for it in found):
-            immovable.add(name)
-        stated = {(blocker.code, blocker.object) for blocker in given} if found else ()
-        if given or found:
-            blockers[name] = given + [it for it in found if (it.code, it.object) not in stated]
-    return blockers, immovable
-
-
-def _most_expensive_first(names: Iterable[str], snapshot: Snapshot, catalog: Catalog) -> list[str]:
-    return sorted(names, key=lambda name: (-(catalog.saving_of(snapshot.nodes[name]) or 0), name))
-
-
-def _finished(
-    draft: Plan,
-    kept: Iterable[KeptNode],
-    max_savings: float | None,
-    snapshot: Snapshot,
-    catalog: Catalog,
-    node_eligibility: NodeEligibility,
-) -> Plan:
     prices = {name: catalog.price_of(node) for name, node in snapshot.nodes.items()}
-    nodes = []
-    for node in sorted(kept, key=lambda node: node.name):
-        since = node_eligibility.underutilized_since.get(node.name)
-        nodes.append(
-            node if since is None else replace(node, underutilized_since=format_time(since))
+    draft, max_savings = Plan(), None
+    candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
+    if candidates or explain:
+        recreated = shares.as_recreated(snapshot)
+        context = PlanningContext(
+            recreated, catalog, policies, node_eligibility, candidates, models
         )
-    cost = _cost(prices, draft.savings_per_hour, max_savings)
-    return replace(draft, cost_per_hour=cost, nodes=tuple(nodes), notes=_notes(prices, snapshot))
+        max_savings = max_savings_per_hour(context) if explain else None
+        failures = search(context, effort, following)
+        names = launch_names(context)
+        explainer = Explainer(context, names, EffortBudget(effort.placements if explain else 0))
+        for source in context.candidates:
+            if source.host not in context.removed:
+                kept[source.name] = explainer.candidate(source, failures.get(source))
+        blocked = blockers.keys() - immovable if explain else ()
+        savings = {name: catalog.saving_of(snapshot.nodes[name]) or 0 for name in blocked}
+        for name in sorted(savings, key=lambda name: (-savings[name], name)):
+            source = context.source_of(context.state.fit.hosts[name])
+            kept[name] = explainer.blocked(source, blockers[name])
+        draft = Plan(steps=write_steps(context, names))
+        if models is not None:
+            context.state.revert(0)
+    for name, since in node_eligibility.underutilized_since.items():
+        if name in kept:
+            kept[name] = replace(kept[name], underutilized_since=format_time(since))
+    return replace(
+        draft,
+        cost_per_hour=_cost(prices, draft.savings_per_hour, max_savings),
+        nodes=tuple(kept[name] for name in sorted(kept)),
+        notes=_notes(prices, snapshot),
+    )
 
 
 def _cost(

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import islice
 
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Pod, Requirement
+from karpweb.core.model.objects import Pod
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import WORKLOAD_KINDS
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
@@ -15,6 +15,7 @@ from karpweb.core.policy import HOUR
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.filters import refusal
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 # How many nodes a summary of refusals looks at.
 _MAX_SURVEYED = 200
@@ -155,13 +156,9 @@ def _refusals(context: PlanningContext, movable: MovablePod) -> str:
             cause = refusal(movable.shape, host)
             if cause is None and not state.admits(movable.shape, host):
                 cause = "would lose its headroom"
-            elif cause is None:
-                cause = (
-                    "breaks a soft rule"
-                    if movable.loses_preference_on(host)
-                    else "is filled by the other pods"
-                )
-            causes[cause] += 1
+            elif cause is None and movable.loses_preference_on(host):
+                cause = "breaks a soft rule"
+            causes[cause or "is filled by the other pods"] += 1
     if not causes:
         return "no other node takes pods"
     if len(causes) == 1:
@@ -197,21 +194,17 @@ def _widening(context: PlanningContext, source: Candidate, movables: tuple[Movab
         return ""
     demand = demand_of(movables).items()
     constrained = {movable.shape.node_rules: movable for movable in movables}.values()
-    types: dict[Requirement, dict[str, float]] = {}
-    for each, requirement in offerings.types.cache.near_misses:
-        if each.usd_per_hour >= source.usd_per_hour:
-            break
-        if (
-            # Another architecture or capacity type is a decision about the workloads.
-            requirement.key not in (keys.ARCH, keys.OS, keys.CAPACITY_TYPE)
-            and all(each.room.get(name, 0) >= amount for name, amount in demand)
-            and all(movable.accepts(offerings, each) for movable in constrained)
-        ):
-            found = types.setdefault(requirement, {})
-            found.setdefault(each.offering.instance_type, each.usd_per_hour)
+
+    def would_do(each: NodeTemplate) -> bool:
+        has_room = all(each.room.get(name, 0) >= amount for name, amount in demand)
+        return has_room and all(movable.accepts(offerings, each) for movable in constrained)
+
+    ruled_out = offerings.types.ruled_out(source.usd_per_hour, would_do).items()
+    # Another architecture or capacity type is a decision about the workloads.
+    types = [it for it in ruled_out if it[0].key not in (keys.ARCH, keys.OS, keys.CAPACITY_TYPE)]
     if not types:
         return ""
-    requirement, found = max(types.items(), key=lambda pair: len(pair[1]))
+    requirement, found = max(types, key=lambda pair: len(pair[1]))
     name, price = next(iter(found.items()))
     return (
         f"Widen the NodePool's requirement on {requirement.key}: it rules out {len(found)} cheaper "

@@ -35,7 +35,7 @@ class SchedulerCheck:
     def stuck_in(self, step: ValidatedStep) -> str | None:
         """Plays the step, and returns the key of a pod that it would leave Pending, if any."""
         state = self._state
-        launched = {node.host: state.launch(node.template) for node in step.launches}
+        launched = {node.host: state.launch(node.request.model) for node in step.launches}
         self._twins |= launched
         tainted = [self._twin(source.host) for source in step.sources]
         queue = self._mark_for_removal(step, tainted)

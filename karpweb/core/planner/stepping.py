@@ -134,7 +134,7 @@ def _carry_out(context: PlanningContext, draft: ProposedStep) -> ValidatedStep |
     if isinstance(requests, Failure):
         return requests
     context.state.keep_headroom(pool.headroom)
-    launches = [_launch(context, pool, *pair) for pair in zip(proposals, requests, strict=True)]
+    launches = [_launch(context, *pair) for pair in zip(proposals, requests, strict=True)]
     for source in sources:
         context.state.mark_for_removal(source.host)
     moves = _move_all(context, draft)
@@ -146,7 +146,7 @@ def _carry_out(context: PlanningContext, draft: ProposedStep) -> ValidatedStep |
     for source in sources:
         context.state.remove_node(source.host)
         undo_log.put(context.removed, source.host, source)
-    templates = [each.template for each in launches]
+    templates = [request.model for request in requests]
     undo_log.assign(pool, "remaining", pool.remaining.after(sources, templates))
     return ValidatedStep(sources, moves, launches, step_cost(pool, sources, templates), allowed)
 
@@ -180,9 +180,11 @@ def _launch_requests(
             for name, left in pool.remaining.below_limits.items()
         }
         price_cap = model.usd_per_hour + share * max(cost.margin_per_hour, 0)
-        request = LaunchRequest(model, proposal.movables, replacing, price_cap, capacity_cap)
+        request = LaunchRequest(
+            pool.offerings, model, proposal.movables, replacing, price_cap, capacity_cap
+        )
         if pool.offerings.min_values or model.offering.capacity_type == keys.SPOT:
-            options = options_for(request, pool.offerings)
+            options = options_for(request)
             if isinstance(options, Shortage):
                 detail = f"{options.requirement.key} {options.found}"
                 return Failure(BlockerCode.MIN_VALUES, detail=detail, cost=cost)
@@ -211,16 +213,10 @@ def refusal_to_pay(cost: StepCost | None) -> Failure | None:
     return Failure(BlockerCode.MIN_SAVINGS if is_slight else BlockerCode.PAYBACK, cost=cost)
 
 
-def _launch(
-    context: PlanningContext, pool: Pool, proposal: ProposedLaunch, request: LaunchRequest
-) -> NewNode:
-    host = context.state.launch(request.model)
-    node = NewNode(
-        proposal, pool.name, request.model, host, tuple(request.replacing), request.price_cap,
-        dict(request.capacity_cap),
-    )  # fmt: skip
+def _launch(context: PlanningContext, proposal: ProposedLaunch, request: LaunchRequest) -> NewNode:
+    node = NewNode(request, context.state.launch(request.model))
     context.undo_log.put(context.new_nodes, proposal, node)
-    context.undo_log.put(context.new_nodes, host, node)
+    context.undo_log.put(context.new_nodes, node.host, node)
     if reservation := request.model.offering.reservation_id:
         slots = context.reservation_slots
         context.undo_log.put(slots, reservation, slots[reservation] - 1)

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
+from msgspec.structs import asdict
+
 from karpweb.core.model.objects import Requirement
 from karpweb.core.model.plan import Launch, Move, Option, Step
 from karpweb.core.planner.candidates import MovablePod, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.domains import AllowedDomains, holding, narrowed
-from karpweb.core.planner.options import Shortage, options_for, request_for
+from karpweb.core.planner.options import Shortage, options_for
 from karpweb.core.planner.outcomes import NewNode, ValidatedStep
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
@@ -64,11 +66,7 @@ def write_launch(name: str, options: Sequence[NodeTemplate], pods: Iterable[Mova
     return Launch(
         name=name,
         nodepool=first.pool.name,
-        instance_type=first.offering.instance_type,
-        zone=first.offering.zone,
-        capacity_type=first.offering.capacity_type,
-        usd_per_hour=first.usd_per_hour,
-        reservation_id=first.offering.reservation_id or None,
+        **asdict(_option(first)),
         options=tuple(map(_option, options)),
         requests={resource: amount for resource, amount in sorted(requests.items()) if amount},
         requirements=tuple(Requirement(key, "In", (value,)) for key, value in first.chosen_labels),
@@ -79,19 +77,18 @@ def _options(
     context: PlanningContext, node: NewNode, allowed: AllowedDomains
 ) -> list[NodeTemplate]:
     """A launch's options for the pods sent there, which may be fewer than it was chosen for."""
-    pool, planned = context.pool(node.nodepool), node.template
-    assert pool.offerings is not None
-    request = request_for(node, node.arrivals)
-    options = options_for(request._replace(allowed=holding(allowed, node.arrivals)), pool.offerings)
+    planned = node.request.model
+    request = node.request._replace(movables=node.arrivals)
+    options = options_for(request._replace(allowed=holding(allowed, node.arrivals)))
     if isinstance(options, Shortage):
         # minValues comes first. A run still checks the real node before it evicts.
-        options = options_for(request, pool.offerings)
+        options = options_for(request)
     if isinstance(options, Shortage):
-        movables = [*dict.fromkeys((*node.proposal.movables, *node.arrivals))]
-        options = options_for(request_for(node, movables), pool.offerings)
+        options = options_for(node.request_for_all())
     assert not isinstance(options, Shortage)
     # Later steps were checked against the planned size where the pool's totals are bounded.
-    is_binding = pool.remaining.spare or pool.remaining.below_limits
+    remaining = context.pool(planned.pool.name).remaining
+    is_binding = remaining.spare or remaining.below_limits
     if planned in options and (is_binding or planned.usd_per_hour == options[0].usd_per_hour):
         options = [planned, *(each for each in options if each is not planned)]
     return options

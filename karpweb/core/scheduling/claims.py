@@ -48,12 +48,12 @@ def exceeded_limit(
     used: Counter[str] = Counter()
     for claim in claims:
         if claim.deleted_at is None:
-            listed = _largest(_capacities([catalog.offering_of(claim)]))
+            listed = _largest([catalog.offering_of(claim)])
             used.update(listed | claim.capacity | {"nodes": 1})
     for launch in launches:
         options = options_of(launch)
         offerings = (catalog.find(o.instance_type, o.capacity_type, o.zone) for o in options)
-        used.update(_largest(_capacities(offerings)) | {"nodes": 1})
+        used.update(_largest(offerings) | {"nodes": 1})
     return next((name for name, limit in sorted(pool.limits.items()) if used[name] > limit), None)
 
 
@@ -108,12 +108,8 @@ def _annotations(pool: NodePool, run_id: str) -> Labels:
     return annotations
 
 
-def _capacities(offerings: Iterable[Offering | None]) -> list[Resources]:
-    return [nominal_capacity(offering) for offering in offerings if offering]
-
-
-def _largest(capacities: Iterable[Resources]) -> Resources:
+def _largest(offerings: Iterable[Offering | None]) -> Resources:
     largest: Counter[str] = Counter()
-    for capacity in capacities:
-        largest |= Counter(capacity)
+    for offering in filter(None, offerings):
+        largest |= Counter(nominal_capacity(offering))
     return dict(largest)

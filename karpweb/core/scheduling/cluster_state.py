@@ -242,7 +242,7 @@ class ClusterState:
             mask = self._masks[rules] = more if mask is None else np.concatenate((mask, more))
         return mask
 
-    def _add_slot(self, host: NodeInfo) -> int:
+    def _add_slot(self, host: NodeInfo) -> None:
         slot = self.slots[host] = len(self.hosts)
         self.hosts.append(host)
         if slot == len(self.cpu):
@@ -253,7 +253,6 @@ class ClusterState:
         self.cpu[slot] = host.free["cpu"] - self._headroom * self.all_cpu[slot]
         self.memory[slot] = host.free["memory"] - self._headroom * self.all_memory[slot]
         self.pods[slot] = host.free["pods"]
-        return slot
 
     def _set(self, host: NodeInfo, array: str, value: float) -> None:
         slot = self.slots[host]

@@ -86,7 +86,7 @@ def _find_node_refusal(rules: NodeRules, host: NodeInfo) -> str | None:
         return f"has the taint {taint.key}"
     if not wants_node(rules.spec, host.labels, host.name):
         return "does not match the node selector or affinity"
-    for _, terms in rules.volume_terms:
+    for terms in rules.volume_terms:
         if not matches_node_terms(terms, host.labels, host.name):
             return "is out of a volume's reach"
     return None

@@ -1,22 +1,15 @@
 """A cluster as the scheduler sees it, kept up to date one change at a time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.scheduling.filters import admitting, refusal
+from karpweb.core.scheduling.filters import admitting
 from karpweb.core.scheduling.model import NodeInfo, PodShape, bump
 from karpweb.core.scheduling.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
 from karpweb.core.scheduling.shapes import ShapeIndex
 
 
 class ClusterFit:
-    """Answers where a pod fits. It keeps the first snapshot's volumes and namespaces.
-
-    A question about a pod that is already placed is about its replacement: the pod itself is
-    left out of the count.
-    """
+    """Answers where a pod fits. It keeps the first snapshot's volumes and namespaces."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.hosts: dict[str, NodeInfo] = {}
@@ -92,21 +85,11 @@ class ClusterFit:
         _count(shape, host, -1)
         return shape, host
 
-    def why_not(self, pod: Pod, node_name: str) -> str | None:
-        """Why the pod does not fit there, such as "has too little cpu". None if it does."""
-        if node_name not in self.hosts:
-            return "does not exist"
-        with self._unbound(pod) as shape:
-            return refusal(shape, self.hosts[node_name])
-
     def host_of(self, pod_key: str) -> NodeInfo | None:
         return self._homes.get(pod_key)
 
     def likely_node(self, pod: Pod) -> str | None:
-        """Where the default scheduler would put the pod."""
-        if pod.key in self._homes:
-            with self._unbound(pod):
-                return self.likely_node(pod)
+        """Where the default scheduler would put the pod, which must be unbound."""
         shape = self.shape_of(pod)
         hosts = admitting(shape, self.hosts.values())
         return best_host(shape, hosts).name if hosts else None
@@ -115,15 +98,6 @@ class ClusterFit:
     def spreads_honor_taints(self) -> bool:
         """Whether tainting a node can change where pods may go among the others."""
         return any(scope.honors_taints for scope in self._index.scopes.values())
-
-    @contextmanager
-    def _unbound(self, pod: Pod) -> Iterator[PodShape]:
-        bind = self.unbind(pod.key) if pod.key in self._homes else None
-        try:
-            yield self.shape_of(pod)
-        finally:
-            if bind:
-                self.bind(pod.key, *bind)
 
 
 def _count(shape: PodShape, host: NodeInfo, change: int) -> None:

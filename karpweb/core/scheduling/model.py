@@ -1,6 +1,8 @@
 """The scheduler's view of a cluster: hosts, shapes of identical pods, and counts by domain."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from karpweb.core.model import keys
@@ -61,13 +63,20 @@ class NodeInfo:
         self.verdicts: dict[NodeRules, str | None] = {}
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class NodeRules:
     """What a pod asks of a node, whatever else is on it. Equal rules are one object."""
 
     spec: PodSpec
-    # For each bound volume, its name and the nodes that it can reach.
-    volume_terms: tuple[tuple[str, tuple[NodeTerm, ...]], ...]
+    # The nodes that each bound volume can reach.
+    volume_terms: tuple[tuple[NodeTerm, ...], ...]
+
+    @cached_property
+    def label_keys(self) -> list[str]:
+        """The labels that decide whether a node meets the rules."""
+        terms = chain(self.spec.node_terms or (), *self.volume_terms)
+        named = {each.key for term in terms for each in term.labels}
+        return sorted(named | {key for key, _ in self.spec.node_selector})
 
 
 @dataclass(eq=False, slots=True)

@@ -87,9 +87,8 @@ class ShapeIndex:
         requests = {name: amount for name, amount in spec.requests if amount > 0} | {"pods": 1}
         claims = list(claims_of(pod, self._snapshot))
         volumes = [volume for _, _, volume in claims if volume]
-        reach = tuple((volume.name, terms) for volume in volumes for terms in reach_of(volume))
-        places = tuple(terms for _, terms in reach)
-        rules_key = (spec.node_selector, spec.node_terms, spec.tolerations, places)
+        reach = tuple(terms for volume in volumes for terms in reach_of(volume))
+        rules_key = (spec.node_selector, spec.node_terms, spec.tolerations, reach)
         shape = PodShape(
             example=pod,
             spec=spec,
@@ -133,14 +132,11 @@ class ShapeIndex:
         for term, weight in weighted + [(term, -term.weight) for term in spec.anti_affinity]:
             selection = self._selection(_match_of_term(term, shape))
             _add_affinity(shape, self._counter(selection, term.topology_key), weight)
-            holders = selection.aimed.get((term.topology_key, weight))
-            if holders is None:
-                holders = selection.aimed[term.topology_key, weight] = TopologyCounter(
-                    term.topology_key
-                )
+            if (aim := (term.topology_key, weight)) not in selection.aimed:
+                selection.aimed[aim] = TopologyCounter(term.topology_key)
                 for member in selection.members:
-                    _add_affinity(member, holders, weight)
-            shape.counted_in.append(holders)
+                    _add_affinity(member, selection.aimed[aim], weight)
+            shape.counted_in.append(selection.aimed[aim])
 
     def _link_spreads(self, shape: PodShape) -> None:
         for spread in shape.spec.spreads:

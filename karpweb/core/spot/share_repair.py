@@ -9,10 +9,10 @@ from itertools import compress, islice
 from msgspec.structs import replace
 
 from karpweb.core import eligibility
+from karpweb.core.eligibility import protection
 from karpweb.core.eligibility.inputs import PlanInputs
-from karpweb.core.eligibility.nodes import NodeView, evictions_today, protected
+from karpweb.core.eligibility.nodes import evictions_today
 from karpweb.core.eligibility.pods import PodContext, blockers_in
-from karpweb.core.eligibility.pools import PoolView
 from karpweb.core.model import keys
 from karpweb.core.model.objects import NodePool, Pod
 from karpweb.core.model.plan import Blocker, Launch, Move, Plan, Step
@@ -85,10 +85,7 @@ def is_repairable(group: ShareGroup) -> bool:
 def protections(pod: Pod, snapshot: Snapshot) -> list[Blocker]:
     """The annotations and labels by which someone has protected the pod's node."""
     node = snapshot.nodes.get(pod.node_name)
-    if node is None:
-        return []
-    pool = PoolView(node.nodepool, snapshot, DEFAULT_POLICY, PlanInputs(now=snapshot.taken_at))
-    return list(protected(NodeView(node, pool, [pod])))
+    return list(protection.protections(node, snapshot.nodepools.get(node.nodepool))) if node else []
 
 
 def side_wanted(pod: Pod, snapshot: Snapshot) -> str | None:
@@ -160,10 +157,7 @@ class _Repair:
         # Until a replacement has shown that the API server calls the webhook, risk only one pod.
         is_proven = shares.STEERED in newest.annotations
         size = math.ceil(BATCH_FRACTION * len(group.pods)) if is_proven else 1
-        limit, plan_inputs = (
-            self.policy.max_evictions_per_workload_per_day,
-            self.scene.plan_inputs,
-        )
+        limit, plan_inputs = self.policy.max_evictions_per_workload_per_day, self.scene.plan_inputs
         if limit is None or plan_inputs.activity is None:
             return size
         return min(size, limit - len(evictions_today(plan_inputs, workload)))
@@ -226,7 +220,7 @@ class _Repair:
             price_cap = price_cap or model.usd_per_hour * MAX_PRICE_RATIO
             if model.usd_per_hour > price_cap:
                 break
-            options = options_for(LaunchRequest(model, pods, (), price_cap, {}, allowed), offerings)
+            options = options_for(LaunchRequest(offerings, model, pods, (), price_cap, {}, allowed))
             if not isinstance(options, Shortage):
                 return write_launch(LAUNCH_NAME, options, pods)
         return None

@@ -1,12 +1,12 @@
 """Oversized spot nodes that Karpenter keeps because their NodePool allows too few types."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from itertools import takewhile
 
 from msgspec import Struct
 
+from karpweb.core.eligibility.usage import requests_of
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Node, NodePool, Pod, Requirement
+from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling.offerings.instance_types import InstanceTypes, instance_types_of
@@ -31,58 +31,43 @@ class NarrowChoice(Struct, frozen=True, kw_only=True):
 
 
 def narrow_choices(snapshot: Snapshot, catalog: Catalog) -> list[NarrowChoice]:
-    return [
-        choice
-        for pool in snapshot.nodepools.values()
-        for choice in _choices_in(pool, snapshot, catalog)
-    ]
+    choices = []
+    for pool in snapshot.nodepools.values():
+        nodes = [node for node in snapshot.nodes_in(pool.name) if node.capacity_type == keys.SPOT]
+        if not nodes:
+            continue
+        types = instance_types_of(pool, snapshot, catalog)
+        for node in nodes:
+            pods = [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
+            price = catalog.price_of(node)
+            if pods and price and (choice := _choice_for(node, pods, price, types)):
+                choices.append(choice)
+    return choices
 
 
-def _choices_in(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Iterator[NarrowChoice]:
-    nodes = [node for node in snapshot.nodes_in(pool.name) if node.capacity_type == keys.SPOT]
-    if not nodes:
-        return
-    types = instance_types_of(pool, snapshot, catalog)
-    for node in nodes:
-        pods = [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
-        price = catalog.price_of(node)
-        if pods and price and (choice := _choice_for(node, _Need(pods, price), types)):
-            yield choice
+def _choice_for(
+    node: Node, pods: list[Pod], price: float, types: InstanceTypes
+) -> NarrowChoice | None:
+    requests, specs = requests_of(pods) | {"pods": len(pods)}, {pod.spec for pod in pods}
+    cheaper: dict[str, float] = {}
 
-
-class _Need:
-    def __init__(self, pods: list[Pod], usd_per_hour: float) -> None:
-        self.usd_per_hour, self.specs = usd_per_hour, {pod.spec for pod in pods}
-        self.requests: Counter[str] = Counter(pods=len(pods))
-        for pod in pods:
-            self.requests.update(dict(pod.spec.requests))
-
-    def is_met_by(self, template: NodeTemplate) -> bool:
+    def adds_a_type(template: NodeTemplate) -> bool:
         return (
             template.offering.capacity_type == keys.SPOT
             and template.offering.launchable
-            and all(template.room.get(name, 0) >= most for name, most in self.requests.items())
-            and all(template.suits(spec, if_unknown=False) for spec in self.specs)
+            and template.offering.instance_type not in cheaper
+            and all(template.room.get(name, 0) >= most for name, most in requests.items())
+            and all(template.suits(spec, if_unknown=False) for spec in specs)
         )
 
-
-def _choice_for(node: Node, need: _Need, types: InstanceTypes) -> NarrowChoice | None:
-    cheaper: dict[str, float] = {}
-    for each in types.templates:
-        if each.usd_per_hour >= need.usd_per_hour:
-            break
-        if need.is_met_by(each):
-            cheaper.setdefault(each.offering.instance_type, each.usd_per_hour)
+    for each in takewhile(lambda each: each.usd_per_hour < price, types.templates):
+        if adds_a_type(each):
+            cheaper[each.offering.instance_type] = each.usd_per_hour
             if len(cheaper) >= TYPES_KARPENTER_NEEDS:
                 return None
     if not cheaper:
         return None
-    gains: dict[Requirement, set[str]] = defaultdict(set)
-    for each, requirement in types.cache.near_misses:
-        if each.usd_per_hour >= need.usd_per_hour:
-            break
-        if each.offering.instance_type not in cheaper and need.is_met_by(each):
-            gains[requirement].add(each.offering.instance_type)
+    gains = types.ruled_out(price, adds_a_type)
     best = max(gains, key=lambda requirement: len(gains[requirement]), default=None)
     written = f"{best.key} {best.operator} {', '.join(best.values)}".strip() if best else ""
     gained = len(gains[best]) if best else 0
@@ -91,7 +76,7 @@ def _choice_for(node: Node, need: _Need, types: InstanceTypes) -> NarrowChoice |
         node=node.name,
         nodepool=node.nodepool,
         cheaper_types=len(cheaper),
-        savings_per_hour=need.usd_per_hour - min(cheaper.values()),
+        savings_per_hour=price - min(cheaper.values()),
         requirement=written,
         types_gained=gained,
         message=f"Karpenter needs {TYPES_KARPENTER_NEEDS} cheaper spot types to replace this node, "

@@ -69,7 +69,7 @@ class ClusterCache:
         is_same = known is not None and _node_state(known.host.node) == _node_state(node)
         if known is not None and is_same and known.can_receive_pods == receives:
             return
-        policy, host = self.policies.get(node.nodepool, DEFAULT_POLICY), self.fit.add_node(node)
+        policy, host = self.policies.get(node.nodepool, DEFAULT_POLICY), self.fit.update_node(node)
         timed = self.nodes[node.name] = known or TimedNode(host, policy)
         timed.policy, timed.can_receive_pods = policy, receives
         timed.drop_estimate()

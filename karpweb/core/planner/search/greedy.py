@@ -1,6 +1,6 @@
 """Takes whatever step pays: first single nodes, then groups that share a replacement."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
@@ -9,8 +9,7 @@ from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.effort import EffortBudget
 from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, BlockerCode, Failure
 from karpweb.core.planner.scheduler_check import SchedulerCheck
-from karpweb.core.planner.search.pruning import ruled_out
-from karpweb.core.planner.stepping import attempt, attempt_roomier
+from karpweb.core.planner.stepping import attempt, attempt_roomier, refusal_to_pay, step_cost
 
 # What a larger step might overcome.
 _TOO_SMALL = (
@@ -64,7 +63,7 @@ class Greedy:
 
     def _attempt(self, sources: Sequence[Candidate]) -> Failure | None:
         is_quick = self._quick or len(sources) > 1
-        if is_quick and (failure := ruled_out(self._context, sources)):
+        if is_quick and (failure := _ruled_out(self._context, sources)):
             return failure
         pods = sum(len(source.movables) for source in sources)
         if pods and not self._budget.spend(pods):
@@ -105,6 +104,26 @@ class Greedy:
             sizes = range(2, min(len(free), 4 if self._quick else MAX_NODES_PER_STEP) + 1)
             if all(self._try(free[:size]) for size in sizes):
                 start += 1
+
+
+def _ruled_out(context: PlanningContext, sources: Sequence[Candidate]) -> Failure | None:
+    """Why removing these nodes cannot pay, if the sizes of their pods are enough to show it."""
+    pool = context.pool(sources[0].nodepool)
+    cost = step_cost(pool, sources, ())
+    if cost is None or not cost.pays:
+        return refusal_to_pay(cost)
+    context.state.keep_headroom(pool.headroom)
+    sizes = sources[0].sizes if len(sources) == 1 else sum((it.sizes for it in sources), Counter())
+    lacking = context.state.overflow(sizes, [source.host for source in sources])
+    if not lacking.any() or any(context.reservation_slots.values()):
+        return None
+    if pool.offerings is None or not pool.offerings.templates:
+        return Failure(BlockerCode.NO_ROOM)
+    bound = pool.offerings.types.price_bound(pool.headroom)
+    for launches, price_of in ((1, bound.on_one_node), (2, bound.on_several_nodes)):
+        if cost._replace(launches=launches, launched_per_hour=price_of(lacking).item()).pays:
+            return None
+    return Failure(BlockerCode.NOT_CHEAPER)
 
 
 def _in_turns(sources: Iterable[Candidate]) -> list[Candidate]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from karpweb.core.model import keys
 from karpweb.core.planner.candidates import Candidate
@@ -33,14 +32,6 @@ class Member:
     gain_per_hour: float
 
 
-class NodeSet(NamedTuple):
-    """The nodes of one partition."""
-
-    sources: Sequence[Candidate]
-    # Further nodes that may take pods.
-    hosts: Sequence[NodeInfo]
-
-
 @dataclass(eq=False, slots=True)
 class Partition:
     """A packing problem, with its share of the pool's limits."""
@@ -48,16 +39,14 @@ class Partition:
     members: list[Member]
     running: list[Bin]
     chooser: LaunchChooser
-    rates: dict[str, float]
-    reservation_slots: dict[str, int]
     evictions: float
     removals: float
     # How much allocatable the partition may give up, where the pool must keep some.
     spare: dict[str, float]
 
 
-def divide(context: PlanningContext, pool: Pool) -> list[NodeSet]:
-    """Splits the pool round-robin, so that each partition is a fair sample of it."""
+def divide(context: PlanningContext, pool: Pool) -> list[tuple[list[Candidate], list[NodeInfo]]]:
+    """Each partition's candidates, and further hosts for their pods: fair samples of the pool."""
     sources = list(_worth_searching(context, pool))
     if not sources:
         return []
@@ -67,7 +56,7 @@ def divide(context: PlanningContext, pool: Pool) -> list[NodeSet]:
     )
     hosts = roomiest(context, pool, {source.host for source in (*sources, *elsewhere)})
     count = math.ceil(len(sources) / MAX_SOURCES)
-    return [NodeSet(sources[n::count], hosts[n::count][:MAX_OTHER_HOSTS]) for n in range(count)]
+    return [(sources[n::count], hosts[n::count][:MAX_OTHER_HOSTS]) for n in range(count)]
 
 
 def roomiest(
@@ -88,14 +77,19 @@ def roomiest(
 
 
 def build_partition(
-    context: PlanningContext, pool: Pool, nodes: NodeSet, share: float, slack: float
+    context: PlanningContext,
+    pool: Pool,
+    sources: Sequence[Candidate],
+    hosts: Sequence[NodeInfo],
+    share: float,
+    slack: float,
 ) -> Partition:
     """Sets up the problem. `share` is its part of what is left of the pool's limits."""
     context.state.keep_headroom(pool.headroom)
-    sources = [source for source in nodes.sources if context.is_free(source)]
+    sources = [source for source in sources if context.is_free(source)]
     movables = [movable for source in sources for movable in source.movables]
     problem, chooser = context.problem(
-        pool, sources, movables, [*(it.host for it in sources), *nodes.hosts]
+        pool, sources, movables, [*(it.host for it in sources), *hosts]
     )
     problem.leave_free(slack)
     items = [tuple(problem.item(movable, pool.rates) for movable in it.movables) for it in sources]
@@ -115,8 +109,6 @@ def build_partition(
         members=members,
         running=problem.running,
         chooser=chooser,
-        rates=pool.rates,
-        reservation_slots=dict(context.reservation_slots),
         evictions=remaining.evictions * share,
         removals=remaining.removals * share,
         spare={name: max(amount, 0) * share for name, amount in remaining.spare.items()},
@@ -124,19 +116,18 @@ def build_partition(
 
 
 def _worth_searching(context: PlanningContext, pool: Pool) -> Iterator[Candidate]:
-    pods = count = 0
+    pods, count, remaining = 0, 0, pool.remaining
     for source in context.candidates:
         if (
             source.nodepool == pool.name
             and source.usd_per_hour
             and context.is_free(source)
             and context.state.is_open[context.state.slots[source.host]]
-            and not pool.remaining.refusal_to_drain((source,))
+            and not remaining.refusal_to_drain((source,))
             and not _has_hostname_affinity(source)
         ):
             yield source
             pods, count = pods + len(source.movables), count + 1
-            remaining = pool.remaining
             has_choice = (
                 pods > _CHOICE * remaining.evictions or count > _CHOICE * remaining.removals
             )

@@ -45,11 +45,10 @@ class Repacker:
     def __init__(self, partition: Partition) -> None:
         self._partition, self._chooser = partition, partition.chooser
         self._rng = Random(len(partition.members))
-        self._cpu_rate, self._memory_rate = (
-            partition.rates.get(it, 0.0) for it in ("cpu", "memory")
-        )
+        self._cpu_rate, self._memory_rate = self._chooser.cpu_rate, self._chooser.memory_rate
         self._owners = {item: it for it in partition.members for item in it.items}
-        self._turns = {member: turn for turn, member in enumerate(_by_zone(partition.members))}
+        by_zone = sorted(partition.members, key=lambda member: member.space.host.node.zone)
+        self._turns = {member: turn for turn, member in enumerate(by_zone)}
         self._burdens: dict[Item, float] = {
             item: (item.value + 1e-6) ** 1.03 * (1 if partition.chooser.can_hold(item) else 10)
             for item in self._owners
@@ -79,13 +78,10 @@ class Repacker:
 
     def pack(self, items: Sequence[Item], refills: int) -> Iterable[PackedBin]:
         """Packs as many items as it can into the nodes that are not candidates, with no launch."""
-        going = {member.space for member in self._partition.members}
-        running = {
-            running_bin: load_of(running_bin)
-            for running_bin in self._partition.running
-            if running_bin not in going
-        }
-        layout = Layout({}, running, [], list(items))
+        layout = self._empty_layout()
+        for member in self._partition.members:
+            del layout.running[member.space]
+        layout.loose += items
         self._top_up(layout)
         self._refill(layout, refills)
         return layout.running.values()
@@ -103,7 +99,7 @@ class Repacker:
         return layout
 
     def _may_beat(self, trial: Layout, layout: Layout) -> bool:
-        least = 0.0 if self._partition.reservation_slots else sum(it.value for it in trial.loose)
+        least = 0.0 if self._chooser.slots else sum(it.value for it in trial.loose)
         return trial.cost_per_hour + 0.9 * least < layout.cost_per_hour
 
     def _score(self, layout: Layout) -> float:
@@ -114,13 +110,11 @@ class Repacker:
         waste = member.gain_per_hour - sum(item.value for item in member.items)
         return waste / (len(member.items) + 1)
 
+    def _empty_layout(self) -> Layout:
+        return Layout({}, {space: load_of(space) for space in self._partition.running}, [], [])
+
     def _first_layout(self, chosen: Sequence[Member], refills: int) -> Layout:
-        layout = Layout(
-            {},
-            {running_bin: load_of(running_bin) for running_bin in self._partition.running},
-            [],
-            [],
-        )
+        layout = self._empty_layout()
         for member in chosen:
             if self._may_remove(layout, member):
                 self._remove(layout, member)
@@ -272,7 +266,3 @@ class Repacker:
         if chosen is not None:
             layout.launches, layout.loose = launches + chosen, []
         return chosen is not None
-
-
-def _by_zone(members: Iterable[Member]) -> list[Member]:
-    return sorted(members, key=lambda member: member.space.host.node.zone)

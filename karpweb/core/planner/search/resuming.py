@@ -1,20 +1,18 @@
 """Takes the steps of an earlier plan again, as far as they still hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from karpweb.core.model.plan import Launch, Step
-from karpweb.core.planner.candidates import Candidate, MovablePod
+from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.outcomes import ProposedLaunch, ProposedStep
 from karpweb.core.planner.search.partitions import (
     MAX_OTHER_HOSTS,
     MAX_SOURCES,
-    NodeSet,
     build_partition,
     roomiest,
 )
 from karpweb.core.planner.search.repacking import Repacker
-from karpweb.core.scheduling.model import NodeInfo
 
 _REFILLS = 1500
 
@@ -32,30 +30,30 @@ def drafts_of(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedS
         for launch in step.launch:
             if proposal := _proposal(context, launch, sources):
                 proposals[launch.name] = proposal
-        drafts.append(ProposedStep(sources, _targets(step, movables, proposals)))
+        drafts.append(draft := ProposedStep(sources, {}))
+        for move in step.moves:
+            if move.pod in movables and move.to in proposals:
+                draft.targets[movables[move.pod]] = proposals[move.to]
+                proposals[move.to].movables.append(movables[move.pod])
     return drafts
 
 
-def repacked(context: PlanningContext, drafts: Sequence[ProposedStep]) -> list[ProposedStep]:
-    """Adds a target for each other pod, for when best fit does not find one."""
+def repacked(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedStep]:
+    """The same with a target for each other pod, for when best fit does not find one."""
+    drafts = drafts_of(context, steps)
     sources = [it for draft in drafts for it in draft.sources if context.is_free(it)]
     if len({source.nodepool for source in sources}) != 1 or len(sources) > MAX_SOURCES:
-        return list(drafts)
+        return drafts
     pool = context.pool(sources[0].nodepool)
     hosts = roomiest(context, pool, {source.host for source in sources})[:MAX_OTHER_HOSTS]
-    partition = build_partition(context, pool, NodeSet(sources, hosts), share=1.0, slack=0.0)
+    partition = build_partition(context, pool, sources, hosts, share=1.0, slack=0.0)
+    draft_of = {source.host: draft for draft in drafts for source in draft.sources}
     placed = {movable for draft in drafts for movable in draft.targets}
     items = [it for member in partition.members for it in member.items if it.movable not in placed]
-    loads = Repacker(partition).pack(items, _REFILLS)
-    found = {item.movable: load.space.host for load in loads for item in load.items}
-    return [
-        ProposedStep(
-            draft.sources,
-            draft.targets
-            | {m: found[m] for it in draft.sources for m in it.movables if m in found},
-        )
-        for draft in drafts
-    ]
+    for load in Repacker(partition).pack(items, _REFILLS):
+        for item in load.items:
+            draft_of[item.movable.home].targets[item.movable] = load.space.host
+    return drafts
 
 
 def _proposal(
@@ -73,14 +71,3 @@ def _proposal(
         if is_wanted and is_eligible and each.chosen_labels == labels:
             return ProposedLaunch(each, [])
     return None
-
-
-def _targets(
-    step: Step, movables: Mapping[str, MovablePod], proposals: Mapping[str, ProposedLaunch]
-) -> dict[MovablePod, NodeInfo | ProposedLaunch]:
-    targets: dict[MovablePod, NodeInfo | ProposedLaunch] = {}
-    for move in step.moves:
-        if move.pod in movables and move.to in proposals:
-            targets[movables[move.pod]] = proposals[move.to]
-            proposals[move.to].movables.append(movables[move.pod])
-    return targets

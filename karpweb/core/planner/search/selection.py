@@ -121,7 +121,7 @@ def _add_launches(program: Program, partition: Partition, classes: list[_Class])
             weights = {row: -amount for row, amount in _room(group, kind, _LAUNCH_FILL).items()}
             for name in partition.spare:
                 weights["spare", name] = -in_units(name, kind.template.allocatable.get(name, 0))
-            slots = partition.reservation_slots.get(kind.template.offering.reservation_id, math.inf)
+            slots = partition.chooser.slots.get(kind.template.offering.reservation_id, math.inf)
             program.add(kind.usd_per_hour, weights, upper=slots)
 
 

@@ -1,14 +1,11 @@
 """Cuts a partition's final layout into steps that each pay, and are as small as that allows."""
 
-from collections.abc import Sequence
-
-from karpweb.core.planner.candidates import Candidate, MovablePod
+from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import Pool
 from karpweb.core.planner.drafting import proposal_of
-from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, ProposedLaunch, ProposedStep
+from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, ProposedLaunch, ProposedStep, Targets
 from karpweb.core.planner.search.repacking import Layout
 from karpweb.core.planner.stepping import step_cost
-from karpweb.core.scheduling.model import NodeInfo
 
 Group = tuple[Candidate, ...]
 
@@ -45,17 +42,12 @@ class _Sequencer:
             margins = {source: self._margin((*group, source)) for source in others}
             enough = [source for source in others if margins[source] >= 0]
             # The least that is enough, since the other nodes have launches of their own to pay for.
-            helper = (
-                min(enough, key=self._price) if enough else max(others, key=margins.__getitem__)
-            )
+            helper = min(enough, key=_price) if enough else max(others, key=margins.__getitem__)
             group += (helper,)
         for source in group[1:]:
             if self._margin(fewer := tuple(it for it in group if it is not source)) >= 0:
                 group = fewer
         return group
-
-    def _price(self, source: Candidate) -> float:
-        return source.usd_per_hour or 0.0
 
     def _launches(self, group: Group) -> list[ProposedLaunch]:
         return list(dict.fromkeys(each for source in group for each in self._needs[source]))
@@ -67,15 +59,13 @@ class _Sequencer:
 
 
 def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:
-    targets: dict[MovablePod, NodeInfo | ProposedLaunch] = {}
+    targets: Targets = {}
     for load in layout.running.values():
         targets |= dict.fromkeys((item.movable for item in load.items), load.space.host)
     for load in layout.launches:
         targets |= proposal_of(load)
     sources = sorted((member.source for member in layout.removed), key=_urgency)
-    needs = {
-        source: _proposals([targets[movable] for movable in source.movables]) for source in sources
-    }
+    needs = {source: _proposals(source, targets) for source in sources}
     groups = _Sequencer(pool, needs).launching_groups()
     grouped = {source for group in groups for source in group}
     alone = [source for source in sources if source not in grouped]
@@ -95,8 +85,13 @@ def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:
     ]
 
 
-def _proposals(targets: Sequence[NodeInfo | ProposedLaunch]) -> list[ProposedLaunch]:
-    return [each for each in dict.fromkeys(targets) if isinstance(each, ProposedLaunch)]
+def _proposals(source: Candidate, targets: Targets) -> list[ProposedLaunch]:
+    distinct = dict.fromkeys(targets[movable] for movable in source.movables)
+    return [each for each in distinct if isinstance(each, ProposedLaunch)]
+
+
+def _price(source: Candidate) -> float:
+    return source.usd_per_hour or 0.0
 
 
 def _urgency(source: Candidate) -> tuple[bool, float, str]:

@@ -1,20 +1,23 @@
 """The order of the searches, and the choice between their results."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from karpweb.core.model.plan import Step
-from karpweb.core.planner.candidates import Candidate, MovablePod
+from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.economics import per_hour
 from karpweb.core.planner.effort import Effort, EffortBudget
 from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, Failure, ProposedLaunch, ProposedStep
 from karpweb.core.planner.scheduler_check import SchedulerCheck
 from karpweb.core.planner.search.greedy import Greedy
-from karpweb.core.planner.search.guided import search_partitions
+from karpweb.core.planner.search.partitions import build_partition, divide
+from karpweb.core.planner.search.repacking import Repacker
 from karpweb.core.planner.search.resuming import drafts_of, repacked
+from karpweb.core.planner.search.selection import select
+from karpweb.core.planner.search.sequencing import sequence
 from karpweb.core.planner.stepping import take_all
-from karpweb.core.scheduling.model import NodeInfo
 
 Failures = dict[Candidate, Failure]
 # The savings less the priced churn, then removals without a price, few evictions and small steps.
@@ -28,6 +31,9 @@ _SLACKS = (0.0, 0.03, 0.07)
 _NEARLY_ALL = 0.99
 _MAX_REPLAYS = 6
 _HEADROOM_SHARES = (1.0, 0.5)
+# A plan of `_STANDARD_NODES` candidates spends `_ROUNDS` rounds of repacking in all.
+_ROUNDS, _STANDARD_NODES = 600, 100
+_ROUNDS_PER_NODE, _MIN_ROUNDS = 20, 60
 
 
 class SearchResult(NamedTuple):
@@ -68,7 +74,7 @@ class _Search:
             )
             for slack in _SLACKS if may_retry else _SLACKS[1:2]:
                 self._restart()
-                search_partitions(context, effort, slack)
+                _search_partitions(context, slack)
                 if self._finish():
                     break
         self._settle()
@@ -110,7 +116,7 @@ class _Search:
         for share in _HEADROOM_SHARES[: 2 if self._checks_scheduler else 1]:
             if not holds():
                 self._restart(share)
-                self._take(repacked(context, drafts_of(context, pending)), is_complete=True)
+                self._take(repacked(context, pending), is_complete=True)
         return holds()
 
     def _finish(self) -> bool:
@@ -159,20 +165,43 @@ class _Search:
         return self._results[-1]
 
 
+def _search_partitions(context: PlanningContext, slack: float) -> None:
+    """Selects, repacks and sequences each partition. `slack` is added to any headroom above 0."""
+    for name in sorted({source.nodepool for source in context.candidates}):
+        pool = context.pool(name)
+        partitions = divide(context, pool)
+        for index, nodes in enumerate(partitions):
+            share = 1 / (len(partitions) - index)
+            partition = build_partition(context, pool, *nodes, share, slack if pool.headroom else 0)
+            if partition.members:
+                rounds = _rounds(len(partition.members), len(context.candidates))
+                if pool.headroom:
+                    # The scheduler would undo a finer packing.
+                    rounds = max(rounds // 4, min(rounds, _MIN_ROUNDS))
+                chosen = select(partition, solves=max(rounds // 30, 3))
+                take_all(context, sequence(Repacker(partition).search(chosen, rounds), pool))
+
+
+def _rounds(nodes: int, candidates: int) -> int:
+    """A partition's share of a total effort that grows with the square root of the cluster."""
+    candidates = max(candidates, _STANDARD_NODES)
+    fair = _ROUNDS * math.sqrt(candidates / _STANDARD_NODES) * nodes / candidates
+    # A small cluster is cheap to search well, and one node is a large part of its cost.
+    generous = min(_ROUNDS, _ROUNDS_PER_NODE * nodes) * _STANDARD_NODES / candidates
+    return max(round(fair), round(generous), 1)
+
+
 def _drafts(context: PlanningContext) -> list[ProposedStep]:
     """The steps so far, in a form that can be taken again."""
     proposals = {
-        node.host: ProposedLaunch(node.template, list(node.arrivals))
+        node.host: ProposedLaunch(node.request.model, list(node.arrivals))
         for step in context.steps
         for node in step.launches
     }
-    drafts = []
-    for step in context.steps:
-        targets: dict[MovablePod, NodeInfo | ProposedLaunch] = {
-            movable: proposals.get(host, host) for movable, host in step.moves
-        }
-        drafts.append(ProposedStep(step.sources, targets))
-    return drafts
+    return [
+        ProposedStep(step.sources, {movable: proposals.get(to, to) for movable, to in step.moves})
+        for step in context.steps
+    ]
 
 
 def _joined(drafts: Sequence[ProposedStep]) -> list[ProposedStep]:

@@ -16,7 +16,7 @@ from karpweb.core.pricing.catalog import Catalog, Offering
 from karpweb.core.pricing.reservations import serves
 from karpweb.core.scheduling.bounds import Flags
 from karpweb.core.scheduling.filters import ports_clash
-from karpweb.core.scheduling.model import NodeInfo, NodeRules, PodShape
+from karpweb.core.scheduling.model import NodeInfo, PodShape
 from karpweb.core.scheduling.offerings.instance_types import instance_types_of, label_values
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
@@ -35,7 +35,6 @@ class OfferingIndex:
         self.pool, self.policy, self.catalog, self.now = pool, policy, catalog, now
         self.headroom = policy.headroom_percent / 100
         self._eligible: dict[int | None, Flags] = {}
-        self._rule_keys: dict[NodeRules, list[str]] = {}
         self._verdicts: dict[Hashable, bool] = {}
 
     @classmethod
@@ -85,7 +84,7 @@ class OfferingIndex:
         """The few templates worth considering for these pods, cheapest first."""
         telling, extras = set(label_keys), set[str]()
         for shape in shapes:
-            telling.update(self._keys_of(shape.node_rules))
+            telling.update(shape.node_rules.label_keys)
             telling.update(it.key for term in shape.spec.preferred_node_terms for it in term.labels)
             extras.update(name for name, _ in shape.extras)
         return self.types.front(among, frozenset(telling), frozenset(extras), self.headroom)
@@ -93,10 +92,10 @@ class OfferingIndex:
     def suits(self, shape: PodShape, template: NodeTemplate) -> bool:
         """Whether the pod accepts the node's labels, taints and daemons' ports."""
         rules = shape.node_rules
-        key = (rules, label_values(template, self._keys_of(rules)))
+        key = (rules, label_values(template, rules.label_keys))
         if key not in self._verdicts:
             self._verdicts[key] = template.suits(rules.spec, if_unknown=False) and all(
-                template.meets_a_term(terms, if_unknown=False) for _, terms in rules.volume_terms
+                template.meets_a_term(terms, if_unknown=False) for terms in rules.volume_terms
             )
         if self._verdicts[key] and shape.spec.host_ports:
             taken = [port for daemon in template.daemons for port in daemon.spec.host_ports]
@@ -114,15 +113,6 @@ class OfferingIndex:
     def reservations(self) -> Flags:
         reserved = (it.offering.capacity_type == keys.RESERVED for it in self.templates)
         return np.fromiter(reserved, dtype=bool)
-
-    def _keys_of(self, rules: NodeRules) -> list[str]:
-        """The labels that decide whether a node meets the rules."""
-        if rules not in self._rule_keys:
-            reach = (term for _, terms in rules.volume_terms for term in terms)
-            terms = (*(rules.spec.node_terms or ()), *reach)
-            named = {each.key for term in terms for each in term.labels}
-            self._rule_keys[rules] = sorted(named | {key for key, _ in rules.spec.node_selector})
-        return self._rule_keys[rules]
 
 
 @lru_cache(maxsize=4096)

@@ -1,8 +1,9 @@
 """All that one pool may launch. It is cached, since it serves plan after plan."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,19 +19,13 @@ from karpweb.core.scheduling.offerings.templates import NodeTemplate, template_f
 _MAX_CACHED_FRONTS = 64
 
 
-class _PriceList:
+class _PriceList(NamedTuple):
     """A cache key for offerings that does not hash them all."""
 
-    def __init__(self, offerings: tuple[Offering, ...]) -> None:
-        self.offerings = offerings
+    offerings: tuple[Offering, ...]
 
     def __hash__(self) -> int:
         return hash((len(self.offerings), self.offerings[:8]))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _PriceList) and (
-            self.offerings is other.offerings or self.offerings == other.offerings
-        )
 
 
 class _TemplateCache:
@@ -87,59 +82,56 @@ class _TemplateCache:
 class InstanceTypes:
     """Templates from the cheapest up, with their figures in arrays of the same order."""
 
-    def __init__(self, cache: _TemplateCache, seen: dict[str, TypeFacts]) -> None:
-        self.cache = cache
-        self.pool = cache.pool
-        built = (each for name in cache.by_type for each in cache.allowed(name, seen.get(name)))
-        self.templates = sorted(built, key=_by_price)
+    def __init__(self, built: _TemplateCache, seen: frozenset[tuple[str, TypeFacts]]) -> None:
+        self._built, facts = built, dict(seen)
+        allowed = (each for name in built.by_type for each in built.allowed(name, facts.get(name)))
+        self.templates = sorted(allowed, key=_by_price)
         self.usd_per_hour = _floats(each.usd_per_hour for each in self.templates)
-        self.min_values = tuple(each for each in self.pool.requirements if each.min_values)
-        self._columns: dict[tuple[str, str], Floats] = {}
-        self._rooms: dict[tuple[str, float], Floats] = {}
-        self._price_bounds: dict[float, PriceBound] = {}
-        self._fronts: dict[Hashable, list[NodeTemplate]] = {}
-
-    def column(self, table: str, resource: str) -> Floats:
-        """Each template's amount of a resource, as `capacity`, `allocatable` or `room`."""
-        if (table, resource) not in self._columns:
-            amounts = (getattr(each, table).get(resource, 0) for each in self.templates)
-            self._columns[table, resource] = _floats(amounts)
-        return self._columns[table, resource]
-
-    def room(self, resource: str, headroom: float) -> Floats:
-        if resource not in ("cpu", "memory"):
-            return self.column("room", resource)
-        if (resource, headroom) not in self._rooms:
-            kept = np.ceil(headroom * self.column("allocatable", resource))
-            self._rooms[resource, headroom] = self.column("room", resource) - kept
-        return self._rooms[resource, headroom]
-
-    def price_bound(self, headroom: float) -> PriceBound:
-        if headroom not in self._price_bounds:
-            columns = self.usd_per_hour, self.room("cpu", headroom), self.room("memory", headroom)
-            self._price_bounds[headroom] = PriceBound(np.column_stack(columns))
-        return self._price_bounds[headroom]
+        self.min_values = tuple(each for each in built.pool.requirements if each.min_values)
+        # Each is worked out once, for all the plans that use these types.
+        self.column, self.room = cache(self._column), cache(self._room)
+        self.price_bound = cache(self._price_bound)
+        self._fronts = lru_cache(_MAX_CACHED_FRONTS)(self._find_front)
 
     def front(
         self, among: Flags, label_keys: frozenset[str], extras: frozenset[str], headroom: float
     ) -> list[NodeTemplate]:
         """The templates that none with the same values of these labels beats on price and room."""
-        key = (among.tobytes(), label_keys, extras, headroom)
-        front = self._fronts.get(key)
-        if front is None:
-            if len(self._fronts) >= _MAX_CACHED_FRONTS:
-                self._fronts = {}
-            front = self._fronts[key] = self._find_front(among, label_keys, extras, headroom)
-        return front
+        return self._fronts(among.tobytes(), label_keys, extras, headroom)
+
+    def ruled_out(
+        self, below_usd: float, is_wanted: Callable[[NodeTemplate], bool]
+    ) -> dict[Requirement, dict[str, float]]:
+        """For each requirement, the wanted types that it alone rules out, cheapest first."""
+        found: dict[Requirement, dict[str, float]] = defaultdict(dict)
+        for each, requirement in self._built.near_misses:
+            if each.usd_per_hour >= below_usd:
+                break
+            if is_wanted(each):
+                found[requirement].setdefault(each.offering.instance_type, each.usd_per_hour)
+        return found
+
+    def _column(self, table: str, resource: str) -> Floats:
+        """Each template's amount of a resource, as `capacity`, `allocatable` or `room`."""
+        return _floats(getattr(each, table).get(resource, 0) for each in self.templates)
+
+    def _room(self, resource: str, headroom: float) -> Floats:
+        share = headroom if resource in ("cpu", "memory") else 0.0
+        return self.column("room", resource) - np.ceil(share * self.column("allocatable", resource))
+
+    def _price_bound(self, headroom: float) -> PriceBound:
+        columns = self.usd_per_hour, self.room("cpu", headroom), self.room("memory", headroom)
+        return PriceBound(np.column_stack(columns))
 
     def _find_front(
-        self, among: Flags, label_keys: frozenset[str], extras: frozenset[str], headroom: float
+        self, among: bytes, label_keys: frozenset[str], extras: frozenset[str], headroom: float
     ) -> list[NodeTemplate]:
         resources = ("cpu", "memory", "pods", *sorted(extras))
         rooms = np.column_stack([self.room(name, headroom) for name in resources])
         ordered_keys = sorted(label_keys | {keys.ZONE})
         groups = defaultdict(list)
-        for index in np.flatnonzero(among & (rooms[:, :3] > 0).all(axis=1)).tolist():
+        usable = np.frombuffer(among, dtype=bool) & (rooms[:, :3] > 0).all(axis=1)
+        for index in np.flatnonzero(usable).tolist():
             each = self.templates[index]
             groups[label_values(each, ordered_keys), each.offering.reservation_id].append(index)
         kept = []
@@ -151,6 +143,10 @@ class InstanceTypes:
         return [self.templates[index] for index in sorted(kept)]
 
 
+_template_cache = lru_cache(maxsize=32)(_TemplateCache)
+_instance_types = lru_cache(maxsize=32)(InstanceTypes)
+
+
 def label_values(template: NodeTemplate, label_keys: Iterable[str]) -> tuple[str | bool, ...]:
     """The template's values of these labels. Rules on them cannot tell equal results apart."""
     labels = template.labels
@@ -158,8 +154,8 @@ def label_values(template: NodeTemplate, label_keys: Iterable[str]) -> tuple[str
 
 
 def instance_types_of(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> InstanceTypes:
-    cache = _template_cache(_PriceList(catalog.offerings), pool_facts(pool, snapshot, catalog))
-    return _instance_types(cache, frozenset(type_facts(pool, snapshot).items()))
+    built = _template_cache(_PriceList(catalog.offerings), pool_facts(pool, snapshot, catalog))
+    return _instance_types(built, frozenset(type_facts(pool, snapshot).items()))
 
 
 def offerings_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> list[Offering]:
@@ -177,16 +173,6 @@ def node_for(
     place = (zone, dict(facts.zones).get(zone, ()))
     template = template_for(facts, offering, place, facts.variants[0], seen)
     return template.node(name), [daemon.pod_on(name) for daemon in template.daemons]
-
-
-@lru_cache(maxsize=32)
-def _template_cache(prices: _PriceList, pool: PoolFacts) -> _TemplateCache:
-    return _TemplateCache(prices, pool)
-
-
-@lru_cache(maxsize=32)
-def _instance_types(cache: _TemplateCache, seen: frozenset[tuple[str, TypeFacts]]) -> InstanceTypes:
-    return InstanceTypes(cache, dict(seen))
 
 
 def _by_price(template: NodeTemplate) -> tuple[float, int, int, str, str, str]:
