@@ -100,8 +100,7 @@ def _closing(view: PoolView) -> list[Blocker]:
 def _node_blockers(
     node: Node, view: PoolView, context: PodContext, surplus: Resources
 ) -> Iterator[Blocker]:
-    pods = view.snapshot.pods_on(node.name)
-    node_view = NodeView(node, view, [pod for pod in pods if pod.needs_moving])
+    node_view = NodeView(node, view, view.snapshot.movable_on(node.name))
     for rule in NODE_RULES:
         yield from rule(node_view)
     # A node with pods may still give way to a smaller one, so the planner judges those.
@@ -109,7 +108,7 @@ def _node_blockers(
         message = "The node is kept as spare capacity after a recent peak in demand."
         remedy = "Wait, or lower spareCapacityHalfLife."
         yield Blocker(codes.SPARE_CAPACITY, message, view.name, remedy=remedy)
-    for pod in pods:
+    for pod in view.snapshot.pods_on(node.name):
         yield from blockers_in(context, pod)
 
 
@@ -131,10 +130,6 @@ def _evictions_left(view: PoolView) -> dict[str, int]:
     limit, snapshot = view.policy.max_evictions_per_workload_per_day, view.snapshot
     if limit is None or view.plan_inputs.activity is None or view.plan_inputs.hypothetical:
         return {}
-    workloads = {
-        snapshot.workload_key(pod)
-        for node in snapshot.nodes_in(view.name)
-        for pod in snapshot.pods_on(node.name)
-        if pod.needs_moving
-    }
+    pods = (pod for node in snapshot.nodes_in(view.name) for pod in snapshot.movable_on(node.name))
+    workloads = set(map(snapshot.workload_key, pods))
     return {key: max(0, limit - len(evictions_today(view.plan_inputs, key))) for key in workloads}

@@ -154,16 +154,14 @@ class PlanningContext:
         node, pool = host.node, self.pool(host.node.nodepool)
         respects = pool.policy.soft_rules == SoftRules.RESPECT
         movables, traits = [], {}
-        for pod in self.snapshot.pods_on(host.name):
-            if pod.needs_moving:
-                key = pod.key
-                shape = host.pods[key]
-                if shape not in traits:
-                    preferences = preferences_of(shape, host) if respects else None
-                    traits[shape] = self.state.size_of(shape), preferences
-                size, preferences = traits[shape]
-                price = eviction_usd(pod, pool.policy)
-                movables.append(MovablePod(pod, key, shape, host, size, price, preferences))
+        for pod in self.snapshot.movable_on(host.name):
+            key = pod.key
+            if (shape := host.pods[key]) not in traits:
+                preferences = preferences_of(shape, host) if respects else None
+                traits[shape] = self.state.size_of(shape), preferences
+            size, preferences = traits[shape]
+            price = eviction_usd(pod, pool.policy)
+            movables.append(MovablePod(pod, key, shape, host, size, price, preferences))
         movables.sort(key=attrgetter("key"))
         limits = pool.remaining.workload_evictions
         workloads = (self.snapshot.workload_key(movable.pod) for movable in movables if limits)
@@ -204,7 +202,7 @@ class PlanningContext:
         return (
             all(each.clears_at is not None and each.clears_at <= soon for each in blockers)
             and not self.snapshot.pods_on("")
-            and not any(pod.needs_moving for pod in self.snapshot.pods_on(node.name))
+            and not self.snapshot.movable_on(node.name)
         )
 
     def _restarting_pods(self) -> dict[NodeInfo, Pod]:
@@ -220,8 +218,8 @@ class PlanningContext:
         state, snapshot = self.state, self.snapshot
         waiting = [
             pod
-            for pod in snapshot.pods_on("")
-            if pod.needs_moving and not (pod.unschedulable_since and unmodelled(pod, snapshot))
+            for pod in snapshot.movable_on("")
+            if not (pod.unschedulable_since and unmodelled(pod, snapshot))
         ]
         for node in snapshot.nodes.values():
             if is_leaving(node, snapshot):

@@ -42,16 +42,13 @@ def _unplannable(node: Node, snapshot: Snapshot, pinned: Collection[str]) -> Ite
         yield Blocker(BlockerCode.RESERVED.value, message, node.name)
     if has_bad_cost(node.annotations):
         yield _bad_cost(f"Node {node.name}", node.name)
-    for pod in snapshot.pods_on(node.name):
-        blocker: Blocker | None
+    for pod in snapshot.movable_on(node.name):
         if pod.annotations and has_bad_cost(pod.annotations):
-            blocker = _bad_cost(f"Pod {pod.key}", pod.key)
+            yield _bad_cost(f"Pod {pod.key}", pod.key)
         elif pinned and (workload := snapshot.workload_key(pod)) in pinned:
             message = f"The template of {workload} names a node, so its pods cannot move."
-            blocker = Blocker("unmodelled", message, pod.key, remedy="Remove its nodeName.")
-        else:
-            blocker = unmodelled(pod, snapshot)
-        if blocker and pod.needs_moving:
+            yield Blocker("unmodelled", message, pod.key, remedy="Remove its nodeName.")
+        elif blocker := unmodelled(pod, snapshot):
             yield blocker
 
 

@@ -1,5 +1,6 @@
 """Keeps a scheduler's model up to date, for those who look at a cluster again and again."""
 
+from karpweb.core.model.objects import Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.scheduling.fit import ClusterFit
 
@@ -25,32 +26,25 @@ class FitFollower:
         if fit is None or is_outdated:
             fit, self._changes = ClusterFit(snapshot), 0
         else:
-            if snapshot is not shown:
-                self._follow_pods(fit, snapshot)
-            _follow_nodes(fit, snapshot)
+            self._follow(fit, snapshot)
         self._fit, self._shown = fit, snapshot
         return fit
 
-    def _follow_pods(self, fit: ClusterFit, snapshot: Snapshot) -> None:
-        before, after = self._shown.pods, snapshot.pods
-        for key in before.keys() - after.keys():
-            fit.remove_pod(before[key])
-        known = before.get
-        for pod in [pod for key, pod in after.items() if known(key) is not pod]:
-            self._changes += 1
-            if pod.node_name in fit.hosts and not pod.is_finished:
-                fit.add_pod(pod, pod.node_name)
-            else:
-                fit.remove_pod(pod)
-
-
-def _follow_nodes(fit: ClusterFit, snapshot: Snapshot) -> None:
-    for name in fit.hosts.keys() - snapshot.nodes.keys():
-        fit.remove_node(name)
-    for name, node in snapshot.nodes.items():
-        if (host := fit.hosts.get(name)) is None:
-            fit.add_node(node)
-            for pod in snapshot.pods_on(name):
-                fit.add_pod(pod, name)
-        elif host.node is not node:
-            fit.update_node(node)
+    def _follow(self, fit: ClusterFit, snapshot: Snapshot) -> None:
+        for name in fit.hosts.keys() - snapshot.nodes.keys():
+            fit.remove_node(name)
+        arrivals: list[Pod] = []
+        for name, node in snapshot.nodes.items():
+            host = fit.hosts.get(name)
+            before, after = self._shown.pods_on(name) if host else [], snapshot.pods_on(name)
+            if host is None or host.node is not node:
+                fit.update_node(node)
+            # Snapshots share the lists, and the pods in them, that have not changed.
+            if after is not before:
+                gone = {id(pod): pod for pod in before}
+                arrivals += [pod for pod in after if not gone.pop(id(pod), None)]
+                for pod in gone.values():
+                    fit.remove_pod(pod)
+        for pod in arrivals:
+            fit.add_pod(pod, pod.node_name)
+        self._changes += len(arrivals)

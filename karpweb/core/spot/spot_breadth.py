@@ -38,8 +38,7 @@ def narrow_choices(snapshot: Snapshot, catalog: Catalog) -> list[NarrowChoice]:
             continue
         types = instance_types_of(pool, snapshot, catalog)
         for node in nodes:
-            pods = [pod for pod in snapshot.pods_on(node.name) if pod.needs_moving]
-            price = catalog.price_of(node)
+            pods, price = snapshot.movable_on(node.name), catalog.price_of(node)
             if pods and price and (choice := _choice_for(node, pods, price, types)):
                 choices.append(choice)
     return choices
