@@ -33,14 +33,14 @@ def write_dump(path: Path) -> None:
 
 def measure(reader: str, path: Path) -> tuple[float, float]:
     """CPU seconds, and the process's peak in MiB."""
-    from karpweb.files.dumps import read_cluster
+    from karpweb.files.dumps import read_dump
 
     started = time.process_time()
     if reader == "json.load":
         with path.open("rb") as file:
             json.load(file)
     else:
-        read_cluster([path])
+        read_dump([path])
     return time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -13,9 +13,8 @@ from apps.capacity.models import CatalogState, PriceSource
 from apps.capacity.prices import keep_facts
 from apps.clusters.models import Cluster
 from apps.clusters.services import gateway_for, load_catalog, load_snapshot
-from karpweb.aws import karpenter_metrics
+from karpweb.aws import SourceError, karpenter_metrics
 from karpweb.aws.apis import AwsPrices
-from karpweb.aws.errors import SourceError
 from karpweb.core.model.errors import ClusterError, Refused
 from karpweb.core.pricing.facts import PriceFacts
 from karpweb.core.pricing.reservations import slots_in_use

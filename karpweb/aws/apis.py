@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Self
 
-from karpweb.aws.errors import SourceError
+from karpweb.aws import SourceError
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import ec2
 from karpweb.core.pricing.facts import PriceFacts, joined

@@ -4,7 +4,7 @@ import time
 
 import requests
 
-from karpweb.aws.errors import SourceError
+from karpweb.aws import SourceError
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import karpenter
 from karpweb.core.pricing.facts import PriceFacts

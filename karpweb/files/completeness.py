@@ -29,9 +29,8 @@ class Evidence:
 def missing_pods(snapshot: Snapshot, evidence: Evidence) -> tuple[str, list[str]]:
     """Why no node can be judged, or "", and notes on smaller signs that something is missing."""
     absent = _workloads_without_pods(snapshot)
-    cut_lists = evidence.cut_lists
-    notes = [f"The dump holds only the first pages of a {kind}." for kind in cut_lists]
-    if cause := _cause(snapshot, evidence, absent, cut_lists):
+    notes = [f"The dump holds only the first pages of a {kind}." for kind in evidence.cut_lists]
+    if cause := _cause(snapshot, evidence, absent):
         return cause, notes
     if not snapshot.pods and not evidence.lists_pods:
         notes.append("The dump holds no pods at all. If you left them out, this plan is wrong.")
@@ -63,11 +62,9 @@ def _notes_on_missing_owners(snapshot: Snapshot) -> list[str]:
     return notes
 
 
-def _cause(
-    snapshot: Snapshot, evidence: Evidence, absent: list[Workload], cut_lists: list[str]
-) -> str:
+def _cause(snapshot: Snapshot, evidence: Evidence, absent: list[Workload]) -> str:
     namespaces = {pod.namespace for pod in snapshot.pods.values()}
-    if "PodList" in cut_lists:
+    if "PodList" in evidence.cut_lists:
         return "its list of pods stops at a page break"
     if not namespaces and (absent or evidence.nodes_have_run_pods):
         return "it holds none at all"

@@ -19,7 +19,7 @@ from karpweb.core.model.snapshot import KINDS, Snapshot
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.files import reading, snapshots
 from karpweb.files.completeness import Evidence, missing_pods
-from karpweb.kube.decode import decode_object
+from karpweb.kube.decode import ListMetadata, decode_object
 
 MAX_JSON_BYTES = 2048 * reading.MIB
 MAX_YAML_BYTES = 256 * reading.MIB
@@ -55,12 +55,8 @@ class _Envelope(Struct, rename="camel", gc=False):
     items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
 
 
-class _Paging(Struct):
-    token: str | None = msgspec.field(default=None, name="continue")
-
-
 class _Reply(Struct):
-    metadata: _Paging | None = None
+    metadata: ListMetadata | None = None
     message: str = ""
 
 
@@ -89,11 +85,6 @@ class Dump:
     notes: list[str] = field(default_factory=list)
     # Why we think that pods are missing, so that no node can be judged. Empty if we do not.
     missing_pods: str = ""
-
-
-def read_cluster(paths: Iterable[str | Path]) -> tuple[Snapshot, Catalog | None]:
-    dump = read_dump(paths)
-    return dump.snapshot, dump.catalog
 
 
 def read_dump(paths: Iterable[str | Path]) -> Dump:
@@ -187,7 +178,7 @@ class _Collector:
         if envelope.kind and envelope.kind != "List":
             self._evidence.lists_pods |= envelope.kind == "PodList"
             paging = msgspec.json.decode(raw, type=_Reply).metadata
-            if paging and paging.token:
+            if paging and paging.continue_token:
                 self._evidence.unfinished_lists.add(envelope.kind)
             else:
                 self._evidence.finished_lists.add(envelope.kind)

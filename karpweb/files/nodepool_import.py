@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from karpweb.core.model.errors import InputError
-from karpweb.core.model.objects import Budget, NodePool
-from karpweb.core.policy.budgets import budget_fault
+from karpweb.core.model.objects import Budget
+from karpweb.core.policy.budgets import fault_of
 from karpweb.core.policy.documents import parse_name
 from karpweb.core.policy.durations import format_duration, parse_duration
 from karpweb.core.policy.values import FLAG, THRESHOLD, fields_of, read_field, shown
 from karpweb.files.policies import manifests_in
-from karpweb.files.reading import source_name
+from karpweb.files.reading import errors_in, source_name
 
 _VERSIONS = {
     "NodePool": ("karpenter.sh/v1", "karpenter.sh/v1beta1"),
@@ -46,10 +46,8 @@ def import_nodepools(path: str | Path) -> list[ImportedPolicy]:
         if kind not in _VERSIONS:
             other_kinds.add(kind[:40])
             continue
-        try:
+        with errors_in(source):
             imported.append(_import(manifest))
-        except InputError as error:
-            raise error.within(source) from None
     if not imported:
         only = f", only {', '.join(sorted(other_kinds)[:5])}" if other_kinds else ""
         raise InputError(f"holds no NodePool or Provisioner{only}", source=source_name(path))
@@ -140,7 +138,7 @@ def _budget_notes(written: object, field: str) -> list[str]:
         for each in written
     ]
     for index, budget in enumerate(budgets):
-        if fault := budget_fault(NodePool(name="", budgets=(budget,))):
+        if fault := fault_of(budget):
             raise InputError(fault, field=f"{field}[{index}]")
     notes = ["The budgets stay on the NodePool, where they bind karpweb too."]
     if all(budget.schedule for budget in budgets):

@@ -10,7 +10,7 @@ import yaml
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import ApiVersion, Policy
 from karpweb.core.policy.documents import PolicyDocument, dump_document, parse_document
-from karpweb.files.reading import MIB, read_documents, source_name
+from karpweb.files.reading import MIB, errors_in, read_documents, source_name
 
 MAX_POLICY_BYTES = 4 * MIB
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -31,10 +31,8 @@ def read_policy_documents(path: str | Path) -> list[PolicyDocument]:
     """Reads a file, standard input, or the YAML and JSON files in a folder."""
     documents: dict[tuple[str | None, str], PolicyDocument] = {}
     for source, mapping in manifests_in(path):
-        try:
+        with errors_in(source):
             document = parse_document(mapping)
-        except InputError as error:
-            raise error.within(source) from None
         if documents.setdefault((document.cluster, document.nodepool), document) is not document:
             cause = f"a second policy for NodePool {document.nodepool}"
             raise InputError(cause, field="metadata.name", source=source)

@@ -89,10 +89,8 @@ class Row:
 
 class Table:
     def __init__(self, text: str, key_column: str, number_columns: Collection[str]) -> None:
-        """The header is the row with `key_column`. `number_columns` tell the decimal mark."""
+        """`columns_of` must find `key_column`. `number_columns` tell the decimal mark."""
         self.separator, header_line, self.columns = _find_header(text, key_column)
-        if not self.columns:
-            raise InputError(f"has no header row with a column named {key_column}")
         named = [column for column in self.columns if column]
         if repeated := next((column for column in named if named.count(column) > 1), None):
             raise InputError("the column appears twice", field=f"line {header_line}, {repeated}")

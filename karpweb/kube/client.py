@@ -8,7 +8,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import unquote, urlencode, urlsplit
+from urllib.parse import unquote, urlencode
 
 import msgspec
 import urllib3
@@ -98,7 +98,7 @@ class KubeClient:
 
     @property
     def host(self) -> str:
-        return _host_of(self._current_session(None)[0].endpoint)
+        return self._current_session(None)[0].endpoint.host
 
     def json(self, method: str, path: str, *, body: object = None, query: Query = NO_QUERY) -> Any:
         try:
@@ -171,7 +171,7 @@ class KubeClient:
                 failure = error_for(response.status, _message_in(response.data))
             except (HTTPError, OSError) as error:
                 pool.clear()  # its idle connections are likely dead too
-                host = _host_of(credentials.endpoint)
+                host = credentials.endpoint.host
                 failure = ClusterUnavailable(f"Cannot reach {host}: {_cause_of(error)}")
                 was_dropped = isinstance(error, urllib3.exceptions.ProtocolError)
                 if method == "GET" and was_dropped:
@@ -193,16 +193,11 @@ class KubeClient:
             credentials = load_credentials(self._kubeconfig, self._context)
             # A certificate may have been replaced in its file, which only a new connection reads.
             endpoint = credentials.endpoint
-            if old and old[0].endpoint == endpoint and not endpoint.certificate_file:
+            if old and old[0].endpoint == endpoint and not endpoint.tls["cert_file"]:
                 self._session = (credentials, old[1])
             else:
                 self._session = (credentials, _pool_for(endpoint))
             return self._session
-
-
-def _host_of(endpoint: Endpoint) -> str:
-    """The URL's host, without any login."""
-    return urlsplit(endpoint.server).netloc.rpartition("@")[2]
 
 
 def _pool_for(endpoint: Endpoint) -> urllib3.PoolManager:
@@ -215,15 +210,7 @@ def _pool_for(endpoint: Endpoint) -> urllib3.PoolManager:
         (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
         (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
     ]
-    options: dict[str, Any] = {
-        "maxsize": 32,
-        "socket_options": always + keepalive,
-        "cert_reqs": "CERT_REQUIRED" if endpoint.verify else "CERT_NONE",
-        "ca_certs": endpoint.authority_file,
-        "cert_file": endpoint.certificate_file,
-        "key_file": endpoint.key_file,
-        "server_hostname": endpoint.server_name,
-    }
+    options: dict[str, Any] = {"maxsize": 32, "socket_options": always + keepalive, **endpoint.tls}
     if not endpoint.proxy:
         return urllib3.PoolManager(**options)
     login = urllib3.util.parse_url(endpoint.proxy).auth

@@ -31,12 +31,14 @@ class Endpoint:
     """The API server's address and the TLS settings to reach it with."""
 
     server: str
-    verify: bool
-    authority_file: str | None
-    certificate_file: str | None
-    key_file: str | None
-    server_name: str | None
     proxy: str | None = field(repr=False)
+    # As urllib3 names them.
+    tls: dict[str, str | None]
+
+    @property
+    def host(self) -> str:
+        """The URL's host, without any login."""
+        return urlsplit(self.server).netloc.rpartition("@")[2]
 
 
 @dataclass(frozen=True)
@@ -80,19 +82,17 @@ def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials
         raise UnusableCredentials(error.strerror or "cannot be read", source=source) from None
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as bad:
         raise UnusableCredentials(f"is not a valid kubeconfig{_hint(bad)}", source=source) from None
-    endpoint = Endpoint(
-        server=settings.host,
-        verify=settings.verify_ssl,
-        authority_file=settings.ssl_ca_cert,
-        certificate_file=settings.cert_file,
-        key_file=settings.key_file,
-        server_name=settings.tls_server_name,
-        proxy=settings.proxy,
-    )
+    tls = {
+        "cert_reqs": "CERT_REQUIRED" if settings.verify_ssl else "CERT_NONE",
+        "ca_certs": settings.ssl_ca_cert,
+        "cert_file": settings.cert_file,
+        "key_file": settings.key_file,
+        "server_hostname": settings.tls_server_name,
+    }
     authorization = settings.api_key.get("BearerToken", "").strip()
     if not (authorization.isascii() and authorization.isprintable()):
         raise UnusableCredentials("its token has characters that no token has", source=source)
-    return Credentials(endpoint, authorization, renew_at)
+    return Credentials(Endpoint(settings.host, settings.proxy, tls), authorization, renew_at)
 
 
 def _hint(error: Exception) -> str:

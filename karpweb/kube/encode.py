@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 from karpweb.core.model.gateway import AnnotationPatch, ClaimRequest
 from karpweb.core.model.objects import ClusterObject, LabelSelector, Node, Requirement, Taint
+from karpweb.core.policy.durations import format_time
 
 Json = dict[str, Any]
 
@@ -25,21 +25,17 @@ def selector_text(selector: LabelSelector) -> str:
     )
 
 
-def guarded_patch(
-    item: ClusterObject,
-    annotations: AnnotationPatch | None,
-    labels: AnnotationPatch | None = None,
-    **spec: object,
-) -> Json:
-    """A merge patch that applies only to the version that we read."""
+def guarded_patch(item: ClusterObject, spec: Json, **maps: AnnotationPatch | None) -> Json:
+    """A merge patch of `spec`, `annotations` or `labels`, for only the version that we read."""
     if not item.resource_version:
         raise ValueError(f"{item.key} has no resource version, so a write could undo another")
-    metadata = _present(
-        resourceVersion=item.resource_version,
-        annotations=dict(annotations or {}),
-        labels=dict(labels or {}),
-    )
+    metadata = _present(resourceVersion=item.resource_version, **maps)
     return _present(metadata=metadata, spec=spec)
+
+
+def delete_options(item: ClusterObject, if_unchanged: bool) -> Json:
+    version = {"resourceVersion": item.resource_version} if if_unchanged else {}
+    return {"preconditions": {"uid": item.uid, **version}}
 
 
 def taints_json(taints: Iterable[Taint]) -> list[Json]:
@@ -78,7 +74,7 @@ def claim_json(request: ClaimRequest) -> Json:
 
 
 def event_json(node: Node, reason: str, message: str) -> Json:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = format_time(time.time())
     return {
         "metadata": {"name": f"{node.name[:200].rstrip('.-')}.{time.time_ns():x}"},
         "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},

@@ -124,10 +124,13 @@ class KubeGateway:
         taints: Sequence[Taint] | None = None,
     ) -> Node:
         spec = {} if taints is None else {"taints": encode.taints_json(taints)}
-        return cast(Node, self._patch("Node", node, annotations, None, **spec))
+        return cast(Node, self._patch("Node", node, spec, annotations=annotations))
 
     def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
-        return cast(NodeClaim, self._patch("NodeClaim", claim, annotations))
+        return cast(NodeClaim, self._patch("NodeClaim", claim, {}, annotations=annotations))
+
+    def annotate_pod(self, pod: Pod, annotations: AnnotationPatch) -> Pod:
+        return cast(Pod, self._patch("Pod", pod, {}, annotations=annotations))
 
     def create_claim(self, request: ClaimRequest) -> None:
         try:
@@ -138,18 +141,17 @@ class KubeGateway:
             logger.debug("NodeClaim %s exists already", request.name)
 
     def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
-        version = {"resourceVersion": claim.resource_version} if if_unchanged else {}
-        options = {"preconditions": {"uid": claim.uid, **version}}
+        options = encode.delete_options(claim, if_unchanged)
         # A conflict over the uid alone means that another claim now has its name.
         with suppress(NotFound if if_unchanged else ClusterConflict):
             self.client.request("DELETE", path_of("NodeClaim", claim.name), body=options)
 
-    def evict(self, pod: Pod) -> EvictionResult:
+    def evict(self, pod: Pod, *, if_unchanged: bool = False) -> EvictionResult:
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+            "deleteOptions": encode.delete_options(pod, if_unchanged),
         }
         path = f"{path_of('Pod', pod.name, pod.namespace)}/eviction"
         try:
@@ -166,14 +168,13 @@ class KubeGateway:
         *,
         labels: AnnotationPatch | None = None,
     ) -> None:
-        self._patch(workload.kind, workload, annotations, labels, replicas=replicas)
+        spec = {"replicas": replicas}
+        self._patch(workload.kind, workload, spec, annotations=annotations, labels=labels)
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
         # Events about objects that have no namespace live in `default`.
-        path, event = (
-            path_of("Event", namespace="default"),
-            encode.event_json(node, reason, message),
-        )
+        path = path_of("Event", namespace="default")
+        event = encode.event_json(node, reason, message)
         try:
             self.client.request("POST", path, body=event, timeout_seconds=EVENT_SECONDS)
         except ClusterError as error:
@@ -202,14 +203,9 @@ class KubeGateway:
         return list_objects(self.client, kind, query=query).items
 
     def _patch(
-        self,
-        kind: str,
-        item: ClusterObject,
-        annotations: AnnotationPatch | None,
-        labels: AnnotationPatch | None = None,
-        **spec: object,
+        self, kind: str, item: ClusterObject, spec: encode.Json, **maps: AnnotationPatch | None
     ) -> ClusterObject:
-        patch = encode.guarded_patch(item, annotations, labels, **spec)
+        patch = encode.guarded_patch(item, spec, **maps)
         path = path_of(kind, item.name, item.namespace)
         return decoded(kind, self.client.request("PATCH", path, body=patch))
 

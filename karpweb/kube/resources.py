@@ -6,7 +6,7 @@ from urllib.parse import quote
 from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, InputError
 from karpweb.core.model.objects import ClusterObject
 from karpweb.kube.client import NO_QUERY, Expired, KubeClient, NotFound, Query
-from karpweb.kube.decode import decode_object, decode_page
+from karpweb.kube.decode import Page, decode_object, decode_page
 
 PAGE_SIZE = 500
 PAGE_SECONDS = 30.0
@@ -41,14 +41,8 @@ RESOURCES = {
     "ReplicaSet": Resource("apps", "v1", "replicasets"),
     "StatefulSet": Resource("apps", "v1", "statefulsets"),
     "DaemonSet": Resource("apps", "v1", "daemonsets"),
-    "CronJob": Resource("batch", "v1", "cronjobs"),
     "Rollout": Resource("argoproj.io", "v1alpha1", "rollouts"),
 }
-
-
-class Listing(NamedTuple):
-    items: list[ClusterObject]
-    resource_version: str
 
 
 def path_of(kind: str, name: str = "", namespace: str | None = None) -> str:
@@ -66,14 +60,14 @@ def decoded(kind: str, raw: bytes) -> ClusterObject:
 
 def list_objects(
     client: KubeClient, kind: str, *, namespace: str | None = None, query: Query = NO_QUERY
-) -> Listing:
+) -> Page:
     try:
         return _list_pages(client, kind, namespace, query)
     except Expired:  # the server compacted its history between two pages
         return _list_pages(client, kind, namespace, query)
 
 
-def _list_pages(client: KubeClient, kind: str, namespace: str | None, query: Query) -> Listing:
+def _list_pages(client: KubeClient, kind: str, namespace: str | None, query: Query) -> Page:
     items: list[ClusterObject] = []
     path, query = path_of(kind, namespace=namespace), {**query, "limit": PAGE_SIZE}
     while True:
@@ -87,7 +81,7 @@ def _list_pages(client: KubeClient, kind: str, namespace: str | None, query: Que
             raise ClusterUnavailable(f"The reply to a list of {kind} is not a list")
         items += page.items
         if not page.continue_token:
-            return Listing(items, page.resource_version)
+            return page._replace(items=items)
         query = {**query, "continue": page.continue_token}
 
 

@@ -4,16 +4,14 @@ Every write names the version of the pod that we saw, so replicas need no leader
 """
 
 import logging
-from collections.abc import Mapping
 
 from karpweb.core.model import keys
 from karpweb.core.model.errors import ClusterConflict, ClusterError
+from karpweb.core.model.gateway import EvictionResult
 from karpweb.core.model.objects import Pod
 from karpweb.core.scheduling import shares
 from karpweb.core.scheduling.shares import ShareGroup
-from karpweb.kube.client import KubeClient
 from karpweb.kube.gateway import KubeGateway
-from karpweb.kube.resources import path_of
 from karpweb.webhook.owner_counts import FALLING_BACK
 from karpweb.webhook.pod_cache import PodCache
 
@@ -27,8 +25,10 @@ WARNING_INTERVAL_SECONDS = 60.0
 class Reconciler:
     """Evicts Pending pods that found no spot node, and keeps deletion costs up to date."""
 
-    def __init__(self, client: KubeClient, cache: PodCache, fallback_seconds: float | None) -> None:
-        self._client, self._cache, self._fallback_seconds = client, cache, fallback_seconds
+    def __init__(
+        self, gateway: KubeGateway, cache: PodCache, fallback_seconds: float | None
+    ) -> None:
+        self._gateway, self._cache, self._fallback_seconds = gateway, cache, fallback_seconds
         self._warned_at: dict[str, float] = {}
 
     def reconcile(self, now: float) -> None:
@@ -46,25 +46,21 @@ class Reconciler:
 
     def _fall_back(self, pod: Pod, now: float) -> None:
         try:
-            if KubeGateway(self._client).is_stopped():
+            if self._gateway.is_stopped():
                 return
             # The mark tells every replica that this pod's replacement is to start on-demand.
-            version = self._annotate(pod, {FALLING_BACK: "true"})
+            marked = self._gateway.annotate_pod(pod, {FALLING_BACK: "true"})
             # By version, so that a pod that has just been given a node is never taken.
-            eviction = {
-                "apiVersion": "policy/v1",
-                "kind": "Eviction",
-                "metadata": {"name": pod.name, "namespace": pod.namespace},
-                "deleteOptions": {"preconditions": {"uid": pod.uid, "resourceVersion": version}},
-            }
-            path = path_of("Pod", pod.name, pod.namespace)
-            self._client.request("POST", f"{path}/eviction", body=eviction)
+            result = self._gateway.evict(marked, if_unchanged=True)
         except ClusterConflict:
             return
         except ClusterError as error:
             self._warn("move a Pending pod to on-demand", error, now)
             return
-        logger.info("Evicted a pod that found no spot node", extra={"pod": pod.key})
+        if result == EvictionResult.EVICTED:
+            logger.info("Evicted a pod that found no spot node", extra={"pod": pod.key})
+        elif result == EvictionResult.BLOCKED:
+            self._warn("move a Pending pod to on-demand", "its PDB allows no eviction", now)
 
     def _rank(self, group: ShareGroup, allowance: int, now: float) -> int:
         """Returns how many more pods this round may write to."""
@@ -77,7 +73,7 @@ class Reconciler:
                 break
             allowance -= 1
             try:
-                self._annotate(pod, _rank_annotations(pod, slot, is_ordered=group.is_ordered))
+                self._gateway.annotate_pod(pod, _rank_annotations(pod, slot, group.is_ordered))
             except ClusterConflict:
                 self._cache.rank_again(group)
             except ClusterError as error:
@@ -86,19 +82,13 @@ class Reconciler:
                 return 0
         return allowance
 
-    def _annotate(self, pod: Pod, annotations: Mapping[str, str]) -> str:
-        metadata = {"resourceVersion": pod.resource_version, "annotations": annotations}
-        path = path_of("Pod", pod.name, pod.namespace)
-        reply = self._client.json("PATCH", path, body={"metadata": metadata})
-        return str(reply["metadata"]["resourceVersion"])
-
-    def _warn(self, purpose: str, error: ClusterError, now: float) -> None:
+    def _warn(self, purpose: str, error: ClusterError | str, now: float) -> None:
         if now - self._warned_at.get(purpose, 0.0) >= WARNING_INTERVAL_SECONDS:
             self._warned_at[purpose] = now
             logger.warning("Cannot %s: %s", purpose, error)
 
 
-def _rank_annotations(pod: Pod, slot: int, *, is_ordered: bool) -> dict[str, str]:
+def _rank_annotations(pod: Pod, slot: int, is_ordered: bool) -> dict[str, str]:
     """Returns the annotations for a slot. A deletion cost that we did not write is kept."""
     former = shares.slot_of(pod)
     ours = (None,) if former is None else (None, str(-former))

@@ -6,6 +6,7 @@ import time
 
 from karpweb.core.model.errors import ClusterError
 from karpweb.kube.client import KubeClient
+from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.watch import KubeWatch
 from karpweb.listening import Server
 from karpweb.webhook.application import Application
@@ -31,7 +32,7 @@ def serve(
     def load() -> Application:
         """Runs in the worker, after the fork, which threads would not survive."""
         cache = PodCache()
-        reconciler = Reconciler(client, cache, fallback_seconds)
+        reconciler = Reconciler(KubeGateway(client), cache, fallback_seconds)
         threading.Thread(target=_follow, args=(client, cache), daemon=True).start()
         threading.Thread(target=_reconcile_forever, args=(reconciler,), daemon=True).start()
         return Application(cache)

@@ -12,7 +12,7 @@ from benchmarks.planning.checker import check
 from benchmarks.planning.dumps import dump
 from benchmarks.planning.growth import fragmented
 from benchmarks.planning.offers import read_offers, write_small_catalog
-from karpweb.files.dumps import read_cluster
+from karpweb.files.dumps import read_dump
 from tests.builders import CATALOG
 from tests.decode.manifests import as_list, small_cluster
 
@@ -153,7 +153,7 @@ def test_a_stored_cluster_is_saved_and_planned_at_its_own_time():
     cluster = register_cluster("default", connection="in-cluster")
     with pytest.raises(CommandError, match="has not been read yet"):
         run("snapshot")
-    snapshot = read_cluster(["dump.json"])[0].changed([], taken_at=1_796_083_200)
+    snapshot = read_dump(["dump.json"]).snapshot.changed([], taken_at=1_796_083_200)
     store_snapshot(cluster, snapshot)
     store_catalog(cluster, CATALOG)
     assert "Saved 3 nodes, 3 pods and 4 prices" in run("snapshot", "saved.json.gz")
@@ -177,7 +177,8 @@ def test_a_snapshot_of_a_real_cluster_equals_kubectls_dump(kube, program):
     )
     assert saved.returncode == 0, saved.stderr
     assert not os.path.exists("state")
-    ours, catalog = read_cluster(["saved.json"])
+    saved = read_dump(["saved.json"])
+    ours, catalog = saved.snapshot, saved.catalog
     assert catalog.price_of(ours.nodes["a"]) and len(ours.pods) == 3
     for form in ("json", "yaml"):
         command = [
@@ -188,7 +189,7 @@ def test_a_snapshot_of_a_real_cluster_equals_kubectls_dump(kube, program):
             "cache",
         ]
         text = subprocess.check_output([*command, "get", "-A", "-o", form, kinds], text=True)
-        dumped, _ = read_cluster([write("kubectl.out", text)])
+        dumped = read_dump([write("kubectl.out", text)]).snapshot
         assert {key: pod.spec for key, pod in dumped.pods.items()} == {
             key: pod.spec for key, pod in ours.pods.items()
         }

@@ -6,7 +6,7 @@ import yaml
 
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.files.dumps import read_cluster, read_dump
+from karpweb.files.dumps import read_dump
 from karpweb.files.snapshots import encode_snapshot
 from karpweb.kube.decode import decode_object
 from tests.builders import CATALOG, cluster, deployment, node, nodepool
@@ -149,7 +149,8 @@ def test_nodes_that_may_really_be_empty_get_a_note(tmp_path):
 def test_a_snapshot_reads_back_with_its_time_and_prices(tmp_path):
     snapshot = cluster(node("a"), deployment("web", ["a", "a"]))
     (tmp_path / "saved").write_bytes(encode_snapshot(snapshot, CATALOG))
-    assert read_cluster([tmp_path / "saved"]) == (snapshot, CATALOG)
+    dump = read_dump([tmp_path / "saved"])
+    assert (dump.snapshot, dump.catalog) == (snapshot, CATALOG)
 
 
 def test_a_snapshot_leaves_out_a_pools_foreign_annotations():

@@ -1,6 +1,7 @@
 import contextlib
 import gzip
 import json
+import tracemalloc
 
 import pytest
 import yaml
@@ -74,6 +75,16 @@ def test_anchors_and_merges():
     assert parse(text)[0]["b"] == {"x": 1, "y": 2}
 
 
+@pytest.mark.parametrize("line", ["- {a: b}\n", "N: {a: b}\n"])
+def test_yaml_is_never_held_as_a_graph_of_nodes(line):
+    text = "".join(line.replace("N", str(number)) for number in range(2000))
+    tracemalloc.start()
+    documents = parse(text)
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(documents[0]) == 2000 and peak < 4 * kept
+
+
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
 ALIAS_CHAIN = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 200))
 REFUSED = {
@@ -90,8 +101,13 @@ REFUSED = {
     "deep by aliases": (ALIAS_CHAIN, "nested more than 100"),
     "many aliases": (LAUGHS, "aliases expand"),
     "a loop": ("a: &a [*a]", "no anchor"),
+    "a loop before more items": ("a: &a [[*a, 1], 2]", "no anchor"),
+    "an unquoted star": ("a: 1\nb: *c", "line 2: an alias has no anchor"),
+    "an anchor twice": ("a: &a 1\nb: &a 2", "line 2: this anchor is defined twice"),
+    "an alias as a key": ("a: &a b\nc: {*a : 1}", "a key must be plain text"),
     "a tag": ("a: !!python/name:os.getcwd ''", "tag .* is not supported"),
     "a template": ("a: {{ .Values.a }}", "unrendered template"),
+    "a template in text": ("a: {{ .Values.a }}-b", "unrendered template"),
     "a tab": ("a:\n\tb: 1", "line 2"),
     "NaN": ('{"a": NaN}', "not a number"),
     "a long number": ('{"a": ' + "1" * 9000 + "}", "too long"),

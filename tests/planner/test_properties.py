@@ -21,7 +21,7 @@ from karpweb.core.planner.decide import decide
 from karpweb.core.policy import SoftRules
 from karpweb.core.scheduling import ClusterFit
 from karpweb.files.catalogs import read_catalog
-from karpweb.files.dumps import read_cluster
+from karpweb.files.dumps import read_dump
 from tests.builders import (
     NOW,
     ZONES,
@@ -132,7 +132,7 @@ def test_a_fragmented_cluster_ends_near_the_bound_and_below_karpenter(seed, tmp_
     offers, prices = read_offers(path), read_catalog(path)
     nodes = fragmented(30, seed, offers)
     (tmp_path / "cluster.json").write_text(json.dumps(dump(nodes)))
-    snapshot, _ = read_cluster([tmp_path / "cluster.json"])
+    snapshot = read_dump([tmp_path / "cluster.json"]).snapshot
 
     def plan_of(state):
         return decide(state, prices, {"default": policy()}, PlanInputs(now=NOW))

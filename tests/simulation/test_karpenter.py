@@ -11,7 +11,7 @@ from benchmarks.planning.offers import read_offers, write_small_catalog
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget
 from karpweb.files.catalogs import read_catalog
-from karpweb.files.dumps import read_cluster
+from karpweb.files.dumps import read_dump
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.karpenter import Karpenter
 from karpweb.simulation.scenarios import builders as blueprints
@@ -118,7 +118,7 @@ def test_it_ends_near_an_independent_model(tmp_path, size, seed):
     offers, catalog = read_offers(prices), read_catalog(prices)
     nodes = fragmented(size, seed, offers)
     (tmp_path / "dump.json").write_text(json.dumps(dump(nodes)))
-    snapshot, _ = read_cluster([tmp_path / "dump.json"])
+    snapshot = read_dump([tmp_path / "dump.json"]).snapshot
     snapshot.taken_at = b.NOW
 
     for policy in ("WhenEmptyOrUnderutilized", "Balanced"):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import msgspec
 from msgspec import Struct
@@ -48,20 +48,6 @@ KINDS = {
     "PersistentVolume": "volumes",
     "CSINode": "csi_nodes",
     **dict.fromkeys(WORKLOAD_KINDS, "workloads"),
-}
-
-FIELD_OF_TYPE: dict[type[ClusterObject], str] = {
-    Node: "nodes",
-    Pod: "pods",
-    NodePool: "nodepools",
-    NodeClaim: "claims",
-    DisruptionBudget: "disruption_budgets",
-    Autoscaler: "autoscalers",
-    Namespace: "namespaces",
-    VolumeClaim: "volume_claims",
-    Volume: "volumes",
-    CsiNode: "csi_nodes",
-    Workload: "workloads",
 }
 
 
@@ -248,6 +234,12 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
             for handle in (claim.provider_id, claim.node_name)
             if handle
         }
+
+
+# Each type of object, and the Snapshot field that holds it.
+FIELD_OF_TYPE: dict[type[ClusterObject], str] = {
+    get_args(Snapshot.__annotations__[field])[1]: field for field in KINDS.values()
+}
 
 
 def _asks_for_share(pod: Pod) -> bool:

@@ -10,7 +10,7 @@ from karpweb.core.model.plan import Blocker, Plan, Step
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Policies
 from karpweb.core.pricing.catalog import Catalog
-from karpweb.core.pricing.commitments import within_commitments
+from karpweb.core.pricing.discounts import within_commitments
 
 
 def decide(

@@ -113,7 +113,7 @@ def zero_budget_ends_at(pool: NodePool, now: float, reason: str) -> float | None
 
 def budget_fault(pool: NodePool) -> str:
     """Why Karpenter cannot read one of the budgets, which makes it allow nothing. Else empty."""
-    return next(filter(None, map(_fault_of, pool.budgets)), "")
+    return next(filter(None, map(fault_of, pool.budgets)), "")
 
 
 def scaled(count_or_percent: str, total: int) -> int:
@@ -124,7 +124,7 @@ def scaled(count_or_percent: str, total: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _fault_of(budget: Budget) -> str:
+def fault_of(budget: Budget) -> str:
     if not re.fullmatch(r"[0-9]{1,10}%?", budget.nodes):
         return f"{budget.nodes!r} is not a number or a percentage of nodes"
     if not budget.schedule and not budget.duration:

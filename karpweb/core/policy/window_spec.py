@@ -1,6 +1,6 @@
 """Reads and writes the `windows` of a policy."""
 
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from difflib import get_close_matches
 from enum import StrEnum
 from functools import cache
@@ -82,10 +82,8 @@ def _read_schedule(value: object) -> str:
 
 def _read_moment(value: object, zone: str | None, name: str) -> datetime:
     example = "such as 2026-12-24T00:00:00+01:00"
-    # YAML turns an unquoted time into a date or a datetime.
-    text = value.isoformat() if isinstance(value, date) else value
     try:
-        moment = datetime.fromisoformat(text.strip().upper() if isinstance(text, str) else "")
+        moment = datetime.fromisoformat(value.strip().upper() if isinstance(value, str) else "")
     except ValueError:
         raise InputError(f"{shown(value)} is not a time, {example}", field=name) from None
     if not 1971 <= moment.year <= 2999:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Pairs, Value
@@ -96,12 +97,11 @@ def joined(parts: Iterable[PriceFacts]) -> PriceFacts:
 
 def filled(shape: InstanceSize, earlier: InstanceSize | None) -> InstanceSize:
     """Returns `shape` with its missing fields taken from `earlier`."""
-    return shape if earlier is None else InstanceSize(**known(earlier) | known(shape))  # type: ignore[arg-type]
+    return shape if earlier is None else replace(earlier, **known(shape))
 
 
 def known(shape: InstanceSize) -> dict[str, object]:
-    values = ((name, getattr(shape, name)) for name in shape.__struct_fields__)
-    return {name: value for name, value in values if value is not None}
+    return {name: value for name, value in asdict(shape).items() if value is not None}
 
 
 def arch_of(instance_type: str) -> str:

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from karpweb.core.model import keys
 from karpweb.core.pricing.catalog import Offering
@@ -22,16 +22,10 @@ from karpweb.core.pricing.facts import (
 Kind = tuple[str, str]
 
 
-class Merged(NamedTuple):
-    """The offerings that the sources add up to, with notes on what was left out."""
-
-    offerings: tuple[Offering, ...]
-    # What could not be used, and why.
-    notes: list[str]
-
-
-def merge(sources: Sequence[PriceFacts], region: str = "") -> Merged:
-    """Joins the sources for `region`, which defaults to the only one that they name."""
+def merge(
+    sources: Sequence[PriceFacts], region: str = ""
+) -> tuple[tuple[Offering, ...], list[str]]:
+    """The offerings in `region`, or in the only one named, and notes on what was left out."""
     regions = {region} if region else _regions_named(sources)
     merger = _Merger(next(iter(regions)) if len(regions) == 1 else "")
     if len(regions) > 1:
@@ -90,7 +84,7 @@ class _Merger:
                 self.reserved[offering.reservation_id] = offering
         self.reserved |= {o.reservation_id: o for o in facts.offerings if o.reservation_id}
 
-    def result(self) -> Merged:
+    def result(self) -> tuple[tuple[Offering, ...], list[str]]:
         if self.unsized:
             some = ", ".join(sorted(self.unsized)[:3])
             self.notes.append(
@@ -98,7 +92,7 @@ class _Merger:
                 "source gives their size; add the reply of describe-instance-types."
             )
         sold = (self._rated(each) for offerings in self.sold.values() for each in offerings)
-        return Merged((*sold, *self.reserved.values()), self.notes)
+        return (*sold, *self.reserved.values()), self.notes
 
     def _priced(self, prices: Sequence[Price]) -> Iterator[Offering]:
         latest = {
@@ -134,8 +128,7 @@ class _Merger:
             )
             return None
         nearest = min(on_demand, key=lambda each: each.zone != reservation.zone)
-        fields = {name: getattr(reservation, name) for name in reservation.__struct_fields__}
-        return replace(nearest, capacity_type=keys.RESERVED, launchable=True, **fields)
+        return replace(nearest, capacity_type=keys.RESERVED, launchable=True, **asdict(reservation))
 
     def _sized(self, instance_type: str, **fields: Any) -> Offering:
         size: dict[str, Any] = {"arch": arch_of(instance_type)} | known(self.shapes[instance_type])

@@ -11,8 +11,6 @@ from karpweb.core.model.objects import ClusterObject, Namespace
 from karpweb.core.model.snapshot import WORKLOAD_KINDS
 from karpweb.kube.decode import common, machines, pods, storage, workloads
 
-__all__ = ["Page", "decode_object", "decode_page"]
-
 
 class Page(NamedTuple):
     items: list[ClusterObject]
@@ -21,13 +19,13 @@ class Page(NamedTuple):
     continue_token: str
 
 
-class _ListMetadata(common.Wire, frozen=True):
+class ListMetadata(common.Wire, frozen=True):
     resource_version: str | None = None
     continue_token: str | None = msgspec.field(default=None, name="continue")
 
 
 class _List(common.Wire, frozen=True):
-    metadata: _ListMetadata = _ListMetadata()
+    metadata: ListMetadata = ListMetadata()
     items: list[msgspec.Raw] | None = None
 
 

@@ -5,20 +5,23 @@ it) is skipped without ever being held in memory.
 """
 
 import sys
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
 
 from karpweb.core.model import keys, objects
 from karpweb.core.model.errors import InputError
-from karpweb.kube.decode.values import Shared, parse_time
+from karpweb.kube.decode.values import parse_time
 
 _KEPT_PREFIXES = (keys.PREFIX, "karpenter.sh/", "cluster-autoscaler.kubernetes.io/")
 REVISION = "deployment.kubernetes.io/revision"
 _KEPT_ANNOTATIONS = frozenset({keys.DELETION_COST, REVISION, "rollout.argoproj.io/revision"})
-
-_labels: Shared[objects.Labels] = Shared()
-_owners: Shared[objects.Owner] = Shared()
+# How many values of one kind are kept, so that equal ones share memory. A watch runs for months.
+MAX_SHARED = 50_000
+_shared_dict: Callable[[objects.Pairs], objects.Labels] = lru_cache(MAX_SHARED)(dict)
+_shared_owner = lru_cache(MAX_SHARED)(objects.Owner)
 
 
 class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -108,7 +111,7 @@ def identity(metadata: Metadata, *, namespaced: bool = False) -> dict[str, Any]:
 
 
 def shared_labels(labels: objects.Labels) -> objects.Labels:
-    return _labels.get(tuple(labels.items()), lambda: labels)
+    return _shared_dict(tuple(labels.items()))
 
 
 def kept_annotations(annotations: objects.Labels) -> objects.Labels:
@@ -125,7 +128,7 @@ def _controller(references: tuple[OwnerReference, ...]) -> objects.Owner | None:
     for each in references:
         # Karpenter does not mark its owners as controllers.
         if each.controller or each.kind in ("NodeClaim", "NodePool"):
-            return _owners.get(each, lambda: objects.Owner(each.kind, each.name, each.uid))  # noqa: B023
+            return _shared_owner(each.kind, each.name, each.uid)
     return None
 
 

@@ -28,17 +28,11 @@ class Node(Manifest, frozen=True):
     status: MachineStatus = MachineStatus()
 
 
-class NodeClassRef(Wire, frozen=True):
-    group: str = ""
-    kind: str = ""
-    name: str = ""
-
-
 class NodeClaimSpec(Wire, frozen=True):
     requirements: tuple[Expression, ...] = ()
     taints: tuple[Taint, ...] = ()
     startup_taints: tuple[Taint, ...] = ()
-    node_class_ref: NodeClassRef = NodeClassRef()
+    node_class_ref: objects.NodeClassRef = objects.NodeClassRef()
     expire_after: str = ""
     termination_grace_period: str = ""
 
@@ -53,17 +47,10 @@ class ClaimTemplate(Wire, frozen=True):
     spec: NodeClaimSpec = NodeClaimSpec()
 
 
-class Budget(Wire, frozen=True):
-    nodes: str = "10%"
-    schedule: str = ""
-    duration: str = ""
-    reasons: tuple[str, ...] = ()
-
-
 class Disruption(Wire, frozen=True):
     consolidate_after: str = "0s"
     consolidation_policy: str = "WhenEmptyOrUnderutilized"
-    budgets: tuple[Budget, ...] = (Budget(),)
+    budgets: tuple[objects.Budget, ...] = (objects.Budget(),)
 
 
 class PoolSpec(Wire, frozen=True):
@@ -121,7 +108,6 @@ def _launch_error(launched: Condition | None) -> str:
 
 def node_pool(wire: NodePool) -> objects.NodePool:
     template, disruption = wire.spec.template, wire.spec.disruption
-    node_class = template.spec.node_class_ref
     ready = common.find_condition(wire.status.conditions, "Ready")
     return objects.NodePool(
         **common.identity(wire.metadata),
@@ -130,15 +116,12 @@ def node_pool(wire: NodePool) -> objects.NodePool:
         template_annotations=template.metadata.annotations,
         taints=common.taints(template.spec.taints),
         startup_taints=common.taints(template.spec.startup_taints),
-        node_class=objects.NodeClassRef(node_class.group, node_class.kind, node_class.name),
+        node_class=template.spec.node_class_ref,
         expire_after=template.spec.expire_after,
         termination_grace_period=template.spec.termination_grace_period,
         consolidate_after=disruption.consolidate_after,
         consolidation_policy=disruption.consolidation_policy,
-        budgets=tuple(
-            objects.Budget(each.nodes, each.schedule, each.duration, each.reasons)
-            for each in disruption.budgets
-        ),
+        budgets=disruption.budgets,
         limits=parse_resources(wire.spec.limits),
         weight=wire.spec.weight,
         replicas=wire.spec.replicas,

@@ -1,6 +1,7 @@
 """The part of a pod or a pod template that decides where it can run."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import msgspec
 from msgspec import field
@@ -15,7 +16,6 @@ from karpweb.kube.decode.requests import (
     ResourceRequirements,
     effective_requests,
 )
-from karpweb.kube.decode.values import Shared
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -143,8 +143,7 @@ class PodSpec(Wire, frozen=True):
 
 _NO_RESIZE = Resize()
 _encode = msgspec.json.Encoder().encode
-_by_wire: Shared[objects.PodSpec] = Shared()
-_by_value: Shared[objects.PodSpec] = Shared()
+_decode = msgspec.json.Decoder(tuple[PodSpec, Resize, tuple[str, ...], tuple[str, ...]]).decode
 
 
 def pod_spec(
@@ -154,13 +153,7 @@ def pod_spec(
     storage, unmodelled = _volume_traits(spec.volumes) if spec.volumes else ((), ())
     if is_template and spec.node_name:
         unmodelled += ("nodeName",)
-
-    def build() -> objects.PodSpec:
-        built = _build(spec, resize, storage, unmodelled)
-        return _by_value.get(built, lambda: built)
-
-    key = _encode((replace(spec, node_name="", volumes=()), resize, storage, unmodelled))
-    return _by_wire.get(key, build)
+    return _convert(_encode((replace(spec, node_name="", volumes=()), resize, storage, unmodelled)))
 
 
 def claim_names(spec: PodSpec, pod_name: str) -> tuple[str, ...]:
@@ -187,9 +180,10 @@ def _volume_traits(volumes: tuple[Volume, ...]) -> tuple[tuple[str, ...], tuple[
     return tuple(sorted(storage)), unmodelled
 
 
-def _build(
-    spec: PodSpec, resize: Resize, storage: tuple[str, ...], unmodelled: tuple[str, ...]
-) -> objects.PodSpec:
+@lru_cache(common.MAX_SHARED)
+def _convert(encoded: bytes) -> objects.PodSpec:
+    """Takes its arguments as JSON, since a wire struct with a dict cannot key a cache."""
+    spec, resize, storage, unmodelled = _decode(encoded)
     requests = effective_requests(
         spec.containers, spec.init_containers, spec.resources, spec.overhead, resize
     )
@@ -219,7 +213,12 @@ def _build(
         runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
     )
     features = {*unmodelled, *_unmodelled_fields(spec), *_unknown_operators(built)}
-    return replace(built, unmodelled=tuple(sorted(features))) if features else built
+    return _shared(replace(built, unmodelled=tuple(sorted(features))))
+
+
+@lru_cache(common.MAX_SHARED)
+def _shared(spec: objects.PodSpec) -> objects.PodSpec:
+    return spec
 
 
 def _pod_terms(affinity: PodAffinity) -> tuple[objects.PodTerm, ...]:

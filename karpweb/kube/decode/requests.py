@@ -1,6 +1,7 @@
 """A pod's effective requests, by the rules of kube-scheduler's `PodRequests`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from operator import add
 
 from msgspec import field
 
@@ -63,14 +64,15 @@ def effective_requests(
     start_up_peak: Resources = {}
     for container in init_containers:
         if container.is_sidecar:
-            sidecars = _sum([sidecars, while_running(container)])
+            sidecars = _combined(add, sidecars, while_running(container))
         else:
-            start_up_peak = _max([start_up_peak, _sum([sidecars, _asked(container)])])
-    total = _max([_sum([sidecars, *map(while_running, containers)]), start_up_peak])
+            starting = _combined(add, sidecars, _asked(container))
+            start_up_peak = _combined(max, start_up_peak, starting)
+    total = _combined(max, _combined(add, sidecars, *map(while_running, containers)), start_up_peak)
     if asked := _asked_of_pod(pod_level, total):
         resized = _resized(asked, resize.pod, resize.is_infeasible)
         total |= {name: resized.get(name, 0) for name in asked}
-    total = from_milli(_sum([total, to_milli(overhead)]))
+    total = from_milli(_combined(add, total, to_milli(overhead)))
     return {name: amount for name, amount in total.items() if amount}
 
 
@@ -97,20 +99,12 @@ def _resized(asked: Resources, granted: Granted | None, is_infeasible: bool) -> 
     if granted is None or granted.resources is None:
         return asked
     held = [to_milli(granted.resources.requests), to_milli(granted.allocated_resources)]
-    return _max(held if is_infeasible else [asked, *held])
+    return _combined(max, {} if is_infeasible else asked, *held)
 
 
-def _sum(parts: Iterable[Resources]) -> Resources:
+def _combined(combine: Callable[[int, int], int], *parts: Resources) -> Resources:
     total: Resources = {}
     for part in parts:
         for name, amount in part.items():
-            total[name] = total.get(name, 0) + amount
+            total[name] = combine(total.get(name, 0), amount)
     return total
-
-
-def _max(parts: Iterable[Resources]) -> Resources:
-    most: Resources = {}
-    for part in parts:
-        for name, amount in part.items():
-            most[name] = max(most.get(name, 0), amount)
-    return most

@@ -1,17 +1,13 @@
-"""Kubernetes' scalars, and the caches that let equal values share memory."""
+"""Kubernetes' quantities and times."""
 
 import re
-from collections.abc import Callable, Hashable
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil
-from typing import Generic, TypeVar
 
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Resources
-
-T = TypeVar("T")
 
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
@@ -60,19 +56,3 @@ def parse_time(text: str | None) -> float | None:
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
         raise InputError(f"{text[:40]!r} is not a time, such as 2026-12-01T00:00:00Z") from None
-
-
-class Shared(Generic[T]):
-    """Builds a value once for each key. It starts afresh when full, as a watch runs for months."""
-
-    def __init__(self, capacity: int = 50_000) -> None:
-        self._capacity = capacity
-        self._values: dict[Hashable, T] = {}
-
-    def get(self, key: Hashable, build: Callable[[], T]) -> T:
-        value = self._values.get(key)
-        if value is None:
-            if len(self._values) >= self._capacity:
-                self._values.clear()
-            value = self._values[key] = build()
-        return value
