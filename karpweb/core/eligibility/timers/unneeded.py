@@ -44,6 +44,7 @@ class UnneededNodeTracker:
         self._estimators: dict[str, ReplacementEstimator] = {}
         self._estimated_at = now
         self._search_queue: deque[str] = deque()
+        self._is_search_due = True
         # These hold until the next change. Free room is by headroom, and partners by pool.
         self._free_room: dict[float, FreeRoom] = {}
         self._partners: dict[str, list[TimedNode]] = {}
