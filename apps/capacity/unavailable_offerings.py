@@ -16,20 +16,15 @@ from karpweb.core.model.objects import NodeClaim
 from karpweb.core.model.plan import Launch, Option
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import UnavailableReason
+from karpweb.core.scheduling.claims import options_of
 
 # Our clock and Karpenter's may differ on when a node expires.
 EXPIRY_SLACK_SECONDS = 60.0
 
 
 def note_failed_launch(*, run: Run, launch: Launch, **_: Any) -> None:
-    """Records every option of a failed launch as unavailable, since EC2 tried them all.
-
-    On-demand launches fail for other causes, which the breaker deals with.
-    """
-    if launch.capacity_type == keys.ON_DEMAND:
-        return
-    options = launch.options or (launch,)
-    _record(run.cluster, UnavailableReason.FAILED_LAUNCH, timezone.now(), options)
+    """Records every option of a failed launch as unavailable, since EC2 tried them all."""
+    _record(run.cluster, UnavailableReason.FAILED_LAUNCH, timezone.now(), options_of(launch))
 
 
 def note_interruptions(cluster: Cluster, observation: Observation) -> None:

@@ -96,6 +96,7 @@ class SimulatedGateway:
     list_nodes = _forwarded(SimulatedCluster.list_nodes)
     get_claim = _forwarded(SimulatedCluster.get_claim)
     list_claims = _forwarded(SimulatedCluster.list_claims)
+    claim_warnings = _forwarded(SimulatedCluster.claim_warnings)
     list_pods = _forwarded(SimulatedCluster.list_pods)
     get_workload = _forwarded(SimulatedCluster.get_workload)
     update_node = _forwarded(SimulatedCluster.update_node, writes=True)

@@ -40,6 +40,8 @@ logger = logging.getLogger(__name__)
 EVICTION_SECONDS = 5.0
 EVENT_SECONDS = 3.0
 IDENTITY_SECONDS = 5.0
+# Events about objects that have no namespace live in `default`.
+EVENTS = path_of("Event", namespace="default")
 
 
 @lru_cache(maxsize=256)
@@ -94,6 +96,12 @@ class KubeGateway:
             return self._list_in_pool("NodeClaim", nodepool)
         except NotFound:  # Karpenter is not installed
             return []
+
+    def claim_warnings(self, name: str) -> list[str]:
+        about = f"type=Warning,involvedObject.kind=NodeClaim,involvedObject.name={name}"
+        events = self.client.json("GET", EVENTS, query={"fieldSelector": about}).get("items") or ()
+        preamble = f"NodeClaim {name} event: "
+        return [each["message"].removeprefix(preamble) for each in events if each.get("message")]
 
     def list_pods(
         self,
@@ -172,11 +180,9 @@ class KubeGateway:
         self._patch(workload.kind, workload, spec, annotations=annotations, labels=labels)
 
     def record_event(self, node: Node, reason: str, message: str) -> None:
-        # Events about objects that have no namespace live in `default`.
-        path = path_of("Event", namespace="default")
         event = encode.event_json(node, reason, message)
         try:
-            self.client.request("POST", path, body=event, timeout_seconds=EVENT_SECONDS)
+            self.client.request("POST", EVENTS, body=event, timeout_seconds=EVENT_SECONDS)
         except ClusterError as error:
             logger.info("No event was recorded on %s: %s", node.name, error)
 

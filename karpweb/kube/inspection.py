@@ -40,6 +40,7 @@ RIGHTS = (
     Right(Ability.DRIVE, "get", "Namespace", name="kube-system"),
     *(Right(Ability.DRIVE, "get", k) for k in ("Node", "Deployment", "ReplicaSet", "StatefulSet")),
     Right(Ability.SURGE, "patch", "Deployment"),
+    Right(Ability.EVENTS, "list", "Event", namespace="default"),
     *(
         Right(Ability.LEASE, verb, "Lease", name=LEASE_NAME, namespace=LEASE_NAMESPACE)
         for verb in ("get", "create", "update", "delete")

@@ -80,13 +80,14 @@ def test_only_a_spot_node_gone_for_no_reason_counts_as_interrupted(cluster, obse
     assert load_catalog(cluster).offerings == MIXED_CATALOG.offerings
 
 
-def test_a_failed_spot_launch_backs_its_pool_off(cluster):
+def test_a_failed_launch_of_any_capacity_type_backs_its_pool_off(cluster):
     run = Run.objects.create(cluster=cluster, nodepool="default")
     place = {"instance_type": "m5.large", "zone": ZONES[0], "usd_per_hour": 0.03}
     for capacity_type in ("spot", "on-demand"):
         launch = Launch(name="new-1", nodepool="default", capacity_type=capacity_type, **place)
         launch_failed.send(Run, run=run, launch=launch)
-    assert [(p.capacity_type, p.failed_launches) for p in troubled_pools(cluster)] == [("spot", 1)]
+    failures = {pool.capacity_type: pool.failed_launches for pool in troubled_pools(cluster)}
+    assert failures == {"spot": 1, "on-demand": 1}
 
 
 def fallen_back(count, *, pending=0, **fields):

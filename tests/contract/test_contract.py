@@ -149,6 +149,9 @@ def test_a_claim_for_which_there_is_no_capacity_disappears(world):
 
     world.wait_until(lambda: claim_named(world) is None)
     assert world.gateway.list_nodes() == []
+    world.wait_until(lambda: world.gateway.claim_warnings("ours"))
+    assert world.gateway.claim_warnings("ours")[-1].startswith("insufficient capacity")
+    assert world.gateway.claim_warnings("another") == []
 
 
 def test_a_claim_that_does_not_launch_stalls_provisioning_until_it_is_deleted(world):

@@ -168,6 +168,10 @@ def test_karpenters_objects():
     failed = condition("Launched", "Unknown", reason="LaunchFailed", message="no subnet")
     assert decoded("NodeClaim", {}, {"conditions": [new]}).launch_error == ""
     assert decoded("NodeClaim", {}, {"conditions": [failed]}).launch_error == "no subnet"
+    tainted = condition("Initialized", "Unknown", reason="StartupTaintsExist", message="a taint")
+    stages = [tainted, condition("Launched", "True"), condition("Registered", "True")]
+    assert decoded("NodeClaim", {}, {"conditions": stages}).launch_error == "a taint"
+    assert decoded("NodeClaim", {}, {"conditions": [tainted, failed]}).launch_error == "no subnet"
     assert decoded("NodeClaim", {"expireAfter": "1h30m0s"}).expire_after_seconds == 5400
     assert decoded("NodeClaim", {"expireAfter": "500ms"}).expire_after_seconds == 0.5
     assert decoded("NodeClaim", {"expireAfter": "Never"}).expire_after_seconds is None

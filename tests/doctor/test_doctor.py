@@ -62,6 +62,7 @@ def test_it_names_the_rights_that_are_missing(kube, drive_policy):
     assert doctor("--kubeconfig", read_only)[1] == 0
     found, exit_code = doctor("--kubeconfig", read_only, "--policy", drive_policy)
     assert exit_code == 1 and "create pods/eviction" in found["rights-drive"]["message"]
+    assert found["rights-events"]["severity"] == "note"
 
 
 def test_a_cluster_that_does_not_answer_is_a_finding(control_plane):

@@ -109,6 +109,8 @@ class Karpenter(Controller):
         own_labels = _pinned_labels(claim) | labels_of(claim)
         offers = _offers_meeting(claim["spec"], claim["spec"].get("resources", {}).get("requests"))
         if not offers or (affected and self.lacks_capacity):
+            cause = f"NodeClaim {name_of(claim)} event: insufficient capacity"
+            self.api.create(manifests.warning(claim, "InsufficientCapacityError", cause))
             self.api.delete("nodeclaims", name_of(claim))
             return
         offer = offers[0]

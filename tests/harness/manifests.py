@@ -1,5 +1,7 @@
 """Manifests with defaults for everything that a test does not care about."""
 
+import time
+
 from tests.harness.crds import NODE_CLASS
 from tests.harness.fields import annotations_of, name_of
 from tests.harness.offerings import CAPACITY_TYPE
@@ -78,6 +80,13 @@ def node_claim(pool, name, requirements, requests, *, annotations=None, labels=N
     own = {"requirements": [*requirements, *kept], "resources": {"requests": requests}}
     spec = template["spec"] | own | (spec or {})
     return manifest("karpenter.sh/v1", "NodeClaim", name, metadata=metadata, spec=spec)
+
+
+def warning(claim, reason, message):
+    """An Event about a NodeClaim."""
+    about = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": name_of(claim)}
+    fields = {"involvedObject": about, "type": "Warning", "reason": reason, "message": message}
+    return manifest("v1", "Event", f"{name_of(claim)}.{time.time_ns():x}", "default", **fields)
 
 
 def pod_template(app, *, cpu="500m", memory="256Mi", labels=None, annotations=None, spec=None):

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 from msgspec.structs import replace
 
@@ -5,7 +7,8 @@ from apps.clusters.services import store_catalog
 from apps.runs.models import PoolState, StepNode
 from apps.runs.services import reset_breaker
 from karpweb.core.model import keys
-from karpweb.core.model.errors import Refused
+from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, Refused
+from karpweb.core.pricing import strategies
 from tests import builders as build
 from tests.runs.bench import oversized_node
 
@@ -44,6 +47,51 @@ def test_a_failed_launch_costs_no_eviction_and_is_deleted(bench_of, fault, code,
     assert not bench.leftovers()
     assert set(bench.sim.world.live.claims) == {"claim-big"}
     assert run.realised_savings_per_hour == 0
+
+
+@pytest.mark.parametrize(
+    ("answers", "cause"),
+    [
+        ([["no capacity", "no capacity"]], "Karpenter reports: no capacity"),
+        ([[], [], ["a late Event"]], "Karpenter reports: a late Event"),
+        ([[]] * 10, "No Event gives a cause"),
+        (ClusterForbidden("403"), "unknown, as karpweb may not list Events"),
+        (ClusterUnavailable("timed out"), "unknown, as its Events could not be read: timed out"),
+    ],
+)
+def test_a_deleted_claim_ends_the_run_with_what_is_known_of_the_cause(bench_of, answers, cause):
+    bench = bench_of(oversized_node())
+    bench.sim.faults.no_capacity = True
+    bench.sim.claim_warnings = Mock(side_effect=answers)
+    run = bench.run()
+    assert (run.status, run.code, bench.evicted) == ("failed", "launch-failed", [])
+    assert run.message.count(cause) == 1
+    assert not bench.leftovers()
+
+
+def test_the_plan_after_a_failed_on_demand_launch_avoids_what_it_listed(
+    bench_of, django_capture_on_commit_callbacks
+):
+    offerings = tuple(map(build.offering, ("m5.large", "m5.4xlarge")))
+    bench = bench_of(oversized_node(), build.Catalog(offerings=offerings))
+    bench.sim.faults.no_capacity = True
+    with django_capture_on_commit_callbacks(execute=True):
+        assert bench.run().message.endswith("Karpenter reports: insufficient capacity")
+    bench.sim.faults.no_capacity = False
+    assert bench.run().code == "nothing-to-do"
+
+    bench.tick(strategies.FIRST_BACK_OFF_SECONDS)
+    assert bench.run().status == "succeeded"
+
+
+def test_a_launch_that_times_out_gives_the_claims_own_condition(bench_of):
+    bench = bench_of(oversized_node(), launch_timeout_seconds=20)
+    bench.sim.faults.never_register = True
+    run = bench.trigger()
+    bench.until(lambda: len(bench.sim.world.live.claims) == 2)
+    (claim,) = (it for it in bench.sim.world.live.claims.values() if keys.RUN in it.annotations)
+    bench.sim.put(replace(claim, launch_error="Node not registered with cluster"))
+    assert bench.finish(run).message.endswith("within 20s: Node not registered with cluster")
 
 
 @pytest.mark.parametrize(("price", "code"), [(0.8, "launch-too-dear"), (None, "price-unknown")])

@@ -15,6 +15,7 @@ from karpweb.core.disruption.state import (
     failure,
 )
 from karpweb.core.disruption.view import ClusterView
+from karpweb.core.model.errors import ClusterError, ClusterForbidden
 from karpweb.core.model.objects import Node
 from karpweb.core.model.plan import Launch
 from karpweb.core.policy.durations import format_duration
@@ -24,6 +25,8 @@ from karpweb.core.scheduling import claims
 POLL_SECONDS = 1.0
 # A NodeClaim without an instance stalls all of Karpenter's provisioning.
 MAX_UNLAUNCHED_SECONDS = 55.0
+# Karpenter writes its Events in the background, so one may follow the deletion that it explains.
+EVENT_DELAY_SECONDS = 3.0
 
 
 def launch(run: RunState, view: ClusterView) -> Actions[float]:
@@ -75,14 +78,15 @@ def _follow_claim(run: RunState, view: ClusterView, record: NodeRecord) -> None:
     name, claim = record.claim, view.reader.get_claim(record.claim)
     waited, timeout = view.now - record.changed_at, view.policy.launch_timeout_seconds
     if claim is None or claim.deleted_at is not None:
-        raise _failed(run, record, f"NodeClaim {name} was deleted before its use.")
+        _fail_with_cause(run, view, record)
+        return
     if "Drifted" in claim.conditions:
         raise failure("launch-drifted", f"Karpenter marked the new {name} as Drifted.")
     if record.state == NodeState.READY:
         return
     is_launched = bool(claim.provider_id) or "Launched" in claim.conditions
+    cause = f": {claim.launch_error}" if claim.launch_error else "."
     if not is_launched and waited > min(MAX_UNLAUNCHED_SECONDS, timeout):
-        cause = f": {claim.launch_error}" if claim.launch_error else "."
         raise _failed(run, record, f"NodeClaim {name} did not launch{cause}")
     is_initialized = "Initialized" in claim.conditions and claim.node_name
     node = view.reader.get_node(claim.node_name) if is_initialized else None
@@ -93,8 +97,28 @@ def _follow_claim(run: RunState, view: ClusterView, record: NodeRecord) -> None:
         message = f"{node.name} is up: {_offering(record)}, at {price} an hour."
         run.set_state(record, NodeState.READY, view.now, message)
     elif waited > timeout:
-        message = f"NodeClaim {name} was not Initialized within {format_duration(timeout)}."
+        message = f"NodeClaim {name} was not Initialized within {format_duration(timeout)}{cause}"
         raise _failed(run, record, message, "launch-timeout")
+
+
+def _fail_with_cause(run: RunState, view: ClusterView, record: NodeRecord) -> None:
+    """Ends the run over a deleted claim, unless Karpenter's Event may still be on its way."""
+    if record.state != NodeState.LOST:
+        run.set_state(record, NodeState.LOST, view.now)
+    try:
+        warnings = view.reader.claim_warnings(record.claim)
+    except ClusterForbidden:
+        cause = "The cause is unknown, as karpweb may not list Events in the namespace default."
+    except ClusterError as error:
+        cause = f"The cause is unknown, as its Events could not be read: {error}"
+    else:
+        if warnings:
+            cause = f"Karpenter reports: {'; '.join(dict.fromkeys(warnings))}"
+        elif view.now - record.changed_at < EVENT_DELAY_SECONDS:
+            return
+        else:
+            cause = "No Event gives a cause; check the NodeClass and Karpenter's log."
+    raise _failed(run, record, f"NodeClaim {record.claim} was deleted before its use. {cause}")
 
 
 def _planned(run: RunState, record: NodeRecord) -> Launch:

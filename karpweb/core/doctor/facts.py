@@ -13,6 +13,7 @@ class Ability(StrEnum):
     DRIVE = "drive"
     SURGE = "surge"
     LEASE = "lease"
+    EVENTS = "events"
 
 
 class Installation(Value, frozen=True, kw_only=True):

@@ -29,6 +29,7 @@ _LOSSES = {
     Ability.DRIVE: "Runs cannot change the cluster",
     Ability.SURGE: "singleReplica: surge cannot start a second pod",
     Ability.LEASE: "A second installation of karpweb on this cluster may go undetected",
+    Ability.EVENTS: "A failed launch is reported without Karpenter's cause",
 }
 
 

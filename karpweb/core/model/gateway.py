@@ -89,6 +89,9 @@ class ClusterReader(Protocol):
 
     def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]: ...
 
+    def claim_warnings(self, name: str) -> list[str]:
+        """What the Warning Events about a NodeClaim say, oldest first. They outlive the claim."""
+
     def list_pods(
         self,
         *,

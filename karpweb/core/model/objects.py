@@ -230,7 +230,7 @@ class NodeClaim(Machine, frozen=True, kw_only=True):
     conditions: frozenset[str] = frozenset()
     # The reason of a true DisruptionReason condition: Empty, Underutilized or Drifted.
     disruption_reason: str = ""
-    # The message of a Launched condition that is not true.
+    # The message of the first of Launched, Registered and Initialized that is not true.
     launch_error: str = ""
     expire_after_seconds: float | None = None
     requirements: tuple[Requirement, ...] = ()

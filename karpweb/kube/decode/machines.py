@@ -84,7 +84,6 @@ def node(wire: Node) -> objects.Node:
 def node_claim(wire: NodeClaim) -> objects.NodeClaim:
     status = wire.status
     disruption = common.find_condition(status.conditions, "DisruptionReason")
-    launched = common.find_condition(status.conditions, "Launched")
     return objects.NodeClaim(
         **common.identity(wire.metadata),
         provider_id=status.provider_id,
@@ -93,17 +92,18 @@ def node_claim(wire: NodeClaim) -> objects.NodeClaim:
         node_name=status.node_name,
         conditions=frozenset(each.type for each in status.conditions if each.is_true),
         disruption_reason=disruption.reason if disruption and disruption.is_true else "",
-        launch_error=_launch_error(launched),
+        launch_error=_launch_error(status.conditions),
         expire_after_seconds=parse_go_duration(wire.spec.expire_after) or None,
         requirements=common.requirements(wire.spec.requirements),
     )
 
 
-def _launch_error(launched: Condition | None) -> str:
-    # Every new claim starts with this reason, and a message that reports no failure.
-    if launched is None or launched.is_true or launched.reason == "AwaitingReconciliation":
-        return ""
-    return launched.message
+def _launch_error(conditions: tuple[Condition, ...]) -> str:
+    for kind in ("Launched", "Registered", "Initialized"):
+        if (stage := common.find_condition(conditions, kind)) and not stage.is_true:
+            # Every new claim starts with this reason, and a message that reports no failure.
+            return "" if stage.reason == "AwaitingReconciliation" else stage.message
+    return ""
 
 
 def node_pool(wire: NodePool) -> objects.NodePool:

@@ -130,6 +130,10 @@ class SimulatedCluster:
     def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
         return [each for each in self._read().claims.values() if nodepool in (None, each.nodepool)]
 
+    def claim_warnings(self, name: str) -> list[str]:
+        self._read()
+        return ["insufficient capacity"] if name in self.machines.without_capacity else []
+
     def list_pods(
         self,
         *,

@@ -34,6 +34,8 @@ class Machines:
     def __init__(self, world: World, pods: Pods, workloads: Workloads) -> None:
         self._world, self._pods, self._workloads = world, pods, workloads
         self.supply = Supply(world)
+        # The names of the claims that were deleted for lack of capacity.
+        self.without_capacity: set[str] = set()
 
     def adopt(self, snapshot: Snapshot) -> None:
         world = self._world
@@ -62,6 +64,7 @@ class Machines:
             return None
         shapes = market.preferred(shapes & self.supply.in_stock(market)) if market else 0
         if market is None or not shapes or world.faults.no_capacity:
+            self.without_capacity.add(claim.name)
             world.store.delete(claim)
             return None
         shape = self._choose(market, shapes, claim)

@@ -1,4 +1,5 @@
-# Granted in `default` only, where Events about Nodes live.
+# Granted in `default` only, where Events about Nodes and NodeClaims live.
+# Karpenter gives the cause of a failed launch in one.
 - apiGroups: [""]
   resources: [events]
-  verbs: [create]
+  verbs: [create, list]
