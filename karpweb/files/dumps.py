@@ -30,6 +30,8 @@ _DUMP_NAME = re.compile(r".*\.(json|jsonl|ndjson|yaml|yml)(\.gz)?", re.IGNORECAS
 _GROUPS = {
     "NodePool": "karpenter.sh",
     "NodeClaim": "karpenter.sh",
+    "EC2NodeClass": "karpenter.k8s.aws",
+    "NodeClass": "eks.amazonaws.com",
     "PodDisruptionBudget": "policy",
     "HorizontalPodAutoscaler": "autoscaling",
     "CSINode": "storage.k8s.io",

@@ -34,6 +34,8 @@ RESOURCES = {
     "Lease": Resource("coordination.k8s.io", "v1", "leases"),
     "NodePool": Resource("karpenter.sh", "v1", "nodepools"),
     "NodeClaim": Resource("karpenter.sh", "v1", "nodeclaims"),
+    "EC2NodeClass": Resource("karpenter.k8s.aws", "v1", "ec2nodeclasses"),
+    "NodeClass": Resource("eks.amazonaws.com", "v1", "nodeclasses"),
     "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),
     "HorizontalPodAutoscaler": Resource("autoscaling", "v2", "horizontalpodautoscalers"),
     "CSINode": Resource("storage.k8s.io", "v1", "csinodes"),

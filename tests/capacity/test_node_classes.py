@@ -5,12 +5,13 @@ import yaml
 
 from apps.capacity import prices, refreshing
 from apps.clusters.services import load_catalog, register_cluster
-from karpweb.kube.node_classes import PATH
+from karpweb.kube.resources import path_of
 from tests.harness.crds import ec2_node_class_definition
 from tests.harness.mirror import tolerating_faults
 from tests.harness.tools import REPOSITORY
 from tests.harness.waiting import wait_until
 
+PATH = path_of("EC2NodeClass")
 READ = yaml.safe_load((REPOSITORY / "deploy/helm/karpweb/files/rbac/read.yaml").read_text())
 CATALOG = (
     "instance_type,vcpu,memory_mib,zone,capacity_type,usd_per_hour,reservation_id,available\n"

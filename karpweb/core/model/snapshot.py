@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from karpweb.core.model import keys
+from karpweb.core.model.node_class import NodeClass
 from karpweb.core.model.objects import (
     FINISHED_PHASES,
     Autoscaler,
@@ -26,6 +27,10 @@ from karpweb.core.model.objects import (
 )
 
 WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout")
+# The AWS provider's, and EKS Auto Mode's.
+NODE_CLASS_KINDS = ("EC2NodeClass", "NodeClass")
+# Few clusters have all of these, and no node is kept because one cannot be read.
+OPTIONAL_KINDS = NODE_CLASS_KINDS
 # Without one of these we can vouch for no node at all. The Namespace carries the stop.
 ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespace")
 # A snapshot older than this is no ground for removing a node or lifting a hold.
@@ -48,6 +53,7 @@ KINDS = {
     "PersistentVolume": "volumes",
     "CSINode": "csi_nodes",
     **dict.fromkeys(WORKLOAD_KINDS, "workloads"),
+    **dict.fromkeys(NODE_CLASS_KINDS, "node_classes"),
 }
 
 
@@ -73,6 +79,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     volume_claims: dict[str, VolumeClaim] = {}
     volumes: dict[str, Volume] = {}
     csi_nodes: dict[str, CsiNode] = {}
+    node_classes: dict[str, NodeClass] = {}
     # Kinds that we had no right to read. Whatever depends on them must fail closed.
     unreadable: frozenset[str] = frozenset()
 
@@ -148,6 +155,9 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         return self._claims_by_machine.get(node.provider_id) or self._claims_by_machine.get(
             node.name
         )
+
+    def node_class_of(self, pool: NodePool) -> NodeClass | None:
+        return self.node_classes.get(f"{pool.node_class.kind}/{pool.node_class.name}")
 
     def workload_key(self, pod: Pod) -> str:
         """`namespace/Kind/name` of the pod's topmost known owner, or of the pod when it is bare."""

@@ -8,8 +8,8 @@ import msgspec
 
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import ClusterObject, Namespace
-from karpweb.core.model.snapshot import WORKLOAD_KINDS
-from karpweb.kube.decode import common, machines, pods, storage, workloads
+from karpweb.core.model.snapshot import NODE_CLASS_KINDS, WORKLOAD_KINDS
+from karpweb.kube.decode import common, machines, node_classes, pods, storage, workloads
 
 
 class Page(NamedTuple):
@@ -45,6 +45,10 @@ _READERS: dict[str, tuple[type[common.Manifest], Callable[[Any], ClusterObject]]
     "PersistentVolume": (storage.Volume, storage.volume),
     "CSINode": (storage.CsiNode, storage.csi_node),
     **{kind: (workloads.Workload, partial(workloads.workload, kind)) for kind in WORKLOAD_KINDS},
+    **{
+        kind: (node_classes.NodeClass, partial(node_classes.node_class, kind))
+        for kind in NODE_CLASS_KINDS
+    },
 }
 _DECODERS = {kind: msgspec.json.Decoder(wire, strict=False) for kind, (wire, _) in _READERS.items()}
 _decode_untyped = msgspec.json.Decoder(float_hook=str).decode

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from karpweb.core.disruption.marks import surging_run
 from karpweb.core.model import keys
+from karpweb.core.model.node_class import NodeClass
 from karpweb.core.model.objects import (
     ClusterObject,
     DisruptionBudget,
@@ -27,7 +28,7 @@ from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.simulation.cluster.workloads import POD_OWNERS, group_key
 from karpweb.simulation.scenarios.demand import Apply, Demand, EndTask, Scale, StartTasks
 
-_DECLARED = (Workload, DisruptionBudget, NodePool, Namespace, Volume, VolumeClaim)
+_DECLARED = (Workload, DisruptionBudget, NodePool, NodeClass, Namespace, Volume, VolumeClaim)
 
 
 class Stretch(Struct, kw_only=True, omit_defaults=True):

@@ -24,7 +24,11 @@
   verbs: [list, watch]
 - apiGroups: [karpenter.k8s.aws]
   resources: [ec2nodeclasses]
-  verbs: [list]
+  verbs: [list, watch]
+# EKS Auto Mode's.
+- apiGroups: [eks.amazonaws.com]
+  resources: [nodeclasses]
+  verbs: [list, watch]
 # To notice another installation.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
