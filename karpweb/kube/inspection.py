@@ -7,7 +7,7 @@ from typing import NamedTuple
 from karpweb.core.doctor.facts import Ability, Installation
 from karpweb.core.doctor.installation import karpenter_controller
 from karpweb.core.model.errors import ClusterForbidden
-from karpweb.core.model.snapshot import KINDS, Snapshot
+from karpweb.core.model.snapshot import KINDS, OPTIONAL_KINDS, Snapshot
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.lease import LEASE_NAME, LEASE_NAMESPACE
 from karpweb.kube.resources import RESOURCES, is_served, path_of
@@ -31,7 +31,11 @@ class Right(NamedTuple):
 
 
 RIGHTS = (
-    *(Right(Ability.READ, verb, kind) for kind in KINDS for verb in ("list", "watch")),
+    *(
+        Right(Ability.OPTIONAL if kind in OPTIONAL_KINDS else Ability.READ, verb, kind)
+        for kind in KINDS
+        for verb in ("list", "watch")
+    ),
     Right(Ability.HOLD, "patch", "Node"),
     Right(Ability.HOLD, "patch", "NodeClaim"),
     Right(Ability.DRIVE, "create", "Pod", subresource="eviction"),
@@ -96,8 +100,8 @@ def _missing_rights(client: KubeClient) -> dict[Ability, tuple[str, ...]]:
         review = client.json("POST", ACCESS_REVIEWS, body={"spec": {"resourceAttributes": asked}})
         return bool(review["status"]["allowed"])
 
-    has_rollouts = is_served(client, "Rollout")
-    rights = [right for right in RIGHTS if has_rollouts or right.kind != "Rollout"]
+    absent = {kind for kind in ("Rollout", *OPTIONAL_KINDS) if not is_served(client, kind)}
+    rights = [right for right in RIGHTS if right.kind not in absent]
     with ThreadPoolExecutor(max_workers=8) as pool:
         answers = zip(rights, pool.map(is_granted, rights), strict=True)
         missing = [right for right, granted in answers if not granted]

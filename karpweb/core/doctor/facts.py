@@ -9,6 +9,7 @@ class Ability(StrEnum):
     """What a right is needed for."""
 
     READ = "read"
+    OPTIONAL = "optional"
     HOLD = "hold"
     DRIVE = "drive"
     SURGE = "surge"
