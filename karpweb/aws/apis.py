@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Any, Self
 
 from karpweb.aws import SourceError
+from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import ec2
 from karpweb.core.pricing.facts import PriceFacts, joined
 
 MAX_PAGES = 500
-# The Pricing API has three endpoints, each of which serves every region.
+# In AWS's main partition the Pricing API has three endpoints, each of which serves every region.
 _PRICING_ENDPOINTS = {"eu": "eu-central-1", "ap": "ap-south-1"}
 
 
@@ -26,13 +27,11 @@ class AwsPrices:
             from botocore.config import Config
         except ImportError:
             raise SourceError("boto3 is missing; install karpweb[aws].") from None
-        if region.startswith(("cn-", "us-gov-")):
-            raise SourceError(f"AWS has no USD price list for {region}; use Karpenter or a file.")
         retries = {"mode": "standard", "max_attempts": 5}
         config = Config(connect_timeout=5, read_timeout=30, retries=retries)
-        endpoint = _PRICING_ENDPOINTS.get(region.partition("-")[0], "us-east-1")
         with _translated():
             session = boto3.Session()
+            endpoint = _pricing_region(session, region)
             return cls(
                 region,
                 session.client("ec2", region_name=region, config=config),
@@ -41,8 +40,9 @@ class AwsPrices:
 
     def prices(self, now: datetime) -> PriceFacts:
         facts = joined(self._price_pages(now))
-        if not facts.prices:
-            raise SourceError(f"AWS listed no prices for {self._region}.")
+        # Spot history names no currency, so only on-demand prices show that it is USD.
+        if not any(each.capacity_type == keys.ON_DEMAND for each in facts.prices):
+            raise SourceError(f"AWS listed no prices in USD for {self._region}.")
         return facts
 
     def reservations(self) -> PriceFacts:
@@ -76,6 +76,17 @@ class AwsPrices:
             StartTime=now,
             MaxResults=1000,
         )
+
+
+def _pricing_region(session: Any, region: str) -> str:
+    """Where to ask for the region's prices. Credentials are valid in one partition only."""
+    partition = session.get_partition_for_region(region)
+    if partition == "aws":
+        return _PRICING_ENDPOINTS.get(region.partition("-")[0], "us-east-1")
+    served: list[str] = session.get_available_regions("pricing", partition)
+    if partition == "aws-cn" or not served:
+        raise SourceError(f"AWS has no USD price list for {region}; use Karpenter or a file.")
+    return served[0]
 
 
 def _pages(call: Any, **parameters: Any) -> Iterator[PriceFacts]:

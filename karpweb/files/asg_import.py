@@ -26,6 +26,13 @@ _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 # Karpenter sets or refuses labels in these domains, but for the last.
 _RESERVED_LABEL = re.compile(r"(.*\.)?(karpenter\.sh|karpenter\.k8s\.aws|kubernetes\.io|k8s\.io)/")
 _ALLOWED_LABEL = re.compile(r"(.*\.)?node-restriction\.kubernetes\.io/")
+# By the target of a distribution segment.
+_CAPACITY_TYPES = {
+    "on-demand-capacity-reservation": keys.RESERVED,
+    "capacity-block": keys.RESERVED,
+    "interruptible-capacity-reservation": keys.RESERVED,
+    "on-demand": keys.ON_DEMAND,
+}
 # By the group's field: what to say when it is set.
 _NO_EQUIVALENT = {
     "MinSize": "a NodePool has no minimum; give the workload its least number of replicas",
@@ -64,6 +71,10 @@ class _Launch(_AwsObject):
     overrides: list[_Override] = []
 
 
+class _Segment(_AwsObject):
+    target_capacity_types: list[str] = []
+
+
 class _Distribution(_AwsObject):
     """The split between on-demand and spot, with the defaults of Auto Scaling."""
 
@@ -73,6 +84,13 @@ class _Distribution(_AwsObject):
     spot_allocation_strategy: SpotStrategy = SpotStrategy.LOWEST_PRICE
     spot_instance_pools: int | None = None
     spot_max_price: str | float | None = None
+    distribution_segments: list[_Segment] = []
+
+    @property
+    def targets(self) -> list[str]:
+        """The capacity types of all segments, most wanted first."""
+        named = (it for each in self.distribution_segments for it in each.target_capacity_types)
+        return list(dict.fromkeys(named))
 
 
 class _Mixed(_AwsObject):
@@ -156,8 +174,7 @@ def _raw_groups(path: str | Path) -> Iterator[Any]:
 def _convert(group: _Group, mixed: _Mixed, raw: Json, name: str, node_class: str) -> ImportedGroup:
     split, gaps = mixed.instances_distribution, list(_gaps(group, mixed, raw))
     spot_percentage = 100 - split.on_demand_percentage_above_base_capacity
-    # On-demand stays even at 100% spot, for pods that fall back.
-    capacity_types = [keys.SPOT, keys.ON_DEMAND] if spot_percentage else [keys.ON_DEMAND]
+    capacity_types = _capacity_types(split, spot_percentage, gaps)
     requirements = [one_of(keys.CAPACITY_TYPE, capacity_types), *_type_requirements(mixed, gaps)]
     if group.availability_zones:
         requirements.append(one_of(keys.ZONE, sorted(group.availability_zones)))
@@ -185,6 +202,22 @@ def _convert(group: _Group, mixed: _Mixed, raw: Json, name: str, node_class: str
         annotations=annotations,
         no_equivalent=gaps,
     )
+
+
+def _capacity_types(split: _Distribution, spot_percentage: int, gaps: list[Unmapped]) -> list[str]:
+    field = "DistributionSegments"
+    wanted = [_CAPACITY_TYPES[each] for each in split.targets if each in _CAPACITY_TYPES]
+    if unknown := [each for each in split.targets if each not in _CAPACITY_TYPES]:
+        gaps.append(Unmapped(field, f"Karpenter has no capacity type for {', '.join(unknown)}"))
+    if keys.RESERVED in wanted:
+        advice = (
+            "select the reservations in the EC2NodeClass; Karpenter uses them before on-demand "
+            "capacity, in an order of its own"
+        )
+        gaps.append(Unmapped(field, advice))
+    # On-demand stays even at 100% spot, for pods that fall back.
+    spot = [keys.SPOT, keys.ON_DEMAND] if spot_percentage else []
+    return list(dict.fromkeys(wanted + spot)) or [keys.ON_DEMAND]
 
 
 def _manifest(api_version: str, kind: str, name: str, spec: Json) -> Json:
@@ -274,6 +307,11 @@ def _gaps(group: _Group, mixed: _Mixed, raw: Json) -> Iterator[Unmapped]:
         yield Unmapped("MaxSize", "it is in weighted units; set the NodePool's limits.cpu")
     if set(group.termination_policies) - {"Default"}:
         yield Unmapped("TerminationPolicies", "the plan removes whichever nodes save the most")
+    known = {each.encode_name for each in msgspec.structs.fields(_Distribution)}
+    for field in sorted(
+        raw["MixedInstancesPolicy"].get("InstancesDistribution", {}).keys() - known
+    ):
+        yield Unmapped(field, "karpweb does not know this setting")
     for field, advice in _NO_EQUIVALENT.items():
         if raw.get(field) and raw[field] not in ("0", {"CapacityReservationPreference": "default"}):
             yield Unmapped(field, advice)

@@ -172,3 +172,19 @@ def test_a_key_may_be_repeated_only_with_the_same_value(tmp_path):
 def test_the_policy_is_v1_unless_asked(convert, flags, version):
     printed = yaml.safe_load(convert([group()], "--only", "policy", *flags))
     assert printed["apiVersion"] == f"karpweb.io/{version}"
+
+
+@pytest.mark.parametrize(
+    ("targets", "capacity_types", "advice"),
+    [
+        (["on-demand-capacity-reservation", "on-demand"], ["reserved", "on-demand"], "select"),
+        (["capacity-block", "interruptible-capacity-reservation"], ["reserved"], "select"),
+        (["lunar", "on-demand"], ["on-demand"], "no capacity type for lunar"),
+    ],
+)
+def test_distribution_segments_become_capacity_types(convert, targets, capacity_types, advice):
+    split = {"DistributionSegments": [{"TargetCapacityTypes": targets}], "NextYears": 1}
+    [result] = json.loads(convert([group(split=split)], "-o", "json"))["groups"]
+    gaps = {each["field"]: each["advice"] for each in result["no_equivalent"]}
+    assert requirements_of(result["nodepool"])["capacity-type", "In"] == capacity_types
+    assert advice in gaps["DistributionSegments"] and "does not know" in gaps["NextYears"]

@@ -14,6 +14,7 @@ from django.core.management import CommandError, call_command
 
 from apps.capacity import prices, refreshing
 from apps.clusters.services import load_catalog, register_cluster, store_catalog
+from karpweb.aws import SourceError
 from karpweb.aws.apis import AwsPrices
 from karpweb.core.pricing.merging import merge
 from tests.builders import CATALOG
@@ -117,6 +118,32 @@ def test_a_failed_refresh_keeps_the_last_good_prices_and_says_so(cluster, aws):
     )
     assert "arn:" not in source["error"] and cluster.price_sources.get().refreshed_at == before
     assert price(cluster) == 0.096 and len(load_catalog(cluster).reservations) == 2
+
+
+@pytest.mark.parametrize(
+    ("region", "asked"),
+    [
+        ("ca-central-1", "us-east-1"),
+        ("eu-west-1", "eu-central-1"),
+        ("eusc-de-east-1", "eusc-de-east-1"),
+        ("eu-isoe-west-1", "eu-isoe-west-1"),
+        ("cn-north-1", None),
+        ("us-gov-west-1", None),
+    ],
+)
+def test_prices_are_asked_for_within_the_regions_partition(monkeypatch, region, asked):
+    regions = {}
+    monkeypatch.setattr(
+        boto3.Session,
+        "client",
+        lambda _, name, region_name, config: regions.update({name: region_name}),
+    )
+    if asked:
+        AwsPrices.connect(region)
+        assert regions == {"ec2": region, "pricing": asked}
+    else:
+        with pytest.raises(SourceError, match="no USD price list"):
+            AwsPrices.connect(region)
 
 
 def test_recorded_aws_replies(aws, shared):
