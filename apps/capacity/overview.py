@@ -10,7 +10,7 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_machines
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing import reservations, strategies
-from karpweb.core.pricing.catalog import Catalog, UnavailableReason, capacity_type_of
+from karpweb.core.pricing.catalog import LINUX, Catalog, UnavailableReason, capacity_type_of, os_of
 from karpweb.core.pricing.discounts import commitment_uses
 from karpweb.core.pricing.reservations import ReservationUse
 
@@ -70,6 +70,7 @@ def describe_prices(cluster: Cluster) -> Prices:
     reserved = reservations.report(catalog, snapshot, time.time())
     unpriced = Counter(
         f"{capacity_type_of(node) or 'unlabelled'} {node.instance_type or 'untyped'}"
+        + ("" if os_of(node) == LINUX else f" {os_of(node).capitalize()}")
         for node in snapshot.nodes.values()
         if catalog.price_of(node) is None
     )

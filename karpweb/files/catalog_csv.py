@@ -43,10 +43,10 @@ def parse_catalog_csv(text: str) -> PriceFacts:
             continue
         offering = _offering(row)
         place = offering.instance_type, offering.capacity_type, offering.zone
-        key = (offering.reservation_id,) if offering.reservation_id else place
+        key = (offering.reservation_id,) if offering.reservation_id else (*place, offering.os)
         line, first = found.setdefault(key, (row.line, offering))
         if first != offering:
-            cause = f"{' '.join(key).strip()} is also on line {line}, with other values"
+            cause = f"{' '.join(key[:3]).strip()} is also on line {line}, with other values"
             raise InputError(cause, field=f"line {row.line}")
     if not found:
         raise InputError("has a header but no priced offering")

@@ -111,6 +111,7 @@ class OfferingSerializer(Shape):
     vcpu = FloatField()
     memory_mib = IntegerField()
     arch = CharField()
+    os = CharField()
     gpu_count = IntegerField()
     usd_per_hour = FloatField()
     list_usd_per_hour = FloatField(allow_null=True, help_text="Where a discount applies.")

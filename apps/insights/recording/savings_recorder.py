@@ -25,7 +25,7 @@ def price_of(node: Node, catalog: Catalog) -> NodePrice:
     actual = catalog.saving_of(node)
     if capacity_type_of(node) != keys.SPOT:
         return NodePrice(actual, actual)
-    on_demand = catalog.find(node.instance_type, keys.ON_DEMAND, node.zone)
+    on_demand = catalog.bought_as(node, keys.ON_DEMAND)
     return NodePrice(actual, on_demand.usd_per_hour if on_demand else None, is_spot=True)
 
 

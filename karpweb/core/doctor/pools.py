@@ -13,7 +13,8 @@ from karpweb.core.model.objects import NodePool
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.model.wording import listed
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies
-from karpweb.core.pricing.catalog import Catalog, capacity_type_of
+from karpweb.core.pricing.catalog import Catalog, kind_of
+from karpweb.core.pricing.notes import TRY_LIST_PRICES, price_notes
 
 STALLED_LAUNCH_SECONDS = 90
 
@@ -92,12 +93,9 @@ def check_prices(snapshot: Snapshot, catalog: Catalog) -> Iterator[Finding]:
     if not catalog.offerings:
         message = "No prices are loaded, so karpweb can remove nodes but not replace them."
         unknown = " Costs are unknown." if unpriced else ""
-        yield Finding(Severity.WARNING, "no-prices", message + unknown)
+        yield Finding(Severity.WARNING, "no-prices", f"{message}{unknown} {TRY_LIST_PRICES}")
     elif unpriced:
-        kinds = {
-            f"{node.instance_type or 'unlabelled'} {capacity_type_of(node)}".strip()
-            for node in unpriced
-        }
+        kinds = set(map(kind_of, unpriced))
         message = (
             f"No price is known for {len(unpriced)} of {len(snapshot.nodes)} nodes "
             f"({listed(sorted(kinds))}), so totals that include them are unknown."
@@ -105,6 +103,8 @@ def check_prices(snapshot: Snapshot, catalog: Catalog) -> Iterator[Finding]:
         yield Finding(Severity.WARNING, "missing-prices", message)
     else:
         yield Finding(Severity.OK, "prices", "Every node has a price.")
+    for note in price_notes(catalog, snapshot):
+        yield Finding(Severity.NOTE, "price-note", note)
 
 
 def check_stalls(snapshot: Snapshot) -> Iterator[Finding]:

@@ -48,6 +48,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     capacity_type: str
     usd_per_hour: float
     reservation_id: str | None = None
+    os: str = "linux"
     options: tuple[Option, ...] = ()
     # Of the planned pods and the DaemonSets, `pods` included.
     requests: dict[str, int] = {}

@@ -111,7 +111,8 @@ def _grid(ranked: Sequence[NodeTemplate], offerings: OfferingIndex) -> list[Node
         for name, good in zones_of.items()
         if good & zones
         and not any(
-            offerings.catalog.find(name, first.capacity_type, zone) for zone in zones - good
+            offerings.catalog.find(name, first.capacity_type, zone, first.os)
+            for zone in zones - good
         )
     ]
     most = max([strategies.MAX_TYPES, *(it.min_values or 0 for it in offerings.min_values)])

@@ -17,7 +17,8 @@ from karpweb.core.planner.search.strategy import search
 from karpweb.core.planner.writing import launch_names, write_steps
 from karpweb.core.policy import Policies
 from karpweb.core.policy.durations import format_time
-from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.pricing.catalog import Catalog, kind_of
+from karpweb.core.pricing.notes import price_notes
 from karpweb.core.scheduling import shares
 
 _MAX_TYPES_NAMED = 5
@@ -74,7 +75,7 @@ def plan(
         draft,
         cost_per_hour=_cost(prices, draft.savings_per_hour, max_savings),
         nodes=tuple(kept[name] for name in sorted(kept)),
-        notes=_notes(prices, snapshot),
+        notes=(*price_notes(catalog, snapshot), *_notes(prices, snapshot)),
     )
 
 
@@ -93,7 +94,7 @@ def _notes(prices: Mapping[str, float | None], snapshot: Snapshot) -> tuple[str,
     unpriced = [snapshot.nodes[name] for name, price in prices.items() if price is None]
     if not unpriced:
         return ()
-    types = sorted({node.instance_type or "no instance type" for node in unpriced})
+    types = sorted(set(map(kind_of, unpriced)))
     named = ", ".join(types[:_MAX_TYPES_NAMED] + ["..."] * (len(types) > _MAX_TYPES_NAMED))
     return (
         f"The cost is unknown: {len(unpriced)} of {len(prices)} nodes have no price ({named}). "

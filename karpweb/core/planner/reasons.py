@@ -13,6 +13,7 @@ from karpweb.core.planner.economics import StepCost
 from karpweb.core.planner.outcomes import BlockerCode, Failure
 from karpweb.core.policy import HOUR
 from karpweb.core.policy.durations import format_duration
+from karpweb.core.pricing.notes import ADD_OS_PRICES, missing_os_price
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.filters import refusal
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
@@ -111,6 +112,9 @@ def blocker_for(
             )
         case _:
             message, remedy = _FIXED.get(cause, _FIXED[BlockerCode.NO_ROOM])
+    is_about_price = cause in (BlockerCode.NO_ROOM, BlockerCode.UNKNOWN_PRICE)
+    if is_about_price and (missing := missing_os_price(context.catalog, source.host.node)):
+        message, remedy = f"{message} {missing}", ADD_OS_PRICES
     return Blocker(cause.value, message, subject, remedy=remedy)
 
 

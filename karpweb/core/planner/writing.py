@@ -67,6 +67,7 @@ def write_launch(name: str, options: Sequence[NodeTemplate], pods: Iterable[Mova
         name=name,
         nodepool=first.pool.name,
         **asdict(_option(first)),
+        os=first.offering.os,
         options=tuple(map(_option, options)),
         requests={resource: amount for resource, amount in sorted(requests.items()) if amount},
         requirements=tuple(Requirement(key, "In", (value,)) for key, value in first.chosen_labels),

@@ -14,6 +14,7 @@ from karpweb.core.model.objects import Machine, Pairs, Value
 PRICE_LABEL = "eks-node-viewer/instance-price"
 CAPACITY_TYPES = (keys.ON_DEMAND, keys.SPOT, keys.RESERVED)
 WORST_BAND = 4
+LINUX = "linux"
 
 # How nodes outside Karpenter name their capacity type.
 _MANAGED_GROUP_LABEL = "eks.amazonaws.com/capacityType"
@@ -29,7 +30,7 @@ class Offering(Value, frozen=True, kw_only=True):
     # After discounts. For a reservation, what an idle slot costs; using it adds nothing.
     usd_per_hour: float
     arch: str = "amd64"
-    os: str = "linux"
+    os: str = LINUX
     gpu_count: int = 0
     # None where the source does not say, and the planner must estimate it safely.
     max_pods: int | None = None
@@ -90,6 +91,19 @@ class Discount(Value, frozen=True, kw_only=True):
     commitment_usd_per_hour: float | None = None
 
 
+class ListPrices(Value, frozen=True):
+    """The region and the day of the list prices that ship with karpweb."""
+
+    region: str
+    date: str
+
+    def __str__(self) -> str:
+        return (
+            f"aws-list has AWS's on-demand Linux list prices for {self.region} as of {self.date}, "
+            "with no spot prices and no discounts."
+        )
+
+
 class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     """A cluster's offerings and discounts, and in `setbacks` the recently unavailable offerings."""
 
@@ -98,16 +112,24 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     setbacks: tuple[UnavailableOffering, ...] = ()
     # Already reflected in the offerings' prices.
     discounts: tuple[Discount, ...] = ()
+    # Set when those are among its sources.
+    list_prices: ListPrices | None = None
 
     def offering_of(self, machine: Machine) -> Offering | None:
         """The offering that the node runs on. None if unknown, as without a capacity type."""
         reservation = self.reservations.get(machine.labels.get(keys.RESERVATION_ID, ""))
         if reservation and machine.capacity_type == keys.RESERVED:
             return reservation
-        return self.find(machine.instance_type, capacity_type_of(machine), machine.zone)
+        return self.bought_as(machine, capacity_type_of(machine))
 
-    def find(self, instance_type: str, capacity_type: str, zone: str = "") -> Offering | None:
-        kind = (instance_type, capacity_type)
+    def bought_as(self, machine: Machine, capacity_type: str) -> Offering | None:
+        """The offering of the node's type, zone and operating system with that capacity type."""
+        return self.find(machine.instance_type, capacity_type, machine.zone, os_of(machine))
+
+    def find(
+        self, instance_type: str, capacity_type: str, zone: str = "", os: str = LINUX
+    ) -> Offering | None:
+        kind = (instance_type, capacity_type, os)
         return self._by_place.get((*kind, zone)) or self._by_place.get((*kind, ""))
 
     def price_of(self, machine: Machine) -> float | None:
@@ -115,7 +137,7 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
         offering = self.offering_of(machine)
         if offering is None and machine.capacity_type == keys.RESERVED:
             # EC2 bills a reservation at the on-demand rate.
-            offering = self.find(machine.instance_type, keys.ON_DEMAND, machine.zone)
+            offering = self.bought_as(machine, keys.ON_DEMAND)
         return offering.usd_per_hour if offering else _labelled_price(machine)
 
     def saving_of(self, machine: Machine) -> float | None:
@@ -137,8 +159,8 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
         return {o.reservation_id: o for o in self.offerings if o.reservation_id}
 
     @cached_property
-    def _by_place(self) -> dict[tuple[str, str, str], Offering]:
-        return {(o.instance_type, o.capacity_type, o.zone): o for o in self.offerings}
+    def _by_place(self) -> dict[tuple[str, str, str, str], Offering]:
+        return {(o.instance_type, o.capacity_type, o.os, o.zone): o for o in self.offerings}
 
     @cached_property
     def _unavailability_by_type(self) -> dict[tuple[str, str], list[UnavailableOffering]]:
@@ -152,6 +174,17 @@ def capacity_type_of(machine: Machine) -> str:
     """The capacity type in Karpenter's or EKS's label. Empty if the node has neither."""
     managed = machine.labels.get(_MANAGED_GROUP_LABEL, "")
     return machine.capacity_type or _MANAGED_GROUP_TYPES.get(managed, "")
+
+
+def os_of(machine: Machine) -> str:
+    return machine.labels.get(keys.OS) or machine.labels.get(f"beta.{keys.OS}") or LINUX
+
+
+def kind_of(machine: Machine) -> str:
+    """What decides the node's price, in words, such as `m5.large spot Windows`."""
+    system = "" if os_of(machine) == LINUX else os_of(machine).capitalize()
+    words = machine.instance_type or "no instance type", capacity_type_of(machine), system
+    return " ".join(filter(None, words))
 
 
 def _labelled_price(machine: Machine) -> float | None:

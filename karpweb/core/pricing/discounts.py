@@ -112,7 +112,7 @@ def _draw_of(step: Step, discount: Discount, snapshot: Snapshot, catalog: Catalo
 
     launched = sum(
         max(
-            draw(catalog.find(o.instance_type, o.capacity_type, o.zone))
+            draw(catalog.find(o.instance_type, o.capacity_type, o.zone, each.os))
             for o in each.options or [each]
         )
         for each in step.launch

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Pairs, Value
-from karpweb.core.pricing.catalog import Offering
+from karpweb.core.pricing.catalog import ListPrices, Offering
 
 # Far above any real price, and low enough to catch a monthly figure or a lost decimal mark.
 MAX_USD_PER_HOUR = 10_000.0
@@ -75,6 +75,7 @@ class PriceFacts(Struct, kw_only=True, omit_defaults=True):
     reservations: list[Reservation] | None = None
     # What was left out, and why.
     notes: list[str] = []
+    list_prices: ListPrices | None = None
 
 
 def joined(parts: Iterable[PriceFacts]) -> PriceFacts:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from karpweb.core.model import keys
-from karpweb.core.pricing.catalog import Offering
+from karpweb.core.pricing.catalog import LINUX, Offering
 from karpweb.core.pricing.facts import (
     InstanceSize,
     Price,
@@ -19,7 +19,8 @@ from karpweb.core.pricing.facts import (
     region_of,
 )
 
-Kind = tuple[str, str]
+# Instance type, capacity type and operating system.
+Kind = tuple[str, str, str]
 
 
 def merge(
@@ -54,7 +55,9 @@ class _Merger:
         self.notes: list[str] = []
 
     def learn_types(self, facts: PriceFacts) -> None:
-        shapes = {each.instance_type: _shape_of(each) for each in facts.offerings} | facts.shapes
+        # These sizes are for prices that come without one, which are all for Linux.
+        rows = (each for each in facts.offerings if each.os == LINUX)
+        shapes = {each.instance_type: _shape_of(each) for each in rows} | facts.shapes
         for name, shape in shapes.items():
             self.shapes[name] = filled(shape, self.shapes.get(name))
         self.zones |= facts.zones
@@ -70,7 +73,8 @@ class _Merger:
         sold: dict[Kind, dict[str, Offering]] = defaultdict(dict)
         for offering in (*facts.offerings, *self._priced(facts.prices)):
             if offering.capacity_type != keys.RESERVED:
-                sold[offering.instance_type, offering.capacity_type][offering.zone] = offering
+                kind = offering.instance_type, offering.capacity_type, offering.os
+                sold[kind][offering.zone] = offering
         self.sold |= {kind: list(by_zone.values()) for kind, by_zone in sold.items()}
 
     def learn_reservations(self, facts: PriceFacts) -> None:
@@ -120,7 +124,7 @@ class _Merger:
                     yield replace(offering, launchable=False)
 
     def _reserved(self, reservation: Reservation) -> Offering | None:
-        on_demand = self.sold.get((reservation.instance_type, keys.ON_DEMAND))
+        on_demand = self.sold.get((reservation.instance_type, keys.ON_DEMAND, LINUX))
         if not on_demand:
             self.notes.append(
                 f"Reservation {reservation.reservation_id} was left out, because no source gives "

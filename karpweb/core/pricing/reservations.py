@@ -44,7 +44,7 @@ def slots_in_use(catalog: Catalog, snapshot: Snapshot) -> Counter[str]:
             continue
         if reservation_id := machine.labels.get(keys.RESERVATION_ID):
             used[reservation_id] += 1
-        elif offering := catalog.find(machine.instance_type, keys.RESERVED, machine.zone):
+        elif offering := catalog.bought_as(machine, keys.RESERVED):
             used[offering.reservation_id] += 1
     return used
 

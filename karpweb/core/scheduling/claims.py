@@ -52,7 +52,9 @@ def exceeded_limit(
             used.update(listed | claim.capacity | {"nodes": 1})
     for launch in launches:
         options = options_of(launch)
-        offerings = (catalog.find(o.instance_type, o.capacity_type, o.zone) for o in options)
+        offerings = (
+            catalog.find(o.instance_type, o.capacity_type, o.zone, launch.os) for o in options
+        )
         used.update(_largest(offerings) | {"nodes": 1})
     return next((name for name, limit in sorted(pool.limits.items()) if used[name] > limit), None)
 

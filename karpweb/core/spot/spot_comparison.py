@@ -156,9 +156,8 @@ def _allocate(
 def _given_pools(given: Mapping[str, int], catalog: Catalog) -> Counter[Offering]:
     pools: Counter[Offering] = Counter()
     for name, nodes in given.items():
-        sold = [
-            o for o in catalog.offerings if (o.instance_type, o.capacity_type) == (name, keys.SPOT)
-        ]
+        kind = (name, keys.SPOT, "linux")
+        sold = [o for o in catalog.offerings if (o.instance_type, o.capacity_type, o.os) == kind]
         if not sold:
             raise InputError(f"the catalog has no spot price for {name[:40]!r}", field="fleet")
         pools[min(sold, key=lambda each: each.usd_per_hour)] = nodes

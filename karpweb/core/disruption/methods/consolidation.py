@@ -191,7 +191,9 @@ class Consolidation(Method):
     def _node_for(self, launch: Launch) -> tuple[Node, Sequence[Pod]]:
         """The node that the launch would give, with its DaemonSet pods."""
         snapshot = self.snapshot
-        offering = self.view.catalog.find(launch.instance_type, launch.capacity_type, launch.zone)
+        offering = self.view.catalog.find(
+            launch.instance_type, launch.capacity_type, launch.zone, launch.os
+        )
         assert offering is not None
         pool = snapshot.nodepools[self.run.nodepool]
         node, daemons = planner.node_for(pool, offering, launch.zone, launch.name, snapshot)
