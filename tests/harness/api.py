@@ -19,6 +19,7 @@ GROUPS = {
     "/apis/scheduling.k8s.io/v1": "priorityclasses",
     "/apis/karpenter.sh/v1": "nodepools nodeclaims",
     "/apis/karpenter.kwok.sh/v1alpha1": "kwoknodeclasses",
+    "/apis/karpenter.k8s.aws/v1": "ec2nodeclasses",
     "/apis/apiextensions.k8s.io/v1": "customresourcedefinitions",
     "/apis/rbac.authorization.k8s.io/v1": "clusterroles clusterrolebindings roles rolebindings",
     "/apis/admissionregistration.k8s.io/v1": "mutatingwebhookconfigurations",

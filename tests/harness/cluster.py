@@ -56,20 +56,22 @@ class Kube:
         self.karpenter = (
             Karpenter(control_plane.api_as("karpenter"), self.mirror) if stand_in else None
         )
+        #: What runs in threads of the test, in the order of starting.
+        self.parts = list(filter(None, (self.mirror, self.kubelet, self.karpenter)))
 
     def __enter__(self):
         self.control_plane.start_api_server()
         wipe(self.api)
         #: The chart's main account, with every right that the chart can give it.
         self.kubeconfig = self.kubeconfig_of("karpweb")
-        self.api.apply(manifests.node_class())
+        self.add_node_class()
         self._audit_position = self.control_plane.audit_position()
-        for part in filter(None, (self.mirror, self.kubelet, self.karpenter)):
+        for part in self.parts:
             part.start()
         return self
 
     def __exit__(self, *_):
-        for part in filter(None, (self.karpenter, self.kubelet, self.mirror)):
+        for part in reversed(self.parts):
             part.stop()
         forbidden = self.forbidden()
         assert self.expects_forbidden or not forbidden, f"karpweb lacks the rights to {forbidden}"
@@ -79,6 +81,10 @@ class Kube:
     def add_namespace(self, name, labels=None):
         self.api.apply(manifest("v1", "Namespace", name, metadata={"labels": labels or {}}))
         wait_until(lambda: self.api.get("serviceaccounts", "default", name))
+
+    def add_node_class(self, **spec):
+        """Every cluster starts with one, which this changes."""
+        self.api.apply(manifests.node_class(**spec))
 
     def add_pool(self, name="default", **options):
         """By default on-demand only, with no budget and Karpenter's own consolidation off."""
@@ -102,10 +108,12 @@ class Kube:
     ):
         pinned = {INSTANCE_TYPE: instance_type, ZONE: zone, CAPACITY_TYPE: capacity_type}
         requirements = [one_of(*pair) for pair in pinned.items()]
-        # The kwok provider reports a claim's requests as its node's capacity.
-        requests = offer_for(pinned).allocatable
-        owner = self.api.get("nodepools", pool)
+        owner, requests = self.api.get("nodepools", pool), self._requests_of(pinned)
         return self.api.create(manifests.node_claim(owner, name, requirements, requests, **options))
+
+    def _requests_of(self, labels):
+        """The kwok provider reports a claim's requests as its node's capacity."""
+        return offer_for(labels).allocatable
 
     def add_nodes(self, names, instance_type="m5.xlarge", **options):
         """Takes names or a count, and returns the names of the nodes once they are Initialized.

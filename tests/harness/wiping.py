@@ -1,5 +1,6 @@
 """Empties a cluster between tests. Namespaces stay, since deleting one takes many seconds."""
 
+from tests.harness.api import ApiError
 from tests.harness.fields import annotations_of, labels_of, name_of
 from tests.harness.mirror import tolerating_faults
 from tests.harness.waiting import wait_until
@@ -8,7 +9,7 @@ from tests.harness.waiting import wait_until
 WIPED = """mutatingwebhookconfigurations horizontalpodautoscalers cronjobs jobs deployments
     statefulsets daemonsets replicasets poddisruptionbudgets resourcequotas limitranges pods
     persistentvolumeclaims persistentvolumes volumeattachments csinodes storageclasses nodeclaims
-    nodes nodepools kwoknodeclasses"""
+    nodes nodepools kwoknodeclasses ec2nodeclasses"""
 
 
 def wipe(api):
@@ -23,7 +24,12 @@ def wipe(api):
 
 
 def _delete_all(api, plural):
-    items = api.list(plural)
+    try:
+        items = api.list(plural)
+    except ApiError as error:
+        if error.status == 404:  # another provider's NodeClass
+            return 0
+        raise
     for namespace in {item["metadata"].get("namespace") for item in items}:
         with tolerating_faults():
             api.delete(
