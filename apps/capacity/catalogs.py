@@ -13,12 +13,12 @@ from apps.capacity.models import CatalogState, PriceSource
 from apps.clusters.blobs import packed, unpacked
 from apps.clusters.models import Cluster
 from apps.clusters.services import bounded_transaction, load_catalog, load_snapshot, store_catalog
-from karpweb.core.model import keys
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog, Discount, UnavailableOffering, UnavailableReason
 from karpweb.core.pricing.discounts import apply_discounts
-from karpweb.core.pricing.facts import PriceFacts, region_of
-from karpweb.core.pricing.merging import merge
+from karpweb.core.pricing.facts import PriceFacts
+from karpweb.core.pricing.merging import list_prices_among, merge
+from karpweb.core.pricing.notes import regions_of
 from karpweb.core.pricing.reservations import recount, slots_in_use
 from karpweb.core.pricing.strategies import UNAVAILABLE_MEMORY_SECONDS
 
@@ -73,8 +73,7 @@ def _adopt_stored_catalog(cluster: Cluster) -> None:
 
 
 def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> Catalog:
-    kinds = PriceSource.Kind.values
-    sources = sorted(cluster.price_sources.all(), key=lambda source: kinds.index(source.kind))
+    sources = sorted(cluster.price_sources.all(), key=lambda source: source.precedence)
     facts = [facts_of(source) for source in sources]
     offerings, state.notes = merge(facts, _region_of(snapshot))
     if state.selections is not None:
@@ -84,7 +83,11 @@ def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> 
             else each
             for each in offerings
         )
-    catalog = Catalog(offerings=offerings, setbacks=_recently_unavailable(cluster))
+    catalog = Catalog(
+        offerings=offerings,
+        setbacks=_recently_unavailable(cluster),
+        list_prices=list_prices_among(facts),
+    )
     if snapshot is not None and catalog.reservations:
         used_then: dict[str, int] = {}
         for source, its_facts in zip(sources, facts, strict=True):
@@ -121,6 +124,5 @@ def _recently_unavailable(cluster: Cluster) -> tuple[UnavailableOffering, ...]:
 
 
 def _region_of(snapshot: Snapshot | None) -> str:
-    nodes = snapshot.nodes.values() if snapshot else ()
-    regions = {node.labels.get(keys.REGION) or region_of(node.zone) for node in nodes} - {""}
+    regions = regions_of(snapshot) if snapshot else set()
     return regions.pop() if len(regions) == 1 else ""

@@ -40,7 +40,8 @@ class RemoteSourceForm(forms.Form):
         ],
     )
     location = forms.CharField(
-        label="URL or region", help_text="http://karpenter.kube-system:8080/metrics, or us-east-1"
+        label="URL or region",
+        help_text="For Karpenter, its metrics URL or auto. For AWS, such as us-east-1.",
     )
 
 

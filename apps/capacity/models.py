@@ -10,6 +10,8 @@ from apps.runs.models import Run
 
 # Karpenter itself asks AWS for prices every 12 hours.
 OLD_AFTER = timedelta(hours=24)
+# In place of Karpenter's URL: find its Service, and ask it through the API server.
+AUTO = "auto"
 
 
 class PriceSource(models.Model):
@@ -22,7 +24,7 @@ class PriceSource(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="price_sources")
     name = models.CharField(max_length=100)
     kind = models.CharField(max_length=16, choices=Kind)
-    # Karpenter's metrics URL, the AWS region, or the name of the file that was read.
+    # Karpenter's metrics URL or AUTO, the AWS region, or the name of the file that was read.
     location = models.CharField(max_length=1000, blank=True)
     # The last good PriceFacts, compressed.
     facts = models.BinaryField(default=b"")
@@ -47,6 +49,15 @@ class PriceSource(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def precedence(self) -> int:
+        """What karpweb found by itself gives way to every source that a person names."""
+        return -1 if self.is_discovered else self.Kind.values.index(self.kind)
+
+    @property
+    def is_discovered(self) -> bool:
+        return (self.kind, self.location) == (self.Kind.KARPENTER, AUTO)
 
     @property
     def age_seconds(self) -> float | None:
@@ -102,8 +113,10 @@ class CatalogState(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     # By reservation id, the NodeClasses that select it. Null when they cannot be read.
     selections = models.JSONField(null=True)
-    # What joining the sources left out.
+    # What joining the sources left out, or why Karpenter's prices were not found.
     notes = models.JSONField(default=list)
+    # Whether to look for Karpenter's prices while the cluster has no source.
+    discovers_prices = models.BooleanField(default=True, db_default=True)
 
     def __str__(self) -> str:
         return f"catalog state of {self.cluster}"

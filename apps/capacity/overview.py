@@ -12,6 +12,7 @@ from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing import reservations, strategies
 from karpweb.core.pricing.catalog import LINUX, Catalog, UnavailableReason, capacity_type_of, os_of
 from karpweb.core.pricing.discounts import commitment_uses
+from karpweb.core.pricing.notes import price_notes
 from karpweb.core.pricing.reservations import ReservationUse
 
 
@@ -83,7 +84,9 @@ def describe_prices(cluster: Cluster) -> Prices:
         idle_usd_per_hour=sum(each.idle_usd_per_hour for each in reserved),
         discounts=_discounts(cluster, catalog, snapshot),
         unpriced=[Unpriced(*each) for each in unpriced.most_common()],
-        notes=[f"{s.name}: {note}" for s in sources for note in s.notes] + (joining or []),
+        notes=[f"{s.name}: {note}" for s in sources for note in s.notes]
+        + (joining or [])
+        + list(price_notes(catalog, snapshot)),
     )
 
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 from apps.accounts import audit
 from apps.accounts.arguments import command_line_actor
 from apps.capacity.catalogs import changing_prices, contents_of
-from apps.capacity.models import Discount, PriceSource
+from apps.capacity.models import AUTO, Discount, PriceSource
 from apps.clusters.blobs import packed
 from apps.clusters.models import Cluster
 from karpweb.core.model.errors import InputError
@@ -35,6 +35,8 @@ def load_catalog_file(
     facts = read_price_facts(path)
     is_stored = Path(path).is_file() or Path(path).is_dir()
     changed_at = datetime.fromtimestamp(Path(path).stat().st_mtime, UTC) if is_stored else None
+    if facts.list_prices:
+        changed_at = datetime.fromisoformat(facts.list_prices.date).replace(tzinfo=UTC)
     return _save_file(cluster, name, str(path), facts, changed_at, actor or command_line_actor())
 
 
@@ -53,11 +55,11 @@ def name_for(file_name: str) -> str:
 def add_remote_source(
     cluster: Cluster, kind: str, location: str, *, name: str = "", actor: str
 ) -> PriceSource:
-    """Karpenter's metrics URL or an AWS region. A worker makes the first refresh."""
+    """Karpenter's metrics URL, `auto` or an AWS region. A worker makes the first refresh."""
     location = location.strip()
     if kind == PriceSource.Kind.AWS and (not location or region_of(location) != location):
         raise InputError("must be a region, such as us-east-1", field="location")
-    if kind == PriceSource.Kind.KARPENTER:
+    if kind == PriceSource.Kind.KARPENTER and location != AUTO:
         _check_url(location)
     with changing_prices(cluster):
         source = _named_source(cluster, name or kind)
@@ -71,7 +73,9 @@ def add_remote_source(
 
 
 def remove_source(source: PriceSource, actor: str) -> None:
-    with changing_prices(source.cluster):
+    with changing_prices(source.cluster) as state:
+        # Otherwise it would be back within a minute.
+        state.discovers_prices &= not source.is_discovered
         _record(actor, "price_source.delete", source)
         source.delete()
 
@@ -155,7 +159,7 @@ def _check_url(url: str) -> None:
     except ValueError:
         is_valid = False
     if not is_valid or len(url) > 1000 or not url.isprintable():
-        cause = "must be a URL, such as http://karpenter.kube-system:8080/metrics"
+        cause = "must be auto or a URL, such as http://karpenter.kube-system:8080/metrics"
         raise InputError(cause, field="location")
     if "@" in parts.netloc:
         raise InputError("must not hold a password, as every viewer can read it", field="location")

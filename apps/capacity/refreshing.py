@@ -9,10 +9,11 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.capacity.catalogs import changing_prices, facts_of
-from apps.capacity.models import CatalogState, PriceSource
-from apps.capacity.prices import keep_facts
+from apps.capacity.discovery import discover_prices, no_prices_found
+from apps.capacity.models import AUTO, CatalogState, PriceSource
+from apps.capacity.prices import add_remote_source, keep_facts
 from apps.clusters.models import Cluster
-from apps.clusters.services import gateway_for, load_catalog, load_snapshot
+from apps.clusters.services import gateway_for, kube_gateway_for, load_catalog, load_snapshot
 from karpweb.aws import SourceError, karpenter_metrics
 from karpweb.aws.apis import AwsPrices
 from karpweb.core.model.errors import ClusterError, Refused
@@ -59,7 +60,9 @@ def refresh(source: PriceSource) -> PriceSource:
             return source
         facts = facts_of(current)
         if prices is not None:
-            facts = replace(prices, reservations=facts.reservations, notes=facts.notes)
+            facts = replace(
+                prices, reservations=facts.reservations, notes=prices.notes or facts.notes
+            )
             current.refreshed_at, current.prices_due_at = now, now + AWS_PRICES_EVERY
         if reservations is not None:
             facts = replace(facts, reservations=reservations.reservations, notes=reservations.notes)
@@ -72,6 +75,32 @@ def refresh(source: PriceSource) -> PriceSource:
         fields = {"cluster": cluster.name, "source": source.name}
         logger.warning("Keeping the last good prices: %s", current.error, extra=fields)
     return current
+
+
+def unpriced_clusters() -> QuerySet[Cluster]:
+    """The real clusters that have no price source, and may be given one."""
+    declined = CatalogState.objects.filter(discovers_prices=False).values("cluster")
+    real = Cluster.objects.exclude(connection=Cluster.Connection.SIMULATED)
+    return real.filter(price_sources=None).exclude(pk__in=declined)
+
+
+def discover_source(cluster: Cluster) -> str:
+    """Adds Karpenter as a source if its Service has prices. Returns what it found, or why not."""
+    try:
+        facts = _discovered(cluster)
+    except SourceError as error:
+        cause = no_prices_found(error)
+        CatalogState.objects.update_or_create(cluster=cluster, defaults={"notes": [cause]})
+        return cause
+    if unpriced_clusters().filter(pk=cluster.pk).exists():
+        refresh(add_remote_source(cluster, PriceSource.Kind.KARPENTER, AUTO, actor="karpweb"))
+    return " ".join(facts.notes)
+
+
+def _discovered(cluster: Cluster) -> PriceFacts:
+    if cluster.is_simulated:
+        raise SourceError("A simulated cluster has no Service to ask.")
+    return discover_prices(kube_gateway_for(cluster).client)
 
 
 def refresh_selections(cluster: Cluster) -> None:
@@ -102,6 +131,8 @@ def _fetch(
             errors.append(str(error))
             return None
 
+    if source.is_discovered:
+        return attempt(lambda: _discovered(source.cluster)), None
     if source.kind == PriceSource.Kind.KARPENTER:
         return attempt(lambda: karpenter_metrics.fetch_prices(source.location)), None
     prices = None

@@ -4,6 +4,7 @@ from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
 REPAIR_SECONDS = 10
 SELECTION_SECONDS = 60
+DISCOVERY_SECONDS = 60
 
 
 @app.task(on_queue=HEAVY_QUEUE)
@@ -15,6 +16,18 @@ def refresh_source(source_id: int) -> None:
 def refresh_sources() -> None:
     for source_id in refreshing.due_sources().values_list("pk", flat=True):
         wake(refresh_source, source_id)
+
+
+@app.task(on_queue=HEAVY_QUEUE, expires=DISCOVERY_SECONDS)
+def discover_source(cluster_id: int) -> None:
+    if cluster := refreshing.unpriced_clusters().filter(pk=cluster_id, error="").first():
+        refreshing.discover_source(cluster)
+
+
+@periodic(seconds=DISCOVERY_SECONDS)
+def discover_sources() -> None:
+    for cluster_id in refreshing.unpriced_clusters().values_list("pk", flat=True):
+        wake(discover_source, cluster_id)
 
 
 @app.task(on_queue=HEAVY_QUEUE, expires=SELECTION_SECONDS)

@@ -1,6 +1,6 @@
 """What other apps use of this one."""
 
-from apps.clusters.gateways import gateway_for
+from apps.clusters.gateways import gateway_for, kube_gateway_for
 from apps.clusters.identity import check_identity, duplicates_of
 from apps.clusters.locks import bounded_transaction, eviction_lock
 from apps.clusters.registry import get_cluster, register_cluster

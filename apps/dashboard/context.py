@@ -7,7 +7,10 @@ from django.utils import timezone
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
+from apps.clusters.services import load_catalog, load_machines
 from apps.dashboard.navigation import SECTIONS, MenuEntry
+from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.pricing.notes import list_price_note
 
 
 class Shell:
@@ -29,6 +32,13 @@ class Shell:
     @cached_property
     def cluster(self) -> Cluster | None:
         return next((each for each in self.clusters if each.name == self.cluster_name), None)
+
+    @cached_property
+    def list_price_note(self) -> str:
+        """The region and date of the list prices, if the costs on the pages come from those."""
+        if self.cluster is None or not (catalog := load_catalog(self.cluster)).list_prices:
+            return ""
+        return list_price_note(catalog, load_machines(self.cluster) or Snapshot())
 
     @cached_property
     def sections(self) -> dict[str, list[MenuEntry]]:

@@ -1,4 +1,4 @@
-"""A plan from files alone, with what those files cannot tell."""
+"""A plan from files or from one reading of a cluster, with what those cannot tell."""
 
 import re
 import time
@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from apps.offline.live import LiveCluster
 from karpweb.core.advice import Advice, AdviceInputs, advise
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.model.errors import InputError
@@ -19,6 +20,7 @@ from karpweb.core.model.wording import listed
 from karpweb.core.policy import Policies
 from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.pricing.notes import TRY_LIST_PRICES
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.dumps import Dump, read_dump
 from karpweb.files.policies import read_policies
@@ -29,7 +31,7 @@ DUMP_COMMAND = (
     "csinodes,ns"
 )
 NO_HISTORY = (
-    "One dump has no history, so emptyAfter, underutilizedAfter, the delays, spare capacity and "
+    "One reading has no history, so emptyAfter, underutilizedAfter, the delays, spare capacity and "
     "daily limits count as met."
 )
 
@@ -55,8 +57,9 @@ class OfflinePlan:
         }
 
 
-def plan_from_files(
+def make_plan(
     paths: Sequence[str],
+    live: LiveCluster | None,
     *,
     policy: str | None,
     catalogs: Sequence[str],
@@ -69,16 +72,23 @@ def plan_from_files(
     moment = parse_now(now) if now is not None else None
     policies = read_policies(policy) if policy is not None else {}
     prices, price_notes = read_catalogs(catalogs) if catalogs else (None, [])
-    dump = read_dump(paths)
+    dump = live.read(with_prices=not catalogs) if live else read_dump(paths)
     prices = prices or dump.catalog or Catalog()
     if moment is None:
         moment = dump.snapshot.taken_at or time.time()
     snapshot = replace(dump.snapshot, taken_at=moment)
     scenario = AdviceInputs(snapshot, prices, policies, PlanInputs(now=moment))
+    if live:
+        live.report("planning")
     plan = scenario.plan(explain=True)
     if dump.missing_pods:
         plan = _explain_missing_pods(plan, dump.missing_pods)
-    notes = [*_notes(dump, prices, policies, moment), *price_notes, *plan.notes, NO_HISTORY]
+    notes = [*_notes(dump, policies, moment), *price_notes, *plan.notes, NO_HISTORY]
+    is_unpriced = any(prices.price_of(node) is None for node in snapshot.nodes.values())
+    if is_unpriced and not (live or prices.offerings):
+        notes.insert(0, f"No prices were given; see --catalog. {TRY_LIST_PRICES}")
+    if live and with_advice:
+        live.report("measuring what changes of policy would save; --no-advice skips this")
     plan = replace(plan, notes=tuple(dict.fromkeys(notes)))
     return OfflinePlan(plan, scenario, advise(scenario, plan) if with_advice else None)
 
@@ -112,7 +122,7 @@ def _explain_missing_pods(plan: Plan, cause: str) -> Plan:
     return replace(plan, nodes=nodes, cost_per_hour=replace(plan.cost_per_hour, lower_bound=None))
 
 
-def _notes(dump: Dump, catalog: Catalog, policies: Policies, now: float) -> Iterator[str]:
+def _notes(dump: Dump, policies: Policies, now: float) -> Iterator[str]:
     snapshot = dump.snapshot
     if dump.missing_pods:
         yield f"Every node is kept because the dump lacks pods: {dump.missing_pods}."
@@ -123,8 +133,6 @@ def _notes(dump: Dump, catalog: Catalog, policies: Policies, now: float) -> Iter
     hosts = {pod.node_name for pod in snapshot.pods.values() if not pod.is_finished}
     if absent := sorted(hosts - snapshot.nodes.keys() - {""}):
         yield f"Some pods run on nodes that are not in the dump: {listed(absent)}."
-    if not catalog.offerings and any(catalog.price_of(n) is None for n in snapshot.nodes.values()):
-        yield "No prices were given; see --catalog."
     newest = max((node.created_at for node in snapshot.nodes.values()), default=0.0)
     if newest > now + 60:
         yield f"Some nodes were created after {format_time(now)}, so they count as new; see --now."
@@ -136,7 +144,7 @@ def _notes_on_pools(snapshot: Snapshot, policies: Policies) -> Iterator[str]:
         yield f"The dump lacks the NodePool {listed(absent)}, so its nodes are kept."
     if unmatched := sorted(policies.keys() - snapshot.nodepools.keys() - named):
         yield (
-            f"The policy {listed(unmatched)} matches no NodePool in the dump and has no effect. "
+            f"The policy {listed(unmatched)} matches no NodePool and has no effect. "
             "A policy is named after its NodePool."
         )
     if policies and (uncovered := sorted(snapshot.nodepools.keys() - policies.keys())):

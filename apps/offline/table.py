@@ -11,6 +11,7 @@ from karpweb.core.model import money
 from karpweb.core.model.plan import KeptNode, Step
 from karpweb.core.model.wording import counted
 from karpweb.core.policy.durations import format_time
+from karpweb.core.pricing.notes import TRY_LIST_PRICES, list_price_note
 from karpweb.terminal import printable, table
 
 HOURS_IN_30_DAYS = 720
@@ -22,7 +23,7 @@ _MAX_NODES_LISTED = 20
 def render(result: OfflinePlan, width: int) -> str:
     parts = (
         _summary(result),
-        _outcome(result),
+        _outcome(result, width),
         _steps(result, width),
         _causes(result, width),
         _kept(result, width),
@@ -32,7 +33,7 @@ def render(result: OfflinePlan, width: int) -> str:
     text = "\n\n".join(section for lines in parts if (section := "\n".join(lines)))
     if text.count("\n") > _SCREEN_LINES:
         # The summary has scrolled out of sight by now.
-        text += "\n\n" + "\n".join(_outcome(result))
+        text += "\n\n" + "\n".join(_outcome(result, width))
     return text + "\n"
 
 
@@ -54,7 +55,18 @@ def _summary(result: OfflinePlan) -> Iterator[str]:
     yield table(["", "NODES", "USD/HOUR", "USD/30 DAYS"], rows, right={1, 2, 3})
 
 
-def _outcome(result: OfflinePlan) -> Iterator[str]:
+def _outcome(result: OfflinePlan, width: int) -> Iterator[str]:
+    yield from _saving(result)
+    catalog = result.scenario.catalog
+    if catalog.list_prices:
+        yield from textwrap.wrap(
+            printable(list_price_note(catalog, result.scenario.snapshot)), width
+        )
+    elif not catalog.offerings and result.plan.cost_per_hour.before is None:
+        yield from textwrap.wrap(f"Without prices, no node is replaced. {TRY_LIST_PRICES}", width)
+
+
+def _saving(result: OfflinePlan) -> Iterator[str]:
     plan, cost = result.plan, result.plan.cost_per_hour
     if not plan.steps:
         yield "Nothing to do: every node stays."

@@ -16,10 +16,12 @@ from apps.accounts import audit, users
 from apps.accounts.arguments import command_line_actor
 from apps.accounts.models import AuditEntry, User
 from apps.accounts.roles import Grant, Role
+from apps.capacity import refreshing
 from apps.capacity.prices import load_catalog_file
 from apps.clusters.identity import refuse_duplicate
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
 from apps.clusters.registry import register_cluster
+from apps.clusters.services import load_catalog
 from apps.operations.launch import Login
 from apps.policies.services import adopt_waiting_policies, apply_file
 from karpweb.core.model.errors import ClusterUnavailable, InputError
@@ -35,7 +37,9 @@ def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
         "--kubeconfig", metavar="FILE", help="default: as kubectl; in a pod, its service account"
     )
     parser.add_argument("--context", help="default: the kubeconfig's current context")
-    parser.add_argument("--catalog", metavar="FILE", type=Path, help="prices")
+    parser.add_argument(
+        "--catalog", metavar="FILE", type=Path, help="prices, or aws-list; default: Karpenter's"
+    )
     parser.add_argument("--policy", metavar="FILE", type=Path, help="policies, applied each time")
 
 
@@ -104,6 +108,15 @@ def _store_setup(setup: ClusterSetup, say: Callable[[str], None]) -> None:
         load_catalog_file(cluster, setup.catalog, actor=actor)
     if setup.policy:
         apply_file(setup.policy, actor=actor, cluster=cluster.name)
+
+
+def report_prices(name: str, say: Callable[[str], None]) -> None:
+    """Looks for Karpenter's prices if there is no source, and says where list prices are from."""
+    cluster = Cluster.objects.get(name=name)
+    if cluster in refreshing.unpriced_clusters():
+        say(refreshing.discover_source(cluster))
+    elif listed := load_catalog(cluster).list_prices:
+        say(str(listed))
 
 
 def _discard_demo(cluster: Cluster) -> None:

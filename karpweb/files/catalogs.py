@@ -8,8 +8,8 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import ec2, karpenter
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.facts import PriceFacts, joined
-from karpweb.core.pricing.merging import merge
-from karpweb.files import kwok_types, reading, spot_advisor
+from karpweb.core.pricing.merging import list_prices_among, merge
+from karpweb.files import aws_list, kwok_types, reading, spot_advisor
 from karpweb.files.catalog_csv import parse_catalog_csv
 from karpweb.files.documents import without_nulls
 from karpweb.files.tables import columns_of, decode_table
@@ -25,7 +25,7 @@ _YAML_START = re.compile(r"^(---|- |[A-Za-z_]+:(\s|$))", re.MULTILINE)
 
 
 def read_catalog(path: str | Path) -> Catalog:
-    """Reads one price file, or a folder of them."""
+    """Reads one price file, a folder of them, or `aws-list`."""
     return read_catalogs([path])[0]
 
 
@@ -37,10 +37,13 @@ def read_catalogs(paths: Iterable[str | Path], region: str = "") -> tuple[Catalo
     if not offerings:
         cause = " ".join(notes) or "gives no prices; put it in a folder with files that do"
         raise InputError(cause, source=", ".join(map(reading.source_name, paths)))
-    return Catalog(offerings=offerings), [n for facts in sources for n in facts.notes] + notes
+    catalog = Catalog(offerings=offerings, list_prices=list_prices_among(sources))
+    return catalog, [n for facts in sources for n in facts.notes] + notes
 
 
 def read_price_facts(path: str | Path) -> PriceFacts:
+    if aws_list.is_named(path):
+        return aws_list.read(path)
     if not Path(path).is_dir():
         return parse_price_facts(reading.read_bytes(path, MAX_BYTES), reading.source_name(path))
     files = [

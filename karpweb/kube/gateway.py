@@ -32,7 +32,7 @@ from karpweb.core.model.objects import (
 from karpweb.core.model.snapshot import KINDS, WORKLOAD_KINDS, Snapshot, carries_stop
 from karpweb.kube import encode
 from karpweb.kube.client import KubeClient, NotFound
-from karpweb.kube.resources import decoded, is_hidden, list_objects, path_of
+from karpweb.kube.resources import Progress, decoded, is_hidden, list_objects, path_of
 from karpweb.kube.watch import KubeWatch
 
 logger = logging.getLogger(__name__)
@@ -54,12 +54,12 @@ class KubeGateway:
     def __init__(self, client: KubeClient) -> None:
         self.client = client
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, progress: Progress | None = None) -> Snapshot:
         started_at, hidden = time.time(), set()
         objects: list[ClusterObject] = []
         for kind in KINDS:
             try:
-                objects += list_objects(self.client, kind).items
+                objects += list_objects(self.client, kind, progress=progress).items
             except (ClusterForbidden, NotFound) as refusal:
                 if is_hidden(self.client, kind, refusal):
                     hidden.add(kind)

@@ -1,5 +1,6 @@
 """Where each kind lives in the API, and listing one in pages."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -12,6 +13,8 @@ PAGE_SIZE = 500
 PAGE_SECONDS = 30.0
 # Without these there is nothing to show. Any other kind may be absent or closed to us.
 ESSENTIAL_KINDS = frozenset({"Node", "Pod"})
+# Told between two pages the kind, and how many of it have been read.
+Progress = Callable[[str, int], None]
 
 
 class Resource(NamedTuple):
@@ -61,15 +64,22 @@ def decoded(kind: str, raw: bytes) -> ClusterObject:
 
 
 def list_objects(
-    client: KubeClient, kind: str, *, namespace: str | None = None, query: Query = NO_QUERY
+    client: KubeClient,
+    kind: str,
+    *,
+    namespace: str | None = None,
+    query: Query = NO_QUERY,
+    progress: Progress | None = None,
 ) -> Page:
     try:
-        return _list_pages(client, kind, namespace, query)
+        return _list_pages(client, kind, namespace, query, progress)
     except Expired:  # the server compacted its history between two pages
-        return _list_pages(client, kind, namespace, query)
+        return _list_pages(client, kind, namespace, query, progress)
 
 
-def _list_pages(client: KubeClient, kind: str, namespace: str | None, query: Query) -> Page:
+def _list_pages(
+    client: KubeClient, kind: str, namespace: str | None, query: Query, progress: Progress | None
+) -> Page:
     items: list[ClusterObject] = []
     path, query = path_of(kind, namespace=namespace), {**query, "limit": PAGE_SIZE}
     while True:
@@ -84,6 +94,8 @@ def _list_pages(client: KubeClient, kind: str, namespace: str | None, query: Que
         items += page.items
         if not page.continue_token:
             return page._replace(items=items)
+        if progress:
+            progress(kind, len(items))
         query = {**query, "continue": page.continue_token}
 
 

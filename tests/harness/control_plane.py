@@ -67,6 +67,8 @@ class ControlPlane:
         self._tokens = {user: secrets.token_hex(24) for user in ADMINS}
         self.folder, self.port, self.processes = folder, free_port(), {}
         self.server = f"https://{HOST}:{self.port}"
+        # The API server sends what it proxies to a Service to this port, and never to a pod's IP.
+        self.pod_network_port = free_port()
         # A webhook on loopback can serve this certificate too, and give it as its caBundle.
         self.certificate, self.key = folder / "tls.crt", folder / "tls.key"
         write_certificate(self.certificate, self.key)
@@ -156,6 +158,7 @@ class ControlPlane:
     def _spawn(self, name, flags):
         # Proxy and ETCD_* variables would redirect the components, so they get next to nothing.
         environment = {"PATH": os.defpath, "HOME": str(self.folder), "GOGC": "200"}
+        environment["HTTP_PROXY"] = f"http://{HOST}:{self.pod_network_port}"
         command, log = [self._programs[name], *flags.split()], self.folder / f"{name}.log"
         self.processes[name] = Process(command, log, cwd=self.folder, env=environment).start()
 

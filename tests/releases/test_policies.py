@@ -67,6 +67,21 @@ def test_applying_the_same_files_again_changes_nothing(upgraded):
     assert waiting.stdout == "default/default unchanged\n"
 
 
+@pytest.mark.parametrize(("mode", "declined"), [("drive", 1), ("observe", 0)])
+def test_an_upgrade_gives_no_prices_to_a_cluster_that_is_driven_without(shell, mode, declined):
+    shell.data_dir.mkdir()
+    with closing(sqlite3.connect(shell.data_dir / "karpweb.sqlite3")) as database:
+        database.executescript((FOLDER / "database.sql").read_text())
+        with database:
+            database.execute("UPDATE clusters_cluster SET connection = 'in-cluster'")
+            database.execute(
+                "UPDATE policies_policyrevision SET spec = json_set(spec, '$.mode', ?)", [mode]
+            )
+        shell.run("migrate")
+        states = database.execute("SELECT 1 FROM capacity_catalogstate WHERE NOT discovers_prices")
+        assert len(states.fetchall()) == declined
+
+
 def test_the_default_policy_of_a_stored_replay_is_still_v1():
     with closing(sqlite3.connect(":memory:")) as database:
         database.executescript((FIRST / "database.sql").read_text())

@@ -40,7 +40,9 @@ class PriceSourceSerializer(Shape):
     cluster = CharField(source="cluster.name")
     name = CharField()
     kind = CharField(help_text="`file`, `karpenter` or `aws`, in rising order of precedence.")
-    location = CharField(help_text="A file's name, Karpenter's metrics URL or an AWS region.")
+    location = CharField(
+        help_text="A file's name, Karpenter's metrics URL, `auto` or an AWS region."
+    )
     state = CharField(help_text="`current`, `old` (over a day), `failing` or `pending`.")
     refreshed_at = DateTimeField(allow_null=True, help_text="For a file, when it last changed.")
     age_seconds = FloatField(allow_null=True)
@@ -54,7 +56,7 @@ class NewPriceSourceSerializer(Shape):
     cluster = CharField(required=False)
     name = CharField(default="", max_length=100, help_text="Replaces the source of that name.")
     kind = CharField(required=False, help_text="`karpenter` or `aws`. Omit it with a `file`.")
-    location = CharField(required=False, help_text="The metrics URL, or the region.")
+    location = CharField(required=False, help_text="The metrics URL or `auto`, or the region.")
     file = serializers.FileField(required=False, help_text="As multipart/form-data.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

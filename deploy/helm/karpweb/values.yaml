@@ -16,6 +16,10 @@ publicUrl: ""
 # Further settings from docs/configuration.md, by name.
 env: {}
 
+karpenter:
+  # The name of Karpenter's Service, whose metrics have its prices. Empty withholds that right.
+  service: karpenter
+
 # With all three of the next off, karpweb can only read the cluster.
 holds:
   # Annotate Nodes and NodeClaims. Pauses and `gate` mode need this.

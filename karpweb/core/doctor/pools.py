@@ -14,7 +14,7 @@ from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.model.wording import listed
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies
 from karpweb.core.pricing.catalog import Catalog, kind_of
-from karpweb.core.pricing.notes import TRY_LIST_PRICES, price_notes
+from karpweb.core.pricing.notes import TRY_LIST_PRICES, region_mismatch
 
 STALLED_LAUNCH_SECONDS = 90
 
@@ -103,8 +103,10 @@ def check_prices(snapshot: Snapshot, catalog: Catalog) -> Iterator[Finding]:
         yield Finding(Severity.WARNING, "missing-prices", message)
     else:
         yield Finding(Severity.OK, "prices", "Every node has a price.")
-    for note in price_notes(catalog, snapshot):
-        yield Finding(Severity.NOTE, "price-note", note)
+    if catalog.list_prices:
+        yield Finding(Severity.NOTE, "list-prices", str(catalog.list_prices))
+    if mismatch := region_mismatch(catalog, snapshot):
+        yield Finding(Severity.WARNING, "prices-of-another-region", mismatch)
 
 
 def check_stalls(snapshot: Snapshot) -> Iterator[Finding]:

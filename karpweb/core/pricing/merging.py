@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from karpweb.core.model import keys
-from karpweb.core.pricing.catalog import LINUX, Offering
+from karpweb.core.pricing.catalog import LINUX, ListPrices, Offering
 from karpweb.core.pricing.facts import (
     InstanceSize,
     Price,
@@ -41,6 +41,10 @@ def merge(
     for facts in sources:
         merger.learn_reservations(facts)
     return merger.result()
+
+
+def list_prices_among(sources: Sequence[PriceFacts]) -> ListPrices | None:
+    return next((each.list_prices for each in reversed(sources) if each.list_prices), None)
 
 
 class _Merger:

@@ -16,14 +16,23 @@ ADD_OS_PRICES = (
 
 
 def price_notes(catalog: Catalog, snapshot: Snapshot) -> Iterator[str]:
-    if listed := catalog.list_prices:
-        yield str(listed)
-        if others := sorted(regions_of(snapshot) - {listed.region}):
-            yield (
-                f"WRONG REGION: this cluster is in {', '.join(others)}, but the list prices are "
-                f"for {listed.region}. Its real costs and savings differ, and some of the listed "
-                "types may not be sold there."
-            )
+    if catalog.list_prices:
+        yield list_price_note(catalog, snapshot)
+
+
+def list_price_note(catalog: Catalog, snapshot: Snapshot) -> str:
+    return f"{catalog.list_prices} {region_mismatch(catalog, snapshot)}".strip()
+
+
+def region_mismatch(catalog: Catalog, snapshot: Snapshot) -> str:
+    """A warning if the list prices are for another region than the cluster's. Else it is empty."""
+    listed = catalog.list_prices
+    if not listed or not (others := sorted(regions_of(snapshot) - {listed.region})):
+        return ""
+    return (
+        f"Warning: this cluster is in {', '.join(others)}, not in {listed.region}. Its real costs "
+        "and savings differ, and some of the listed types may not be sold there."
+    )
 
 
 def missing_os_price(catalog: Catalog, node: Node) -> str:

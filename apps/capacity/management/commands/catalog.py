@@ -18,7 +18,12 @@ class Command(KarpwebCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("paths", nargs="+", metavar="PATH", help="a price file or a folder; later ones win")
+        add(
+            "paths",
+            nargs="+",
+            metavar="PATH",
+            help="a price file, a folder or aws-list; later ones win",
+        )
         add("--region", default="", help="when the files cover several, or name none")
         add(
             "--discount",
@@ -32,6 +37,10 @@ class Command(KarpwebCommand):
         discounts = {each.family: each for each in map(_parse_discount, options["discount"])}
         catalog, notes = read_catalogs(paths, region)
         catalog = apply_discounts(catalog, list(discounts.values()), None)
+        if listed := catalog.list_prices:
+            if region not in ("", listed.region):
+                raise InputError(f"aws-list has the prices of {listed.region}", field="--region")
+            notes.append(str(listed))
         for note in notes:
             self.stderr.write(printable(note))
         self.stdout.write(write_catalog_csv(each for each in catalog.offerings if each.launchable))

@@ -35,6 +35,8 @@ class Command(KarpwebCommand):
         else:
             prepare_database()
             catalog = load_catalog(get_cluster(options["cluster"]))
+        if catalog.list_prices:
+            self.report(str(catalog.list_prices))
         result = compare_for(catalog, options)
         if options["output"] == "json":
             self.stdout.write(as_json(result))

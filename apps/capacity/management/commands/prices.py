@@ -25,8 +25,8 @@ class Command(KarpwebCommand):
         show.add_argument("-o", "--output", choices=["table", "json"], default="table")
         add = actions.add_parser("add", help="add a source, or replace the one of that name")
         where = add.add_mutually_exclusive_group(required=True)
-        where.add_argument("--file", metavar="PATH", help="a price file or a folder, read once")
-        where.add_argument("--karpenter", metavar="URL", help="Karpenter's metrics endpoint")
+        where.add_argument("--file", metavar="PATH", help="a price file, a folder or aws-list")
+        where.add_argument("--karpenter", metavar="URL", help="its metrics, or auto to find them")
         where.add_argument("--aws", metavar="REGION", help="the AWS APIs; needs karpweb[aws]")
         add.add_argument("--name", default="", help="default: the file's name, karpenter or aws")
         actions.add_parser("remove", help="remove a source").add_argument("name")
@@ -82,7 +82,8 @@ def _change(cluster: Cluster, action: str | None, options: dict[str, Any]) -> li
 def _as_text(cluster: Cluster) -> str:
     found = describe_prices(cluster)
     if not found.sources:
-        return f"Cluster {cluster} has no price source. Add one with `karpweb prices add`."
+        lack = f"Cluster {cluster} has no price source. Add one with `karpweb prices add`."
+        return "\n".join([lack, *map(printable, found.notes)])
     sources = [
         (each.name, each.kind, each.state, _age(each), each.contents.get("prices", 0), each.error)
         for each in found.sources

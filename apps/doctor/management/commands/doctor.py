@@ -7,12 +7,12 @@ from typing import Any
 
 from django.conf import settings
 
+from apps.capacity.services import discover_catalog
 from apps.clusters.services import get_cluster
 from apps.doctor.api import DoctorReportSerializer
 from apps.doctor.examination import Report, examine_cluster, examine_directly
 from apps.doctor.targets import ClusterCommand
 from karpweb.core.model.errors import KarpwebError
-from karpweb.core.pricing.catalog import Catalog
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
 
@@ -43,7 +43,8 @@ class Command(ClusterCommand):
             report = examine_cluster(get_cluster(options["cluster"]), catalog, policies)
         else:
             gateway = self.direct_gateway(options)
-            report = examine_directly(gateway, catalog or Catalog(), policies or {})
+            catalog = catalog or discover_catalog(gateway.client)[0]
+            report = examine_directly(gateway, catalog, policies or {})
         if output == "json":
             self.say(json.dumps(DoctorReportSerializer(report).data, indent=2))
         else:

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from apps.clusters.services import get_cluster, load_catalog, load_snapshot
+from apps.offline.live import LiveCluster
 from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import InputError, KarpwebError
 from karpweb.core.model.snapshot import STALE_SECONDS, Snapshot
 from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.pricing.notes import list_price_note
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.snapshots import encode_snapshot
-from karpweb.kube.credentials import default_kubeconfig
-from karpweb.kube.gateway import connect
-from karpweb.terminal import write_utf8
+from karpweb.terminal import printable, write_utf8
 
 
 class Command(KarpwebCommand):
@@ -37,7 +37,10 @@ class Command(KarpwebCommand):
         parser.add_argument("--kubeconfig", metavar="FILE", help="read the cluster directly")
         parser.add_argument("--context", metavar="NAME", help="read this context directly")
         parser.add_argument(
-            "--catalog", action="append", metavar="FILE", help="the prices to include"
+            "--catalog",
+            action="append",
+            metavar="FILE",
+            help="prices, or aws-list; else the cluster's",
         )
 
     def execute(self, *args: Any, **options: Any) -> Any:
@@ -54,8 +57,13 @@ class Command(KarpwebCommand):
         elif cluster:
             raise InputError("cannot be used with --kubeconfig or --context", field="--cluster")
         else:
-            kubeconfig = options["kubeconfig"] or default_kubeconfig()
-            snapshot = connect(kubeconfig, options["context"]).snapshot()
+            live = LiveCluster(options["kubeconfig"], options["context"], self.report)
+            dump = live.read(with_prices=catalog is None)
+            snapshot, catalog = dump.snapshot, catalog or dump.catalog
+            for note in dump.notes:
+                self.report(printable(note))
+        if catalog and catalog.list_prices:
+            self.report(list_price_note(catalog, snapshot))
         data = encode_snapshot(snapshot, catalog)
         if file == "-":
             write_utf8()

@@ -21,6 +21,7 @@ class Command(KarpwebCommand):
 
         def prepare() -> Login:
             installation.set_up_cluster(setup, self.say)
+            installation.report_prices(setup.name, self.say)
             return installation.admin_login()
 
         launch(options["host"], options["port"], prepare, self.say)

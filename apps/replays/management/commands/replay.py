@@ -107,6 +107,7 @@ class Command(KarpwebCommand):
         if options["recommend"]:
             entries += recommend.sweep(_in_force(scenario))
         notes += variants.notes_on(entries)
+        notes += [str(listed)] if (listed := scenario.catalog.list_prices) else []
         results = _play(scenario, entries, options["jobs"] or os.cpu_count() or 1)
         swept = list(zip(entries, results, strict=True))[len(names) :]
         found = recommend.recommend(swept, options["cost_tolerance"]) if swept else None

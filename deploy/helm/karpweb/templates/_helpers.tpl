@@ -110,7 +110,7 @@ metadata:
   labels: {{- include "karpweb.labels" .root | nindent 4 }}
   annotations: {{ .annotations | default dict | toJson }}
 rules:
-{{ .root.Files.Get (printf "files/rbac/%s.yaml" .role) | trim }}
+{{ tpl (.root.Files.Get (printf "files/rbac/%s.yaml" .role)) .root | trim }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
