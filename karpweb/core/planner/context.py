@@ -14,8 +14,8 @@ from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
 from karpweb.core.planner.economics import eviction_usd, per_hour, removal_usd
-from karpweb.core.planner.launch_choice import LaunchChooser
 from karpweb.core.planner.limits import remaining_limits
+from karpweb.core.planner.options import LaunchRequest, price_of_breadth
 from karpweb.core.planner.outcomes import NewNode, ProposedLaunch, ValidatedStep
 from karpweb.core.planner.packing import BinPackingProblem
 from karpweb.core.planner.preferences import preferences_of
@@ -28,10 +28,12 @@ from karpweb.core.scheduling import OfferingIndex, can_receive_pods, unmodelled
 from karpweb.core.scheduling.cluster_state import ClusterState, UndoLog
 from karpweb.core.scheduling.following import FitFollower
 from karpweb.core.scheduling.model import NodeInfo, PodShape
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
 from karpweb.core.scheduling.shares import ordinal_slot
 
 # Larger than any score of how well a pod fills a node.
 _PENALTY_PER_RANK = 100.0
+_NEARLY_FULL = 0.9
 _WAITS, SOON_SECONDS = (codes.EMPTY_AFTER, codes.MIN_NODE_AGE), 15 * 60
 
 
@@ -95,6 +97,7 @@ class PlanningContext:
             name: each.available or 0 for name, each in catalog.reservations.items()
         }
         self.pool = cache(lambda name: Pool(name, self))
+        self.price_of_breadth = cache(self._price_of_breadth)
         self._launch_only_problems: dict[Hashable, BinPackingProblem] = {}
         self._planned_pools = {node.nodepool for node in candidates}
         self.state = self.new_state(self.models.for_search)
@@ -128,7 +131,7 @@ class PlanningContext:
         sources: Sequence[Candidate],
         movables: Iterable[MovablePod],
         hosts: Sequence[NodeInfo],
-    ) -> tuple[BinPackingProblem, LaunchChooser]:
+    ) -> BinPackingProblem:
         """Sets up the packing of the sources' pods onto the hosts and onto new nodes."""
         offerings, templates = pool.offerings, []
         if offerings:
@@ -147,7 +150,19 @@ class PlanningContext:
             problem = BinPackingProblem(self.state, hosts, offerings, templates, launch_per_hour)
             if not hosts:
                 self._launch_only_problems[key] = problem
-        return problem, LaunchChooser(problem.kinds, pool.rates, self.reservation_slots)
+        return problem
+
+    def request_for(self, launch: ProposedLaunch, sources: Iterable[Candidate]) -> LaunchRequest:
+        """The request for a launch that replaces the sources, at any price."""
+        offerings = self.pool(launch.template.pool.name).offerings
+        assert offerings is not None
+        replacing = tuple(source.offering for source in sources if source.offering)
+        return LaunchRequest(offerings, launch.template, launch.movables, replacing)
+
+    def _price_of_breadth(self, template: NodeTemplate) -> float:
+        room = {name: int(template.room[name] * _NEARLY_FULL) for name in ("cpu", "memory")}
+        request = self.request_for(ProposedLaunch(template, []), ())
+        return price_of_breadth(request._replace(demand=room))
 
     def source_of(self, host: NodeInfo) -> Candidate:
         """Describes the node as a candidate. Its pods must still be bound to it."""

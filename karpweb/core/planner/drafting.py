@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of, largest_first
 from karpweb.core.planner.context import PlanningContext, Pool
+from karpweb.core.planner.launch_choice import LaunchChooser
 from karpweb.core.planner.options import Shortage, options_for
 from karpweb.core.planner.outcomes import (
     BlockerCode,
@@ -38,7 +39,8 @@ def draft_step(
             return Failure(BlockerCode.UNKNOWN_PRICE, unplaced)
         if limit_per_hour < math.inf and pool.worth_of(demand_of(unplaced)) > limit_per_hour:
             return Failure(BlockerCode.NOT_CHEAPER, unplaced)
-        problem, chooser = context.problem(pool, sources, unplaced, ())
+        problem = context.problem(pool, sources, unplaced, ())
+        chooser = LaunchChooser(problem.kinds, pool.rates, context.reservation_slots)
         items = [problem.item(movable, pool.rates) for movable in unplaced]
         loads = chooser.choose(items)
         if loads is None:
@@ -94,12 +96,16 @@ def _place_all(context: PlanningContext, queue: Sequence[MovablePod]) -> Targets
 
 
 def _suits_new_node(context: PlanningContext, movable: MovablePod, host: NodeInfo) -> bool:
-    """False if the host is a launch that may not suit the pod, or would fail minValues."""
+    """False if the host is a launch that may not suit the pod, or would lose its breadth."""
     if (node := context.new_nodes.get(host)) is None:
         return True
-    request = node.request
-    if not movable.accepts(request.offerings, request.model):
+    request, offerings = node.request, node.request.offerings
+    if not all(movable.accepts(offerings, it) for it in (request.model, *request.alternatives)):
         return False
-    if request.offerings.min_values and movable not in request.movables:
-        return not isinstance(options_for(node.request_for_all(movable)), Shortage)
-    return True
+    if not (offerings.min_values or request.alternatives) or movable in request.movables:
+        return True
+    request = node.request_for_all(movable)
+    if offerings.min_values:
+        return not isinstance(options_for(request), Shortage)
+    demand = demand_of(request.movables).items()
+    return all(offerings.room_of(it, key) >= n for it in request.alternatives for key, n in demand)

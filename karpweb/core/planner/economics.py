@@ -10,6 +10,9 @@ from karpweb.core.policy import HOUR, Policy
 
 # Below this, a difference in USD an hour is rounding.
 TINY = 1e-9
+# A step must repay all its churn within `paybackTime`, but most savings last longer. So the
+# search weighs churn by this much when it compares plans whose steps all pay.
+CHURN_WEIGHT = 0.6
 # Karpenter's scale: these values of deletion cost or priority count as one more pod.
 _DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MAX_PODS = 2**27, 2**25, 10.0
 

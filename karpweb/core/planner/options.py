@@ -1,5 +1,6 @@
 """The offerings that a launch's NodeClaim may allow."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import compress
@@ -27,9 +28,13 @@ class LaunchRequest(NamedTuple):
     movables: Sequence[MovablePod]
     replacing: Sequence[Offering]
     # The most that any of its options may cost, and may count against the pool's limits.
-    price_cap: float
-    capacity_cap: Mapping[str, float]
+    price_cap: float = math.inf
+    capacity_cap: Mapping[str, float] = {}
     allowed: AllowedDomains | None = None
+    # In place of the requests of `movables`, while those are not yet chosen.
+    demand: Mapping[str, int] | None = None
+    # The other options that give a spot launch its breadth. Further pods must suit them too.
+    alternatives: Sequence[NodeTemplate] = ()
 
 
 class Shortage(NamedTuple):
@@ -41,9 +46,51 @@ class Shortage(NamedTuple):
 
 def options_for(request: LaunchRequest) -> list[NodeTemplate] | Shortage:
     """A launch's options, likeliest first. They include every pairing of a type and a zone."""
-    offerings = request.offerings
-    is_reserved = request.model.offering.capacity_type == keys.RESERVED
-    candidates = [request.model] if is_reserved else _candidates(request)
+    options = _listed(request)
+    if _is_short(options):
+        # One steady type that pays can push all the cheaper ones off the list.
+        peers = _peers(request)
+        paying = {name for name, usd in _prices(peers).items() if usd <= request.price_cap + TINY}
+        wider = [each for each in peers if each.offering.instance_type in paying]
+        if len(paying) > len(_prices(options)) and not _shortage(wider, request.offerings):
+            options = wider
+    return _shortage(options, request.offerings) or options
+
+
+def is_narrow(request: LaunchRequest, options: Sequence[NodeTemplate]) -> bool:
+    """Whether the price cap leaves a spot launch fewer types than its strategy promises."""
+    return _is_short(options) and len(_prices(options)) < len(_prices(_peers(request)))
+
+
+def price_of_breadth(request: LaunchRequest) -> float:
+    """What the price cap should allow above the model's price, for the launch not to be narrow."""
+    if request.model.offering.capacity_type != keys.SPOT:
+        return 0.0
+    prices = sorted(_prices(_peers(request)).values())[: strategies.FEWEST_TYPES]
+    return max(prices[-1] - request.model.usd_per_hour, 0.0)
+
+
+def _is_short(options: Sequence[NodeTemplate]) -> bool:
+    is_spot = options[0].offering.capacity_type == keys.SPOT
+    return is_spot and len(_prices(options)) < strategies.FEWEST_TYPES
+
+
+def _peers(request: LaunchRequest) -> list[NodeTemplate]:
+    """What the strategy would list at any price, of the types with no more CPUs than the model."""
+    size = {"cpu": min(request.model.capacity["cpu"], request.capacity_cap.get("cpu", math.inf))}
+    return _listed(
+        request._replace(price_cap=math.inf, capacity_cap={**request.capacity_cap, **size})
+    )
+
+
+def _prices(options: Sequence[NodeTemplate]) -> dict[str, float]:
+    """Each type's price in its most expensive zone."""
+    ordered = sorted(options, key=lambda each: each.usd_per_hour)
+    return {each.offering.instance_type: each.usd_per_hour for each in ordered}
+
+
+def _listed(request: LaunchRequest) -> list[NodeTemplate]:
+    offerings, candidates = request.offerings, _candidates(request)
     plain = [each for each in candidates if not is_exotic(each.offering)]
     if not is_exotic(request.model.offering):
         candidates = plain
@@ -60,15 +107,17 @@ def options_for(request: LaunchRequest) -> list[NodeTemplate] | Shortage:
         kind = shaped[0].offering.capacity_type
         others = (each for each in candidates if each.offering.capacity_type == kind)
         options = _grid(list(dict.fromkeys((*shaped, *others))), offerings)
-    return _shortage(options, offerings) or options
+    return options
 
 
 def _candidates(request: LaunchRequest) -> list[NodeTemplate]:
     offerings, model = request.offerings, request.model
+    if model.offering.capacity_type == keys.RESERVED:
+        return [model]
     flags = offerings.eligible(request.replacing) & ~offerings.reservations
     flags &= offerings.within(request.capacity_cap)
     flags &= offerings.types.usd_per_hour <= request.price_cap + TINY
-    flags &= offerings.holding(demand_of(request.movables))
+    flags &= offerings.holding(request.demand or demand_of(request.movables))
     distinct = {(movable.shape, movable.home): movable for movable in request.movables}.values()
     constrained = {movable.node_wishes: movable for movable in distinct}.values()
     # Pods were counted in the model's domains, so an option must be in the same ones.

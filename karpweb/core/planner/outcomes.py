@@ -23,6 +23,7 @@ class BlockerCode(StrEnum):
     MIN_SAVINGS = "min-savings"
     PAYBACK = "payback"
     MIN_VALUES = "min-values"
+    SPOT_BREADTH = "spot-breadth"
     POOL_LIMIT = "nodepool-limit"
     SPARE_CAPACITY = "spare-capacity"
     EVICTION_LIMIT = "max-evictions-per-run"

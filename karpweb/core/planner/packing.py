@@ -7,6 +7,7 @@ It knows sizes, which pod may go where, and limits per node. Rules that span nod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from karpweb.core.model import keys
@@ -113,22 +114,26 @@ def fill(
     bit, divide = space.bit, tilt * (memory + 1) / (cpu + 1)
     heavy: list[Item] = []
     light: list[Item] = []
-    for item in reversed(offered):
+    for item in offered:
         if item.cpu <= cpu and item.memory <= memory and item.places & bit:
             (heavy if item.memory > divide * item.cpu else light).append(item)
     held = list(before)
-    while pods > 0 and (heavy or light):
-        item = (heavy if heavy and (memory > divide * cpu or not light) else light).pop()
-        if (
-            item.cpu <= cpu
-            and item.memory <= memory
-            and (item.is_plain or item.is_compatible_with(held, space))
-        ):
-            held.append(item)
-            cpu -= item.cpu
-            memory -= item.memory
-            pods -= 1
-            value += item.value
+    heavy_first, light_first = (queues := (iter(heavy), iter(light))), queues[::-1]
+    while pods > 0:
+        for item in chain(*(heavy_first if memory > divide * cpu else light_first)):
+            if (
+                item.cpu <= cpu
+                and item.memory <= memory
+                and (item.is_plain or item.is_compatible_with(held, space))
+            ):
+                break
+        else:
+            break
+        held.append(item)
+        cpu -= item.cpu
+        memory -= item.memory
+        pods -= 1
+        value += item.value
     if len(held) == len(before):
         return load, list(offered)
     taken = set(held)

@@ -29,6 +29,10 @@ _FIXED = {
         "The pool may lose no more nodes in this window.",
         "Raise maxNodesPerWindow, or wait for the next window.",
     ),
+    BlockerCode.SPOT_BREADTH: (
+        "Too few spot types would hold its pods and still pay for a launch to have a fair choice.",
+        "Allow more instance types in the NodePool, or choose another spotStrategy.",
+    ),
     BlockerCode.NOT_EVALUATED: (
         "The search used up its effort before it reached this node.",
         "A later run reaches it, once the better candidates are gone.",

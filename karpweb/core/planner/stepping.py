@@ -12,7 +12,13 @@ from karpweb.core.planner.domains import allowed_domains
 from karpweb.core.planner.drafting import draft_step, place
 from karpweb.core.planner.economics import TINY, StepCost, has_stated_cost
 from karpweb.core.planner.limits import counted
-from karpweb.core.planner.options import LaunchRequest, Shortage, options_for
+from karpweb.core.planner.options import (
+    LaunchRequest,
+    Shortage,
+    is_narrow,
+    options_for,
+    price_of_breadth,
+)
 from karpweb.core.planner.outcomes import (
     BlockerCode,
     Failure,
@@ -22,6 +28,7 @@ from karpweb.core.planner.outcomes import (
     ValidatedStep,
 )
 from karpweb.core.planner.scheduler_check import SchedulerCheck
+from karpweb.core.pricing.strategies import FEWEST_TYPES
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
@@ -65,21 +72,24 @@ def attempt_roomier(
 
 def take_all(
     context: PlanningContext, drafts: Sequence[ProposedStep], check: SchedulerCheck | None = None
-) -> None:
-    """Takes the drafts that hold, in order. No pod goes to a node that a later one removes."""
+) -> list[ProposedStep]:
+    """Takes the drafts that hold, in order, and returns those that the scheduler would not follow.
+
+    No pod goes to a node that a later draft removes.
+    """
     state = context.state
     removing = [
         it for draft in drafts for it in draft.sources if state.is_open[state.slots[it.host]]
     ]
     for source in removing:
         state.close(source.host)
-    for draft in drafts:
-        take(context, draft, check)
+    failures = [(draft, take(context, draft, check)) for draft in drafts]
     for source in removing:
         if source.host not in context.removed:
             state.reopen(source.host)
             if check:
                 check.reopen(source)
+    return [draft for draft, it in failures if it and it.cause == BlockerCode.SCHEDULER]
 
 
 def take(
@@ -169,27 +179,33 @@ def _launch_requests(
     reserved = Counter(each.offering.reservation_id for each in models)
     if any(name and count > context.reservation_slots[name] for name, count in reserved.items()):
         return Failure(BlockerCode.NO_ROOM)
-    assert cost is not None and pool.offerings is not None
-    replacing = tuple(source.offering for source in sources if source.offering)
-    requests = []
-    for proposal, model in zip(proposals, models, strict=True):
+    assert cost is not None
+    requests = [context.request_for(each, sources) for each in proposals]
+    # The margin first buys each spot launch its breadth. The rest is shared by price.
+    extras = [price_of_breadth(each) if len(requests) > 1 else 0.0 for each in requests]
+    if sum(extras) > cost.margin_per_hour + TINY:
+        extras = [0.0] * len(requests)
+    margin = max(cost.margin_per_hour - sum(extras), 0)
+    for index, (model, extra) in enumerate(zip(models, extras, strict=True)):
         share = model.usd_per_hour / (cost.launched_per_hour or 1)
         capacity_cap = {
             name: counted(model.capacity, name)
             + (left - sum(counted(each.capacity, name) for each in models)) / len(models)
             for name, left in pool.remaining.below_limits.items()
         }
-        price_cap = model.usd_per_hour + share * max(cost.margin_per_hour, 0)
-        request = LaunchRequest(
-            pool.offerings, model, proposal.movables, replacing, price_cap, capacity_cap
-        )
-        if pool.offerings.min_values or model.offering.capacity_type == keys.SPOT:
+        price_cap = model.usd_per_hour + extra + share * margin
+        request = requests[index]._replace(price_cap=price_cap, capacity_cap=capacity_cap)
+        if request.offerings.min_values or model.offering.capacity_type == keys.SPOT:
             options = options_for(request)
             if isinstance(options, Shortage):
                 detail = f"{options.requirement.key} {options.found}"
                 return Failure(BlockerCode.MIN_VALUES, detail=detail, cost=cost)
-            request = request._replace(model=options[0])
-        requests.append(request)
+            if is_narrow(request, options):
+                return Failure(BlockerCode.SPOT_BREADTH, cost=cost)
+            by_type = {each.offering.instance_type: each for each in options}
+            alternatives = list(by_type.values())[1:FEWEST_TYPES]
+            request = request._replace(model=options[0], alternatives=alternatives)
+        requests[index] = request
     return (
         pool.remaining.refusal_to_swap(sources, [request.model for request in requests]) or requests
     )

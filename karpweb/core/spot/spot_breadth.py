@@ -9,6 +9,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.pricing.strategies import FEWEST_TYPES
 from karpweb.core.scheduling.offerings.instance_types import InstanceTypes, instance_types_of
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
@@ -79,5 +80,5 @@ def _choice_for(
         requirement=written,
         types_gained=gained,
         message=f"Karpenter needs {TYPES_KARPENTER_NEEDS} cheaper spot types to replace this node, "
-        f"and its NodePool allows {len(cheaper)}. {remedy}Drive mode has no such minimum.",
+        f"and its NodePool allows {len(cheaper)}. {remedy}Drive mode needs at most {FEWEST_TYPES}.",
     )

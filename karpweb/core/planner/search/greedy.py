@@ -17,6 +17,7 @@ _TOO_SMALL = (
     BlockerCode.MIN_SAVINGS,
     BlockerCode.PAYBACK,
     BlockerCode.MIN_VALUES,
+    BlockerCode.SPOT_BREADTH,
 )
 _MAX_PASSES = 4
 _SHARES_TO_LAUNCH_FOR = (0.1, 0.25, 0.5, 1.0)
@@ -53,8 +54,8 @@ class Greedy:
                 return
 
     def _try(self, sources: Sequence[Candidate]) -> Failure | None:
-        """Tries a step. A quick search repeats a failed one only once a launch has added room."""
-        if not self._quick:
+        """Tries a step. A failed one is repeated once a launch adds room, or for its reason."""
+        if not self._quick and len(sources) == 1:
             return self._attempt(sources)
         key = (len(self._context.new_nodes), *sources)
         if key not in self._refusals and (failure := self._attempt(sources)):

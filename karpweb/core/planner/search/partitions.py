@@ -1,19 +1,22 @@
 """Cuts a pool into partitions: packing problems small enough to search well."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from karpweb.core.model import keys
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext, Pool
-from karpweb.core.planner.economics import per_hour
+from karpweb.core.planner.economics import CHURN_WEIGHT, per_hour
 from karpweb.core.planner.launch_choice import LaunchChooser
 from karpweb.core.planner.packing import Bin, Item
 from karpweb.core.scheduling.model import NodeInfo
 
 MAX_SOURCES = 130
 MAX_OTHER_HOSTS = 130
+# Of this many wasteful nodes, those of one step can mostly pay for the launches of all.
+SMALL_PARTITION = 20
 # The search avoids an eviction that saves less than this share of the average pod's cost.
 EVICTION_FRICTION = 0.02
 # With few evictions allowed, nodes with this many times as many pods are considered.
@@ -45,9 +48,11 @@ class Partition:
     spare: dict[str, float]
 
 
-def divide(context: PlanningContext, pool: Pool) -> list[tuple[list[Candidate], list[NodeInfo]]]:
+def divide(
+    context: PlanningContext, pool: Pool, staying: Collection[Candidate]
+) -> list[tuple[list[Candidate], list[NodeInfo]]]:
     """Each partition's candidates, and further hosts for their pods: fair samples of the pool."""
-    sources = list(_worth_searching(context, pool))
+    sources = [source for source in _worth_searching(context, pool) if source not in staying]
     if not sources:
         return []
     # Other pools' candidates are left for their own turn.
@@ -57,6 +62,16 @@ def divide(context: PlanningContext, pool: Pool) -> list[tuple[list[Candidate], 
     hosts = roomiest(context, pool, {source.host for source in (*sources, *elsewhere)})
     count = math.ceil(len(sources) / MAX_SOURCES)
     return [(sources[n::count], hosts[n::count][:MAX_OTHER_HOSTS]) for n in range(count)]
+
+
+def subdivide(sources: Sequence[Candidate], size: int) -> list[list[Candidate]]:
+    """Splits the nodes by zone, and then into parts of at most that size."""
+    by_zone = defaultdict(list)
+    for source in sources:
+        by_zone[source.host.node.zone].append(source)
+    counts = [math.ceil(len(its) / min(size, SMALL_PARTITION)) for its in by_zone.values()]
+    pairs = zip(by_zone.values(), counts, strict=True)
+    return [its[n::count] for its, count in pairs for n in range(count)]
 
 
 def roomiest(
@@ -88,9 +103,10 @@ def build_partition(
     context.state.keep_headroom(pool.headroom)
     sources = [source for source in sources if context.is_free(source)]
     movables = [movable for source in sources for movable in source.movables]
-    problem, chooser = context.problem(
-        pool, sources, movables, [*(it.host for it in sources), *hosts]
-    )
+    problem = context.problem(pool, sources, movables, [*(it.host for it in sources), *hosts])
+    for kind in problem.kinds:
+        assert kind.template is not None
+        kind.usd_per_hour += context.price_of_breadth(kind.template)
     problem.leave_free(slack)
     items = [tuple(problem.item(movable, pool.rates) for movable in it.movables) for it in sources]
     mean_value = sum(item.value for own in items for item in own) / max(len(movables), 1)
@@ -98,7 +114,8 @@ def build_partition(
     members = []
     for source, space, own in zip(sources, problem.running, items, strict=False):
         price = source.usd_per_hour or 0.0
-        churn = per_hour(source.drain_usd, pool.policy) + EVICTION_FRICTION * mean_value * len(own)
+        churn = CHURN_WEIGHT * per_hour(source.drain_usd, pool.policy)
+        churn += EVICTION_FRICTION * mean_value * len(own)
         # A step must beat the larger of its churn and its least saving, not their sum, and the
         # search counts the churn of launches apart. The last term only breaks ties.
         least = price * pool.policy.min_savings_percent / 100 - 2 * launch_per_hour
@@ -108,7 +125,7 @@ def build_partition(
     return Partition(
         members=members,
         running=problem.running,
-        chooser=chooser,
+        chooser=LaunchChooser(problem.kinds, pool.rates, context.reservation_slots),
         evictions=remaining.evictions * share,
         removals=remaining.removals * share,
         spare={name: max(amount, 0) * share for name, amount in remaining.spare.items()},

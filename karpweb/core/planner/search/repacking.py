@@ -7,7 +7,7 @@ from random import Random
 
 from karpweb.core.planner.launch_choice import by_value, cost_of
 from karpweb.core.planner.packing import Bin, Item, PackedBin, fill, load_of
-from karpweb.core.planner.search.partitions import Member, Partition
+from karpweb.core.planner.search.partitions import SMALL_PARTITION, Member, Partition
 
 # How many loose items one refill looks at.
 _SAMPLE = 24
@@ -57,13 +57,16 @@ class Repacker:
         self._ranked = sorted(partition.members, key=self._waste, reverse=True)
 
     def search(self, chosen: Sequence[Member], rounds: int) -> Layout:
-        """Returns the best layout found. Without a limit on evictions, it ends when it stalls."""
+        """Returns the best layout found. Without a limit on evictions, it ends when it stalls.
+
+        A small partition stalls soon, on a layout that depends on chance, so it starts again.
+        """
         current = best = self._first_layout(chosen, 3 * rounds)
         gains = [max(member.gain_per_hour, 0) for member in self._partition.members]
         temperature, improved_in = 0.01 * sum(gains) / len(gains), 0
-        patience = max(
-            rounds // 3 if self._partition.evictions == math.inf else rounds, _MIN_PATIENCE
-        )
+        is_small = len(gains) <= SMALL_PARTITION
+        is_capped = self._partition.evictions < math.inf
+        patience = max(rounds if is_capped else rounds // (6 if is_small else 3), _MIN_PATIENCE)
         for done in range(rounds):
             trial = current.copy()
             if self._perturb(trial) and self._repair(trial):
@@ -73,7 +76,9 @@ class Repacker:
                 if trial.cost_per_hour < best.cost_per_hour - 1e-9:
                     best, improved_in = trial, done
             if done - improved_in > patience:
-                break
+                if not (is_small and best.launches):
+                    break
+                current, improved_in = self._first_layout(chosen, rounds), done
         return self._fold(best)
 
     def pack(self, items: Sequence[Item], refills: int) -> Iterable[PackedBin]:

@@ -1,27 +1,37 @@
 """Cuts a partition's final layout into steps that each pay, and are as small as that allows."""
 
 from karpweb.core.planner.candidates import Candidate
-from karpweb.core.planner.context import Pool
+from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.drafting import proposal_of
+from karpweb.core.planner.economics import StepCost
+from karpweb.core.planner.options import price_of_breadth
 from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, ProposedLaunch, ProposedStep, Targets
 from karpweb.core.planner.search.repacking import Layout
-from karpweb.core.planner.stepping import step_cost
 
 Group = tuple[Candidate, ...]
+# If no group grows from the best few nodes, a new search does better than trying the others.
+_MAX_SEEDS = 8
 
 
 class _Sequencer:
-    def __init__(self, pool: Pool, needs: dict[Candidate, list[ProposedLaunch]]) -> None:
-        self._pool = pool
+    def __init__(
+        self, context: PlanningContext, needs: dict[Candidate, list[ProposedLaunch]]
+    ) -> None:
+        self._context = context
         # For each node that has no step yet, the launches that its pods await.
         self._needs = dict(needs)
+        # What a step must be able to pay for each launch.
+        self._prices = {
+            each: each.template.usd_per_hour + price_of_breadth(context.request_for(each, needs))
+            for each in self._launches(tuple(needs))
+        }
 
     def launching_groups(self) -> list[Group]:
         """Groups nodes so that the first step to use a launch can pay for all of it."""
         groups = []
         while seeds := [source for source, needs in self._needs.items() if needs]:
             seeds.sort(key=lambda source: -self._margin((source,)))
-            group = next(filter(None, map(self._grow, seeds)), None)
+            group = next(filter(None, map(self._grow, seeds[:_MAX_SEEDS])), None)
             if group is None:
                 break
             groups.append(group)
@@ -53,20 +63,21 @@ class _Sequencer:
         return list(dict.fromkeys(each for source in group for each in self._needs[source]))
 
     def _margin(self, group: Group) -> float:
-        cost = step_cost(self._pool, group, [each.template for each in self._launches(group)])
-        assert cost is not None
-        return cost.margin_per_hour
+        policy = self._context.pool(group[0].nodepool).policy
+        prices = [self._prices[each] for each in self._launches(group)]
+        removed, drain_usd = sum(map(_price, group)), sum(it.drain_usd for it in group)
+        return StepCost(policy, removed, drain_usd, len(prices), sum(prices)).margin_per_hour
 
 
-def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:
+def sequence(layout: Layout, context: PlanningContext) -> list[ProposedStep]:
     targets: Targets = {}
     for load in layout.running.values():
         targets |= dict.fromkeys((item.movable for item in load.items), load.space.host)
     for load in layout.launches:
         targets |= proposal_of(load)
-    sources = sorted((member.source for member in layout.removed), key=_urgency)
+    sources = sorted((member.source for member in layout.removed), key=urgency)
     needs = {source: _proposals(source, targets) for source in sources}
-    groups = _Sequencer(pool, needs).launching_groups()
+    groups = _Sequencer(context, needs).launching_groups()
     grouped = {source for group in groups for source in group}
     alone = [source for source in sources if source not in grouped]
     ordered: list[Group] = []
@@ -94,7 +105,7 @@ def _price(source: Candidate) -> float:
     return source.usd_per_hour or 0.0
 
 
-def _urgency(source: Candidate) -> tuple[bool, float, str]:
+def urgency(source: Candidate) -> tuple[bool, float, str]:
     """Sorts empty nodes first, then those with the largest pods, while there is room for them."""
     largest = max((movable.size for movable in source.movables), default=0.0)
     return bool(source.movables), -largest, source.name

@@ -1,23 +1,25 @@
 """The order of the searches, and the choice between their results."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from karpweb.core.model.plan import Step
 from karpweb.core.planner.candidates import Candidate
-from karpweb.core.planner.context import PlanningContext
-from karpweb.core.planner.economics import per_hour
+from karpweb.core.planner.context import PlanningContext, Pool
+from karpweb.core.planner.economics import CHURN_WEIGHT, per_hour
 from karpweb.core.planner.effort import Effort, EffortBudget
 from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, Failure, ProposedLaunch, ProposedStep
 from karpweb.core.planner.scheduler_check import SchedulerCheck
 from karpweb.core.planner.search.greedy import Greedy
-from karpweb.core.planner.search.partitions import build_partition, divide
+from karpweb.core.planner.search.partitions import build_partition, divide, subdivide
 from karpweb.core.planner.search.repacking import Repacker
 from karpweb.core.planner.search.resuming import drafts_of, repacked
 from karpweb.core.planner.search.selection import select
-from karpweb.core.planner.search.sequencing import sequence
+from karpweb.core.planner.search.sequencing import sequence, urgency
 from karpweb.core.planner.stepping import take_all
+from karpweb.core.scheduling.model import NodeInfo
 
 Failures = dict[Candidate, Failure]
 # The savings less the priced churn, then removals without a price, few evictions and small steps.
@@ -25,11 +27,12 @@ Rank = tuple[float, int, int, int]
 
 # Up to this many candidates, the greedy search alone is tried as well.
 _MAX_FOR_GREEDY = 40
-# Up to this many, a plan that the scheduler would not follow is made again with more slack.
+# Up to this many, a plan that the scheduler would not follow is made again: first
+# keeping the nodes that it stumbled on, then with more slack too.
 _MAX_FOR_RETRIES = 130
-_SLACKS = (0.0, 0.03, 0.07)
+_SLACKS = (0.0, 0.0, 0.03)
 _NEARLY_ALL = 0.99
-_MAX_REPLAYS = 6
+_MAX_REPLAYS, _REORDERINGS = 6, 4
 _HEADROOM_SHARES = (1.0, 0.5)
 # A plan of `_STANDARD_NODES` candidates spends `_ROUNDS` rounds of repacking in all.
 _ROUNDS, _STANDARD_NODES = 600, 100
@@ -56,6 +59,9 @@ class _Search:
         self._checks_scheduler = any(
             context.pool(source.nodepool).headroom for source in context.candidates
         )
+        self._is_thorough = effort != Effort.QUICK and len(context.candidates) <= _MAX_FOR_RETRIES
+        # Nodes whose step the scheduler would not follow, in any order.
+        self._awkward: set[Candidate] = set()
         self._is_settled = True
         self._results: list[SearchResult] = []
         # Why nodes stay in the latest result, which the context still holds.
@@ -72,9 +78,9 @@ class _Search:
             may_retry = len(context.candidates) <= (
                 _MAX_FOR_GREEDY if following else _MAX_FOR_RETRIES
             )
-            for slack in _SLACKS if may_retry else _SLACKS[1:2]:
+            for slack in _SLACKS if may_retry else _SLACKS[-1:]:
                 self._restart()
-                _search_partitions(context, slack)
+                _search_partitions(context, slack, self._awkward)
                 if self._finish():
                     break
         self._settle()
@@ -85,8 +91,7 @@ class _Search:
 
         Adding or dropping a step changes which nodes are tainted, and so where earlier pods land.
         """
-        is_small = len(self._context.candidates) <= _MAX_FOR_RETRIES
-        for _ in range(_MAX_REPLAYS if is_small and self._effort != Effort.QUICK else 0):
+        for _ in range(_MAX_REPLAYS if self._is_thorough else 0):
             best = max(reversed(self._results), key=lambda result: result.worth)
             if best is self._results[-1] and best.is_settled:
                 return
@@ -94,7 +99,7 @@ class _Search:
             self._replay(best.drafts)
             self._record()
         best = max(reversed(self._results), key=lambda result: (result.is_settled, result.worth))
-        if best is not self._results[-1] and (best.is_settled or not is_small):
+        if best is not self._results[-1] and (best.is_settled or not self._is_thorough):
             self._replay(best.drafts)
 
     def _resume(self, steps: Sequence[Step]) -> bool:
@@ -126,10 +131,7 @@ class _Search:
         enough, drafts = _NEARLY_ALL * _worth(self._context)[0], _drafts(self._context)
         if drafts and self._checks_scheduler:
             self._replay(drafts, is_complete=True)
-        if self._record().worth[0] < enough and len(joined := _joined(drafts)) < len(drafts):
-            self._replay(joined, is_complete=True)
-            self._record()
-        return self._results[-1].worth[0] >= enough
+        return self._record().worth[0] >= enough
 
     def _restart(self, headroom_share: float = 1.0) -> None:
         context = self._context
@@ -146,11 +148,29 @@ class _Search:
         context = self._context
         removing = [source for draft in drafts for source in draft.sources]
         check = SchedulerCheck(context, removing) if self._checks_scheduler else None
-        take_all(context, drafts, check)
+        drafts = self._take_in_best_order(drafts, check)
         if not is_complete or len(context.steps) < len(drafts):
             self._greedy(check)
         taken = [step.sources for step in context.steps]
         self._is_settled = check is None or taken == [draft.sources for draft in drafts]
+
+    def _take_in_best_order(
+        self, drafts: Sequence[ProposedStep], check: SchedulerCheck | None
+    ) -> Sequence[ProposedStep]:
+        """Tries again with the steps sooner that the scheduler would not follow."""
+        context, start = self._context, self._context.state.fork()
+        stuck = take_all(context, drafts, check)
+        best = _worth(context), drafts
+        for _ in range(_REORDERINGS if self._is_thorough else 1):
+            if stuck:
+                context.state.revert(start)
+                stuck = take_all(context, drafts := _advanced(drafts, stuck), check)
+                best = max((_worth(context), drafts), best, key=itemgetter(0))
+        if best[1] is not drafts:
+            context.state.revert(start)
+            stuck = take_all(context, best[1], check)
+        self._awkward.update(min(draft.sources, key=urgency) for draft in stuck)
+        return best[1]
 
     def _greedy(self, check: SchedulerCheck | None) -> None:
         budget = EffortBudget(self._effort.placements)
@@ -165,21 +185,44 @@ class _Search:
         return self._results[-1]
 
 
-def _search_partitions(context: PlanningContext, slack: float) -> None:
-    """Selects, repacks and sequences each partition. `slack` is added to any headroom above 0."""
+def _search_partitions(
+    context: PlanningContext, slack: float, staying: Collection[Candidate]
+) -> None:
+    """Searches each partition. `slack` is added to any headroom above 0."""
     for name in sorted({source.nodepool for source in context.candidates}):
         pool = context.pool(name)
-        partitions = divide(context, pool)
+        partitions = divide(context, pool, staying)
         for index, nodes in enumerate(partitions):
             share = 1 / (len(partitions) - index)
-            partition = build_partition(context, pool, *nodes, share, slack if pool.headroom else 0)
-            if partition.members:
-                rounds = _rounds(len(partition.members), len(context.candidates))
-                if pool.headroom:
-                    # The scheduler would undo a finer packing.
-                    rounds = max(rounds // 4, min(rounds, _MIN_ROUNDS))
-                chosen = select(partition, solves=max(rounds // 30, 3))
-                take_all(context, sequence(Repacker(partition).search(chosen, rounds), pool))
+            _search_partition(context, pool, *nodes, share, slack if pool.headroom else 0)
+
+
+def _search_partition(
+    context: PlanningContext,
+    pool: Pool,
+    sources: Sequence[Candidate],
+    hosts: Sequence[NodeInfo],
+    share: float,
+    slack: float,
+) -> None:
+    """Selects, repacks and sequences. Nodes that get no step are searched again in small parts.
+
+    A tight layout can spread each node's pods over more launches than one step can pay for.
+    """
+    partition = build_partition(context, pool, sources, hosts, share, slack)
+    if not partition.members:
+        return
+    rounds, first = _rounds(len(partition.members), len(context.candidates)), len(context.steps)
+    if pool.headroom:
+        # The scheduler would undo a finer packing.
+        rounds = max(rounds // 3, min(rounds, _MIN_ROUNDS))
+    layout = Repacker(partition).search(select(partition, solves=max(rounds // 30, 3)), rounds)
+    take_all(context, sequence(layout, context))
+    left = [member.source for member in layout.removed if context.is_free(member.source)]
+    for part in subdivide(left, len(sources) // 2) if len(left) > 1 else ():
+        launched = [node.host for step in context.steps[first:] for node in step.launches]
+        staying = [space.host for space in layout.running]
+        _search_partition(context, pool, part, [*staying, *launched], 1.0, slack)
 
 
 def _rounds(nodes: int, candidates: int) -> int:
@@ -204,26 +247,32 @@ def _drafts(context: PlanningContext) -> list[ProposedStep]:
     ]
 
 
-def _joined(drafts: Sequence[ProposedStep]) -> list[ProposedStep]:
-    """Joins steps that share a launch, so that all their large pods go before any small one."""
-    joined: list[ProposedStep] = []
+def _advanced(drafts: Sequence[ProposedStep], stuck: Sequence[ProposedStep]) -> list[ProposedStep]:
+    """Moves the stuck steps to the front, so that their large pods find room before small ones.
+
+    One that needs an earlier step's launch joins that step, or else follows it.
+    """
+    ordered: list[ProposedStep] = []
     for draft in drafts:
-        last = joined[-1] if joined else None
-        launches = {each for each in draft.targets.values() if isinstance(each, ProposedLaunch)}
-        if (
-            last is not None
-            and not launches.isdisjoint(last.targets.values())
-            and last.sources[0].nodepool == draft.sources[0].nodepool
-            and len(last.sources) + len(draft.sources) <= MAX_NODES_PER_STEP
-        ):
-            joined[-1] = ProposedStep(last.sources + draft.sources, last.targets | draft.targets)
+        if draft not in stuck:
+            ordered.append(draft)
+            continue
+        launches = [each for each in draft.targets.values() if isinstance(each, ProposedLaunch)]
+        first_use = {to: n for n, it in [*enumerate(ordered)][::-1] for to in it.targets.values()}
+        index = max((first_use.get(each, -1) for each in launches), default=-1)
+        sources = (ordered[index].sources if index >= 0 else ()) + draft.sources
+        is_one_pool = sources[0].nodepool == sources[-1].nodepool
+        if index >= 0 and is_one_pool and len(sources) <= MAX_NODES_PER_STEP:
+            ordered[index] = ProposedStep(sources, ordered[index].targets | draft.targets)
         else:
-            joined.append(draft)
-    return joined
+            ordered.insert(index + 1, draft)
+    return ordered
 
 
 def _worth(context: PlanningContext) -> Rank:
     costs = [step.cost for step in context.steps if step.cost]
-    net = sum(cost.savings_per_hour - per_hour(cost.churn_usd, cost.policy) for cost in costs)
+    net = sum(
+        it.savings_per_hour - per_hour(CHURN_WEIGHT * it.churn_usd, it.policy) for it in costs
+    )
     evictions = sum(len(step.moves) for step in context.steps)
     return round(net, 6), len(context.steps) - len(costs), -evictions, len(context.steps)
