@@ -330,7 +330,7 @@ def test_every_kept_placement_is_one_that_a_fresh_model_accepts(seed, monkeypatc
         else:
             app = chance.choice(["plain", *kinds])
             new = sized(f"p{second}", host.name, chance.choice([200, 900]), app=app, **kinds[app])
-            if why_not(ClusterFit(snapshot), new, host.name) is None:
+            if host.name in snapshot.nodes and not why_not(ClusterFit(snapshot), new, host.name):
                 line.at(second, put=[new])
         checked += check_placements(line)
     assert checked > 100

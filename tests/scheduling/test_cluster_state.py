@@ -63,7 +63,7 @@ def test_a_revert_takes_back_every_change(seed):
 
     def contents():
         arrays = [each.tolist() for each in (state.cpu, state.memory, state.pods, state.is_open)]
-        pairs = product(snapshot.pods.values(), snapshot.nodes)
+        pairs = product(snapshot.pods.values(), sorted(state.fit.hosts))
         homes = {name: set(host.pods) for name, host in state.fit.hosts.items()}
         return arrays, homes, [why_not(state.fit, *pair) for pair in pairs]
 
