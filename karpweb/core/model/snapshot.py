@@ -260,17 +260,24 @@ def _reindexed(
     index: dict[str, list[Pod]], pairs: Iterable[tuple[Pod | None, Pod | None]], group_of: Grouping
 ) -> dict[str, list[Pod]]:
     """A copy of the index with each old pod replaced by its new version."""
-    updates: dict[str, dict[str, Pod | None]] = defaultdict(dict)
+    copies: dict[str, list[Pod]] = {}
     for old, new in pairs:
-        if old is not None and not old.is_finished and (group := group_of(old)) is not None:
-            updates[group][old.key] = None
-        if new is not None and not new.is_finished and (group := group_of(new)) is not None:
-            updates[group][new.key] = new
-    index = dict(index)
-    for group, changed in updates.items():
-        pods = {pod.key: pod for pod in index.pop(group, ())} | changed
-        if left := [pod for pod in pods.values() if pod is not None]:
-            index[group] = left
+        source = None if old is None or old.is_finished else group_of(old)
+        target = None if new is None or new.is_finished else group_of(new)
+        for group in (source, target):
+            if group is not None and group not in copies:
+                copies[group] = list(index.get(group, ()))
+        if old is not None and source is not None:
+            place = copies[source].index(old)
+            if new is not None and target == source:
+                copies[source][place] = new
+                continue
+            del copies[source][place]
+        if new is not None and target is not None:
+            copies[target].append(new)
+    index = index | copies
+    for group in [group for group, pods in copies.items() if not pods]:
+        del index[group]
     return index
 
 
