@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from karpweb.core.model import keys
+from karpweb.core.model.node_class import NodeClass, NodeSettings
 from karpweb.core.model.objects import (
     Budget,
     DisruptionBudget,
@@ -78,6 +79,13 @@ def nodepool(name="default", **fields):
         "budgets": (Budget("100%"),),
     }
     return NodePool(name=name, created_at=BORN, **defaults | fields)
+
+
+def node_class(zones=ZONES, **settings):
+    subnets = tuple((zone, "") for zone in sorted(zones))
+    return NodeClass(
+        kind="EC2NodeClass", name="default", zones=subnets, settings=NodeSettings(**settings)
+    )
 
 
 def node(name, instance_type="m5.xlarge", *, pool="default", zone=ZONES[0], labels=None, **fields):
@@ -165,14 +173,16 @@ def pdb(app, allowed=1, *, name=None, namespace="shop", **fields):
     )
 
 
-def cluster(*parts, taken_at=NOW):
-    """A snapshot of objects and lists of objects, with the pools and claims that they lack."""
+def cluster(*parts, taken_at=NOW, has_class=True):
+    """A snapshot of objects and lists of them, with the pools, claims and class that they lack."""
     objects = [each for part in parts for each in (part if isinstance(part, list) else [part])]
     given = Snapshot.of(objects)
     managed = [each for each in given.nodes.values() if each.nodepool]
     pools = [nodepool(name) for name in sorted({each.nodepool for each in managed})]
+    zones = {*ZONES, *(each.zone for each in given.nodes.values())}
+    classes = [node_class(zones)] if has_class else []
     claims = [claim_for(each) for each in managed if not given.claim_of(each)]
-    return Snapshot.of([*pools, *claims, *objects], taken_at)
+    return Snapshot.of([*pools, *claims, *classes, *objects], taken_at)
 
 
 def why_not(fit, unbound_pod, node_name):

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 
 from karpweb.core.model.objects import Workload
-from karpweb.core.model.snapshot import WORKLOAD_KINDS, Snapshot
+from karpweb.core.model.snapshot import NODE_CLASS_KINDS, WORKLOAD_KINDS, Snapshot
+from karpweb.core.scheduling.offerings.labels import AUTO_MODE, provider_of
+from karpweb.core.scheduling.offerings.support import without_node_class
+from karpweb.kube.resources import RESOURCES
 
 # kubectl lists one kind after another, so a few workloads may come or go in between.
 _TOLERATED_SHARE = 0.1
@@ -39,7 +42,33 @@ def missing_pods(snapshot: Snapshot, evidence: Evidence) -> tuple[str, list[str]
             f"{len(absent):,} workload(s), such as {absent[0].key}, report ready pods that are "
             "not in the dump. Their nodes look emptier than they are."
         )
-    return "", notes + _notes_on_missing_owners(snapshot)
+    if evidence.nodes_have_run_pods and len(_namespaces(snapshot)) == 1 and _is_auto_mode(snapshot):
+        notes.append("All its pods are in one namespace. If the dump lacks -A, this plan is wrong.")
+    return "", notes + _notes_on_missing_owners(snapshot) + _notes_on_node_classes(snapshot)
+
+
+def _notes_on_node_classes(snapshot: Snapshot) -> list[str]:
+    notes = []
+    for kind in NODE_CLASS_KINDS:
+        pools = (pool for pool in snapshot.nodepools.values() if pool.node_class.kind == kind)
+        if lacking := [pool for pool in pools if not snapshot.node_class_of(pool)]:
+            resource = f"{RESOURCES[kind].plural}.{RESOURCES[kind].group}"
+            advice = f"Add {resource} to the dump."
+            notes.append(f"The dump lacks a NodeClass. {without_node_class(lacking)} {advice}")
+    return notes
+
+
+def _namespaces(snapshot: Snapshot) -> set[str]:
+    return {pod.namespace for pod in snapshot.pods.values()}
+
+
+def _is_auto_mode(snapshot: Snapshot) -> bool:
+    """Whether EKS Auto Mode runs every node. It needs no pod in kube-system."""
+    pools = [name for name, pool in snapshot.nodepools.items() if provider_of(pool) == AUTO_MODE]
+    return all(
+        node.nodepool in pools or node.labels.get(f"{AUTO_MODE}/compute-type") == "auto"
+        for node in snapshot.nodes.values()
+    )
 
 
 def _notes_on_missing_owners(snapshot: Snapshot) -> list[str]:
@@ -63,13 +92,16 @@ def _notes_on_missing_owners(snapshot: Snapshot) -> list[str]:
 
 
 def _cause(snapshot: Snapshot, evidence: Evidence, absent: list[Workload]) -> str:
-    namespaces = {pod.namespace for pod in snapshot.pods.values()}
+    namespaces = _namespaces(snapshot)
     if "PodList" in evidence.cut_lists:
         return "its list of pods stops at a page break"
     if not namespaces and (absent or evidence.nodes_have_run_pods):
         return "it holds none at all"
     if evidence.nodes_have_run_pods and "kube-system" not in namespaces:
-        return "it holds none from kube-system, so it was probably taken without -A"
+        if not _is_auto_mode(snapshot):
+            return "it holds none from kube-system, so it was probably taken without -A"
+        if len(namespaces) == 1 and not all(map(snapshot.pods_on, snapshot.nodes)):
+            return "it holds one namespace's and none on some node, so it probably lacks -A"
     movable = [workload for workload in absent if workload.kind != "DaemonSet"]
     is_many = sum(each.ready_replicas for each in movable) > _TOLERATED_SHARE * len(snapshot.pods)
     for workload in movable:

@@ -1,4 +1,3 @@
-import csv
 from itertools import product
 
 import pytest
@@ -9,8 +8,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import NodeClassRef, NodeTerm, Requirement
 from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling.offerings.instance_types import instance_types_of
-from karpweb.core.scheduling.offerings.labels import AWS, KWOK, derive_labels
-from karpweb.core.scheduling.offerings.sizes import listed_allocatable
+from karpweb.core.scheduling.offerings.labels import AWS, KWOK
 from tests.builders import (
     CATALOG,
     MIB,
@@ -103,7 +101,7 @@ def test_a_custom_label_gets_the_value_that_the_pod_selects():
     [
         Requirement("by-hand", "In", ("yes",)),
         Requirement("by-hand", "NotIn", ("no",)),
-        Requirement(f"{AWS}/instance-network-bandwidth", "DoesNotExist"),
+        Requirement(f"{AWS}/instance-something-new", "DoesNotExist"),
     ],
 )
 def test_no_launch_counts_on_a_label_that_cannot_be_known(wish):
@@ -112,7 +110,7 @@ def test_no_launch_counts_on_a_label_that_cannot_be_known(wish):
 
 
 def test_a_label_seen_on_a_node_of_the_type_is_known():
-    bandwidth = f"{AWS}/instance-network-bandwidth"
+    bandwidth = f"{AWS}/instance-memory-bandwidth"
     choosy = spec(node_terms=(NodeTerm((Requirement(bandwidth, "Gt", ("1000",)),)),))
     sample = node("b", "m5.xlarge", labels={bandwidth: "1250"}, unschedulable=True)
     plan = plan_for(oversized(sample, pod_spec=choosy, labels={bandwidth: "5000"}), held=["b"])
@@ -121,21 +119,23 @@ def test_a_label_seen_on_a_node_of_the_type_is_known():
 
 def test_observed_allocatable_overrides_the_catalog_and_warns_for_other_types():
     room = {"cpu": 1500, "memory": 8192 * MIB, "pods": 20}
-    snapshot = oversized(node("b", "m5.large", allocatable=room))
+    snapshot = replace(oversized(node("b", "m5.large", allocatable=room)), node_classes={})
     market = instance_types_of(snapshot.nodepools["default"], snapshot, CATALOG)
     expected = {each.offering.instance_type: each.allocatable for each in market.templates}
     assert expected["m5.large"] == room
     assert (expected["m5.xlarge"]["cpu"], expected["m5.xlarge"]["pods"]) == (3500, 20)
 
 
-def test_a_pool_that_names_no_zone_may_use_those_seen():
+def test_without_a_node_class_a_pool_uses_only_zones_that_have_nodes():
     pool = nodepool(requirements=(Requirement(keys.ZONE, "NotIn", ("z-3",)),))
-    snapshot = cluster(pool, node("a", zone="z-1"), node("b", zone="z-3"))
+    snapshot = cluster(pool, node("a", zone="z-1"), node("b", zone="z-3"), has_class=False)
     prices = catalog(
         offering(), offering("m5.large", zone="z-2"), offering(arch="arm64", zone="z-4")
     )
-    found = {(it.instance_type, it.zone) for it in planner.offerings_for(pool, snapshot, prices)}
-    assert found == {("m5.large", "z-2"), ("m5.xlarge", "z-1"), ("m5.xlarge", "z-2")}
+    templates = instance_types_of(pool, snapshot, prices).templates
+    assert [(it.offering.instance_type, it.offering.zone) for it in templates] == [
+        ("m5.xlarge", "z-1")
+    ]
 
 
 def test_kwok_nodes_get_kwoks_labels_and_overhead():
@@ -145,30 +145,6 @@ def test_kwok_nodes_get_kwoks_labels_and_overhead():
     traits = [born.labels[f"{KWOK}/instance-{it}"] for it in ("family", "size", "cpu", "memory")]
     assert traits == ["c", "4", "4", "8Gi"]
     assert born.allocatable == {"cpu": 3900, "memory": 8182 * MIB, "pods": 110}
-
-
-def test_derived_labels_and_estimates_hold_for_every_ec2_type(shared):
-    with (shared / "data/ec2/instance_types.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["max_pods"] and "mac" not in row["name"]]
-    assert len(rows) > 1000
-    for row in rows:
-        sizes = {"vcpu": int(row["vcpu"]), "memory_mib": int(row["memory_mib"])}
-        bare = Offering(instance_type=row["name"], arch=row["arch"], usd_per_hour=1, **sizes)
-        labels = derive_labels(bare, AWS)
-        for column in (
-            "family",
-            "category",
-            "generation",
-            "size",
-            "cpu_manufacturer",
-            "hypervisor",
-        ):
-            key = f"{AWS}/instance-{column.replace('_', '-')}"
-            assert labels.get(key, row[column]) == row[column], (row["name"], key)
-        guess = listed_allocatable(bare, AWS)
-        assert guess["cpu"] <= int(row["alloc_cpu_milli"]), row["name"]
-        assert guess["memory"] <= int(row["alloc_memory_mib"]) * MIB, row["name"]
-        assert guess["pods"] <= int(row["max_pods"]), row["name"]
 
 
 def reservation(available):

@@ -15,6 +15,7 @@ from karpweb.core.model.wording import listed
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies
 from karpweb.core.pricing.catalog import Catalog, kind_of
 from karpweb.core.pricing.notes import TRY_LIST_PRICES, region_mismatch
+from karpweb.core.scheduling.offerings.support import launch_limitation
 
 STALLED_LAUNCH_SECONDS = 90
 
@@ -32,6 +33,8 @@ def check_pools(snapshot: Snapshot, policies: Policies) -> Iterator[Finding]:
         # Handing a blocked pool over to karpweb would leave nobody consolidating it.
         if not (blocked and finding.code in ("both-consolidate", "consolidator")):
             yield finding
+        if limitation := launch_limitation(pool, snapshot):
+            yield Finding(Severity.WARNING, "launches-limited", limitation, name)
         if not pool.ready:
             message = "The NodePool is not Ready, so nothing is launched for it. See its NodeClass."
             command = f"kubectl describe nodepool {name}"

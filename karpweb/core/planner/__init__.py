@@ -3,6 +3,6 @@
 from karpweb.core.planner.context import Models
 from karpweb.core.planner.effort import Effort
 from karpweb.core.planner.planning import plan
-from karpweb.core.scheduling.offerings.instance_types import node_for, offerings_for
+from karpweb.core.scheduling.offerings.instance_types import node_for
 
-__all__ = ["Effort", "Models", "node_for", "offerings_for", "plan"]
+__all__ = ["Effort", "Models", "node_for", "plan"]

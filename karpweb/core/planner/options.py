@@ -16,7 +16,7 @@ from karpweb.core.pricing.catalog import Offering
 from karpweb.core.scheduling import OfferingIndex
 from karpweb.core.scheduling.offerings.index import sample_host
 from karpweb.core.scheduling.offerings.instance_types import label_values
-from karpweb.core.scheduling.offerings.labels import is_custom, is_exotic
+from karpweb.core.scheduling.offerings.labels import is_exotic
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 
@@ -171,8 +171,7 @@ def _grid(ranked: Sequence[NodeTemplate], offerings: OfferingIndex) -> list[Node
 
 def _shortage(options: Sequence[NodeTemplate], offerings: OfferingIndex) -> Shortage | None:
     for requirement in offerings.min_values:
-        if not is_custom(requirement.key):
-            found = len({each.labels.get(requirement.key) for each in options} - {None})
-            if found < (requirement.min_values or 0):
-                return Shortage(requirement, found)
+        found = len({each.labels.get(requirement.key) for each in options} - {None})
+        if found < (requirement.min_values or 0):
+            return Shortage(requirement, found)
     return None

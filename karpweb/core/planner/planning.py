@@ -20,6 +20,7 @@ from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog, kind_of
 from karpweb.core.pricing.notes import price_notes
 from karpweb.core.scheduling import shares
+from karpweb.core.scheduling.offerings.support import launch_limitation
 
 _MAX_TYPES_NAMED = 5
 
@@ -71,11 +72,13 @@ def plan(
     for name, since in node_eligibility.underutilized_since.items():
         if name in kept:
             kept[name] = replace(kept[name], underutilized_since=format_time(since))
+    pools = (pool for _, pool in sorted(snapshot.nodepools.items()))
+    limitations = filter(None, (launch_limitation(pool, snapshot) for pool in pools))
     return replace(
         draft,
         cost_per_hour=_cost(prices, draft.savings_per_hour, max_savings),
         nodes=tuple(kept[name] for name in sorted(kept)),
-        notes=(*price_notes(catalog, snapshot), *_notes(prices, snapshot)),
+        notes=(*price_notes(catalog, snapshot), *_notes(prices, snapshot), *limitations),
     )
 
 

@@ -7,16 +7,16 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Pod
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import WORKLOAD_KINDS
-from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
+from karpweb.core.planner.candidates import Candidate, MovablePod
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.economics import StepCost
 from karpweb.core.planner.outcomes import BlockerCode, Failure
+from karpweb.core.planner.remedies import Obstacles
 from karpweb.core.policy import HOUR
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.pricing.notes import ADD_OS_PRICES, missing_os_price
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.filters import refusal
-from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 # How many nodes a summary of refusals looks at.
 _MAX_SURVEYED = 200
@@ -75,13 +75,15 @@ def blocker_for(
             failure.unplaced
         ):
             subject = failure.unplaced[0].key
-            message = _no_place(context, source, failure, in_full=in_full)
+            obstacles = _obstacles(context, source, failure) if in_full else None
+            unknown, remedy = obstacles.unknown() if obstacles else ("", "")
+            message = _no_place(context, source, failure, in_full=in_full, unknown=unknown)
             if cause == BlockerCode.UNKNOWN_PRICE:
                 remedy = "Load prices that include this node's type."
             elif _is_pinned_by_operator(failure.unplaced[0].pod):
                 remedy = f'If it is a per-node daemon, give it {keys.DAEMONSET_POD}: "true".'
-            elif in_full:
-                remedy = _widening(context, source, failure.unplaced)
+            elif obstacles:
+                remedy = f"{obstacles.widening()} {remedy}".strip()
         case BlockerCode.MIN_SAVINGS | BlockerCode.PAYBACK if failure.cost:
             message, remedy = _too_little(cause, failure.cost)
         case BlockerCode.MIN_VALUES:
@@ -90,7 +92,8 @@ def blocker_for(
                 f"A replacement must leave a choice of {_min_values(context, pool, key)} values of "
                 f"{key} (minValues), and the offerings that fit and pay have {found}."
             )
-            wider = _widening(context, source, failure.unplaced) if in_full else ""
+            obstacles = _obstacles(context, source, failure) if in_full else None
+            wider = obstacles.widening() if obstacles else ""
             remedy = f"Lower minValues on {key}. {wider}".strip()
         case BlockerCode.POOL_LIMIT:
             message = f"A replacement would take NodePool {pool} past its limit on {detail}."
@@ -134,23 +137,29 @@ def _is_pinned_by_operator(pod: Pod) -> bool:
 
 
 def _no_place(
-    context: PlanningContext, source: Candidate, failure: Failure, *, in_full: bool
+    context: PlanningContext, source: Candidate, failure: Failure, *, in_full: bool, unknown: str
 ) -> str:
     movable, others = failure.unplaced[0], len(failure.unplaced) - 1
     pods = f"Pod {movable.key} and {others} more have" if others else f"Pod {movable.key} has"
     why = f" ({_refusals(context, movable)})" if in_full else ""
+    offerings = context.pool(source.nodepool).offerings
+    # Only a full reason has looked for types that we know too little of.
+    known = "known " if unknown or not in_full else ""
     if failure.cause == BlockerCode.UNKNOWN_PRICE:
         ending = "without this node's price no replacement can be weighed"
     elif failure.cost:
         new, old = failure.cost.launched_per_hour, failure.cost.removed_per_hour
-        ending = f"the cheapest replacement costs ${new:.4f} an hour against its ${old:.4f}"
-    elif context.pool(source.nodepool).offerings is None:
+        ending = f"the cheapest {known}replacement costs ${new:.4f} an hour against its ${old:.4f}"
+    elif offerings is None:
         ending = f"NodePool {source.nodepool} has no priced offering that it can launch"
+    elif not offerings.types.pool.zones:
+        ending = f"NodePool {source.nodepool} allows no zone that is known to have a subnet"
     elif failure.cause == BlockerCode.NOT_CHEAPER:
-        ending = "no replacement would save enough"
+        ending = f"no {known}replacement would save enough"
     else:
-        ending = f"NodePool {source.nodepool} can launch no node that would hold it"
-    return f"{pods} no place on the other nodes{why}, and {ending}."
+        holds = "is known to hold" if known else "would hold"
+        ending = f"NodePool {source.nodepool} can launch no node that {holds} it"
+    return f"{pods} no place on the other nodes{why}, and {ending}. {unknown}".strip()
 
 
 def _refusals(context: PlanningContext, movable: MovablePod) -> str:
@@ -195,26 +204,8 @@ def _min_values(context: PlanningContext, pool: str, key: str) -> int:
     return max(each.min_values or 0 for each in rules if each.key == key)
 
 
-def _widening(context: PlanningContext, source: Candidate, movables: tuple[MovablePod, ...]) -> str:
-    """The requirement that alone rules out the most cheaper types which would hold the pods."""
-    offerings = context.pool(source.nodepool).offerings
-    if offerings is None or not source.usd_per_hour or not movables:
-        return ""
-    demand = demand_of(movables).items()
-    constrained = {movable.shape.node_rules: movable for movable in movables}.values()
-
-    def would_do(each: NodeTemplate) -> bool:
-        has_room = all(each.room.get(name, 0) >= amount for name, amount in demand)
-        return has_room and all(movable.accepts(offerings, each) for movable in constrained)
-
-    ruled_out = offerings.types.ruled_out(source.usd_per_hour, would_do).items()
-    # Another architecture or capacity type is a decision about the workloads.
-    types = [it for it in ruled_out if it[0].key not in (keys.ARCH, keys.OS, keys.CAPACITY_TYPE)]
-    if not types:
-        return ""
-    requirement, found = max(types, key=lambda pair: len(pair[1]))
-    name, price = next(iter(found.items()))
+def _obstacles(context: PlanningContext, source: Candidate, failure: Failure) -> Obstacles | None:
+    can_replace = context.pool(source.nodepool).offerings and source.usd_per_hour
     return (
-        f"Widen the NodePool's requirement on {requirement.key}: it rules out {len(found)} cheaper "
-        f"{'type' if len(found) == 1 else 'types'} that would fit, from {name} at ${price:.4f}."
+        Obstacles(context, source, failure.unplaced) if can_replace and failure.unplaced else None
     )

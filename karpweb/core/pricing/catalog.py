@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, Pairs, Value
+from karpweb.core.pricing.ec2_types import Hardware
 
 # kwok's provider and eks-node-viewer put a node's hourly price here.
 PRICE_LABEL = "eks-node-viewer/instance-price"
@@ -46,6 +47,8 @@ class Offering(Value, frozen=True, kw_only=True):
     available: int | None = None
     # Further labels that its nodes carry, where the source knows them.
     labels: Pairs = ()
+    # From AWS's own description of the type, where a source has it.
+    hardware: Hardware | None = None
     # False when it prices running nodes but cannot be launched at present.
     launchable: bool = True
     # The price before a discount, where one applies.

@@ -1,7 +1,7 @@
 """Reads replies of the EC2 and Pricing APIs, whether boto3 fetched them or a tool saved them."""
 
-import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -10,6 +10,8 @@ import msgspec
 
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
+from karpweb.core.pricing import ec2_types
+from karpweb.core.pricing.ec2_types import GPU_RESOURCES, LABEL, Hardware
 from karpweb.core.pricing.facts import (
     LABEL_VALUE,
     MAX_USD_PER_HOUR,
@@ -35,12 +37,7 @@ PRODUCT_FILTERS = {
     "marketoption": "OnDemand",
 }
 TENANCY_OF_FAMILY = {"Compute Instance": "Shared", "Compute Instance (bare metal)": "Dedicated"}
-
-_LABEL = "karpenter.k8s.aws/instance-"
-# The part of each core that the kubelet reserves on Karpenter's nodes, in millicores.
-_RESERVED_MILLI = (60, 10, 5, 5)
-_RESERVED_MILLI_AFTER = 2.5
-_VM_OVERHEAD = 0.075
+_EFA_COUNT = "NetworkInfo.EfaInfo.MaximumEfaInterfaces"
 
 
 def is_reply(document: Json) -> bool:
@@ -85,59 +82,86 @@ def _instance_type(item: Json) -> PriceFacts:
     if not {"arm64", "x86_64"} & architectures:
         return PriceFacts()
     arch = "arm64" if "arm64" in architectures else "amd64"
+    gpus = _field(item, "GpuInfo.Gpus", list[Json], [])
+    hardware = _hardware(item, gpus) if item.get("NetworkInfo") else None
     vcpu = _field(item, "VCpuInfo.DefaultVCpus", Positive)
     memory_mib = _field(item, "MemoryInfo.SizeInMiB", Positive)
-    gpus = _field(item, "GpuInfo.Gpus", list[Json], [])
-    max_pods = _max_pods(item) if item.get("NetworkInfo") else None
+    pods = hardware.pods() if hardware else None
+    room_mib = ec2_types.usable_mib(memory_mib, arch) - ec2_types.EVICTION_MIB
     shape = InstanceSize(
         vcpu=vcpu,
         memory_mib=memory_mib,
         arch=arch,
         gpu_count=sum(_field(gpu, "Count", Count, 0) for gpu in gpus),
-        max_pods=max_pods,
-        alloc_cpu_milli=_allocatable_milli(vcpu),
-        alloc_memory_mib=_allocatable_mib(memory_mib, arch, max_pods) if max_pods else None,
-        labels=_labels(item, gpus[0] if gpus else {}),
+        max_pods=pods,
+        alloc_cpu_milli=vcpu * 1000 - ec2_types.kube_reserved_milli(vcpu),
+        alloc_memory_mib=max(0, room_mib - ec2_types.kube_reserved_mib(pods)) if pods else None,
+        labels=_labels(item, gpus[0] if len(gpus) == 1 else {}),
+        hardware=hardware,
     )
     return PriceFacts(shapes={_field(item, "InstanceType", Name): shape})
 
 
-def _max_pods(item: Json) -> int:
-    interfaces: int = _field(item, "NetworkInfo.MaximumNetworkInterfaces", Count)
-    addresses: int = _field(item, "NetworkInfo.Ipv4AddressesPerInterface", Positive)
+def _hardware(item: Json, gpus: list[Json]) -> Hardware:
+    enis: int = _field(item, "NetworkInfo.MaximumNetworkInterfaces", Count)
     default_card = _field(item, "NetworkInfo.DefaultNetworkCardIndex", Count, 0)
     for card in _field(item, "NetworkInfo.NetworkCards", list[Json], []):
         if _field(card, "NetworkCardIndex", Count, None) == default_card:
-            interfaces = _field(card, "MaximumNetworkInterfaces", Count)
-    return interfaces * (addresses - 1) + 2
+            enis = _field(card, "MaximumNetworkInterfaces", Count)
+    neuron = _first(item, "NeuronInfo.NeuronDevices")
+    chips = _field(neuron, "Count", Count, 0)
+    devices: Counter[str] = Counter()
+    devices["vpc.amazonaws.com/efa"] = _field(item, _EFA_COUNT, Count, 0)
+    devices["aws.amazon.com/neuron"] = chips
+    devices["aws.amazon.com/neuroncore"] = chips * _field(neuron, "CoreInfo.Count", Count, 0)
+    for gpu in gpus:
+        if resource := GPU_RESOURCES.get(_field(gpu, "Manufacturer", str, "").lower()):
+            devices[resource] += _field(gpu, "Count", Count, 0)
+    # The root volume takes one attachment. Where they are shared, so does a second ENI.
+    taken = 1 + (_field(item, "EbsInfo.AttachmentLimitType", str, "") != "dedicated")
+    attachments = _field(item, "EbsInfo.MaximumEbsAttachments", Count, 0)
+    return Hardware(
+        enis=enis,
+        ipv4_per_eni=_field(item, "NetworkInfo.Ipv4AddressesPerInterface", Positive),
+        ebs_volumes=max(attachments - taken, 1) if attachments else None,
+        local_disk_gb=_field(item, "InstanceStorageInfo.TotalSizeInGB", Count, 0),
+        devices=tuple(sorted((+devices).items())),
+    )
 
 
-def _allocatable_milli(vcpu: int) -> int:
-    later_cores = max(0, vcpu - len(_RESERVED_MILLI))
-    return vcpu * 1000 - sum(_RESERVED_MILLI[:vcpu]) - int(later_cores * _RESERVED_MILLI_AFTER)
-
-
-def _allocatable_mib(memory_mib: int, arch: str, max_pods: int) -> int:
-    """Estimates as Karpenter does: memory less the hypervisor's, kubelet's and eviction margin."""
-    usable = memory_mib - (64 if arch == "arm64" else 0)
-    return max(0, usable - math.ceil(usable * _VM_OVERHEAD) - (255 + 11 * max_pods) - 100)
+def _first(item: Json, path: str) -> Json:
+    entries: list[Json] = _field(item, path, list[Json], [])
+    return entries[0] if entries else {}
 
 
 def _labels(item: Json, gpu: Json) -> tuple[tuple[str, str], ...]:
+    """Those that the AWS provider takes from this reply."""
     nvme = _field(item, "InstanceStorageInfo.NvmeSupport", str, "unsupported")
     disk_gb = _field(item, "InstanceStorageInfo.TotalSizeInGB", Count, None)
     encrypts = _field(item, "NetworkInfo.EncryptionInTransitSupported", bool, None)
+    ghz = _field(item, "ProcessorInfo.SustainedClockSpeedInGhz", float, None)
+    is_ebs_optimized = _field(item, "EbsInfo.EbsOptimizedSupport", str, "") == "default"
+    ebs_mbps = _field(item, "EbsInfo.EbsOptimizedInfo.MaximumBandwidthInMbps", Count, None)
+    neuron = _first(item, "NeuronInfo.NeuronDevices")
+    chip = neuron or _first(item, "InferenceAcceleratorInfo.Accelerators")
+    is_metal = _field(item, "BareMetal", bool, False)
     values = {
-        "hypervisor": _field(item, "Hypervisor", str, None),
+        "hypervisor": _field(item, "Hypervisor", str, "" if is_metal else None),
         "cpu-manufacturer": _field(item, "ProcessorInfo.Manufacturer", str, None),
+        "cpu-sustained-clock-speed-mhz": ghz and round(ghz * 1000),
+        "ebs-bandwidth": ebs_mbps if is_ebs_optimized else None,
         "encryption-in-transit-supported": encrypts,
         "local-nvme": None if nvme == "unsupported" else disk_gb,
+        "gpu-count": _field(gpu, "Count", Count, None),
         "gpu-name": _field(gpu, "Name", str, None),
         "gpu-manufacturer": _field(gpu, "Manufacturer", str, None),
         "gpu-memory": _field(gpu, "MemoryInfo.SizeInMiB", Count, None),
+        "accelerator-count": _field(chip, "Count", Count, None),
+        "accelerator-name": _field(chip, "Name", str, None),
+        "accelerator-manufacturer": "aws" if neuron else _field(chip, "Manufacturer", str, None),
     }
     return tuple(
-        (_LABEL + name, str(value).lower().replace(" ", "-"))
+        (LABEL + name, str(value).lower().replace(" ", "-"))
         for name, value in values.items()
         if value is not None
     )

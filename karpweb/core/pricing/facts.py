@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Pairs, Value
 from karpweb.core.pricing.catalog import ListPrices, Offering
+from karpweb.core.pricing.ec2_types import Hardware, ec2_types
 
 # Far above any real price, and low enough to catch a monthly figure or a lost decimal mark.
 MAX_USD_PER_HOUR = 10_000.0
@@ -16,7 +17,8 @@ MAX_USD_PER_HOUR = 10_000.0
 # Types, zones and reservation ids all end up in a NodeClaim.
 LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 
-_EC2_FAMILY = re.compile(r"([a-z]+)(\d+)([a-z0-9-]*)\.")
+# A `g` after EC2's generation, Apple's chips, and a `p` after the size in Azure.
+_ARM_NAME = re.compile(r"[a-z]+\d+g[a-z0-9-]*\.|mac2|Standard_[A-Z]+\d+p")
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 
 
@@ -33,6 +35,7 @@ class InstanceSize(Value, frozen=True, kw_only=True):
     alloc_cpu_milli: int | None = None
     alloc_memory_mib: int | None = None
     labels: Pairs | None = None
+    hardware: Hardware | None = None
 
 
 class Price(Value, frozen=True, kw_only=True):
@@ -106,13 +109,10 @@ def known(shape: InstanceSize) -> dict[str, object]:
 
 
 def arch_of(instance_type: str) -> str:
-    """Tells the architecture from an EC2 name: a `g` after the generation means Graviton."""
-    name = _EC2_FAMILY.match(instance_type)
-    if name is None:
-        return "amd64"
-    series, generation, options = name.groups()
-    is_arm = options.startswith("g") or (series, generation) in (("a", "1"), ("mac", "2"))
-    return "arm64" if is_arm else "amd64"
+    """The architecture by the table of EC2 types, or else by the name."""
+    if listed := ec2_types().get(instance_type):
+        return listed.arch
+    return "arm64" if _ARM_NAME.match(instance_type) else "amd64"
 
 
 def family_of(instance_type: str) -> str:

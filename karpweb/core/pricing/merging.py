@@ -75,7 +75,7 @@ class _Merger:
 
     def learn_prices(self, facts: PriceFacts) -> None:
         sold: dict[Kind, dict[str, Offering]] = defaultdict(dict)
-        for offering in (*facts.offerings, *self._priced(facts.prices)):
+        for offering in (*map(self._described, facts.offerings), *self._priced(facts.prices)):
             if offering.capacity_type != keys.RESERVED:
                 kind = offering.instance_type, offering.capacity_type, offering.os
                 sold[kind][offering.zone] = offering
@@ -141,6 +141,14 @@ class _Merger:
     def _sized(self, instance_type: str, **fields: Any) -> Offering:
         size: dict[str, Any] = {"arch": arch_of(instance_type)} | known(self.shapes[instance_type])
         return Offering(instance_type=instance_type, **size, **fields)
+
+    def _described(self, row: Offering) -> Offering:
+        """Adds to a catalog's row what only AWS's description of its type says."""
+        shape = self.shapes.get(row.instance_type)
+        if shape is None or shape.hardware is None:
+            return row
+        labels = dict(shape.labels or ()) | dict(row.labels)
+        return replace(row, hardware=shape.hardware, labels=tuple(labels.items()))
 
     def _rated(self, offering: Offering) -> Offering:
         if offering.capacity_type != keys.SPOT or offering.interruption_band is not None:

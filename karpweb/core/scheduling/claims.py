@@ -10,7 +10,12 @@ from karpweb.core.model.objects import Labels, NodeClaim, NodePool, Requirement,
 from karpweb.core.model.plan import Launch, Option
 from karpweb.core.model.selectors import matches_all
 from karpweb.core.pricing.catalog import Catalog, Offering
-from karpweb.core.scheduling.offerings.labels import ALIASES, is_custom
+from karpweb.core.scheduling.offerings.labels import (
+    ALIASES,
+    is_custom,
+    node_class_label,
+    provider_of,
+)
 from karpweb.core.scheduling.offerings.sizes import nominal_capacity
 
 MAX_LABEL_GUESSES = 100
@@ -18,9 +23,8 @@ MAX_LABEL_GUESSES = 100
 
 def claim_request(pool: NodePool, launch: Launch, name: str, run_id: str) -> ClaimRequest:
     labels = pool.template_labels | {keys.NODEPOOL: pool.name}
-    labels[f"{pool.node_class.group}/{pool.node_class.kind.lower()}"] = pool.node_class.name
     stated = [*pool.requirements, *launch.requirements]
-    chosen = _custom_labels(stated, labels)
+    chosen = _custom_labels(stated, labels, provider_of(pool))
     pinned = {key: [value] for key, value in (labels | chosen).items()} | _offerings(launch)
     # Karpenter launches by the claim alone, and kwok reads only the first entry of a key.
     requirements = [each for each in stated if ALIASES.get(each.key, each.key) not in pinned]
@@ -29,7 +33,8 @@ def claim_request(pool: NodePool, launch: Launch, name: str, run_id: str) -> Cla
         name=name,
         nodepool=pool.name,
         nodepool_uid=pool.uid,
-        labels=labels | chosen,
+        # Karpenter before 1.0.9 rejects a requirement on the NodeClass's label.
+        labels=labels | node_class_label(pool) | chosen,
         annotations=_annotations(pool, run_id),
         node_class=pool.node_class,
         requirements=tuple(dict.fromkeys(requirements)),
@@ -80,12 +85,12 @@ def _pin(key: str, values: list[str], stated: Sequence[Requirement]) -> Requirem
     return Requirement(key, "In", tuple(values), least if 0 < least <= len(values) else None)
 
 
-def _custom_labels(stated: Sequence[Requirement], given: Labels) -> Labels:
+def _custom_labels(stated: Sequence[Requirement], given: Labels, provider: str) -> Labels:
     """A claim that lacks a label which its pool requires is Drifted as soon as it launches."""
     chosen = {}
     for key in sorted({each.key for each in stated} - given.keys() - ALIASES.keys()):
         rules = [each for each in stated if each.key == key]
-        if is_custom(key) and not matches_all(rules, {}):
+        if is_custom(key, provider) and not matches_all(rules, {}):
             chosen[key] = _value_for(key, rules)
     return chosen
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
+from karpweb.core.model.node_class import NodeClass
 from karpweb.core.model.objects import (
     ClusterObject,
     DisruptionBudget,
@@ -63,6 +64,13 @@ def nodepool(name: str, requirements: Iterable[Requirement], **fields: Any) -> N
         requirements=tuple(requirements),
         node_class=node_class,
         **fields,
+    )
+
+
+def _node_class(catalog: Catalog) -> NodeClass:
+    zones = {*ZONES, *(each.zone for each in catalog.offerings if each.zone)}
+    return NodeClass(
+        kind="EC2NodeClass", name="default", zones=tuple((it, "") for it in sorted(zones))
     )
 
 
@@ -154,7 +162,7 @@ def bring_up(
     ]
     names = sorted({each.namespace for each in (*objects, *daemons) if each.namespace})
     born = at - WARM_UP_SECONDS
-    everything = (*objects, *daemons, *(Namespace(name=name) for name in names))
+    everything = (*objects, *daemons, _node_class(catalog), *(Namespace(name=n) for n in names))
     first = Snapshot.of((replace(each, created_at=born) for each in everything), born)
     cluster = SimulatedCluster(first, catalog, seed=seed, timings=Timings(interruption_factor=0))
     quiet = at - WARM_UP_SECONDS / 3

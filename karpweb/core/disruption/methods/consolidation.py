@@ -196,7 +196,8 @@ class Consolidation(Method):
         )
         assert offering is not None
         pool = snapshot.nodepools[self.run.nodepool]
-        node, daemons = planner.node_for(pool, offering, launch.zone, launch.name, snapshot)
+        place = launch.zone, launch.name
+        node, daemons = planner.node_for(pool, offering, *place, snapshot, self.view.catalog)
         chosen = {each.key: each.values[0] for each in launch.requirements if len(each.values) == 1}
         return replace(node, labels=node.labels | chosen), daemons
 

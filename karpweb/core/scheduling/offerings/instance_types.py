@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog, Offering
 from karpweb.core.pricing.reservations import serves
 from karpweb.core.scheduling.bounds import Flags, Floats, PriceBound
-from karpweb.core.scheduling.offerings.facts import PoolFacts, TypeFacts, pool_facts, type_facts
+from karpweb.core.scheduling.offerings.facts import PoolFacts, TypeFacts, facts_of
+from karpweb.core.scheduling.offerings.labels import is_custom
+from karpweb.core.scheduling.offerings.support import is_supported
 from karpweb.core.scheduling.offerings.templates import NodeTemplate, template_for
 
 _MAX_CACHED_FRONTS = 64
@@ -26,6 +29,14 @@ class _PriceList(NamedTuple):
 
     def __hash__(self) -> int:
         return hash((len(self.offerings), self.offerings[:8]))
+
+
+class NearMiss(NamedTuple):
+    """A type that the pool cannot launch. With neither field, its support is what is unknown."""
+
+    template: NodeTemplate
+    ruled_out_by: Requirement | None = None
+    unknown_label: str = ""
 
 
 class _TemplateCache:
@@ -59,24 +70,27 @@ class _TemplateCache:
                 first = next(drafts)
                 unmet = [each.key for each in first.unmet_requirements()]
                 if not unmet:
-                    yield from (first, *drafts)
+                    yield from filter(is_supported, (first, *drafts))
                 elif not any("zone" in key or "region" in key for key in unmet):
                     break
 
     @cached_property
-    def near_misses(self) -> list[tuple[NodeTemplate, Requirement]]:
-        """What a single requirement rules out, cheapest first."""
+    def near_misses(self) -> list[NearMiss]:
+        """What a single requirement rules out, and what only our ignorance does, cheapest first."""
         misses = []
         zones = dict(self.pool.zones)
         for offering in (each for offerings in self.by_type.values() for each in offerings):
             zone = offering.zone or next(iter(zones), "")
             if zone in zones and offering.launchable and not offering.reservation_id:
-                draft = template_for(
-                    self.pool, offering, (zone, zones[zone]), self.pool.variants[0], None
-                )
-                if len(unmet := list(draft.unmet_requirements())) == 1:
-                    misses.append((draft, unmet[0]))
-        return sorted(misses, key=lambda miss: _by_price(miss[0]))
+                place = zone, zones[zone]
+                draft = template_for(self.pool, offering, place, self.pool.variants[0], None)
+                unmet, supported = list(draft.unmet_requirements()), is_supported(draft)
+                failed = [each for each in unmet if draft.knows(each.key)]
+                if supported and len(failed) == len(unmet) == 1:
+                    misses.append(NearMiss(draft, ruled_out_by=failed[0]))
+                elif not failed and (supported is None or (supported and unmet)):
+                    misses.append(NearMiss(draft, unknown_label=unmet[0].key if supported else ""))
+        return sorted(misses, key=lambda miss: _by_price(miss.template))
 
 
 class InstanceTypes:
@@ -84,10 +98,13 @@ class InstanceTypes:
 
     def __init__(self, built: _TemplateCache, seen: frozenset[tuple[str, TypeFacts]]) -> None:
         self._built, facts = built, dict(seen)
+        self._seen_types = facts.keys()
         allowed = (each for name in built.by_type for each in built.allowed(name, facts.get(name)))
         self.templates = sorted(allowed, key=_by_price)
         self.usd_per_hour = _floats(each.usd_per_hour for each in self.templates)
-        self.min_values = tuple(each for each in built.pool.requirements if each.min_values)
+        self.pool = pool = built.pool
+        counted = (each for each in pool.requirements if each.min_values)
+        self.min_values = tuple(it for it in counted if not is_custom(it.key, pool.provider))
         # Each is worked out once, for all the plans that use these types.
         self.column, self.room = cache(self._column), cache(self._room)
         self.price_bound = cache(self._price_bound)
@@ -104,12 +121,19 @@ class InstanceTypes:
     ) -> dict[Requirement, dict[str, float]]:
         """For each requirement, the wanted types that it alone rules out, cheapest first."""
         found: dict[Requirement, dict[str, float]] = defaultdict(dict)
-        for each, requirement in self._built.near_misses:
-            if each.usd_per_hour >= below_usd:
-                break
-            if is_wanted(each):
+        for each, requirement, _ in self._near_misses(below_usd):
+            if requirement and is_wanted(each):
                 found[requirement].setdefault(each.offering.instance_type, each.usd_per_hour)
         return found
+
+    def unknown(self, below_usd: float) -> Iterator[NearMiss]:
+        """The types that nothing rules out, but that we know too little of, cheapest first."""
+        for miss in self._near_misses(below_usd):
+            if not (miss.ruled_out_by or miss.template.offering.instance_type in self._seen_types):
+                yield miss
+
+    def _near_misses(self, below_usd: float) -> Iterator[NearMiss]:
+        return takewhile(lambda it: it.template.usd_per_hour < below_usd, self._built.near_misses)
 
     def _column(self, table: str, resource: str) -> Floats:
         """Each template's amount of a resource, as `capacity`, `allocatable` or `room`."""
@@ -154,23 +178,34 @@ def label_values(template: NodeTemplate, label_keys: Iterable[str]) -> tuple[str
 
 
 def instance_types_of(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> InstanceTypes:
-    built = _template_cache(_PriceList(catalog.offerings), pool_facts(pool, snapshot, catalog))
-    return _instance_types(built, frozenset(type_facts(pool, snapshot).items()))
+    facts, types = facts_of(pool, snapshot, catalog)
+    built = _template_cache(_PriceList(catalog.offerings), facts)
+    return _instance_types(built, frozenset(types.items()))
 
 
-def offerings_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> list[Offering]:
-    """What the pool may launch, each with its zone filled in, cheapest first."""
-    offerings = (each.offering for each in instance_types_of(pool, snapshot, catalog).templates)
-    return [each for each in dict.fromkeys(offerings) if each.launchable and serves(each, pool)]
+def launchable_templates(
+    pool: NodePool, snapshot: Snapshot, catalog: Catalog
+) -> list[NodeTemplate]:
+    """One for each offering and zone that the pool may launch, cheapest first."""
+    firsts: dict[Offering, NodeTemplate] = {}
+    for each in instance_types_of(pool, snapshot, catalog).templates:
+        if each.offering.launchable and serves(each.offering, pool):
+            firsts.setdefault(each.offering, each)
+    return list(firsts.values())
 
 
 def node_for(
-    pool: NodePool, offering: Offering, zone: str, name: str, snapshot: Snapshot
+    pool: NodePool,
+    offering: Offering,
+    zone: str,
+    name: str,
+    snapshot: Snapshot,
+    catalog: Catalog | None = None,
 ) -> tuple[Node, list[Pod]]:
     """The node that such a launch becomes once it is initialized, and its daemons' pods."""
-    facts = pool_facts(pool, snapshot, Catalog(offerings=(offering,)))
-    seen = type_facts(pool, snapshot).get(offering.instance_type)
+    facts, types = facts_of(pool, snapshot, catalog or Catalog(offerings=(offering,)))
     place = (zone, dict(facts.zones).get(zone, ()))
+    seen = types.get(offering.instance_type)
     template = template_for(facts, offering, place, facts.variants[0], seen)
     return template.node(name), [daemon.pod_on(name) for daemon in template.daemons]
 

@@ -1,15 +1,21 @@
-"""The labels that Karpenter's AWS and kwok providers give a node of some type."""
+"""The labels that Karpenter's providers give a node of some type."""
 
 import re
-from typing import NamedTuple
+from functools import cache, lru_cache
 
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Labels
+from karpweb.core.model.objects import Labels, NodePool
+from karpweb.core.model.selectors import matches_all
 from karpweb.core.pricing.catalog import Offering
+from karpweb.core.pricing.ec2_types import LABEL, ec2_types
+from karpweb.core.scheduling.offerings.specs import ACCELERATORS, TypeSpec, spec_of
 
-AWS, KWOK = "karpenter.k8s.aws", "karpenter.kwok.sh"
-TYPE_PREFIXES = (f"{AWS}/instance-", f"{KWOK}/instance-")
-PROVIDER_PREFIXES = (f"{AWS}/", f"{KWOK}/", "topology.k8s.aws/", keys.REGION)
+# A provider is named by the API group of its NodeClass, which is also its labels' domain.
+AWS, AUTO_MODE, KWOK = "karpenter.k8s.aws", "eks.amazonaws.com", "karpenter.kwok.sh"
+EC2_PROVIDERS = (AWS, AUTO_MODE)
+KNOWN_PROVIDERS = (*EC2_PROVIDERS, KWOK)
+ZONE_ID = "topology.k8s.aws/zone-id"
+WINDOWS_BUILD = "node.kubernetes.io/windows-build"
 # Kubernetes still sets these, and Karpenter reads them as their successors.
 ALIASES = {
     "beta.kubernetes.io/arch": keys.ARCH,
@@ -19,52 +25,53 @@ ALIASES = {
     "failure-domain.beta.kubernetes.io/region": keys.REGION,
 }
 _WELL_KNOWN = frozenset(
-    {keys.NODEPOOL, keys.CAPACITY_TYPE, keys.HOSTNAME, "node.kubernetes.io/windows-build"}
-    | set(ALIASES.values())
+    {keys.NODEPOOL, keys.CAPACITY_TYPE, keys.HOSTNAME, WINDOWS_BUILD, *ALIASES.values()}
 )
-_EC2_NAME = re.compile(r"(([a-z]+)(?:-[0-9]+tb)?([0-9]+)([a-z0-9-]*))\.([a-z0-9-]+)")
-_AWS_REGION = re.compile(r"[a-z]{2}(?:-[a-z]+)+-[0-9]+")
+_PROVIDER_PREFIXES = (f"{AWS}/", f"{KWOK}/", "topology.k8s.aws/", "kubernetes.azure.com/")
+_WINDOWS_BUILDS = {"windows2019": "17763", "windows2022": "20348", "windows2025": "26100"}
 _KWOK_SIZE = re.compile(r"\w+\.(nano|micro|small|medium|large|\d*xlarge|metal)")
-_GPU_KEYS = tuple(f"{AWS}/instance-gpu-{it}" for it in ("count", "name", "manufacturer", "memory"))
-_ACCELERATOR_KEYS = tuple(
-    f"{AWS}/instance-accelerator-{it}" for it in ("count", "name", "manufacturer")
-)
-_RESERVATION_KEYS = tuple(
-    f"{AWS}/capacity-reservation-{it}" for it in ("id", "type", "interruptible")
-)
 
 
-class Ec2Name(NamedTuple):
-    """`m6id.large` is family m6id, category m, generation 6, traits `id` and size large."""
-
-    family: str
-    category: str
-    generation: int
-    traits: str
-    size: str
-
-    @property
-    def is_mainstream(self) -> bool:
-        """Whether it is of a category in which the letters of a name tell all."""
-        return self.category in ("c", "m", "r", "t")
+def provider_of(pool: NodePool) -> str:
+    # One of the AWS provider's own examples writes a version after the group.
+    return pool.node_class.group.partition("/")[0] or AWS
 
 
-def parse_ec2_name(instance_type: str) -> Ec2Name | None:
-    match = _EC2_NAME.fullmatch(instance_type)
-    return Ec2Name(match[1], match[2], int(match[3]), match[4], match[5]) if match else None
+def node_class_label(pool: NodePool) -> Labels:
+    ref = pool.node_class
+    return {f"{provider_of(pool)}/{ref.kind.lower()}": ref.name} if ref.group else {}
 
 
-def is_custom(key: str) -> bool:
+def launch_labels(pool: NodePool, ami_family: str) -> Labels:
+    """The labels that the provider gives all of a pool's nodes."""
+    if (provider := provider_of(pool)) != AWS:
+        return {f"{AUTO_MODE}/compute-type": "auto"} if provider == AUTO_MODE else {}
+    key, build = f"{LABEL}tenancy", _WINDOWS_BUILDS.get(ami_family)
+    rules = [each for each in pool.requirements if each.key == key]
+    labels = {key: "default" if matches_all(rules, {key: "default"}) else "dedicated"}
+    return labels | ({WINDOWS_BUILD: f"10.0.{build}"} if build else {})
+
+
+@cache
+def type_prefixes(provider: str) -> tuple[str, str]:
+    """How the keys start of the labels that follow from a node's type."""
+    return f"{provider}/instance-", f"{provider}/sku-"
+
+
+def is_custom(key: str, provider: str) -> bool:
     """Whether the label's value is the NodeClaim's to choose, and not the provider's."""
-    return key not in _WELL_KNOWN and not key.startswith(PROVIDER_PREFIXES)
+    return key not in _WELL_KNOWN and not key.startswith((*_PROVIDER_PREFIXES, f"{provider}/"))
 
 
 def is_exotic(offering: Offering) -> bool:
     """Whether it has accelerators or is metal, which Karpenter launches only as a last resort."""
-    name = parse_ec2_name(offering.instance_type)
-    return name is not None and (
-        offering.gpu_count > 0 or "metal" in name.size or name.category in ("inf", "trn", "dl")
-    )
+    return _is_exotic(spec_of(offering))
+
+
+@lru_cache(maxsize=8192)
+def _is_exotic(spec: TypeSpec) -> bool:
+    has_accelerator = any(name in ACCELERATORS for name in spec.devices)
+    return bool(spec.size) and (has_accelerator or "metal" in spec.size)
 
 
 def derive_labels(offering: Offering, provider: str) -> Labels:
@@ -75,51 +82,30 @@ def derive_labels(offering: Offering, provider: str) -> Labels:
         keys.CAPACITY_TYPE: offering.capacity_type,
         keys.ZONE: offering.zone,
     }
-    if provider == KWOK:
-        labels |= _kwok_labels(offering)
-    elif name := parse_ec2_name(offering.instance_type):
-        labels |= _aws_labels(offering, name)
-    return labels | dict(offering.labels)
-
-
-def absent_labels(offering: Offering) -> frozenset[str]:
-    """The provider's labels that such a node is known to lack."""
-    absent: list[str] = []
-    if offering.capacity_type != keys.RESERVED:
-        absent += _RESERVATION_KEYS
-    if (name := parse_ec2_name(offering.instance_type)) and name.is_mainstream:
-        absent += _GPU_KEYS + _ACCELERATOR_KEYS
-        if "d" not in name.traits:
-            absent.append(f"{AWS}/instance-local-nvme")
-    return frozenset(absent)
-
-
-def _aws_labels(offering: Offering, name: Ec2Name) -> Labels:
-    facts = {
-        "category": name.category,
-        "generation": str(name.generation),
-        "family": name.family,
-        "size": name.size,
-        "cpu": f"{offering.vcpu:g}",
-        "memory": str(offering.memory_mib),
-    }
-    if offering.gpu_count:
-        facts["gpu-count"] = str(offering.gpu_count)
-        if name.category in ("g", "gr", "p"):
-            facts["gpu-manufacturer"] = "amd" if name.family == "g4ad" else "nvidia"
-    if name.is_mainstream:
-        x86_maker = "amd" if name.traits.startswith("a") else "intel"
-        facts["cpu-manufacturer"] = "aws" if offering.arch == "arm64" else x86_maker
-        is_nitro = name.generation >= (3 if name.category == "t" else 5)
-        facts["hypervisor"] = "" if "metal" in name.size else "nitro" if is_nitro else "xen"
-    labels = {f"{AWS}/instance-{key}": value for key, value in facts.items()}
-    if region := _AWS_REGION.match(offering.zone):
-        labels[keys.REGION] = region[0]
+    if provider not in EC2_PROVIDERS:
+        return labels | (_kwok_labels(offering) if provider == KWOK else {}) | dict(offering.labels)
     if offering.reservation_id:
         labels[keys.RESERVATION_ID] = offering.reservation_id
         kind = "capacity-block" if offering.capacity_block else "default"
         labels[f"{AWS}/capacity-reservation-type"] = kind
-    return labels
+        labels[f"{AWS}/capacity-reservation-interruptible"] = "false"
+    return labels | _ec2_labels(spec_of(offering), provider)
+
+
+@lru_cache(maxsize=8192)
+def _ec2_labels(spec: TypeSpec, provider: str) -> Labels:
+    return {key.replace(LABEL, f"{provider}/instance-"): value for key, value in spec.labels}
+
+
+def lacks_label(spec: TypeSpec, key: str, provider: str) -> bool:
+    """Whether a type's label that `derive_labels` does not give is sure to be absent."""
+    if provider not in EC2_PROVIDERS:
+        return False
+    is_described = spec.hardware is not None and key.partition("/instance-")[2].startswith(
+        ("gpu-", "accelerator-", "local-nvme", "ebs-bandwidth")
+    )
+    # The provider takes this one from a table of its own, and not from AWS's replies.
+    return is_described or (key.endswith("-bandwidth") and spec.instance_type in ec2_types())
 
 
 def _kwok_labels(offering: Offering) -> Labels:

@@ -17,18 +17,22 @@ from karpweb.core.model.objects import (
 )
 from karpweb.core.model.selectors import matches, repelling_taint
 from karpweb.core.pricing.catalog import Offering
+from karpweb.core.pricing.ec2_types import POD_ENI, ec2_types
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings import sizes
 from karpweb.core.scheduling.offerings.daemons import Daemon
-from karpweb.core.scheduling.offerings.facts import AttachLimits, PoolFacts, TypeFacts
+from karpweb.core.scheduling.offerings.facts import EBS_DRIVERS, AttachLimits, PoolFacts, TypeFacts
 from karpweb.core.scheduling.offerings.labels import (
     ALIASES,
-    PROVIDER_PREFIXES,
-    TYPE_PREFIXES,
-    absent_labels,
+    AWS,
+    EC2_PROVIDERS,
+    ZONE_ID,
     derive_labels,
     is_custom,
+    lacks_label,
+    type_prefixes,
 )
+from karpweb.core.scheduling.offerings.specs import EC2_DEVICES, TypeSpec, spec_of
 
 # A node's name and hostname are unknown before it exists, but they are nobody else's.
 UNNAMED = "(new)"
@@ -56,20 +60,42 @@ class NodeTemplate:
         return self.offering.added_usd_per_hour
 
     @property
+    def spec(self) -> TypeSpec:
+        return spec_of(self.offering)
+
+    @property
     def attach_limits(self) -> AttachLimits | None:
-        return (self.seen and self.seen.attach_limits) or self.pool.attach_limits
+        limits = self.pool.attach_limits
+        if self.seen and self.seen.attach_limits:
+            return self.seen.attach_limits
+        hardware = limits and self.pool.provider in EC2_PROVIDERS and self.spec.hardware
+        if not (limits and hardware and hardware.ebs_volumes):
+            return limits
+        most = max(hardware.ebs_volumes - self.pool.reserved_volumes, 1)
+        return tuple((it, min(n, most) if n and it in EBS_DRIVERS else n) for it, n in limits)
 
     def knows(self, key: str) -> bool:
         """Whether we can tell the value that the node will have for this label, or its lack."""
+        provider = self.pool.provider
         if key in self.labels:
             return True
-        if self.seen and self.seen.labels and key.startswith(TYPE_PREFIXES):
-            return True
-        if key.startswith(PROVIDER_PREFIXES):
-            return key in absent_labels(self.offering)
+        if key.startswith(type_prefixes(provider)):
+            return bool(self.seen and self.seen.labels) or lacks_label(self.spec, key, provider)
+        if key.startswith(f"{AWS}/capacity-reservation-"):
+            return self.offering.capacity_type != keys.RESERVED
+        if key in (ZONE_ID, keys.REGION):
+            return False
         return key not in self.pool.seen_keys and all(
             each.key != key or each.operator == "DoesNotExist" for each in self.pool.requirements
         )
+
+    def knows_amount(self, resource: str) -> bool:
+        """Whether we can tell how much of the resource the node will have, if any."""
+        if resource in self.allocatable or self.seen:
+            return True
+        is_described = self.pool.provider in EC2_PROVIDERS and self.spec.hardware is not None
+        is_listed = resource == POD_ENI and self.offering.instance_type in ec2_types()
+        return is_described and (resource in EC2_DEVICES or is_listed)
 
     def meets(self, requirement: Requirement, *, if_unknown: bool) -> bool:
         return matches(requirement, self.labels) if self.knows(requirement.key) else if_unknown
@@ -96,7 +122,7 @@ class NodeTemplate:
     def unmet_requirements(self) -> Iterator[Requirement]:
         """The pool's requirements that it fails. Custom labels are left to the NodeClaim."""
         for each in self.pool.requirements:
-            if not self.meets(each, if_unknown=is_custom(each.key)):
+            if not self.meets(each, if_unknown=is_custom(each.key, self.pool.provider)):
                 yield each
 
     def node(self, name: str) -> Node:
@@ -125,16 +151,16 @@ def template_for(
     """The template, whether or not the pool allows it."""
     offering = replace(offering, zone=zone[0])
     labels = dict(pool.labels) | derive_labels(offering, pool.provider)
-    labels.update((*zone[1], *chosen_labels, *(seen.labels if seen else ())))
+    labels.update((*zone[1], *(seen.labels if seen else ()), *chosen_labels))
     labels |= {keys.HOSTNAME: UNNAMED, keys.REGISTERED: "true", keys.INITIALIZED: "true"}
     labels |= {
         old: labels[new] for old, new in ALIASES.items() if old in pool.seen_keys and new in labels
     }
-    allocatable = dict(seen.allocatable) if seen else _estimated_allocatable(pool, offering)
+    allocatable = _allocatable(pool, offering, seen)
     capacity = allocatable | sizes.nominal_capacity(offering)
     if seen:
         # kwok reports a claim's requests as its node's capacity.
-        capacity |= {name: n for name, n in seen.capacity if n >= allocatable.get(name, 0)}
+        capacity |= {name: n for name, n in seen.size.capacity if n >= allocatable.get(name, 0)}
     room = {"cpu": 0, "memory": 0, "pods": 0} | allocatable
     template = NodeTemplate(
         pool, offering, chosen_labels, labels, seen, capacity, allocatable, (), room
@@ -146,13 +172,10 @@ def template_for(
     return template
 
 
-def _estimated_allocatable(pool: PoolFacts, offering: Offering) -> Resources:
-    allocatable = sizes.listed_allocatable(offering, pool.provider)
-    for name, amount in pool.shortfall:
-        allocatable[name] -= amount
-    for name, ceiling in pool.ceilings:
-        if ceiling:
-            allocatable[name] = min(ceiling, allocatable.get(name, ceiling))
-    if offering.gpu_count:
-        allocatable[sizes.gpu_resource(offering)] = offering.gpu_count
-    return allocatable
+def _allocatable(pool: PoolFacts, offering: Offering, seen: TypeFacts | None) -> Resources:
+    if seen and not seen.is_outdated:
+        return dict(seen.size.allocatable)
+    estimate = sizes.estimate(spec_of(offering), pool.sizing)
+    if seen is None:
+        return dict(estimate)
+    return {name: min(n, estimate.get(name, n)) for name, n in seen.size.allocatable}

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from karpweb.core import planner
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodePool, Pod, Requirement, Resources
 from karpweb.core.model.selectors import matches
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.scheduling.offerings.instance_types import launchable_templates
 from karpweb.simulation.cluster.kinds import PodKind
 
 # AWS launches the first of these that a NodeClaim allows.
@@ -32,13 +32,9 @@ class SimOffering(NamedTuple):
 
 
 def _shapes_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Iterator[SimOffering]:
-    for offering in planner.offerings_for(pool, snapshot, catalog):
-        node, daemons = planner.node_for(pool, offering, offering.zone, "unlaunched", snapshot)
-        room = dict(node.allocatable)
-        for daemon in daemons:
-            for name, amount in (*daemon.spec.requests, ("pods", 1)):
-                room[name] = room.get(name, 0) - amount
-        yield SimOffering(offering, node, list(daemons), room)
+    for each in launchable_templates(pool, snapshot, catalog):
+        daemons = [daemon.pod_on("unlaunched") for daemon in each.daemons]
+        yield SimOffering(each.offering, each.node("unlaunched"), daemons, each.room)
 
 
 class SimInstanceTypes:

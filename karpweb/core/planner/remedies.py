@@ -1,0 +1,129 @@
+"""What stands between a node and a cheaper type: a requirement, or a gap in what we know."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from karpweb.core.model import keys
+from karpweb.core.model.wording import counted
+from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
+from karpweb.core.planner.context import PlanningContext
+from karpweb.core.planner.stepping import step_cost
+from karpweb.core.pricing import strategies
+from karpweb.core.scheduling.offerings.instance_types import NearMiss
+from karpweb.core.scheduling.offerings.labels import (
+    EC2_PROVIDERS,
+    WINDOWS_BUILD,
+    ZONE_ID,
+    is_custom,
+    type_prefixes,
+)
+from karpweb.core.scheduling.offerings.templates import NodeTemplate
+
+_RUN_ONE = "Run one node of such a type with this NodeClass, for karpweb to learn from."
+_ADD_REPLY = "Or add AWS's reply to describe-instance-types as a price source."
+
+
+class Obstacles:
+    """Looks among the types that would pay for themselves as the pods' new node."""
+
+    def __init__(
+        self, context: PlanningContext, source: Candidate, movables: Sequence[MovablePod]
+    ) -> None:
+        pool = context.pool(source.nodepool)
+        cost = step_cost(pool, (source,), ())
+        assert pool.offerings and cost
+        self._offerings, self._demand = pool.offerings, demand_of(movables)
+        self._limit = cost._replace(launches=1).launch_limit_per_hour
+        self._pods = {movable.shape.node_rules: movable for movable in movables}.values()
+        self._replacing = list(filter(None, [context.catalog.offering_of(source.host.node)]))
+
+    def widening(self) -> str:
+        """Names the requirement that alone rules out the most types which would hold the pods."""
+        ruled_out = self._offerings.types.ruled_out(self._limit, self._would_do).items()
+        # Another architecture or capacity type is a decision about the workloads.
+        types = [
+            it for it in ruled_out if it[0].key not in (keys.ARCH, keys.OS, keys.CAPACITY_TYPE)
+        ]
+        if not types:
+            return ""
+        requirement, found = max(types, key=lambda pair: len(pair[1]))
+        return (
+            f"Widen the NodePool's requirement on {requirement.key}: it rules out "
+            f"{counted(len(found), 'cheaper type')} that would fit, {_cheapest(found)}."
+        )
+
+    def unknown(self) -> tuple[str, str]:
+        """What we do not know of the types that nothing rules out, and how to learn it."""
+        types = self._offerings.types
+        allowed = (NearMiss(each) for each in types.templates if each.usd_per_hour < self._limit)
+        gaps: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+        for is_allowed, misses in ((True, allowed), (False, types.unknown(self._limit))):
+            for each, _, label in misses:
+                if not self._may_do(each):
+                    continue
+                gap = next(self._gaps(each), None) if is_allowed else _label_gap(each, label)
+                if gap:
+                    gaps[gap].setdefault(each.offering.instance_type, each.usd_per_hour)
+        if not gaps:
+            return "", ""
+        (what, remedy), found = max(gaps.items(), key=lambda pair: len(pair[1]))
+        subject = f"{counted(len(found), 'cheaper type')}, {_cheapest(found)},"
+        return f"For {subject} it is unknown {what}.", remedy
+
+    def _would_do(self, template: NodeTemplate) -> bool:
+        return (
+            self._may_do(template)
+            and all(name in template.allocatable for name in self._demand if self._demand[name])
+            and all(movable.accepts(self._offerings, template) for movable in self._pods)
+        )
+
+    def _may_do(self, template: NodeTemplate) -> bool:
+        """Whether nothing that we know of it keeps the pods off."""
+        index = self._offerings
+        return (
+            all(
+                index.room_of(template, name) >= amount or not template.knows_amount(name)
+                for name, amount in self._demand.items()
+            )
+            and all(
+                template.suits(it.shape.node_rules.spec, if_unknown=True)
+                and all(
+                    template.meets_a_term(terms, if_unknown=True)
+                    for terms in it.shape.node_rules.volume_terms
+                )
+                for it in self._pods
+            )
+            and strategies.eligible(
+                template.offering, index.policy, index.catalog, self._replacing, index.now
+            )
+        )
+
+    def _gaps(self, template: NodeTemplate) -> Iterator[tuple[str, str]]:
+        for name, amount in self._demand.items():
+            if amount and not template.knows_amount(name):
+                yield f"how much {name} a node has", _RUN_ONE
+        for movable in self._pods:
+            if not self._offerings.suits(movable.shape, template):
+                unknown = (
+                    key for key in movable.shape.node_rules.label_keys if not template.knows(key)
+                )
+                yield from (_label_gap(template, key) for key in unknown)
+
+
+def _label_gap(template: NodeTemplate, key: str) -> tuple[str, str]:
+    """Without a key, it is the provider's support of the type that is unknown."""
+    provider = template.pool.provider
+    what = f"what a node's label {key} would be"
+    if provider in EC2_PROVIDERS and key.startswith(type_prefixes(provider)):
+        return what, _RUN_ONE if template.spec.hardware else f"{_RUN_ONE} {_ADD_REPLY}"
+    if not key or key.startswith(type_prefixes(provider)):
+        return "whether the pool can launch a node, and what it would hold", _RUN_ONE
+    if is_custom(key, provider):
+        return what, "If all the pool's nodes get this label, put it in the NodePool's template."
+    is_in_class = key in (ZONE_ID, WINDOWS_BUILD)
+    return what, "Let karpweb read the pool's NodeClass, which tells." if is_in_class else ""
+
+
+def _cheapest(prices: dict[str, float]) -> str:
+    name, price = next(iter(prices.items()))
+    return f"from {name} at ${price:.4f}"
