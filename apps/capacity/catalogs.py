@@ -1,4 +1,4 @@
-"""Builds the catalog that plans use, from sources, discounts and unavailable offerings."""
+"""Builds the catalog that plans use, from sources, discounts, overlays and failed launches."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +21,7 @@ from karpweb.core.pricing.merging import list_prices_among, merge
 from karpweb.core.pricing.notes import regions_of
 from karpweb.core.pricing.reservations import recount, slots_in_use
 from karpweb.core.pricing.strategies import UNAVAILABLE_MEMORY_SECONDS
+from karpweb.core.scheduling.overlays import apply_overlays
 
 
 def facts_of(source: PriceSource) -> PriceFacts:
@@ -94,7 +95,8 @@ def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> 
             used_then |= _slots_used_then(source, its_facts, catalog, snapshot)
         catalog = recount(catalog, used_then, snapshot)
     discounts = msgspec.convert(list(cluster.discounts.all()), list[Discount], from_attributes=True)
-    return apply_discounts(catalog, discounts, snapshot)
+    catalog = apply_discounts(catalog, discounts, snapshot)
+    return apply_overlays(catalog, snapshot) if snapshot else catalog
 
 
 def _slots_used_then(

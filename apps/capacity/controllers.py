@@ -8,12 +8,13 @@ from karpweb.core.model.objects import Machine
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.discounts import commitment_uses
 from karpweb.core.pricing.reservations import slots_in_use
+from karpweb.core.scheduling.overlays import overlay_inputs
 
 RECHECK_SECONDS = 5.0
 
 
 class CatalogController(Controller):
-    """Keeps free slots, commitments and interruptions right between price refreshes."""
+    """Keeps free slots, commitments, overlays and interruptions right between price refreshes."""
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
@@ -36,9 +37,12 @@ class CatalogController(Controller):
             else [],
             # The first node tells us the region.
             bool(snapshot.nodes),
+            overlay_inputs(snapshot),
         )
         # Another process may have built the catalog from an older snapshot than ours.
-        is_suspect = catalog is not self._catalog and (catalog.reservations or catalog.discounts)
+        is_suspect = catalog is not self._catalog and (
+            catalog.reservations or catalog.discounts or catalog.overlaid or snapshot.node_overlays
+        )
         has_changed = use != self._use or is_suspect
         if has_changed and (catalog.reservations or self.cluster.price_sources.exists()):
             rebuild_catalog(self.cluster, snapshot)

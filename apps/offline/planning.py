@@ -21,6 +21,7 @@ from karpweb.core.policy import Policies
 from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.notes import TRY_LIST_PRICES
+from karpweb.core.scheduling.overlays import apply_overlays
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.dumps import Dump, read_dump
 from karpweb.files.policies import read_policies
@@ -73,7 +74,7 @@ def make_plan(
     policies = read_policies(policy) if policy is not None else {}
     prices, price_notes = read_catalogs(catalogs) if catalogs else (None, [])
     dump = live.read(with_prices=not catalogs) if live else read_dump(paths)
-    prices = prices or dump.catalog or Catalog()
+    prices = apply_overlays(prices or dump.catalog or Catalog(), dump.snapshot)
     if moment is None:
         moment = dump.snapshot.taken_at or time.time()
     snapshot = replace(dump.snapshot, taken_at=moment)
@@ -130,6 +131,12 @@ def _notes(dump: Dump, policies: Policies, now: float) -> Iterator[str]:
     yield from _notes_on_pools(snapshot, policies)
     if not snapshot.disruption_budgets and snapshot.pods and not snapshot.taken_at:
         yield "The dump holds no PodDisruptionBudget. If the cluster has some, add pdb to it."
+    for kind, found in (
+        ("NodeOverlay", snapshot.node_overlays),
+        ("CapacityBuffer", snapshot.capacity_buffers),
+    ):
+        if not (found or snapshot.taken_at) and snapshot.feature_gate(kind):
+            yield f"The dump holds no {kind}, though Karpenter has them on. Add {kind.lower()}s."
     hosts = {pod.node_name for pod in snapshot.pods.values() if not pod.is_finished}
     if absent := sorted(hosts - snapshot.nodes.keys() - {""}):
         yield f"Some pods run on nodes that are not in the dump: {listed(absent)}."

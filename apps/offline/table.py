@@ -80,6 +80,9 @@ def _saving(result: OfflinePlan) -> Iterator[str]:
         share = f" ({saving / cost.before:.1%})" if cost.before else ""
         hourly, monthly = _costs(saving)
         yield f"Saves ${hourly} an hour{share}, or ${monthly} in 30 days."
+    elif known := sum(step.savings_per_hour or 0 for step in plan.steps):
+        hourly, monthly = _costs(known)
+        yield f"The steps that have prices save ${hourly} an hour, or ${monthly} in 30 days."
 
 
 def _steps(result: OfflinePlan, width: int) -> Iterator[str]:

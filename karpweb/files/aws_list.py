@@ -6,6 +6,7 @@ from pathlib import Path
 
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.catalog import ListPrices
+from karpweb.core.pricing.ec2_types import LABEL, Ec2Type, ec2_types
 from karpweb.core.pricing.facts import InstanceSize, Price, PriceFacts
 
 NAME, DEFAULT_REGION = "aws-list", "us-east-1"
@@ -20,21 +21,24 @@ def read(name: str | Path) -> PriceFacts:
     region = str(name).partition(":")[2] or DEFAULT_REGION
     lines = files(__package__).joinpath("aws_list.csv").read_text().splitlines()
     dates, *rows = csv.DictReader(line for line in lines if not line.startswith("#"))
-    regions = [column for column, date in dates.items() if date[:1].isdigit()]
+    _, *regions = dates
     if region not in regions:
         cause = f"karpweb ships list prices only for {', '.join(regions)}"
         raise InputError(cause, source=str(name))
-    prices = [
-        Price(instance_type=row["instance_type"], usd_per_hour=float(row[region]))
-        for row in rows
-        if row[region]
-    ]
-    shapes = {
-        row["instance_type"]: InstanceSize(
-            vcpu=int(row["vcpu"]),
-            memory_mib=int(row["memory_mib"]),
-            gpu_count=int(row["gpu_count"]),
-        )
-        for row in rows
-    }
-    return PriceFacts(prices=prices, shapes=shapes, list_prices=ListPrices(region, dates[region]))
+    # The rest are retired, or too new for the table to have their sizes.
+    types = ec2_types()
+    sold = {row["instance_type"]: row[region] for row in rows if row["instance_type"] in types}
+    return PriceFacts(
+        prices=[
+            Price(instance_type=it, usd_per_hour=float(usd)) for it, usd in sold.items() if usd
+        ],
+        shapes={it: _size_of(types[it]) for it in sold},
+        list_prices=ListPrices(region, dates[region]),
+    )
+
+
+def _size_of(listed: Ec2Type) -> InstanceSize:
+    gpus = int(dict(listed.labels).get(f"{LABEL}gpu-count", 0))
+    return InstanceSize(
+        vcpu=listed.vcpu, memory_mib=listed.memory_mib, arch=listed.arch, gpu_count=gpus
+    )

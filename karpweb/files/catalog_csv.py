@@ -17,7 +17,7 @@ REQUIRED = ("instance_type", "vcpu", "memory_mib", "usd_per_hour")
 COLUMNS = (
     "instance_type", "arch", "vcpu", "memory_mib", "gpu_count", "max_pods", "alloc_cpu_milli",
     "alloc_memory_mib", "zone", "capacity_type", "usd_per_hour", "interruption_band", "os",
-    "reservation_id", "available", "total", "ends_at", "reservation_type",
+    "reservation_id", "available", "total", "ends_at", "reservation_type", "includes_overlays",
 )  # fmt: skip
 RESERVATION_TYPES = ("open", "targeted", "capacity-block")
 ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
@@ -60,6 +60,7 @@ def write_catalog_csv(offerings: Iterable[Offering]) -> str:
     for offering in offerings:
         row = {name: getattr(offering, name, None) for name in COLUMNS}
         row["vcpu"] = f"{offering.vcpu:g}"
+        row["includes_overlays"] = "true" if offering.includes_overlays else None
         if offering.ends_at is not None:
             row["ends_at"] = datetime.fromtimestamp(offering.ends_at, UTC).isoformat()
         if offering.reservation_id:
@@ -113,6 +114,7 @@ def _offering(row: Row) -> Offering:
         ends_at=row.time("ends_at") if is_reserved else None,
         capacity_block=kind == "capacity-block",
         targeted=kind in ("targeted", "capacity-block"),
+        includes_overlays=_choice(row, "includes_overlays", ("false", "true")) == "true",
     )
 
 

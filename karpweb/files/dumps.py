@@ -32,6 +32,8 @@ _GROUPS = {
     "NodeClaim": "karpenter.sh",
     "EC2NodeClass": "karpenter.k8s.aws",
     "NodeClass": "eks.amazonaws.com",
+    "NodeOverlay": "karpenter.sh",
+    "CapacityBuffer": "autoscaling.x-k8s.io",
     "PodDisruptionBudget": "policy",
     "HorizontalPodAutoscaler": "autoscaling",
     "CSINode": "storage.k8s.io",

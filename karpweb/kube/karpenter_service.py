@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from karpweb.core.model import keys
 from karpweb.core.model.errors import ClusterForbidden
 from karpweb.kube.client import NO_QUERY, READ_SECONDS, KubeClient
 
 # As Karpenter's chart and guides have them.
 NAME, PORT, USUAL_NAMESPACES = "karpenter", "http-metrics", ("kube-system", "karpenter")
 _SELECTORS = (
-    {"labelSelector": f"app.kubernetes.io/name={NAME}"},
+    {"labelSelector": f"{keys.APP_NAME}={NAME}"},
     {"fieldSelector": f"metadata.name={NAME}"},
 )
 MAX_SERVICES = 4

@@ -61,6 +61,13 @@ def test_plans_and_the_doctor_give_the_region_and_date(tmp_path, zone, is_elsewh
         )
 
 
+def test_a_plan_that_also_removes_spot_nodes_gives_the_saving_that_is_known(tmp_path):
+    spot = node("b", pool="spot", labels={"karpenter.sh/capacity-type": "spot"})
+    (saved := tmp_path / "saved.json").write_bytes(encode_snapshot(cluster(node("a"), spot), None))
+    text = run("plan", saved, "--catalog", "aws-list")
+    assert "Removes 2 nodes" in text and "steps that have prices save $0.192 an hour" in text
+
+
 def test_commands_and_pages_give_the_region_and_date(db, browser_as):
     stored = register_cluster("default", connection="in-cluster")
     store_snapshot(stored, cluster(node("a", zone="eu-west-1a")))

@@ -52,7 +52,7 @@ def karpenter_service(kube, bodies, *, namespace="kube-system", name="karpenter"
 def _add_pod(kube, namespace, name, ip):
     """The API server proxies only to the address of a pod that exists. This one is never bound."""
     pod = manifests.pod(name, namespace, manifests.pod_template("karpenter"), None)
-    pod["spec"]["schedulerName"] = "none"
+    pod["spec"]["nodeSelector"] = {"no-node-has": "this-label"}
     kube.api.create(pod)
     status = {"status": {"podIP": ip, "podIPs": [{"ip": ip}]}}
     kube.api.patch("pods", name, status, namespace, subresource="status")

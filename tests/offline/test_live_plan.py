@@ -12,7 +12,9 @@ from apps.clusters.services import load_catalog, register_cluster
 from karpweb.core.pricing.karpenter import PREFIX
 from tests.capacity.replies import FOLLOWER_METRICS
 from tests.harness.chart import rules_of
+from tests.harness.custom_objects import custom_object
 from tests.harness.karpenter_service import karpenter_service
+from tests.harness.manifests import manifest
 from tests.harness.offerings import ZONES
 
 pytestmark = pytest.mark.live
@@ -36,11 +38,15 @@ def metrics(usd=0.2):
     return FOLLOWER_METRICS + "".join(f"{PREFIX}{each}\n" for each in samples)
 
 
-def plan(kubeconfig, *arguments):
+def plan_as_json(kubeconfig, *arguments):
     out = StringIO()
     options = ("--kubeconfig", kubeconfig, "-o", "json", "--no-advice")
     call_command("plan", *options, *arguments, stdout=out, stderr=StringIO())
-    result = json.loads(out.getvalue())
+    return json.loads(out.getvalue())
+
+
+def plan(kubeconfig, *arguments):
+    result = plan_as_json(kubeconfig, *arguments)
     return result["cost_per_hour"]["before"], " ".join(result["notes"])
 
 
@@ -137,3 +143,37 @@ def test_a_plan_needs_a_cluster_or_a_dump_and_not_both(arguments):
     with pytest.raises(CommandError, match="--context or --kubeconfig") as caught:
         call_command("plan", *arguments)
     assert caught.value.returncode == 2
+
+
+def test_overlays_and_buffers_are_read_with_the_charts_rights_and_block_nothing_without(
+    kube, tmp_path
+):
+    kube.add_pool()
+    kube.add_nodes(2, "m5.xlarge")
+    (policy := tmp_path / "policy.yaml").write_text(POLICY)
+    template = {
+        "spec": {
+            "containers": [{"name": "a", "image": "a", "resources": {"requests": {"cpu": "3"}}}]
+        }
+    }
+    burst = kube.api.create(manifest("v1", "PodTemplate", "burst", "default", template=template))
+    fee = manifest("karpenter.sh/v1alpha1", "NodeOverlay", "fee", spec={"priceAdjustment": "+1"})
+    size = {"podTemplateRef": {"name": "burst"}, "replicas": 1}
+    spare = manifest(
+        "autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "spare", "default", spec=size
+    )
+
+    def costs(kubeconfig, *catalog):
+        result = plan_as_json(kubeconfig, "--policy", policy, *catalog)
+        return result["cost_per_hour"]["before"], result["cost_per_hour"]["after"]
+
+    with custom_object(kube, fee), custom_object(kube, spare), karpenter_service(kube, [metrics()]):
+        assert costs(kube.kubeconfig, "--catalog", "aws-list") == (2.384, 1.192)
+        assert costs(kube.kubeconfig) == (0.4, 0.2)
+        assert not kube.forbidden()
+        new = {"nodeoverlays", "capacitybuffers", "podtemplates"}
+        rules = [it | {"resources": sorted({*it["resources"]} - new)} for it in rules_of("read")]
+        first_release = kube.kubeconfig_with([each for each in rules if each["resources"]])
+        assert costs(first_release, "--catalog", "aws-list") == (0.384, 0)
+        assert "NodeOverlays cannot be read" in plan(first_release, "--catalog", "aws-list")[1]
+    kube.api.delete("podtemplates", burst["metadata"]["name"], "default")

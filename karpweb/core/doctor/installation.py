@@ -25,7 +25,7 @@ POD_MOVERS = {
 }
 _LOSSES = {
     Ability.READ: "Nodes that depend on what cannot be read are kept",
-    Ability.OPTIONAL: "Plans are made without these objects, and know less of new nodes",
+    Ability.OPTIONAL: "Plans ignore these objects, and know less of new nodes and spare room",
     Ability.HOLD: "Pauses and gate mode cannot hold Karpenter",
     Ability.DRIVE: "Runs cannot change the cluster",
     Ability.SURGE: "singleReplica: surge cannot start a second pod",

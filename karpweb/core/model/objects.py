@@ -311,6 +311,8 @@ class Workload(ClusterObject, frozen=True, kw_only=True):
     first_ordinal: int = 0
     # A StatefulSet that creates a pod only while all those before it are Ready.
     starts_in_order: bool = False
+    # On Karpenter's own Deployment, if it lists its feature gates: those that are on.
+    enabled_gates: tuple[str, ...] | None = None
 
     @property
     def key(self) -> str:

@@ -25,12 +25,13 @@ from karpweb.core.model.objects import (
     VolumeClaim,
     Workload,
 )
+from karpweb.core.model.provisioning import CapacityBuffer, NodeOverlay, PodTemplate
 
 WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout")
 # The AWS provider's, and EKS Auto Mode's.
 NODE_CLASS_KINDS = ("EC2NodeClass", "NodeClass")
 # Few clusters have all of these, and no node is kept because one cannot be read.
-OPTIONAL_KINDS = NODE_CLASS_KINDS
+OPTIONAL_KINDS = (*NODE_CLASS_KINDS, "NodeOverlay", "CapacityBuffer", "PodTemplate")
 # Without one of these we can vouch for no node at all. The Namespace carries the stop.
 ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespace")
 # A snapshot older than this is no ground for removing a node or lifting a hold.
@@ -54,6 +55,9 @@ KINDS = {
     "CSINode": "csi_nodes",
     **dict.fromkeys(WORKLOAD_KINDS, "workloads"),
     **dict.fromkeys(NODE_CLASS_KINDS, "node_classes"),
+    "NodeOverlay": "node_overlays",
+    "CapacityBuffer": "capacity_buffers",
+    "PodTemplate": "pod_templates",
 }
 
 
@@ -80,6 +84,9 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     volumes: dict[str, Volume] = {}
     csi_nodes: dict[str, CsiNode] = {}
     node_classes: dict[str, NodeClass] = {}
+    node_overlays: dict[str, NodeOverlay] = {}
+    capacity_buffers: dict[str, CapacityBuffer] = {}
+    pod_templates: dict[str, PodTemplate] = {}
     # Kinds that we had no right to read. Whatever depends on them must fail closed.
     unreadable: frozenset[str] = frozenset()
 
@@ -131,6 +138,11 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     def is_stopped(self) -> bool:
         """Whether the emergency stop is set on the kube-system Namespace."""
         return "kube-system" in self.namespaces and carries_stop(self.namespaces["kube-system"])
+
+    def feature_gate(self, name: str) -> bool | None:
+        """Whether a gate of Karpenter's that is off by default is on. None if we cannot tell."""
+        stated = (each.enabled_gates for each in self.workloads.values())
+        return max((name in gates for gates in stated if gates is not None), default=None)
 
     def nodes_in(self, nodepool: str) -> list[Node]:
         return self._nodes_by_pool.get(nodepool, [])

@@ -25,6 +25,7 @@ from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import OfferingIndex, can_receive_pods, unmodelled
+from karpweb.core.scheduling.buffers import virtual_pods
 from karpweb.core.scheduling.cluster_state import ClusterState, UndoLog
 from karpweb.core.scheduling.following import FitFollower
 from karpweb.core.scheduling.model import NodeInfo, PodShape
@@ -109,6 +110,7 @@ class PlanningContext:
         self.waiting: list[tuple[Pod, str]] = []
         # Hosts whose room a pod needs that is pending, restarting, or on a node that is leaving.
         self.awaited = self._restarting_pods() | self._bind_waiting_pods()
+        self._bind_buffers()
 
     def is_free(self, source: Candidate) -> bool:
         """Whether a step could still remove it."""
@@ -216,7 +218,7 @@ class PlanningContext:
         soon = format_time(self.node_eligibility.now + SOON_SECONDS)
         return (
             all(each.clears_at is not None and each.clears_at <= soon for each in blockers)
-            and not self.snapshot.pods_on("")
+            and not (self.snapshot.pods_on("") or self.snapshot.capacity_buffers)
             and not self.snapshot.movable_on(node.name)
         )
 
@@ -260,6 +262,18 @@ class PlanningContext:
             awaited.setdefault(host, pod)
             self.waiting.append((pod, host.name))
         return awaited
+
+    def _bind_buffers(self) -> None:
+        """Their pods take up room, but are not among `waiting`: kube-scheduler never sees them."""
+        state = self.state
+        for pod, count in virtual_pods(self.snapshot):
+            shape = state.fit.shape_of(pod)
+            for number in range(count):
+                if (host := next(state.tightest(shape), None)) is None:
+                    break  # Karpenter will launch a node for the rest.
+                state.bind(f"{pod.key}:{number}", shape, host)
+                state.clear_penalty(host)
+                self.awaited.setdefault(host, pod)
 
 
 def _comes_back(pod: Pod, snapshot: Snapshot) -> bool:

@@ -20,6 +20,7 @@ from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog, kind_of
 from karpweb.core.pricing.notes import price_notes
 from karpweb.core.scheduling import shares
+from karpweb.core.scheduling.buffers import buffer_notes
 from karpweb.core.scheduling.offerings.support import launch_limitation
 
 _MAX_TYPES_NAMED = 5
@@ -78,7 +79,12 @@ def plan(
         draft,
         cost_per_hour=_cost(prices, draft.savings_per_hour, max_savings),
         nodes=tuple(kept[name] for name in sorted(kept)),
-        notes=(*price_notes(catalog, snapshot), *_notes(prices, snapshot), *limitations),
+        notes=(
+            *price_notes(catalog, snapshot),
+            *buffer_notes(snapshot),
+            *_notes(prices, snapshot),
+            *limitations,
+        ),
     )
 
 

@@ -56,6 +56,10 @@ def held_back(context: PlanningContext, source: Candidate) -> Blocker | None:
         message = f"It takes in pods from nodes that the plan removes, such as {movable.home.name}."
         return Blocker(BlockerCode.RECEIVES_PODS.value, message, movable.home.name)
     if pod := context.awaited.get(source.host):
+        if pod.owner and pod.owner.kind == "CapacityBuffer":
+            buffer = f"{pod.namespace}/{pod.owner.name}"
+            message = f"CapacityBuffer {buffer} needs room here."
+            return Blocker(BlockerCode.ROOM_NEEDED.value, message, buffer, remedy="Lower its size.")
         state = f"is on {pod.node_name}, which is leaving" if pod.node_name else "is pending"
         if pod.node_name == source.name:
             state = "is being replaced by its StatefulSet"

@@ -6,6 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, Pairs, Value
@@ -61,6 +62,10 @@ class Offering(Value, frozen=True, kw_only=True):
     targeted: bool = False
     # The NodeClasses that select the reservation. None when we could not tell.
     node_classes: tuple[str, ...] | None = None
+    # Its price is from Karpenter's metrics, which have applied the NodeOverlays already.
+    includes_overlays: bool = False
+    # The extended resources that NodeOverlays give it.
+    added_capacity: tuple[tuple[str, int], ...] = ()
 
     @property
     def added_usd_per_hour(self) -> float:
@@ -107,6 +112,13 @@ class ListPrices(Value, frozen=True):
         )
 
 
+class OverlaidOfferings(Value, frozen=True):
+    """All that is not reserved, as NodeOverlays make it for some NodePools."""
+
+    nodepools: tuple[str, ...]
+    offerings: tuple[Offering, ...]
+
+
 class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     """A cluster's offerings and discounts, and in `setbacks` the recently unavailable offerings."""
 
@@ -117,6 +129,14 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     discounts: tuple[Discount, ...] = ()
     # Set when those are among its sources.
     list_prices: ListPrices | None = None
+    # `offerings` never include these, so that overlays can be applied anew.
+    overlaid: tuple[OverlaidOfferings, ...] = ()
+    # On the overlays that were applied, or were not.
+    notes: tuple[str, ...] = ()
+
+    def in_pool(self, nodepool: str) -> "Catalog":
+        """The catalog with the NodeOverlays that match the pool."""
+        return self._by_pool.get(nodepool, self)
 
     def offering_of(self, machine: Machine) -> Offering | None:
         """The offering that the node runs on. None if unknown, as without a capacity type."""
@@ -127,7 +147,8 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
 
     def bought_as(self, machine: Machine, capacity_type: str) -> Offering | None:
         """The offering of the node's type, zone and operating system with that capacity type."""
-        return self.find(machine.instance_type, capacity_type, machine.zone, os_of(machine))
+        catalog = self.in_pool(machine.nodepool) if self.overlaid else self
+        return catalog.find(machine.instance_type, capacity_type, machine.zone, os_of(machine))
 
     def find(
         self, instance_type: str, capacity_type: str, zone: str = "", os: str = LINUX
@@ -160,6 +181,16 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     @cached_property
     def reservations(self) -> dict[str, Offering]:
         return {o.reservation_id: o for o in self.offerings if o.reservation_id}
+
+    @cached_property
+    def _by_pool(self) -> dict[str, "Catalog"]:
+        catalogs: dict[str, Catalog] = {}
+        for each in self.overlaid:
+            offerings = (*each.offerings, *self.reservations.values())
+            catalogs |= dict.fromkeys(
+                each.nodepools, replace(self, offerings=offerings, overlaid=())
+            )
+        return catalogs
 
     @cached_property
     def _by_place(self) -> dict[tuple[str, str, str, str], Offering]:

@@ -23,6 +23,11 @@ def is_metrics(text: str) -> bool:
     return text.startswith(("# HELP ", "# TYPE ", PREFIX)) or f"\n{PREFIX}" in text
 
 
+def is_from_metrics(price: Price) -> bool:
+    """AWS's prices for a zone all have a time. This also tells the prices that 0.1.0 stored."""
+    return bool(price.zone) and not price.at
+
+
 def read_metrics(text: str) -> PriceFacts:
     values = _samples(text)
     if not values[PRICE]:

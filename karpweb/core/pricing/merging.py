@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from karpweb.core.model import keys
+from karpweb.core.pricing import karpenter
 from karpweb.core.pricing.catalog import LINUX, ListPrices, Offering
 from karpweb.core.pricing.facts import (
     InstanceSize,
@@ -118,6 +119,7 @@ class _Merger:
                 capacity_type=price.capacity_type,
                 zone=price.zone,
                 launchable=price.launchable,
+                includes_overlays=karpenter.is_from_metrics(price),
             )
             if price.zone or not self.zones:
                 yield offering

@@ -18,6 +18,7 @@ ADD_OS_PRICES = (
 def price_notes(catalog: Catalog, snapshot: Snapshot) -> Iterator[str]:
     if catalog.list_prices:
         yield list_price_note(catalog, snapshot)
+    yield from catalog.notes
 
 
 def list_price_note(catalog: Catalog, snapshot: Snapshot) -> str:

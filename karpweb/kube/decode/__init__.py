@@ -2,14 +2,24 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
+from msgspec.structs import replace
 
+from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
-from karpweb.core.model.objects import ClusterObject, Namespace
+from karpweb.core.model.objects import ClusterObject, Namespace, Workload
 from karpweb.core.model.snapshot import NODE_CLASS_KINDS, WORKLOAD_KINDS
-from karpweb.kube.decode import common, machines, node_classes, pods, storage, workloads
+from karpweb.kube.decode import (
+    common,
+    machines,
+    node_classes,
+    pods,
+    provisioning,
+    storage,
+    workloads,
+)
 
 
 class Page(NamedTuple):
@@ -43,6 +53,9 @@ _READERS: dict[str, tuple[type[common.Manifest], Callable[[Any], ClusterObject]]
     "Namespace": (common.Manifest, _namespace),
     "PersistentVolumeClaim": (storage.VolumeClaim, storage.volume_claim),
     "PersistentVolume": (storage.Volume, storage.volume),
+    "NodeOverlay": (provisioning.NodeOverlay, provisioning.node_overlay),
+    "CapacityBuffer": (provisioning.CapacityBuffer, provisioning.capacity_buffer),
+    "PodTemplate": (provisioning.PodTemplate, provisioning.pod_template),
     "CSINode": (storage.CsiNode, storage.csi_node),
     **{kind: (workloads.Workload, partial(workloads.workload, kind)) for kind in WORKLOAD_KINDS},
     **{
@@ -69,7 +82,14 @@ def decode_object(kind: str, raw: bytes | msgspec.Raw | dict[str, Any]) -> Clust
             # Only edited files get here, so the API server's own JSON pays nothing for it.
             raw = _tidied(raw if isinstance(raw, dict) else _decode_untyped(raw))
             wire = msgspec.convert(raw, wire_type, strict=False)
-        return convert(wire)
+        decoded = convert(wire)
+        if kind == "Deployment" and "karpenter" in (
+            decoded.name,
+            decoded.labels.get(keys.APP_NAME),
+        ):
+            # No other workload's environment is ever read.
+            return replace(cast(Workload, decoded), enabled_gates=provisioning.enabled_gates(raw))
+        return decoded
     except (msgspec.DecodeError, InputError, UnicodeError, RecursionError) as error:
         cause = str(error).replace("`$.", "`").replace(" - at ", " at ")
         raise InputError(cause, field=_describe(kind, raw)) from error

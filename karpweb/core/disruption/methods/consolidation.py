@@ -191,7 +191,7 @@ class Consolidation(Method):
     def _node_for(self, launch: Launch) -> tuple[Node, Sequence[Pod]]:
         """The node that the launch would give, with its DaemonSet pods."""
         snapshot = self.snapshot
-        offering = self.view.catalog.find(
+        offering = self.view.catalog.in_pool(launch.nodepool).find(
             launch.instance_type, launch.capacity_type, launch.zone, launch.os
         )
         assert offering is not None

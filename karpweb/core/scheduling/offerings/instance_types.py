@@ -179,7 +179,7 @@ def label_values(template: NodeTemplate, label_keys: Iterable[str]) -> tuple[str
 
 def instance_types_of(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> InstanceTypes:
     facts, types = facts_of(pool, snapshot, catalog)
-    built = _template_cache(_PriceList(catalog.offerings), facts)
+    built = _template_cache(_PriceList(catalog.in_pool(pool.name).offerings), facts)
     return _instance_types(built, frozenset(types.items()))
 
 

@@ -177,5 +177,7 @@ def _allocatable(pool: PoolFacts, offering: Offering, seen: TypeFacts | None) ->
         return dict(seen.size.allocatable)
     estimate = sizes.estimate(spec_of(offering), pool.sizing)
     if seen is None:
-        return dict(estimate)
+        added = dict(offering.added_capacity)
+        huge_pages = sum(n for name, n in added.items() if name.startswith("hugepages-"))
+        return {**estimate, **added, "memory": max(0, estimate["memory"] - huge_pages)}
     return {name: min(n, estimate.get(name, n)) for name, n in seen.size.allocatable}
