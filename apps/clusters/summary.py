@@ -17,6 +17,8 @@ _KEPT_LABELS = (
     keys.NODEPOOL,
     keys.INSTANCE_TYPE,
     keys.ZONE,
+    keys.REGION,
+    keys.OS,
     keys.CAPACITY_TYPE,
     keys.INITIALIZED,
     keys.RESERVATION_ID,

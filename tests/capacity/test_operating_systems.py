@@ -2,6 +2,7 @@
 
 import pytest
 
+from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Requirement
 from karpweb.core.pricing.catalog import Catalog
@@ -52,6 +53,17 @@ def test_sources_for_two_systems_do_not_overrule_each_other(tmp_path, order):
     assert catalog.price_of(node("b", "m5.large", labels=WINDOWS)) == 0.188
     spot = WINDOWS | {keys.CAPACITY_TYPE: keys.SPOT}
     assert catalog.price_of(node("c", "m5.large", labels=spot)) is None
+
+
+def test_the_dashboard_and_the_api_do_not_price_a_windows_node_as_linux(db, api_as):
+    stored = register_cluster("default", connection="in-cluster")
+    store_catalog(stored, CATALOG)
+    store_snapshot(stored, oversized_windows_node())
+    viewer = api_as("viewer")
+    [listed] = viewer.get("/api/v1/nodes/").json()["results"]
+    [unpriced] = viewer.get("/api/v1/prices/").json()["unpriced"]
+    assert listed["usd_per_hour"] is None
+    assert unpriced == {"description": "on-demand m5.4xlarge Windows", "nodes": 1}
 
 
 @pytest.mark.parametrize("linux", [(), CATALOG.offerings])

@@ -211,7 +211,7 @@ def capacity_type_of(machine: Machine) -> str:
 
 
 def os_of(machine: Machine) -> str:
-    return machine.labels.get(keys.OS) or machine.labels.get(f"beta.{keys.OS}") or LINUX
+    return machine.labels.get(keys.OS) or LINUX
 
 
 def kind_of(machine: Machine) -> str:
