@@ -1,10 +1,13 @@
 """Which reservations each EC2NodeClass selects, read under the chart's read role."""
 
+from contextlib import closing
+
 import pytest
 import yaml
 
 from apps.capacity import prices, refreshing
 from apps.clusters.services import load_catalog, register_cluster
+from karpweb.kube.gateway import connect
 from karpweb.kube.resources import path_of
 from tests.harness.crds import ec2_node_class_definition
 from tests.harness.mirror import tolerating_faults
@@ -61,3 +64,19 @@ def test_a_reservation_serves_only_the_classes_that_select_it(db, kube, add_clas
     expected = {"cr-1": ("prepaid",), "cr-2": (), "cr-3": ()}
     wait_until(lambda: selections(READ) == expected, what="the selections")
     assert selections([]) == UNKNOWN
+
+
+def test_snapshots_hold_the_class_and_do_without_it_if_it_is_closed_to_us(kube, add_class):
+    add_class("plain", subnets=[{"id": "subnet-1", "zone": "us-east-1b", "zoneID": "use1-az2"}])
+    kube.add_pool()
+
+    def observed(rules):
+        watch = connect(str(kube.kubeconfig_with(rules))).watch()
+        with closing(watch):
+            return watch.poll(0).snapshot
+
+    (found,) = observed(READ).node_classes.values()
+    assert found.zones == (("us-east-1b", "use1-az2"),)
+    older = [rule for rule in READ if "ec2nodeclasses" not in rule["resources"]]
+    wait_until(lambda: observed(older).unreadable == {"EC2NodeClass"}, what="the refusal")
+    assert observed(older).nodepools

@@ -5,6 +5,7 @@ import site
 import subprocess
 import sys
 import venv
+import zipfile
 
 import pytest
 
@@ -46,7 +47,9 @@ def test_the_wheel_serves_the_demo(shell):
         shell.folder,
         cwd=REPOSITORY,
     )
-    install(shell, *shell.folder.glob("*.whl"))
+    (wheel,) = shell.folder.glob("*.whl")
+    assert "karpweb/core/pricing/ec2_types.csv" in zipfile.ZipFile(wheel).namelist()
+    install(shell, wheel)
     visit_the_pages(shell.serve("demo"))
 
 

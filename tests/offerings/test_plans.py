@@ -7,8 +7,8 @@ import pytest
 
 from karpweb.core import doctor
 from karpweb.core.model.plan import Launch
-from karpweb.core.pricing.catalog import Catalog
-from karpweb.core.scheduling.claims import claim_request
+from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.scheduling.claims import claim_request, exceeded_limit
 from karpweb.files.dumps import read_dump
 from karpweb.files.snapshots import encode_snapshot
 from tests.decode.manifests import condition
@@ -278,3 +278,28 @@ def test_a_requirement_is_blamed_only_if_widening_it_gives_a_plan(plan):
     # An m5.xlarge has these CPUs, but not with the policy's headroom.
     assert blocker(plan([pool(size, family), *running(pods=1, asks=big)]))["remedy"] == ""
     assert not launches(plan([pool(family), *running(pods=1, asks=big)]))
+
+
+def test_an_unreadable_node_class_keeps_no_node_and_is_reported(plan, snapshot):
+    plan([pool(), *running()])
+    closed = msgspec.structs.replace(snapshot(), unreadable=frozenset({"EC2NodeClass"}))
+    result = plan([json.loads(encode_snapshot(closed, None))])
+    assert launches(result)
+    assert any("may not read EC2NodeClass" in note for note in result["notes"])
+
+
+def test_a_claim_has_no_requirement_that_early_karpenter_rejects(plan, snapshot):
+    claim = claim_for(plan([pool(), *running()]), snapshot())
+    assert claim.labels[f"{AWS}/ec2nodeclass"] == "default"
+    assert not any(each.key.startswith(AWS) for each in claim.requirements)
+
+
+def test_a_pools_limit_on_gpus_counts_those_of_a_launch(plan, snapshot):
+    gpu = {"nvidia.com/gpu": "1"}
+    result = plan([pool(), *running("g5.8xlarge", pods=1, room=gpu, asks=gpu)])
+    launch = msgspec.convert(launches(result)[0], Launch)
+    size = {"vcpu": 4, "memory_mib": 16384, "usd_per_hour": 1}
+    catalog = Catalog(offerings=(Offering(instance_type=launch.instance_type, **size),))
+    limited = msgspec.structs.replace(snapshot().nodepools["default"], limits={"nvidia.com/gpu": 1})
+    assert exceeded_limit(limited, [], [launch], catalog) is None
+    assert exceeded_limit(limited, [], [launch] * 2, catalog) == "nvidia.com/gpu"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from karpweb.core.model import keys
 from karpweb.core.model.wording import counted
@@ -9,7 +10,6 @@ from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.stepping import step_cost
 from karpweb.core.pricing import strategies
-from karpweb.core.scheduling.offerings.instance_types import NearMiss
 from karpweb.core.scheduling.offerings.labels import (
     EC2_PROVIDERS,
     WINDOWS_BUILD,
@@ -19,6 +19,7 @@ from karpweb.core.scheduling.offerings.labels import (
 )
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
+_ALWAYS_KNOWN = ("cpu", "memory", "pods")
 _RUN_ONE = "Run one node of such a type with this NodeClass, for karpweb to learn from."
 _ADD_REPLY = "Or add AWS's reply to describe-instance-types as a price source."
 
@@ -41,9 +42,8 @@ class Obstacles:
         """Names the requirement that alone rules out the most types which would hold the pods."""
         ruled_out = self._offerings.types.ruled_out(self._limit, self._would_do).items()
         # Another architecture or capacity type is a decision about the workloads.
-        types = [
-            it for it in ruled_out if it[0].key not in (keys.ARCH, keys.OS, keys.CAPACITY_TYPE)
-        ]
+        decided = keys.ARCH, keys.OS, keys.CAPACITY_TYPE
+        types = [pair for pair in ruled_out if pair[0].key not in decided]
         if not types:
             return ""
         requirement, found = max(types, key=lambda pair: len(pair[1]))
@@ -54,16 +54,17 @@ class Obstacles:
 
     def unknown(self) -> tuple[str, str]:
         """What we do not know of the types that nothing rules out, and how to learn it."""
-        types = self._offerings.types
-        allowed = (NearMiss(each) for each in types.templates if each.usd_per_hour < self._limit)
+        index = self._offerings
+        flags = index.holding({name: self._demand.get(name, 0) for name in _ALWAYS_KNOWN})
+        flags &= index.types.usd_per_hour < self._limit
+        allowed = filter(self._may_do, compress(index.templates, flags.tolist()))
+        doubted = (miss for miss in index.types.unknown(self._limit) if self._may_do(miss[0]))
         gaps: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-        for is_allowed, misses in ((True, allowed), (False, types.unknown(self._limit))):
-            for each, _, label in misses:
-                if not self._may_do(each):
-                    continue
-                gap = next(self._gaps(each), None) if is_allowed else _label_gap(each, label)
-                if gap:
-                    gaps[gap].setdefault(each.offering.instance_type, each.usd_per_hour)
+        for each, gap in (
+            *((it, gap) for it in allowed for gap in self._gaps(it)),
+            *((it, _label_gap(it, label)) for it, label in doubted),
+        ):
+            gaps[gap].setdefault(each.offering.instance_type, each.usd_per_hour)
         if not gaps:
             return "", ""
         (what, remedy), found = max(gaps.items(), key=lambda pair: len(pair[1]))
@@ -71,28 +72,22 @@ class Obstacles:
         return f"For {subject} it is unknown {what}.", remedy
 
     def _would_do(self, template: NodeTemplate) -> bool:
+        # The first test is the cheapest, and rules out most.
         return (
-            self._may_do(template)
-            and all(name in template.allocatable for name in self._demand if self._demand[name])
+            all(template.room.get(name, 0) >= amount for name, amount in self._demand.items())
+            and self._may_do(template)
             and all(movable.accepts(self._offerings, template) for movable in self._pods)
         )
 
     def _may_do(self, template: NodeTemplate) -> bool:
         """Whether nothing that we know of it keeps the pods off."""
-        index = self._offerings
+        index, rules = self._offerings, [movable.shape.node_rules for movable in self._pods]
+        short = (name for name, n in self._demand.items() if index.room_of(template, name) < n)
+        volumes = (terms for each in rules for terms in each.volume_terms)
         return (
-            all(
-                index.room_of(template, name) >= amount or not template.knows_amount(name)
-                for name, amount in self._demand.items()
-            )
-            and all(
-                template.suits(it.shape.node_rules.spec, if_unknown=True)
-                and all(
-                    template.meets_a_term(terms, if_unknown=True)
-                    for terms in it.shape.node_rules.volume_terms
-                )
-                for it in self._pods
-            )
+            not any(map(template.knows_amount, short))
+            and all(template.suits(each.spec, if_unknown=True) for each in rules)
+            and all(template.meets_a_term(terms, if_unknown=True) for terms in volumes)
             and strategies.eligible(
                 template.offering, index.policy, index.catalog, self._replacing, index.now
             )
@@ -104,10 +99,8 @@ class Obstacles:
                 yield f"how much {name} a node has", _RUN_ONE
         for movable in self._pods:
             if not self._offerings.suits(movable.shape, template):
-                unknown = (
-                    key for key in movable.shape.node_rules.label_keys if not template.knows(key)
-                )
-                yield from (_label_gap(template, key) for key in unknown)
+                asked = movable.shape.node_rules.label_keys
+                yield from (_label_gap(template, key) for key in asked if not template.knows(key))
 
 
 def _label_gap(template: NodeTemplate, key: str) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from karpweb.core.scheduling.offerings.labels import (
     provider_of,
 )
 from karpweb.core.scheduling.offerings.sizes import nominal_capacity
+from karpweb.core.scheduling.offerings.specs import spec_of
 
 MAX_LABEL_GUESSES = 100
 
@@ -118,5 +119,5 @@ def _annotations(pool: NodePool, run_id: str) -> Labels:
 def _largest(offerings: Iterable[Offering | None]) -> Resources:
     largest: Counter[str] = Counter()
     for offering in filter(None, offerings):
-        largest |= Counter(nominal_capacity(offering))
+        largest |= Counter(nominal_capacity(offering) | spec_of(offering).devices)
     return dict(largest)

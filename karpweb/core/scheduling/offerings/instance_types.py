@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, lru_cache
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodePool, Pod, Requirement
+from karpweb.core.model.selectors import matches
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog, Offering
 from karpweb.core.pricing.reservations import serves
 from karpweb.core.scheduling.bounds import Flags, Floats, PriceBound
 from karpweb.core.scheduling.offerings.facts import PoolFacts, TypeFacts, facts_of
-from karpweb.core.scheduling.offerings.labels import is_custom
+from karpweb.core.scheduling.offerings.labels import derive_labels, is_custom
 from karpweb.core.scheduling.offerings.support import is_supported
 from karpweb.core.scheduling.offerings.templates import NodeTemplate, template_for
 
@@ -31,12 +31,13 @@ class _PriceList(NamedTuple):
         return hash((len(self.offerings), self.offerings[:8]))
 
 
-class NearMiss(NamedTuple):
-    """A type that the pool cannot launch. With neither field, its support is what is unknown."""
+class _NearMisses(NamedTuple):
+    """What a pool cannot launch, cheapest first."""
 
-    template: NodeTemplate
-    ruled_out_by: Requirement | None = None
-    unknown_label: str = ""
+    # Each with the one requirement that rules it out.
+    ruled_out: list[tuple[NodeTemplate, Requirement]]
+    # Each with a label that we cannot tell, or "" if it is the provider's support of the type.
+    unknown: list[tuple[NodeTemplate, str]]
 
 
 class _TemplateCache:
@@ -60,6 +61,11 @@ class _TemplateCache:
         # A price for one zone overrides the price for all.
         zoned = {(each.capacity_type, each.os, each.zone) for each in offerings if each.zone}
         for offering in offerings:
+            # Most types fail on a label, which is faster to see than to build them.
+            labels = derive_labels(offering, self.pool.provider) | dict(seen.labels if seen else ())
+            del labels[keys.ZONE]
+            if not all(matches(it, labels) for it in self.pool.requirements if it.key in labels):
+                continue
             for zone in self.pool.zones:
                 is_overridden = (offering.capacity_type, offering.os, zone[0]) in zoned
                 if offering.zone != zone[0] and (offering.zone or is_overridden):
@@ -75,22 +81,21 @@ class _TemplateCache:
                     break
 
     @cached_property
-    def near_misses(self) -> list[NearMiss]:
-        """What a single requirement rules out, and what only our ignorance does, cheapest first."""
-        misses = []
-        zones = dict(self.pool.zones)
+    def near_misses(self) -> _NearMisses:
+        misses, zones, drafts = _NearMisses([], []), dict(self.pool.zones), []
         for offering in (each for offerings in self.by_type.values() for each in offerings):
             zone = offering.zone or next(iter(zones), "")
             if zone in zones and offering.launchable and not offering.reservation_id:
                 place = zone, zones[zone]
-                draft = template_for(self.pool, offering, place, self.pool.variants[0], None)
-                unmet, supported = list(draft.unmet_requirements()), is_supported(draft)
-                failed = [each for each in unmet if draft.knows(each.key)]
-                if supported and len(failed) == len(unmet) == 1:
-                    misses.append(NearMiss(draft, ruled_out_by=failed[0]))
-                elif not failed and (supported is None or (supported and unmet)):
-                    misses.append(NearMiss(draft, unknown_label=unmet[0].key if supported else ""))
-        return sorted(misses, key=lambda miss: _by_price(miss.template))
+                drafts.append(template_for(self.pool, offering, place, self.pool.variants[0], None))
+        for draft in sorted(drafts, key=_by_price):
+            unmet, supported = list(draft.unmet_requirements()), is_supported(draft)
+            failed = [each for each in unmet if draft.knows(each.key)]
+            if supported and len(failed) == len(unmet) == 1:
+                misses.ruled_out.append((draft, failed[0]))
+            elif not failed and (supported is None or (supported and unmet)):
+                misses.unknown.append((draft, unmet[0].key if supported else ""))
+        return misses
 
 
 class InstanceTypes:
@@ -121,19 +126,20 @@ class InstanceTypes:
     ) -> dict[Requirement, dict[str, float]]:
         """For each requirement, the wanted types that it alone rules out, cheapest first."""
         found: dict[Requirement, dict[str, float]] = defaultdict(dict)
-        for each, requirement, _ in self._near_misses(below_usd):
-            if requirement and is_wanted(each):
+        for each, requirement in self._built.near_misses.ruled_out:
+            if each.usd_per_hour >= below_usd:
+                break
+            if is_wanted(each):
                 found[requirement].setdefault(each.offering.instance_type, each.usd_per_hour)
         return found
 
-    def unknown(self, below_usd: float) -> Iterator[NearMiss]:
+    def unknown(self, below_usd: float) -> Iterator[tuple[NodeTemplate, str]]:
         """The types that nothing rules out, but that we know too little of, cheapest first."""
-        for miss in self._near_misses(below_usd):
-            if not (miss.ruled_out_by or miss.template.offering.instance_type in self._seen_types):
-                yield miss
-
-    def _near_misses(self, below_usd: float) -> Iterator[NearMiss]:
-        return takewhile(lambda it: it.template.usd_per_hour < below_usd, self._built.near_misses)
+        for each, label in self._built.near_misses.unknown:
+            if each.usd_per_hour >= below_usd:
+                break
+            if each.offering.instance_type not in self._seen_types:
+                yield each, label
 
     def _column(self, table: str, resource: str) -> Floats:
         """Each template's amount of a resource, as `capacity`, `allocatable` or `room`."""
