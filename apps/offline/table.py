@@ -99,7 +99,8 @@ def _steps(result: OfflinePlan, width: int) -> Iterator[str]:
 
 def _actions(step: Step, result: OfflinePlan) -> Iterator[list[str]]:
     for new in step.launch:
-        yield ["launch", new.name, f"{new.instance_type} {new.capacity_type} {new.zone}"]
+        pool = "" if new.nodepool == step.nodepool else f" in NodePool {new.nodepool}"
+        yield ["launch", new.name, f"{new.instance_type} {new.capacity_type} {new.zone}{pool}"]
     for name in step.remove:
         node = result.scenario.snapshot.nodes[name]
         yield ["remove", name, f"{node.instance_type} {node.capacity_type} {node.zone}"]

@@ -3,6 +3,9 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from tests.harness.fields import labels_of
+from tests.harness.manifests import NODEPOOL, one_of
+from tests.harness.offerings import INSTANCE_TYPE
 from tests.harness.waiting import stays_true
 from tests.live.faults import keep_new_pods_unready
 
@@ -129,3 +132,24 @@ def test_the_stop_and_release_work_with_web_database_and_broker_down(kube, stack
     run = stack.wait_for_run(run_id)
     assert (run["status"], run["code"]) == ("cancelled", "stopped")
     assert all(eviction.at < stopped_at for eviction in kube.evictions())
+
+
+def test_a_fallback_node_returns_once_the_preferred_pool_is_driven_and_not_paused(kube, stack):
+    kube.add_pool(requirements=[one_of(INSTANCE_TYPE, "m5.2xlarge")], weight=1)
+    kube.add_pool("preferred", weight=100)
+    (old,) = kube.add_nodes(1, "m5.2xlarge")
+    kube.add_deployment("web", on=[old, old], cpu="1")
+    stack.start().apply_policy(version="v2", mode="drive", interval=None)
+    assert stack.wait_for_run(stack.trigger())["status"] == "skipped"
+
+    stack.apply_policy("preferred", mode="drive", interval=None)
+    pause = stack.pause(nodepool="preferred")
+    assert stack.wait_for_run(stack.trigger())["status"] == "skipped"
+
+    stack.delete(f"pauses/{pause['id']}/")
+    run = stack.wait_for_run(stack.trigger())
+
+    assert run["status"] == "succeeded" and run["realised_savings_per_hour"] > 0
+    (new,) = kube.nodes()
+    assert labels_of(kube.api.get("nodes", new))[NODEPOOL] == "preferred"
+    assert len(kube.pods("web", ready=True)) == 2 and not kube.witness.deleted_with_pods

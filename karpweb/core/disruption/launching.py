@@ -1,5 +1,8 @@
 """The launching phase: nothing is evicted until a step's new nodes are up, at a price that pays."""
 
+from itertools import groupby
+from operator import attrgetter
+
 from karpweb.core.disruption import tainting, taints
 from karpweb.core.disruption.actions import Actions, CreateClaim
 from karpweb.core.disruption.methods import method_of
@@ -15,6 +18,7 @@ from karpweb.core.disruption.state import (
     failure,
 )
 from karpweb.core.disruption.view import ClusterView
+from karpweb.core.eligibility.candidates import refusal_to_return
 from karpweb.core.model.errors import ClusterError, ClusterForbidden
 from karpweb.core.model.objects import Node
 from karpweb.core.model.plan import Launch
@@ -25,6 +29,7 @@ from karpweb.core.scheduling import claims
 POLL_SECONDS = 1.0
 # A NodeClaim without an instance stalls all of Karpenter's provisioning.
 MAX_UNLAUNCHED_SECONDS = 55.0
+_pool_of = attrgetter("nodepool")
 # Karpenter writes its Events in the background, so one may follow the deletion that it explains.
 EVENT_DELAY_SECONDS = 3.0
 
@@ -36,7 +41,8 @@ def launch(run: RunState, view: ClusterView) -> Actions[float]:
         if step.number == 1:
             wanted = taints.wanted_taints(run.id, (), run.upcoming_nodes, run.tainted_at, view.now)
             yield from tainting.apply_taints(run, view, wanted)
-        yield from _create_claims(run, view, uncreated)
+        for _, records in groupby(sorted(uncreated, key=_pool_of), _pool_of):
+            yield from _create_claims(run, view, list(records))
         return POLL_SECONDS
     for record in step.launches:
         _follow_claim(run, view, record)
@@ -62,6 +68,10 @@ def _create_claims(run: RunState, view: ClusterView, records: list[NodeRecord]) 
     pool = view.reader.get_nodepool(name)
     if pool is None or not pool.ready or pool.deleted_at is not None:
         raise cancellation("nodepool-not-ready", f"NodePool {name} cannot launch nodes now.")
+    if name != run.nodepool and run.step.removals:
+        snapshot = view.recent_snapshot()
+        if why := refusal_to_return(view.policy, name, snapshot, view.policies, view.plan_inputs):
+            raise cancellation("nodepool-not-ready", f"NodePool {name} takes no launch. {why}")
     ours = {each.claim for each in records}
     others = [claim for claim in view.reader.list_claims(name) if claim.name not in ours]
     launches = [_planned(run, each) for each in records]

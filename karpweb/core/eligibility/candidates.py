@@ -3,15 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
 from karpweb.core.eligibility import codes, spare
 from karpweb.core.eligibility.inputs import Activity, NodeEligibility, PlanInputs, PoolAllowance
 from karpweb.core.eligibility.nodes import NODE_RULES, NodeView, evictions_today, unmanaged
 from karpweb.core.eligibility.pods import PodContext, blockers_in
-from karpweb.core.eligibility.pools import POOL_RULES, PoolView
+from karpweb.core.eligibility.pools import POOL_RULES, PoolView, higher_pools
 from karpweb.core.model.objects import Node, Resources
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.policy import DEFAULT_POLICY, Policies, budgets
+from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, budgets
 from karpweb.core.scheduling import shares
 
 
@@ -39,7 +41,7 @@ def find_candidates(
         if name:
             policy = policies.get(name, DEFAULT_POLICY)
             view = PoolView(name, snapshot, policy, plan_inputs)
-            _clear_pool(view, node_eligibility, explain, passing_over)
+            _clear_pool(view, policies, node_eligibility, explain, passing_over)
         else:
             for node in snapshot.nodes_in(""):
                 node_eligibility.blockers[node.name] = [unmanaged(node)]
@@ -58,12 +60,30 @@ def pool_blockers(
     return _closing(PoolView(nodepool, snapshot, policy, plan_inputs))
 
 
+def refusal_to_return(
+    source: Policy, target: str, snapshot: Snapshot, policies: Policies, plan_inputs: PlanInputs
+) -> str:
+    """Why a pool with that policy may not launch in a pool of higher weight, or "" if it may."""
+    policy = policies.get(target, DEFAULT_POLICY)
+    if not source.return_to_higher_weight:
+        return "Set returnToHigherWeight: true to use it."
+    # The plan of a pool that is not driven is only an estimate.
+    if source.mode == Mode.DRIVE and policy.mode != Mode.DRIVE:
+        return f"It is in {policy.mode} mode."
+    if policy.approval and not source.approval:
+        return "It asks for approval, and this pool does not."
+    # Its delays wait for a calm in which to remove nodes. A trigger overrides only its own windows.
+    plan_inputs = replace(plan_inputs, triggered=True, ignore_windows=False)
+    return next((it.message for it in pool_blockers(target, snapshot, policies, plan_inputs)), "")
+
+
 def staying_nodes(nodepool: str, snapshot: Snapshot) -> list[Node]:
     return [node for node in snapshot.nodes_in(nodepool) if not budgets.is_leaving(node, snapshot)]
 
 
 def _clear_pool(
     view: PoolView,
+    policies: Policies,
     node_eligibility: NodeEligibility,
     explain: bool,
     passing_over: Collection[str],
@@ -88,6 +108,10 @@ def _clear_pool(
         max_evictions=None if view.plan_inputs.hypothetical else policy.max_evictions_per_run,
         max_nodes=view.nodes_left_in_window,
         keep_allocatable=keep,
+        higher_pools={
+            name: refusal_to_return(policy, name, snapshot, policies, view.plan_inputs)
+            for name in higher_pools(view.name, snapshot)
+        },
     )
     if left := _evictions_left(view):
         node_eligibility.evictions_left[view.name] = left

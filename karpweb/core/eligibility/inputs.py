@@ -68,6 +68,8 @@ class PoolAllowance(Struct, frozen=True, kw_only=True):
     max_nodes: int | None = None
     # The pool's nodes must keep this much allocatable between them.
     keep_allocatable: Resources = {}
+    # The NodePools of higher weight, each with why nothing may be launched there, or "".
+    higher_pools: dict[str, str] = {}
 
 
 class NodeEligibility(Struct, frozen=True, kw_only=True):

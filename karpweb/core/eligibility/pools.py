@@ -176,6 +176,12 @@ POOL_RULES: tuple[Callable[[PoolView], Iterator[Blocker]], ...] = (
 )
 
 
+def higher_pools(nodepool: str, snapshot: Snapshot) -> list[str]:
+    """The NodePools that Karpenter prefers to this one."""
+    own, pools = snapshot.nodepools.get(nodepool), snapshot.nodepools.values()
+    return sorted(each.name for each in pools if own and each.weight > own.weight)
+
+
 def unreadable(kind: str, subject: str) -> Blocker:
     message = f"karpweb could not read every {kind}, so it cannot tell what is safe."
     remedy = "Grant what `karpweb doctor` says is missing, or make a complete dump."

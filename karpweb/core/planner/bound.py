@@ -68,7 +68,7 @@ def max_savings_per_hour(context: PlanningContext) -> float | None:
     for pool in pools:
         limits[pool.name, "evictions"] = max(pool.remaining.evictions, 0)
         limits[pool.name, "removals"] = max(pool.remaining.removals, 0)
-        if offerings := pool.offerings:
+        for offerings in pool.launchable.values():
             eligible = offerings.eligible(())
             nodes += ((it.labels, it.pool.taints) for it in compress(offerings.templates, eligible))
             extras = frozenset(resources[3:])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from msgspec.structs import replace
 
@@ -20,7 +20,7 @@ from karpweb.core.planner.outcomes import NewNode, ProposedLaunch, ValidatedStep
 from karpweb.core.planner.packing import BinPackingProblem
 from karpweb.core.planner.preferences import preferences_of
 from karpweb.core.planner.rates import marginal_rates, typical_rates
-from karpweb.core.policy import DEFAULT_POLICY, Policies, SoftRules
+from karpweb.core.policy import DEFAULT_POLICY, Policies, Policy, SoftRules
 from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog
@@ -53,13 +53,29 @@ class Pool:
         self.policy = context.policies.get(name, DEFAULT_POLICY)
         self.headroom = self.policy.headroom_percent / 100
         self.remaining = remaining_limits(name, context.snapshot, context.node_eligibility)
+        self.price_of_breadth = cache(self._price_of_breadth)
         self._context = context
 
     @cached_property
+    def launchable(self) -> dict[str, OfferingIndex]:
+        """By NodePool: its own offerings, and those of the open pools of higher weight."""
+        found = {self.name: self.offerings}
+        for name, refusal in self.remaining.higher_pools.items():
+            if not refusal:
+                policy = self._context.policies.get(name, DEFAULT_POLICY)
+                headroom = max(policy.headroom_percent, self.policy.headroom_percent)
+                found[name] = self._offerings_of(name, replace(policy, headroom_percent=headroom))
+        return {name: offerings for name, offerings in found.items() if offerings}
+
+    @cached_property
     def offerings(self) -> OfferingIndex | None:
-        context = self._context
-        now = context.node_eligibility.now
-        return OfferingIndex.of(self.name, context.snapshot, context.catalog, self.policy, now)
+        return self._offerings_of(self.name, self.policy)
+
+    def request_for(self, launch: ProposedLaunch, sources: Iterable[Candidate]) -> LaunchRequest:
+        """The request for a launch that replaces the sources, at any price."""
+        replacing = tuple(source.offering for source in sources if source.offering)
+        offerings = self.launchable[launch.template.pool.name]
+        return LaunchRequest(offerings, launch.template, launch.movables, replacing)
 
     def worth_of(self, demand: Mapping[str, int]) -> float:
         """About the least that the demand costs an hour on new nodes, reservations aside."""
@@ -70,7 +86,19 @@ class Pool:
         """USD an hour for a unit of each resource."""
         own = [source for source in self._context.candidates if source.nodepool == self.name]
         demand = demand_of([movable for source in own for movable in source.movables])
-        return marginal_rates(self.offerings, demand) if self.offerings else typical_rates()
+        tables = [marginal_rates(each, demand) for each in self.launchable.values()]
+        rates = sorted((pair for table in tables for pair in table.items()), key=itemgetter(1))
+        return dict(reversed(rates)) or typical_rates()
+
+    def _offerings_of(self, name: str, policy: Policy) -> OfferingIndex | None:
+        context = self._context
+        now = context.node_eligibility.now
+        return OfferingIndex.of(name, context.snapshot, context.catalog, policy, now)
+
+    def _price_of_breadth(self, template: NodeTemplate) -> float:
+        room = {name: int(template.room[name] * _NEARLY_FULL) for name in ("cpu", "memory")}
+        request = self.request_for(ProposedLaunch(template, []), ())
+        return price_of_breadth(request._replace(demand=room))
 
 
 class PlanningContext:
@@ -98,7 +126,6 @@ class PlanningContext:
             name: each.available or 0 for name, each in catalog.reservations.items()
         }
         self.pool = cache(lambda name: Pool(name, self))
-        self.price_of_breadth = cache(self._price_of_breadth)
         self._launch_only_problems: dict[Hashable, BinPackingProblem] = {}
         self._planned_pools = {node.nodepool for node in candidates}
         self.state = self.new_state(self.models.for_search)
@@ -133,38 +160,32 @@ class PlanningContext:
         sources: Sequence[Candidate],
         movables: Iterable[MovablePod],
         hosts: Sequence[NodeInfo],
+        *,
+        own_pool_only: bool = False,
     ) -> BinPackingProblem:
         """Sets up the packing of the sources' pods onto the hosts and onto new nodes."""
-        offerings, templates = pool.offerings, []
-        if offerings:
-            replacing = [source.offering for source in sources if source.offering]
-            among = offerings.eligible(replacing) & offerings.within(pool.remaining.below_limits)
-            distinct = {movable.shape: movable for movable in movables}
-            domain_keys = (key for movable in distinct.values() for key in movable.wide_keys())
-            templates = offerings.front_for(distinct, among, domain_keys)
-            if any(it.min_values != 1 for it in offerings.min_values):
-                # A claim for one reservation has no variety.
-                templates = [each for each in templates if not each.offering.reservation_id]
+        templates: list[NodeTemplate] = []
+        replacing = [source.offering for source in sources if source.offering]
+        distinct = {movable.shape: movable for movable in movables}
+        domain_keys = {key for movable in distinct.values() for key in movable.wide_keys()}
+        for name, offerings in pool.launchable.items():
+            if name == pool.name or not own_pool_only:
+                limits = self.pool(name).remaining.below_limits
+                among = offerings.eligible(replacing) & offerings.within(limits)
+                if any(it.min_values != 1 for it in offerings.min_values):
+                    # A claim for one reservation has no variety.
+                    among &= ~offerings.reservations
+                templates += offerings.front_for(distinct, among, domain_keys)
         launch_per_hour = per_hour(pool.policy.launch_cost_usd, pool.policy)
         key = (pool, *templates)
         problem = None if hosts else self._launch_only_problems.get(key)
         if problem is None:
-            problem = BinPackingProblem(self.state, hosts, offerings, templates, launch_per_hour)
+            problem = BinPackingProblem(
+                self.state, hosts, pool.launchable, templates, launch_per_hour
+            )
             if not hosts:
                 self._launch_only_problems[key] = problem
         return problem
-
-    def request_for(self, launch: ProposedLaunch, sources: Iterable[Candidate]) -> LaunchRequest:
-        """The request for a launch that replaces the sources, at any price."""
-        offerings = self.pool(launch.template.pool.name).offerings
-        assert offerings is not None
-        replacing = tuple(source.offering for source in sources if source.offering)
-        return LaunchRequest(offerings, launch.template, launch.movables, replacing)
-
-    def _price_of_breadth(self, template: NodeTemplate) -> float:
-        room = {name: int(template.room[name] * _NEARLY_FULL) for name in ("cpu", "memory")}
-        request = self.request_for(ProposedLaunch(template, []), ())
-        return price_of_breadth(request._replace(demand=room))
 
     def source_of(self, host: NodeInfo) -> Candidate:
         """Describes the node as a candidate. Its pods must still be bound to it."""

@@ -23,6 +23,8 @@ def draft_step(
     sources: Sequence[Candidate],
     launch_for: Collection[MovablePod] = (),
     limit_per_hour: float = math.inf,
+    *,
+    own_pool_only: bool = False,
 ) -> tuple[ProposedStep, tuple[MovablePod, ...]] | Failure:
     """Proposes a step, and returns the pods that need new nodes. It changes nothing."""
     pool = context.pool(sources[0].nodepool)
@@ -39,7 +41,7 @@ def draft_step(
             return Failure(BlockerCode.UNKNOWN_PRICE, unplaced)
         if limit_per_hour < math.inf and pool.worth_of(demand_of(unplaced)) > limit_per_hour:
             return Failure(BlockerCode.NOT_CHEAPER, unplaced)
-        problem = context.problem(pool, sources, unplaced, ())
+        problem = context.problem(pool, sources, unplaced, (), own_pool_only=own_pool_only)
         chooser = LaunchChooser(problem.kinds, pool.rates, context.reservation_slots)
         items = [problem.item(movable, pool.rates) for movable in unplaced]
         loads = chooser.choose(items)

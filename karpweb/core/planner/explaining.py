@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
+
+from msgspec import structs
 
 from karpweb.core.model.plan import Blocker, KeptNode, Move
 from karpweb.core.planner.candidates import Candidate, MovablePod
@@ -35,6 +38,8 @@ class Explainer:
         failure = failure or Failure(BlockerCode.NOT_EVALUATED)
         in_full = self._budget.spend(_FULL_REASON)
         blocker = blocker_for(self._context, source, failure, in_full=in_full)
+        if in_full and (hint := _higher_pool_hint(self._context, source)):
+            blocker = structs.replace(blocker, remedy=f"{hint} {blocker.remedy}".strip())
         if failure.cause not in _PLACEMENT:
             return self.blocked(source, (blocker,))
         kept = KeptNode(name=source.name, blockers=(blocker,))
@@ -100,6 +105,24 @@ class Explainer:
         if isinstance(target, ProposedLaunch):
             return f"a new {target.template.offering.instance_type}"
         return self._names.get(target, target.name)
+
+
+def _higher_pool_hint(context: PlanningContext, source: Candidate) -> str:
+    """Names a NodePool of higher weight that has a cheaper node for the pods, but takes none."""
+    for name, refusal in context.pool(source.nodepool).remaining.higher_pools.items():
+        target = context.pool(name)
+        if not (source.usd_per_hour and (offerings := target.offerings)):
+            continue
+        flags = offerings.eligible(()) & offerings.holding(source.demand)
+        flags &= offerings.types.usd_per_hour < source.usd_per_hour
+        cheaper = compress(offerings.templates, flags.tolist())
+        if not refusal and not (flags & offerings.within(target.remaining.below_limits)).any():
+            refusal = "It is at its limits."
+        if refusal and any(
+            all(m.accepts(offerings, it) for m in source.movables) for it in cheaper
+        ):
+            return f"NodePool {name}, of higher weight, has a cheaper node for its pods. {refusal}"
+    return ""
 
 
 def _draft(context: PlanningContext, source: Candidate) -> ProposedStep | None:

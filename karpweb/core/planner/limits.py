@@ -26,6 +26,7 @@ class RemainingLimits(NamedTuple):
     spare: Mapping[str, float]
     # The capacity below the NodePool's limits.
     below_limits: Mapping[str, float]
+    higher_pools: Mapping[str, str]
 
     def refusal_to_drain(self, sources: Sequence[Candidate]) -> Failure | None:
         if len(sources) > self.removals:
@@ -89,6 +90,7 @@ def remaining_limits(
         workload_evictions=node_eligibility.evictions_left.get(name, {}),
         spare=surplus_of(staying_nodes(name, snapshot), keep) if keep else {},
         below_limits=_shifted(limits, [], in_use),
+        higher_pools=allowance.higher_pools,
     )
 
 

@@ -148,7 +148,7 @@ class BinPackingProblem:
         self,
         state: ClusterState,
         hosts: Sequence[NodeInfo],
-        offerings: OfferingIndex | None,
+        offerings: Mapping[str, OfferingIndex],
         templates: Sequence[NodeTemplate],
         launch_per_hour: float,
     ) -> None:
@@ -160,8 +160,9 @@ class BinPackingProblem:
             self.running.append(Bin(1 << len(self.running), host, *room))
         self.kinds: list[Bin] = []
         for index, each in enumerate(templates, start=len(hosts)):
-            assert offerings is not None
-            cpu, memory = (offerings.room_of(each, name) for name in ("cpu", "memory"))
+            cpu, memory = (
+                offerings[each.pool.name].room_of(each, name) for name in ("cpu", "memory")
+            )
             price = each.usd_per_hour + launch_per_hour
             self.kinds.append(
                 Bin(1 << index, sample_host(each), cpu, memory, each.room["pods"], each, price)
@@ -198,8 +199,8 @@ class BinPackingProblem:
         return self._suitable[key]
 
     def _suits(self, movable: MovablePod, space: Bin) -> bool:
-        if space.template and self._offerings:
-            return movable.accepts(self._offerings, space.template)
+        if space.template:
+            return movable.accepts(self._offerings[space.template.pool.name], space.template)
         host, ports = space.host, movable.shape.spec.host_ports
         return not (
             node_refusal(movable.shape.node_rules, host)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from karpweb.core.model import keys
@@ -46,11 +46,17 @@ def attempt(
         return failure
     cost = step_cost(pool, sources, ()) if quick and not context.reservation_slots else None
     limit = cost._replace(launches=1).launch_limit_per_hour if cost else math.inf
-    drafted = draft_step(context, sources, limit_per_hour=limit)
-    if isinstance(drafted, Failure):
-        return drafted
-    draft, unplaced = drafted
-    failure = take(context, draft, check)
+    # What a pool of higher weight refuses, the nodes' own pool may still do.
+    for own_pool_only in (False, True):
+        drafted = draft_step(context, sources, limit_per_hour=limit, own_pool_only=own_pool_only)
+        if isinstance(drafted, Failure):
+            return drafted
+        draft, unplaced = drafted
+        failure = take(context, draft, check)
+        if not failure or {it.template.pool.name for it in proposals_in(context, draft)} <= {
+            pool.name
+        }:
+            break
     return failure and replace(failure, unplaced=failure.unplaced or unplaced)
 
 
@@ -120,7 +126,7 @@ def step_cost(
 
 
 def proposals_in(context: PlanningContext, draft: ProposedStep) -> list[ProposedLaunch]:
-    """The launches that this step makes: not made already, in its pool, and with a price."""
+    """The launches that this step makes: not made already, allowed to it, and with a price."""
     if any(source.usd_per_hour is None for source in draft.sources):
         return []
     return [
@@ -128,7 +134,7 @@ def proposals_in(context: PlanningContext, draft: ProposedStep) -> list[Proposed
         for each in dict.fromkeys(draft.targets.values())
         if isinstance(each, ProposedLaunch)
         and each not in context.new_nodes
-        and each.template.pool.name == draft.sources[0].nodepool
+        and each.template.pool.name in context.pool(draft.sources[0].nodepool).launchable
     ]
 
 
@@ -157,7 +163,8 @@ def _carry_out(context: PlanningContext, draft: ProposedStep) -> ValidatedStep |
         context.state.remove_node(source.host)
         undo_log.put(context.removed, source.host, source)
     templates = [request.model for request in requests]
-    undo_log.assign(pool, "remaining", pool.remaining.after(sources, templates))
+    for each, removed, added in _swaps(context, sources, templates):
+        undo_log.assign(each, "remaining", each.remaining.after(removed, added))
     return ValidatedStep(sources, moves, launches, step_cost(pool, sources, templates), allowed)
 
 
@@ -172,7 +179,7 @@ def _launch_requests(
     cost = step_cost(pool, sources, models)
     if cost is None and _must_repay_stated_cost(pool, sources):
         return Failure(BlockerCode.UNKNOWN_PRICE)
-    if failure := refusal_to_pay(cost) or pool.remaining.refusal_to_swap(sources, models):
+    if failure := refusal_to_pay(cost) or _refusal_to_swap(context, sources, models):
         return failure
     if not proposals:
         return []
@@ -180,7 +187,7 @@ def _launch_requests(
     if any(name and count > context.reservation_slots[name] for name, count in reserved.items()):
         return Failure(BlockerCode.NO_ROOM)
     assert cost is not None
-    requests = [context.request_for(each, sources) for each in proposals]
+    requests = [pool.request_for(each, sources) for each in proposals]
     # The margin first buys each spot launch its breadth. The rest is shared by price.
     extras = [price_of_breadth(each) if len(requests) > 1 else 0.0 for each in requests]
     if sum(extras) > cost.margin_per_hour + TINY:
@@ -188,10 +195,11 @@ def _launch_requests(
     margin = max(cost.margin_per_hour - sum(extras), 0)
     for index, (model, extra) in enumerate(zip(models, extras, strict=True)):
         share = model.usd_per_hour / (cost.launched_per_hour or 1)
+        same_pool = [each for each in models if each.pool.name == model.pool.name]
         capacity_cap = {
             name: counted(model.capacity, name)
-            + (left - sum(counted(each.capacity, name) for each in models)) / len(models)
-            for name, left in pool.remaining.below_limits.items()
+            + (left - sum(counted(each.capacity, name) for each in same_pool)) / len(same_pool)
+            for name, left in context.pool(model.pool.name).remaining.below_limits.items()
         }
         price_cap = model.usd_per_hour + extra + share * margin
         request = requests[index]._replace(price_cap=price_cap, capacity_cap=capacity_cap)
@@ -206,9 +214,25 @@ def _launch_requests(
             alternatives = list(by_type.values())[1:FEWEST_TYPES]
             request = request._replace(model=options[0], alternatives=alternatives)
         requests[index] = request
-    return (
-        pool.remaining.refusal_to_swap(sources, [request.model for request in requests]) or requests
-    )
+    return _refusal_to_swap(context, sources, [request.model for request in requests]) or requests
+
+
+def _swaps(
+    context: PlanningContext, sources: Sequence[Candidate], launches: Sequence[NodeTemplate]
+) -> Iterator[tuple[Pool, Sequence[Candidate], list[NodeTemplate]]]:
+    """Each pool that a step changes, with the nodes that it loses and gains."""
+    home = sources[0].nodepool
+    for name in dict.fromkeys((home, *(each.pool.name for each in launches))):
+        added = [each for each in launches if each.pool.name == name]
+        yield context.pool(name), sources if name == home else (), added
+
+
+def _refusal_to_swap(
+    context: PlanningContext, sources: Sequence[Candidate], launches: Sequence[NodeTemplate]
+) -> Failure | None:
+    swaps = _swaps(context, sources, launches)
+    refusals = (pool.remaining.refusal_to_swap(removed, added) for pool, removed, added in swaps)
+    return next(filter(None, refusals), None)
 
 
 def _must_repay_stated_cost(pool: Pool, sources: Sequence[Candidate]) -> bool:

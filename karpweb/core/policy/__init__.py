@@ -98,6 +98,7 @@ class Policy(Value, frozen=True, kw_only=True):
     job_pods: PodHandling = PodHandling.BLOCK
     local_storage: LocalStorage = LocalStorage.BLOCK
     soft_rules: SoftRules = SoftRules.RESPECT
+    return_to_higher_weight: bool = False
     min_savings_percent: float = 10.0
     eviction_cost_usd: float = 0.006
     launch_cost_usd: float = 0.02
@@ -120,6 +121,7 @@ class Policy(Value, frozen=True, kw_only=True):
 DEFAULT_POLICY = Policy(
     api_version=ApiVersion.V2,
     local_storage=LocalStorage.EVICT_EMPTY_DIR,
+    return_to_higher_weight=True,
 )
 DEFAULTS = {ApiVersion.V1: Policy(), ApiVersion.V2: DEFAULT_POLICY}
 

@@ -70,6 +70,8 @@ GROUPS: dict[str, tuple[Field, ...]] = {
         Field("minNodeAge", "min_node_age_seconds", values.TIMER, "Younger nodes stay."),
         Field("minPodAge", "min_pod_age_seconds", values.TIMER,
               "Younger pods keep their node. karpweb.io/min-pod-age overrides it for a workload."),
+        Field("returnToHigherWeight", "return_to_higher_weight", values.FLAG,
+              "A node may be replaced by a cheaper one in an open NodePool of higher weight."),
     ),
     "Delays and spare capacity": (
         Field("delayAfterAdd", "delay_after_add_seconds", values.TIMER,

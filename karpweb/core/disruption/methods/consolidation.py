@@ -195,7 +195,7 @@ class Consolidation(Method):
             launch.instance_type, launch.capacity_type, launch.zone, launch.os
         )
         assert offering is not None
-        pool = snapshot.nodepools[self.run.nodepool]
+        pool = snapshot.nodepools[launch.nodepool]
         place = launch.zone, launch.name
         node, daemons = planner.node_for(pool, offering, *place, snapshot, self.view.catalog)
         chosen = {each.key: each.values[0] for each in launch.requirements if len(each.values) == 1}

@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import chain
 
+from karpweb.core.eligibility.pools import higher_pools
 from karpweb.core.eligibility.timers.cache import ClusterCache
 from karpweb.core.eligibility.timers.node import ConsolidationMethod, TimedNode
 from karpweb.core.eligibility.timers.placement import FreeRoom
@@ -15,7 +17,7 @@ from karpweb.core.eligibility.timers.replacement import (
 )
 from karpweb.core.model.objects import Node, NodeClaim, Pod
 from karpweb.core.model.snapshot import Change, Snapshot
-from karpweb.core.policy import MINUTE, Policies
+from karpweb.core.policy import DEFAULT_POLICY, MINUTE, Policies
 from karpweb.core.policy.budgets import DRIFTED
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import OfferingIndex, can_receive_pods
@@ -167,14 +169,19 @@ class UnneededNodeTracker:
     def _renew_estimate(self, node: TimedNode) -> None:
         if not node.is_estimate_stale:
             return
-        estimate, saving = ReplacementEstimate(), self._catalog.saving_of(node.host.node)
-        if saving and (estimator := self._estimator_for(node)):
-            others = (it for it in self._partners_in(node.host.node.nodepool) if it is not node)
-            limit_usd = saving * (1 - node.policy.min_savings_percent / 100)
-            estimate = estimator.estimate(
-                node.pods.values(), limit_usd, [it.demand for it in others]
-            )
-        node.estimate, node.is_estimate_stale = estimate, False
+        estimates, saving = [], self._catalog.saving_of(node.host.node)
+        home, policy = node.host.node.nodepool, node.policy
+        higher = higher_pools(home, self.cache.snapshot) if policy.return_to_higher_weight else ()
+        for name in (home, *higher):
+            if saving and (estimator := self._estimator_for(name)):
+                others = (it for it in self._partners_in(home) if it is not node)
+                limit_usd = saving * (1 - policy.min_savings_percent / 100)
+                partners: list[Amounts] = [it.demand for it in others]
+                estimates.append(estimator.estimate(node.pods.values(), limit_usd, partners))
+        # The first by which the node would pay, or else that of its own pool.
+        paying = (it for it in estimates if it.by_kind or is_within(node.demand, it.together))
+        node.estimate = next(chain(paying, estimates), ReplacementEstimate())
+        node.is_estimate_stale = False
 
     def _partners_in(self, nodepool: str) -> list[TimedNode]:
         """The pool's nodes with the least and the most memory for each CPU."""
@@ -185,11 +192,11 @@ class UnneededNodeTracker:
             self._partners[nodepool] = busy[:1] + busy[1:][-1:]
         return self._partners[nodepool]
 
-    def _estimator_for(self, node: TimedNode) -> ReplacementEstimator | None:
-        name, now = node.host.node.nodepool, self.cache.now
+    def _estimator_for(self, name: str) -> ReplacementEstimator | None:
+        policy, now = self.cache.policies.get(name, DEFAULT_POLICY), self.cache.now
         known = self._estimators.get(name)
         if known is None or now >= known.offerings.now + OFFERINGS_LIFE_SECONDS:
-            offerings = OfferingIndex.of(name, self.cache.snapshot, self._catalog, node.policy, now)
+            offerings = OfferingIndex.of(name, self.cache.snapshot, self._catalog, policy, now)
             if offerings is None:
                 return None
             self._estimators[name] = ReplacementEstimator(offerings)

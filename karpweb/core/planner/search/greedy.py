@@ -118,13 +118,12 @@ def _ruled_out(context: PlanningContext, sources: Sequence[Candidate]) -> Failur
     lacking = context.state.overflow(sizes, [source.host for source in sources])
     if not lacking.any() or any(context.reservation_slots.values()):
         return None
-    if pool.offerings is None or not pool.offerings.templates:
-        return Failure(BlockerCode.NO_ROOM)
-    bound = pool.offerings.types.price_bound(pool.headroom)
-    for launches, price_of in ((1, bound.on_one_node), (2, bound.on_several_nodes)):
-        if cost._replace(launches=launches, launched_per_hour=price_of(lacking).item()).pays:
-            return None
-    return Failure(BlockerCode.NOT_CHEAPER)
+    sold = [offerings.types for offerings in pool.launchable.values() if offerings.templates]
+    for bound in (types.price_bound(pool.headroom) for types in sold):
+        for launches, price_of in ((1, bound.on_one_node), (2, bound.on_several_nodes)):
+            if cost._replace(launches=launches, launched_per_hour=price_of(lacking).item()).pays:
+                return None
+    return Failure(BlockerCode.NOT_CHEAPER if sold else BlockerCode.NO_ROOM)
 
 
 def _in_turns(sources: Iterable[Candidate]) -> list[Candidate]:

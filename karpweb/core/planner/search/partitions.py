@@ -106,7 +106,7 @@ def build_partition(
     problem = context.problem(pool, sources, movables, [*(it.host for it in sources), *hosts])
     for kind in problem.kinds:
         assert kind.template is not None
-        kind.usd_per_hour += context.price_of_breadth(kind.template)
+        kind.usd_per_hour += pool.price_of_breadth(kind.template)
     problem.leave_free(slack)
     items = [tuple(problem.item(movable, pool.rates) for movable in it.movables) for it in sources]
     mean_value = sum(item.value for own in items for item in own) / max(len(movables), 1)

@@ -59,13 +59,13 @@ def repacked(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedSt
 def _proposal(
     context: PlanningContext, launch: Launch, sources: Sequence[Candidate]
 ) -> ProposedLaunch | None:
-    pool = context.pool(sources[0].nodepool)
-    if pool.offerings is None or any(source.usd_per_hour is None for source in sources):
+    offerings = context.pool(sources[0].nodepool).launchable.get(launch.nodepool)
+    if offerings is None or any(source.usd_per_hour is None for source in sources):
         return None
     wanted = (launch.instance_type, launch.zone, launch.capacity_type, launch.reservation_id or "")
     labels = tuple((each.key, each.values[0]) for each in launch.requirements)
-    eligible = pool.offerings.eligible([source.offering for source in sources if source.offering])
-    for each, is_eligible in zip(pool.offerings.templates, eligible.tolist(), strict=True):
+    eligible = offerings.eligible([source.offering for source in sources if source.offering])
+    for each, is_eligible in zip(offerings.templates, eligible.tolist(), strict=True):
         it = each.offering
         is_wanted = (it.instance_type, it.zone, it.capacity_type, it.reservation_id) == wanted
         if is_wanted and is_eligible and each.chosen_labels == labels:

@@ -1,7 +1,7 @@
 """Cuts a partition's final layout into steps that each pay, and are as small as that allows."""
 
 from karpweb.core.planner.candidates import Candidate
-from karpweb.core.planner.context import PlanningContext
+from karpweb.core.planner.context import Pool
 from karpweb.core.planner.drafting import proposal_of
 from karpweb.core.planner.economics import StepCost
 from karpweb.core.planner.options import price_of_breadth
@@ -14,15 +14,13 @@ _MAX_SEEDS = 8
 
 
 class _Sequencer:
-    def __init__(
-        self, context: PlanningContext, needs: dict[Candidate, list[ProposedLaunch]]
-    ) -> None:
-        self._context = context
+    def __init__(self, pool: Pool, needs: dict[Candidate, list[ProposedLaunch]]) -> None:
+        self._policy = pool.policy
         # For each node that has no step yet, the launches that its pods await.
         self._needs = dict(needs)
         # What a step must be able to pay for each launch.
         self._prices = {
-            each: each.template.usd_per_hour + price_of_breadth(context.request_for(each, needs))
+            each: each.template.usd_per_hour + price_of_breadth(pool.request_for(each, needs))
             for each in self._launches(tuple(needs))
         }
 
@@ -63,13 +61,12 @@ class _Sequencer:
         return list(dict.fromkeys(each for source in group for each in self._needs[source]))
 
     def _margin(self, group: Group) -> float:
-        policy = self._context.pool(group[0].nodepool).policy
         prices = [self._prices[each] for each in self._launches(group)]
         removed, drain_usd = sum(map(_price, group)), sum(it.drain_usd for it in group)
-        return StepCost(policy, removed, drain_usd, len(prices), sum(prices)).margin_per_hour
+        return StepCost(self._policy, removed, drain_usd, len(prices), sum(prices)).margin_per_hour
 
 
-def sequence(layout: Layout, context: PlanningContext) -> list[ProposedStep]:
+def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:
     targets: Targets = {}
     for load in layout.running.values():
         targets |= dict.fromkeys((item.movable for item in load.items), load.space.host)
@@ -77,7 +74,7 @@ def sequence(layout: Layout, context: PlanningContext) -> list[ProposedStep]:
         targets |= proposal_of(load)
     sources = sorted((member.source for member in layout.removed), key=urgency)
     needs = {source: _proposals(source, targets) for source in sources}
-    groups = _Sequencer(context, needs).launching_groups()
+    groups = _Sequencer(pool, needs).launching_groups()
     grouped = {source for group in groups for source in group}
     alone = [source for source in sources if source not in grouped]
     ordered: list[Group] = []

@@ -217,7 +217,7 @@ def _search_partition(
         # The scheduler would undo a finer packing.
         rounds = max(rounds // 3, min(rounds, _MIN_ROUNDS))
     layout = Repacker(partition).search(select(partition, solves=max(rounds // 30, 3)), rounds)
-    take_all(context, sequence(layout, context))
+    take_all(context, sequence(layout, pool))
     left = [member.source for member in layout.removed if context.is_free(member.source)]
     for part in subdivide(left, len(sources) // 2) if len(left) > 1 else ():
         launched = [node.host for step in context.steps[first:] for node in step.launches]
