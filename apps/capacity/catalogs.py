@@ -120,6 +120,7 @@ def _recently_unavailable(cluster: Cluster) -> tuple[UnavailableOffering, ...]:
             instance_type=row.instance_type,
             zone=row.zone,
             capacity_type=row.capacity_type,
+            nodepool=row.nodepool,
         )
         for row in rows
     )

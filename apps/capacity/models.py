@@ -98,6 +98,8 @@ class UnavailableOffering(models.Model):
     instance_type = models.CharField(max_length=100)
     zone = models.CharField(max_length=63, blank=True)
     capacity_type = models.CharField(max_length=63)
+    # The only NodePool that is to avoid it. Empty for all.
+    nodepool = models.CharField(max_length=253, blank=True, default="", db_default="")
 
     class Meta:
         db_table = "capacity_setback"

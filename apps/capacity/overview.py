@@ -1,7 +1,7 @@
 """What the pages, the API and the commands say about a cluster's prices and spot pools."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -58,6 +58,8 @@ class TroubledPool(NamedTuple):
     instance_type: str
     zone: str
     capacity_type: str
+    # The only NodePool that avoids it. Empty for all.
+    nodepool: str
     interruptions: int
     failed_launches: int
     last_at: datetime
@@ -94,21 +96,23 @@ def troubled_pools(cluster: Cluster) -> list[TroubledPool]:
     """The pools that lost nodes or refused a launch in the last week, latest first."""
     catalog, now = load_catalog(cluster), time.time()
     recent = [s for s in catalog.setbacks if now - s.at < strategies.UNAVAILABLE_MEMORY_SECONDS]
-    counts = Counter((s.instance_type, s.zone, s.capacity_type, s.kind) for s in recent)
-    last_at = {(s.instance_type, s.zone, s.capacity_type): s.at for s in recent}
+    by_pool = defaultdict(list)
+    for each in recent:
+        by_pool[each.instance_type, each.zone, each.capacity_type, each.nodepool].append(each)
     pools = []
-    for (name, zone, capacity_type), at in last_at.items():
-        until = strategies.backoff_ends_at(
-            catalog.unavailability_in(name, capacity_type, zone), now
-        )
+    for (name, zone, capacity_type, nodepool), failures in by_pool.items():
+        met = catalog.unavailability_in(name, capacity_type, zone)
+        until = strategies.backoff_ends_at(met, now, nodepool)
+        counts = Counter(each.kind for each in failures)
         pools.append(
             TroubledPool(
                 instance_type=name,
                 zone=zone,
                 capacity_type=capacity_type,
-                interruptions=counts[name, zone, capacity_type, UnavailableReason.INTERRUPTION],
-                failed_launches=counts[name, zone, capacity_type, UnavailableReason.FAILED_LAUNCH],
-                last_at=datetime.fromtimestamp(at, UTC),
+                nodepool=nodepool,
+                interruptions=counts[UnavailableReason.INTERRUPTION],
+                failed_launches=counts[UnavailableReason.FAILED_LAUNCH],
+                last_at=datetime.fromtimestamp(failures[-1].at, UTC),
                 backed_off_until=datetime.fromtimestamp(until, UTC) if until else None,
             )
         )

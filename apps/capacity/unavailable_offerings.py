@@ -23,8 +23,14 @@ EXPIRY_SLACK_SECONDS = 60.0
 
 
 def note_failed_launch(*, run: Run, launch: Launch, **_: Any) -> None:
-    """Records every option of a failed launch as unavailable, since EC2 tried them all."""
-    _record(run.cluster, UnavailableReason.FAILED_LAUNCH, timezone.now(), options_of(launch))
+    """Records every option of a failed launch as unavailable, since EC2 tried them all.
+
+    An on-demand launch often fails over its own pool's settings, and it lists most of the types
+    that other pools use. So only its own pool avoids them.
+    """
+    nodepool = launch.nodepool if launch.capacity_type == keys.ON_DEMAND else ""
+    kind = UnavailableReason.FAILED_LAUNCH
+    _record(run.cluster, kind, timezone.now(), options_of(launch), nodepool)
 
 
 def note_interruptions(cluster: Cluster, observation: Observation) -> None:
@@ -67,7 +73,11 @@ def _is_unexplained(claim: NodeClaim, snapshot: Snapshot) -> bool:
 
 
 def _record(
-    cluster: Cluster, kind: str, at: datetime, offerings: Iterable[Option | Launch | NodeClaim]
+    cluster: Cluster,
+    kind: str,
+    at: datetime,
+    offerings: Iterable[Option | Launch | NodeClaim],
+    nodepool: str = "",
 ) -> None:
     with changing_prices(cluster):
         UnavailableOffering.objects.bulk_create(
@@ -78,6 +88,7 @@ def _record(
                 instance_type=each.instance_type,
                 zone=each.zone,
                 capacity_type=each.capacity_type,
+                nodepool=nodepool,
             )
             for each in offerings
         )

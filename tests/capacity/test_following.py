@@ -86,8 +86,9 @@ def test_a_failed_launch_of_any_capacity_type_backs_its_pool_off(cluster):
     for capacity_type in ("spot", "on-demand"):
         launch = Launch(name="new-1", nodepool="default", capacity_type=capacity_type, **place)
         launch_failed.send(Run, run=run, launch=launch)
-    failures = {pool.capacity_type: pool.failed_launches for pool in troubled_pools(cluster)}
-    assert failures == {"spot": 1, "on-demand": 1}
+    troubled = [pool for pool in troubled_pools(cluster) if pool.backed_off_until]
+    failures = {(it.capacity_type, it.nodepool): it.failed_launches for it in troubled}
+    assert failures == {("spot", ""): 1, ("on-demand", "default"): 1}
 
 
 def fallen_back(count, *, pending=0, **fields):

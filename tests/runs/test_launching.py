@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
-from apps.clusters.services import store_catalog
+from apps.clusters.services import load_catalog, store_catalog
 from apps.runs.models import PoolState, StepNode
 from apps.runs.services import reset_breaker
 from karpweb.core.model import keys
@@ -78,10 +78,37 @@ def test_the_plan_after_a_failed_on_demand_launch_avoids_what_it_listed(
     with django_capture_on_commit_callbacks(execute=True):
         assert bench.run().message.endswith("Karpenter reports: insufficient capacity")
     bench.sim.faults.no_capacity = False
-    assert bench.run().code == "nothing-to-do"
+    skipped = bench.run()
+    assert skipped.code == "nothing-to-do"
+    assert "plans avoid 1 cheaper type that would fit, at least until 20" in str(skipped.plan)
 
     bench.tick(strategies.FIRST_BACK_OFF_SECONDS)
     assert bench.run().status == "succeeded"
+
+
+def test_one_pools_failed_on_demand_launch_does_not_hold_back_another(
+    bench_of, django_capture_on_commit_callbacks
+):
+    parts = [
+        [
+            build.nodepool(pool),
+            build.node(f"{pool}-node", "m5.4xlarge", pool=pool),
+            *build.deployment(pool, [f"{pool}-node"] * 2, pod_spec=bound_to(pool)),
+        ]
+        for pool in ("broken", "sound")
+    ]
+    bench = bench_of(build.cluster(*parts), launch_timeout_seconds=10)
+    bench.sim.faults.never_register = True
+    with django_capture_on_commit_callbacks(execute=True):
+        assert bench.finish(bench.trigger("broken")).code == "launch-timeout"
+    bench.sim.faults.never_register = False
+
+    assert bench.finish(bench.trigger("sound")).realised_savings_per_hour == 0.672
+    assert {each.nodepool for each in load_catalog(bench.cluster).setbacks} == {"broken"}
+
+
+def bound_to(pool):
+    return replace(build.spec(500), node_selector=((keys.NODEPOOL, pool),))
 
 
 def test_a_launch_that_times_out_gives_the_claims_own_condition(bench_of):

@@ -82,6 +82,8 @@ def blocker_for(
             obstacles = _obstacles(context, source, failure) if in_full else None
             unknown, remedy = obstacles.unknown() if obstacles else ("", "")
             message = _no_place(context, source, failure, in_full=in_full, unknown=unknown)
+            if backed_off := obstacles and obstacles.backed_off():
+                message += f" {backed_off}"
             if cause == BlockerCode.UNKNOWN_PRICE:
                 remedy = "Load prices that include this node's type."
             elif _is_pinned_by_operator(failure.unplaced[0].pod):

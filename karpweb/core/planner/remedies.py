@@ -1,4 +1,4 @@
-"""What stands between a node and a cheaper type: a requirement, or a gap in what we know."""
+"""What stands between a node and a cheaper type: a requirement, a failure, or an unknown."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from karpweb.core.model.wording import counted
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.stepping import step_cost
+from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing import strategies
 from karpweb.core.scheduling.offerings.labels import (
     EC2_PROVIDERS,
@@ -70,6 +71,24 @@ class Obstacles:
         (what, remedy), found = max(gaps.items(), key=lambda pair: len(pair[1]))
         subject = f"{counted(len(found), 'cheaper type')}, {_cheapest(found)},"
         return f"For {subject} it is unknown {what}.", remedy
+
+    def backed_off(self) -> str:
+        """Names the types that would hold the pods and pay, had they not just failed."""
+        index = self._offerings
+        waiting = [
+            (until, each.offering.instance_type)
+            for each in index.templates
+            if (until := index.backed_off_until(each))
+            and each.usd_per_hour < self._limit
+            and self._would_do(each)
+        ]
+        if not waiting:
+            return ""
+        types = counted(len({name for _, name in waiting}), "cheaper type")
+        return (
+            f"After a failed launch or an interruption, plans avoid {types} that would fit, "
+            f"at least until {format_time(min(waiting)[0])}."
+        )
 
     def _would_do(self, template: NodeTemplate) -> bool:
         # The first test is the cheapest, and rules out most.

@@ -87,6 +87,8 @@ class UnavailableOffering(Value, frozen=True, kw_only=True):
     # Empty when it may have been any zone.
     zone: str = ""
     capacity_type: str = keys.SPOT
+    # The only NodePool that is to avoid it. Empty for all.
+    nodepool: str = ""
 
 
 class Discount(Value, frozen=True, kw_only=True):

@@ -49,13 +49,17 @@ def band_of(offering: Offering, catalog: Catalog, now: float) -> int:
     return min(WORST_BAND, published + len(bad_hours) // 2)
 
 
-def backed_off_until(offering: Offering, catalog: Catalog, now: float) -> float | None:
-    return backoff_ends_at(catalog.unavailability_of(offering), now)
+def backed_off_until(
+    offering: Offering, catalog: Catalog, now: float, nodepool: str = ""
+) -> float | None:
+    return backoff_ends_at(catalog.unavailability_of(offering), now, nodepool)
 
 
-def backoff_ends_at(setbacks: Iterable[UnavailableOffering], now: float) -> float | None:
+def backoff_ends_at(
+    setbacks: Iterable[UnavailableOffering], now: float, nodepool: str = ""
+) -> float | None:
     """When a pool that just failed may be tried again. Each failure in a day doubles the wait."""
-    times = [each.at for each in setbacks if now - each.at < DAY]
+    times = [it.at for it in setbacks if now - it.at < DAY and it.nodepool in ("", nodepool)]
     if not times:
         return None
     # Nodes that are lost together are one failure.
@@ -68,10 +72,8 @@ def backoff_ends_at(setbacks: Iterable[UnavailableOffering], now: float) -> floa
 def eligible(
     offering: Offering, policy: Policy, catalog: Catalog, replacing: Sequence[Offering], now: float
 ) -> bool:
-    """Whether a launch that replaces nodes of the offerings in `replacing` may use this one."""
+    """Whether a launch that replaces nodes of `replacing` may use this one, unless backed off."""
     if not offering.launchable:
-        return False
-    if catalog.setbacks and backed_off_until(offering, catalog, now) is not None:
         return False
     if offering.capacity_type == keys.RESERVED:
         return bool(offering.available) and not is_expiring(offering, now, policy)

@@ -58,11 +58,18 @@ class OfferingIndex:
                         each.offering, self.policy, self.catalog, replacing, self.now
                     )
                     and serves(each.offering, self.pool)
+                    and not self.backed_off_until(each)
                     for each in self.templates
                 ],
                 dtype=bool,
             )
         return self._eligible[band]
+
+    def backed_off_until(self, template: NodeTemplate) -> float | None:
+        if not self.catalog.setbacks:
+            return None
+        offering = template.offering
+        return strategies.backed_off_until(offering, self.catalog, self.now, self.pool.name)
 
     def within(self, capacity_cap: Mapping[str, float]) -> Flags:
         flags = np.ones(len(self.templates), dtype=bool)
