@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest --junitxml=build/junit.xml
 PARALLEL := --numprocesses=$(WORKERS) --dist=worksteal
 BENCHMARKS ?= $(basename $(notdir $(shell grep -l __main__ benchmarks/*.py)))
 
-.PHONY: help demo test test-browser test-long test-karpenter bench lint tools
+.PHONY: help demo test test-browser test-long test-karpenter test-aws bench lint tools
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -41,6 +41,13 @@ test-karpenter: ## Run the tests against the controller named by KARPWEB_TEST_KA
 		echo "See docs/development.md." >&2; exit 2; }
 	@$(MAKE) --no-print-directory tools
 	$(PYTEST) $(PARALLEL) -m karpenter --timeout=900 $(ARGS)
+
+test-aws: ## Run the tests against the controller named by KARPWEB_TEST_KARPENTER_AWS
+	@test -f "$$KARPWEB_TEST_KARPENTER_AWS" -a -x "$$KARPWEB_TEST_KARPENTER_AWS" || { \
+		echo "Set KARPWEB_TEST_KARPENTER_AWS to an executable of Karpenter with its AWS provider." >&2; \
+		echo "See docs/development.md." >&2; exit 2; }
+	@$(MAKE) --no-print-directory tools
+	$(PYTEST) $(PARALLEL) -m aws --timeout=600 tests/aws $(ARGS)
 
 bench: tools ## Run the benchmarks, or those named in BENCHMARKS
 	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name $(ARGS); done
