@@ -126,11 +126,14 @@ class _Search:
 
     def _finish(self) -> bool:
         """Adds what the greedy search finds. Returns whether the scheduler check cost nothing."""
+        context = self._context
         self._greedy(None)
         self._is_settled = True
-        enough, drafts = _NEARLY_ALL * _worth(self._context)[0], _drafts(self._context)
+        enough, drafts = _NEARLY_ALL * _worth(context)[0], _drafts(context)
         if drafts and self._checks_scheduler:
-            self._replay(drafts, is_complete=True)
+            check = SchedulerCheck(context, context.removed.values())
+            if any(map(check.stuck_in, context.steps)):
+                self._replay(drafts, is_complete=True)
         return self._record().worth[0] >= enough
 
     def _restart(self, headroom_share: float = 1.0) -> None:
