@@ -1,6 +1,6 @@
-"""Writes karpweb's table of EC2 types to standard output, from two checkouts.
+"""Writes karpweb's table of EC2 types to standard output, from checkouts.
 
-python scripts/ec2_types.py PROVIDER EBS_DRIVER CREDIT > karpweb/core/pricing/ec2_types.csv
+python scripts/ec2_types.py PROVIDER... EBS_DRIVER CREDIT > karpweb/core/pricing/ec2_types.csv
 """
 
 import argparse
@@ -65,11 +65,17 @@ def read_volumes(driver: Path) -> dict[str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("provider", type=Path, help="a checkout of aws/karpenter-provider-aws")
+    parser.add_argument(
+        "providers",
+        type=Path,
+        nargs="+",
+        help="checkouts of aws/karpenter-provider-aws, oldest first",
+    )
     parser.add_argument("driver", type=Path, help="one of kubernetes-sigs/aws-ebs-csi-driver")
     parser.add_argument("credit", help="their versions and dates, for the table's first line")
     given = parser.parse_args()
-    types, interfaces = read_reference(given.provider), read_interfaces(given.provider)
+    types = {name: it for each in given.providers for name, it in read_reference(each).items()}
+    interfaces = read_interfaces(given.providers[-1])
     volumes = read_volumes(given.driver)
     devices = sorted({name for _, resources in types.values() for name in resources if "/" in name})
     address_counts = {ips for _, ips in interfaces.values()}
