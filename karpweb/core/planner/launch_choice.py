@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 from random import Random
 
@@ -31,12 +32,10 @@ class LaunchChooser:
             for kind in kinds
             if kind.template and kind.template.offering.reservation_id
         }
-        self._holdable: dict[Item, bool] = {}
+        self._fitting = cache(self._find_fitting)
 
     def can_hold(self, item: Item) -> bool:
-        if item not in self._holdable:
-            self._holdable[item] = self.smallest((item,), self.kinds) is not None
-        return self._holdable[item]
+        return bool(self._fitting(item))
 
     def choose(
         self, items: Sequence[Item], chosen: Iterable[PackedBin] = (), rng: Random | None = None
@@ -112,29 +111,36 @@ class LaunchChooser:
                 best, best_yield = load, its_yield
         return best
 
+    def _find_fitting(self, item: Item) -> list[Bin]:
+        return [
+            kind
+            for kind in self.kinds
+            if item.cpu <= kind.cpu
+            and item.memory <= kind.memory
+            and item.places & kind.bit
+            and (item.is_plain or item.is_compatible_with((), kind))
+        ]
+
     def _promising(
         self, first: Item, offered: list[Item], kinds: Sequence[Bin], rng: Random | None
     ) -> list[Bin]:
         cpu, memory = sum(it.cpu for it in offered), sum(it.memory for it in offered)
 
-        def promise(kind: Bin) -> float:
+        @cache
+        def worth(room_cpu: float, room_memory: float, pods: int) -> float:
             # Halfway between taking the items as they come and picking the ones that suit it.
-            share = min(
-                kind.cpu / (cpu or 1), kind.memory / (memory or 1), kind.pods / len(offered), 1
-            )
-            value = self.cpu_rate * (share * cpu + min(kind.cpu, cpu))
-            value += self.memory_rate * (share * memory + min(kind.memory, memory))
-            noise = rng.uniform(0.93, 1.07) if rng else 1
-            return noise * (value + TINY * share) / (kind.usd_per_hour + TINY)
+            share = min(room_cpu / (cpu or 1), room_memory / (memory or 1), pods / len(offered), 1)
+            value = self.cpu_rate * (share * cpu + min(room_cpu, cpu))
+            value += self.memory_rate * (share * memory + min(room_memory, memory))
+            return value + TINY * share
 
-        fitting = [
-            kind
-            for kind in kinds
-            if first.cpu <= kind.cpu
-            and first.memory <= kind.memory
-            and first.places & kind.bit
-            and (first.is_plain or first.is_compatible_with((), kind))
-        ]
+        def promise(kind: Bin) -> float:
+            noise = 0.93 + 0.14 * rng.random() if rng else 1
+            return noise * worth(kind.cpu, kind.memory, kind.pods) / (kind.usd_per_hour + TINY)
+
+        fitting = self._fitting(first)
+        if len(kinds) < len(self.kinds):
+            fitting = [kind for kind in fitting if kind in kinds]
         # Of one size in several zones, the zone that the most items may use.
         sizes: dict[tuple[float, float, float], Bin] = {}
         everywhere = sum(kind.bit for kind in fitting)

@@ -130,7 +130,7 @@ class _Search:
         self._greedy(None)
         self._is_settled = True
         enough, drafts = _NEARLY_ALL * _worth(context)[0], _drafts(context)
-        if drafts and self._checks_scheduler:
+        if self._checks_scheduler and any(step.moves for step in context.steps):
             check = SchedulerCheck(context, context.removed.values())
             if any(map(check.stuck_in, context.steps)):
                 self._replay(drafts, is_complete=True)
