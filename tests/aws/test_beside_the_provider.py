@@ -195,23 +195,27 @@ def test_a_zone_without_a_subnet_is_never_asked_for(kube, stack):
 
 
 def test_no_capacity_ends_the_run_with_that_cause_and_the_next_plan_differs(kube, stack):
-    oversized_pool(kube)
+    oversized_pool(kube, "on-demand")
+    oversized_pool(kube, "mixed", allowing=[one_of(CAPACITY_TYPE, "spot", "on-demand")])
     kube.ec2.lacks_capacity = lambda *_: True
-    drive(stack.start())
+    stack.start()
 
-    failed = run_of(stack, status="failed")
+    for pool in ("on-demand", "mixed"):
+        drive(stack, pool)
+        failed = run_of(stack, pool, "failed")
+        assert failed["code"] == "launch-failed"
+        assert "InsufficientInstanceCapacity" in failed["message"]
+        assert kube.ec2.fleets[-1].offerings == offerings_of(launches_of(failed)[0])
+    assert kube.evictions() == []
+    on_demand, spot = kube.ec2.fleets
+    assert (on_demand.capacity_type, spot.capacity_type) == ("on-demand", "spot")
+    kube.ec2.lacks_capacity = lambda *offering: offering in spot.offerings
 
-    assert failed["code"] == "launch-failed"
-    assert "InsufficientInstanceCapacity" in failed["message"]
-    assert kube.evictions() == [] and kube.leftovers() == []
-    (refused,) = kube.ec2.fleets
-    assert refused.offerings == offerings_of(launches_of(failed)[0])
-    kube.ec2.lacks_capacity = lambda *offering: offering in refused.offerings
-
-    run = run_of(stack)
-
-    assert offerings_of(launches_of(run)[0]).isdisjoint(refused.offerings)
-    assert [fleet.errors for fleet in kube.ec2.fleets[1:]] == [set()]
+    # The on-demand claim listed every type that pays, and the spot claim only the steadier ones.
+    assert "After a failed launch" in run_of(stack, "on-demand", "skipped")["message"]
+    (launch,) = launches_of(run_of(stack, "mixed"))
+    assert offerings_of(launch).isdisjoint(spot.offerings)
+    assert [fleet.errors for fleet in kube.ec2.fleets[2:]] == [set()]
 
 
 def test_a_spot_claim_reaches_create_fleet_with_the_strategys_list(kube, stack):
