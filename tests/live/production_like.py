@@ -17,7 +17,7 @@ HOST_PATH = {"name": "host", "hostPath": {"path": "/var/log"}}
 #: The capacity type of each pool, and how many nodes of each instance type it has.
 POOLS = {
     "default": ("on-demand", {"m5.xlarge": 16, "m5.2xlarge": 5, "c5.2xlarge": 3, "r5.xlarge": 2}),
-    "spot": ("spot", {"c5.2xlarge": 3, "m5.xlarge": 3}),
+    "spot": ("spot", {"m5.2xlarge": 3, "m5.xlarge": 3}),
 }
 DAEMONSETS = ("cni", "logs", "metrics")
 #: The apps whose pods the default policy never evicts.

@@ -86,6 +86,34 @@ def test_the_plan_after_a_failed_on_demand_launch_avoids_what_it_listed(
     assert bench.run().status == "succeeded"
 
 
+def test_a_launch_that_never_starts_counts_only_against_the_type_that_came(
+    bench_of, django_capture_on_commit_callbacks
+):
+    bench = bench_of(oversized_node(), launch_timeout_seconds=10)
+    bench.sim.faults.never_initialize = True
+    with django_capture_on_commit_callbacks(execute=True):
+        failed = bench.run()
+    assert len({it["instance_type"] for it in failed.plan["steps"][0]["launch"][0]["options"]}) > 1
+    assert {each.instance_type for each in load_catalog(bench.cluster).setbacks} == {"m5.large"}
+
+    bench.sim.faults.never_initialize = False
+    assert bench.run().status == "succeeded"
+    assert [node.instance_type for node in bench.nodes.values()] == ["m5.xlarge"]
+
+
+def test_a_node_whose_remaining_replacements_save_too_little_names_the_failed_launch(
+    bench_of, django_capture_on_commit_callbacks
+):
+    nearly_as_costly = replace(build.offering("m5.2xlarge"), usd_per_hour=0.75)
+    offerings = (*map(build.offering, ("m5.large", "m5.4xlarge")), nearly_as_costly)
+    bench = bench_of(oversized_node(), build.Catalog(offerings=offerings), min_savings_percent=10)
+    bench.sim.faults.no_capacity = True
+    with django_capture_on_commit_callbacks(execute=True):
+        bench.run()
+    ((blocker,),) = (node["blockers"] for node in bench.run().plan["nodes"])
+    assert blocker["code"] == "min-savings" and "After a failed launch" in blocker["message"]
+
+
 def test_one_pools_failed_on_demand_launch_does_not_hold_back_another(
     bench_of, django_capture_on_commit_callbacks
 ):

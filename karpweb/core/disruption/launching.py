@@ -3,6 +3,8 @@
 from itertools import groupby
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from karpweb.core.disruption import tainting, taints
 from karpweb.core.disruption.actions import Actions, CreateClaim
 from karpweb.core.disruption.methods import method_of
@@ -20,7 +22,7 @@ from karpweb.core.disruption.state import (
 from karpweb.core.disruption.view import ClusterView
 from karpweb.core.eligibility.candidates import refusal_to_return
 from karpweb.core.model.errors import ClusterError, ClusterForbidden
-from karpweb.core.model.objects import Node
+from karpweb.core.model.objects import Node, NodeClaim
 from karpweb.core.model.plan import Launch
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.pricing.catalog import Catalog
@@ -29,9 +31,9 @@ from karpweb.core.scheduling import claims
 POLL_SECONDS = 1.0
 # A NodeClaim without an instance stalls all of Karpenter's provisioning.
 MAX_UNLAUNCHED_SECONDS = 55.0
-_pool_of = attrgetter("nodepool")
 # Karpenter writes its Events in the background, so one may follow the deletion that it explains.
 EVENT_DELAY_SECONDS = 3.0
+_pool_of = attrgetter("nodepool")
 
 
 def launch(run: RunState, view: ClusterView) -> Actions[float]:
@@ -108,7 +110,7 @@ def _follow_claim(run: RunState, view: ClusterView, record: NodeRecord) -> None:
         run.set_state(record, NodeState.READY, view.now, message)
     elif waited > timeout:
         message = f"NodeClaim {name} was not Initialized within {format_duration(timeout)}{cause}"
-        raise _failed(run, record, message, "launch-timeout")
+        raise _failed(run, record, message, "launch-timeout", claim)
 
 
 def _fail_with_cause(run: RunState, view: ClusterView, record: NodeRecord) -> None:
@@ -139,6 +141,16 @@ def _offering(record: NodeRecord) -> str:
     return f"{record.capacity_type} {record.instance_type} in {record.zone}"
 
 
-def _failed(run: RunState, record: NodeRecord, message: str, code: str = "launch-failed") -> End:
-    run.events.append(LaunchFailed(_planned(run, record)))
+def _failed(
+    run: RunState,
+    record: NodeRecord,
+    message: str,
+    code: str = "launch-failed",
+    launched: NodeClaim | None = None,
+) -> End:
+    """Once a claim has launched, the failure says nothing of the other types that it listed."""
+    launch = _planned(run, record)
+    name = launched.instance_type if launched else ""
+    tried = tuple(each for each in launch.options if each.instance_type == name)
+    run.events.append(LaunchFailed(replace(launch, options=tried or launch.options)))
     return failure(code, message)

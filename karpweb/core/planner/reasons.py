@@ -74,16 +74,14 @@ def blocker_for(
     """Words a failure. `in_full` adds what takes a search: the refusals, and what to widen."""
     cause, detail, pool = failure.cause, failure.detail, source.nodepool
     subject, remedy = pool, ""
+    obstacles = _obstacles(context, source, failure) if in_full else None
     match cause:
         case BlockerCode.NO_ROOM | BlockerCode.NOT_CHEAPER | BlockerCode.UNKNOWN_PRICE if (
             failure.unplaced
         ):
             subject = failure.unplaced[0].key
-            obstacles = _obstacles(context, source, failure) if in_full else None
             unknown, remedy = obstacles.unknown() if obstacles else ("", "")
             message = _no_place(context, source, failure, in_full=in_full, unknown=unknown)
-            if backed_off := obstacles and obstacles.backed_off():
-                message += f" {backed_off}"
             if cause == BlockerCode.UNKNOWN_PRICE:
                 remedy = "Load prices that include this node's type."
             elif _is_pinned_by_operator(failure.unplaced[0].pod):
@@ -98,7 +96,6 @@ def blocker_for(
                 f"A replacement must leave a choice of {_min_values(context, pool, key)} values of "
                 f"{key} (minValues), and the offerings that fit and pay have {found}."
             )
-            obstacles = _obstacles(context, source, failure) if in_full else None
             wider = obstacles.widening() if obstacles else ""
             remedy = f"Lower minValues on {key}. {wider}".strip()
         case BlockerCode.POOL_LIMIT:
@@ -125,6 +122,8 @@ def blocker_for(
             )
         case _:
             message, remedy = _FIXED.get(cause, _FIXED[BlockerCode.NO_ROOM])
+    if backed_off := obstacles and context.catalog.setbacks and obstacles.backed_off():
+        message = f"{message} {backed_off}"
     is_about_price = cause in (BlockerCode.NO_ROOM, BlockerCode.UNKNOWN_PRICE)
     if is_about_price and (missing := missing_os_price(context.catalog, source.host.node)):
         message, remedy = f"{message} {missing}", ADD_OS_PRICES
