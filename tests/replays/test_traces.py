@@ -40,7 +40,7 @@ def test_it_says_what_it_guessed(text, how):
         CLEAN,
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace(",", "\t").encode("utf-16"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         ("Last im März\n" + CLEAN).encode("cp1252"),
         "Exported load\n\nTime;Replicas\n2026-12-01 01:05:00+01:00;12,0\n2026/12/01 00:00;4\n;\n",
         f"time,pods\n{T * 1000:.0f},4\n{(T + 300) * 1000:.0f},12\n",
