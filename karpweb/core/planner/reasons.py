@@ -15,6 +15,7 @@ from karpweb.core.planner.remedies import Obstacles
 from karpweb.core.policy import HOUR
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.pricing.notes import ADD_OS_PRICES, missing_os_price
+from karpweb.core.scheduling import buffers
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.filters import refusal
 
@@ -56,7 +57,7 @@ def held_back(context: PlanningContext, source: Candidate) -> Blocker | None:
         message = f"It takes in pods from nodes that the plan removes, such as {movable.home.name}."
         return Blocker(BlockerCode.RECEIVES_PODS.value, message, movable.home.name)
     if pod := context.awaited.get(source.host):
-        if pod.owner and pod.owner.kind == "CapacityBuffer":
+        if pod.owner and pod.owner.kind == buffers.KIND:
             buffer = f"{pod.namespace}/{pod.owner.name}"
             message = f"CapacityBuffer {buffer} needs room here."
             return Blocker(BlockerCode.ROOM_NEEDED.value, message, buffer, remedy="Lower its size.")

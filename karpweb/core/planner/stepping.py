@@ -53,9 +53,9 @@ def attempt(
             return drafted
         draft, unplaced = drafted
         failure = take(context, draft, check)
-        if not failure or {it.template.pool.name for it in proposals_in(context, draft)} <= {
-            pool.name
-        }:
+        if not failure:
+            return None
+        if all(each.template.pool.name == pool.name for each in proposals_in(context, draft)):
             break
     return failure and replace(failure, unplaced=failure.unplaced or unplaced)
 

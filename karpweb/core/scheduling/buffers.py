@@ -31,9 +31,10 @@ def virtual_pods(snapshot: Snapshot) -> Iterator[tuple[Pod, int]]:
 def buffer_notes(snapshot: Snapshot) -> Iterator[str]:
     if KIND in snapshot.unreadable:
         yield "CapacityBuffers cannot be read, so no room is kept for them."
+    is_off = snapshot.capacity_buffers and snapshot.feature_gate(KIND) is False
     for key, buffer in sorted(snapshot.capacity_buffers.items()):
         source = snapshot.workloads.get(buffer.source) or snapshot.pod_templates.get(buffer.source)
-        if snapshot.feature_gate(KIND) is False:
+        if is_off:
             yield f"No room is kept for CapacityBuffer {key}: Karpenter's feature gate is off."
         elif (buffer.replicas or buffer.percentage) and not (source and source.template):
             yield (

@@ -9,7 +9,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import Policy, SpotStrategy
 from karpweb.core.pricing import strategies
-from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.pricing.catalog import LINUX, Catalog, Offering
 
 HOURS_IN_30_DAYS = 720
 MAX_NODES = 100_000
@@ -156,7 +156,7 @@ def _allocate(
 def _given_pools(given: Mapping[str, int], catalog: Catalog) -> Counter[Offering]:
     pools: Counter[Offering] = Counter()
     for name, nodes in given.items():
-        kind = (name, keys.SPOT, "linux")
+        kind = (name, keys.SPOT, LINUX)
         sold = [o for o in catalog.offerings if (o.instance_type, o.capacity_type, o.os) == kind]
         if not sold:
             raise InputError(f"the catalog has no spot price for {name[:40]!r}", field="fleet")

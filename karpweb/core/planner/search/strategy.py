@@ -129,11 +129,11 @@ class _Search:
         context = self._context
         self._greedy(None)
         self._is_settled = True
-        enough, drafts = _NEARLY_ALL * _worth(context)[0], _drafts(context)
+        enough = _NEARLY_ALL * _worth(context)[0]
         if self._checks_scheduler and any(step.moves for step in context.steps):
             check = SchedulerCheck(context, context.removed.values())
             if any(map(check.stuck_in, context.steps)):
-                self._replay(drafts, is_complete=True)
+                self._replay(_drafts(context), is_complete=True)
         return self._record().worth[0] >= enough
 
     def _restart(self, headroom_share: float = 1.0) -> None:
