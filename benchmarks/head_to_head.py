@@ -183,8 +183,7 @@ def leave_to_karpweb(kube: Any, stack: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def started_karpweb(kube: Any, changes: dict[str, object]) -> Iterator[Any]:
-    """The default policy in drive mode, but for the timers and ages, which a new cluster fails."""
+def started_stack(kube: Any) -> Iterator[Any]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         postgres, redis = Postgres(), Redis(folder)
@@ -192,9 +191,7 @@ def started_karpweb(kube: Any, changes: dict[str, object]) -> Iterator[Any]:
         cleanup.callback(redis.stop)
         stack = Stack(folder, Template(folder, postgres.start(), redis.start()), kube)
         cleanup.callback(stack.stop)
-        # Only triggers start runs, so that each one is measured.
-        stack.start().apply_policy(mode="drive", interval=None, **changes)
-        yield stack
+        yield stack.start()
 
 
 def measure(control_plane: Any, contender: str, seed: int, node_count: int) -> dict[str, Any]:
@@ -203,7 +200,9 @@ def measure(control_plane: Any, contender: str, seed: int, node_count: int) -> d
         set_up(kube, make_scene(seed, node_count))
         stack = None
         if contender in KARPWEB_POLICIES:
-            stack = cleanup.enter_context(started_karpweb(kube, KARPWEB_POLICIES[contender]))
+            stack = cleanup.enter_context(started_stack(kube))
+            # Only triggers start runs, so that each one is measured.
+            stack.apply_policy(mode="drive", interval=None, **KARPWEB_POLICIES[contender])
         before = {
             "cost_before": round(kube.cost_per_hour(), 4),
             "pods": len(kube.pods()) - node_count,

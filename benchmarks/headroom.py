@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.head_to_head import make_scene, set_up, started_karpweb, wait_for_departures
+from benchmarks.head_to_head import make_scene, set_up, started_stack, wait_for_departures
 from tests.harness.cluster import Kube
 from tests.harness.control_plane import ControlPlane
 from tests.harness.tools import MissingTool
@@ -36,7 +36,8 @@ def measure(plane: Any, percent: float, seed: int, node_count: int) -> Outcome:
         disruption = {"budgets": [{"nodes": "100%"}]}
         kube.api.patch("nodepools", "default", {"spec": {"disruption": disruption}})
         kube.kubelet.start_seconds = kube.kubelet.stop_seconds = 0
-        with started_karpweb(kube, {"headroomPercent": percent}) as stack:
+        with started_stack(kube) as stack:
+            stack.apply_policy(mode="drive", interval=None, headroomPercent=percent)
             before = kube.cost_per_hour()
             kube.witness.reset()
             run = stack.wait_for_run(stack.trigger(), timeout=MAX_SECONDS)

@@ -101,6 +101,8 @@ class SimulatedGateway:
     get_workload = _forwarded(SimulatedCluster.get_workload)
     update_node = _forwarded(SimulatedCluster.update_node, writes=True)
     annotate_claim = _forwarded(SimulatedCluster.annotate_claim, writes=True)
+    annotate_pod = _forwarded(SimulatedCluster.annotate_pod, writes=True)
+    may_annotate_pods = _forwarded(SimulatedCluster.may_annotate_pods)
     create_claim = _forwarded(SimulatedCluster.create_claim, writes=True)
     delete_claim = _forwarded(SimulatedCluster.delete_claim, writes=True)
     evict = _forwarded(SimulatedCluster.evict, writes=True)

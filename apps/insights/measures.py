@@ -48,6 +48,8 @@ class Measure(StrEnum):
     POD_REMOVALS = "pods"
     LAUNCHES = "launches"
     NODE_REMOVALS = "removals"
+    # Of consolidations, by whether the node was `empty` or was `drained`.
+    CONSOLIDATIONS = "consolidations"
     NEEDED_AGAIN = "needed_again"
     LIFETIMES = "lifetimes"
     RUNS = "runs"

@@ -16,10 +16,11 @@ from apps.clusters.services import load_catalog, load_snapshot
 from apps.operations.models import Heartbeat, Notification
 from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause
-from apps.policies.services import active_pauses, hold_fault, policies_of
+from apps.policies.services import active_pauses, hold_fault, policies_of, steering_status
 from apps.runs.models import Eviction, PoolState, Run
 from apps.runs.services import load_plan_summary
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
+from karpweb.core.disruption.steering.levels import taint_count
 from karpweb.core.doctor.blocked_pools import blocked_pool
 from karpweb.core.model import keys
 from karpweb.core.model.snapshot import Snapshot
@@ -42,6 +43,8 @@ DESCRIPTIONS = {
     "other_installation": "1 while another installation or name manages the cluster.",
     "nodes": "Nodes.",
     "nodes_held": "Nodes that carry our hold.",
+    "nodes_steered": "Nodes that carry steering's taints.",
+    "steering_writes_total": "Writes of steering's taints and deletion costs.",
     "nodes_unpriced": "Nodes whose price is unknown.",
     "cost_usd_per_hour": "What the pool's nodes cost. Absent while any of them is unpriced.",
     "pauses_active": "Pauses in force.",
@@ -105,6 +108,7 @@ def _of_cluster(cluster: Cluster, is_writable: bool) -> Iterator[Sample]:
     if cluster.observed_at:
         yield "cluster_state_age_seconds", {}, _age_seconds(cluster.observed_at)
     yield "holds_failing", {}, not is_writable or bool(hold_fault(cluster))
+    yield "steering_writes_total", {}, steering_status(cluster)[1]
     yield "other_installation", {}, bool(cluster.other_installation)
     yield from _of_pauses(cluster)
     # Old counts and costs would be graphed as if they were the present ones.
@@ -155,6 +159,7 @@ def _of_nodes(snapshot: Snapshot, catalog: Catalog) -> Iterator[Sample]:
         for capacity_type, count in Counter(map(capacity_type_of, nodes)).items():
             yield "nodes", labels | {"capacity_type": capacity_type}, count
         yield "nodes_held", labels, sum(keys.HELD in node.annotations for node in nodes)
+        yield "nodes_steered", labels, sum(taint_count(node) > 0 for node in nodes)
         prices = [price for node in nodes if (price := catalog.price_of(node)) is not None]
         yield "nodes_unpriced", labels, len(nodes) - len(prices)
         if len(prices) == len(nodes):

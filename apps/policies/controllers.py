@@ -1,31 +1,46 @@
-"""Runs the timers on each observation of a cluster."""
+"""Runs the timers and the forecast on each observation of a cluster."""
 
+import math
 from datetime import timedelta
 
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
+from apps.policies.demand import load_demand, store_demand
 from apps.policies.plan_inputs import load_history, store_history
 from apps.policies.revisions import policies_of
+from karpweb.core.eligibility.inputs import Forecast
 from karpweb.core.eligibility.timers import TimerHistory, Timers
+from karpweb.core.forecast.forecaster import Forecaster
 from karpweb.core.model.gateway import Observation
 
 CONFIRM_EVERY = timedelta(seconds=10)
+FORECAST_EVERY, STORE_DEMAND_EVERY = timedelta(seconds=5), timedelta(minutes=5)
 
 
 class TimerController(Controller):
-    """Runs the timers, and stores them for the holds, the runs and the pages."""
+    """Runs the timers and the forecast, and stores them for the holds, the runs and the pages."""
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._timers = Timers(load_history(cluster))
         self._stored: TimerHistory | None = None
+        self._forecaster, self._forecast = Forecaster(load_demand(cluster)), Forecast()
+        self._forecast_at = self._demand_stored_at = -math.inf
 
     def reconcile(self, observation: Observation) -> None:
         snapshot, changes, gap = observation
         catalog, policies = load_catalog(self.cluster), policies_of(self.cluster)
         self._timers.observe(snapshot, changes, catalog, policies, snapshot.taken_at, gap)
+        now = snapshot.taken_at
+        if now >= self._forecast_at + FORECAST_EVERY.total_seconds():
+            self._forecaster.observe(snapshot)
+            self._forecast, self._forecast_at = self._forecaster.forecast(catalog, policies), now
+        if now >= self._demand_stored_at + STORE_DEMAND_EVERY.total_seconds():
+            store_demand(self.cluster, self._forecaster.histories())
+            self._demand_stored_at = now
         history, stored = self._timers.history(), self._stored
+        history.activity.forecast = self._forecast
         if (
             stored is None
             or history.observed_at >= stored.observed_at + CONFIRM_EVERY.total_seconds()

@@ -192,6 +192,9 @@ class HoldRecord(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
     # Why holds cannot be written just now.
     fault = models.TextField(blank=True)
+    # Why steering is not as the policies ask, and how many writes it has made in all.
+    steering_fault = models.TextField(blank=True, db_default="")
+    steering_writes = models.PositiveBigIntegerField(db_default=0)
 
     def __str__(self) -> str:
         return f"holds of {self.cluster}"
@@ -202,6 +205,10 @@ class StoredHistory(StoredBlob):
 
     class Meta:
         verbose_name_plural = "stored histories"
+
+
+class StoredDemand(StoredBlob):
+    """Each pool's `DemandHistory`, by name."""
 
 
 @lru_cache(maxsize=4096)

@@ -115,6 +115,12 @@ def hold_fault(cluster: Cluster) -> str:
     return faults.first() or ""
 
 
+def steering_status(cluster: Cluster) -> tuple[str, int]:
+    """Why steering is not as the policies ask, if it is not, and the writes that it has made."""
+    records = HoldRecord.objects.filter(cluster=cluster)
+    return records.values_list("steering_fault", "steering_writes").first() or ("", 0)
+
+
 @transaction.atomic
 def renew_pause(pause: Pause, duration_seconds: float, actor: str) -> Pause:
     """It then ends `duration_seconds` from now. A lapsed one is refused: the gap may matter."""

@@ -1,6 +1,7 @@
 """What other apps use of this one, beside its models."""
 
 from apps.policies.applying import adopt_waiting_policies, apply_file
+from apps.policies.demand import load_demand, store_demand
 from apps.policies.pauses import (
     CANNOT_STOP,
     active_pauses,
@@ -9,6 +10,7 @@ from apps.policies.pauses import (
     end_pause,
     end_write,
     hold_fault,
+    steering_status,
 )
 from apps.policies.plan_inputs import LIFT_TIME, lift_timer_holds, pauses_at, plan_inputs_of
 from apps.policies.previews import WindowPreview, preview_windows

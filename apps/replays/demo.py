@@ -12,10 +12,12 @@ from apps.clusters.simulated import store_simulation
 from apps.insights.controllers import HistoryController
 from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
-from apps.policies.services import adopt_waiting_policies, save_policy
+from apps.policies.services import adopt_waiting_policies, save_policy, store_demand
 from apps.replays.controllers import DemandRecorder
 from apps.runs.services import save_past_run
 from karpweb.core.disruption.state import RunState
+from karpweb.core.forecast.cycles import SLOT_SECONDS
+from karpweb.core.forecast.forecaster import Forecaster
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
 from karpweb.simulation.replay.playing import stage
@@ -35,6 +37,8 @@ _LAST_WEEK = replace(
     interval_seconds=LOOK_SECONDS,
     eviction_cost_usd=0.002,
     payback_time_seconds=30 * MINUTE,
+    steering=False,
+    forecast=False,
 )
 # Runs wait for a trigger, so that a visitor finds something to save, and are over in a minute.
 _TODAY = replace(
@@ -45,6 +49,8 @@ _TODAY = replace(
     max_evictions_per_run=10,
     max_evictions_per_workload_per_day=None,
     payback_time_seconds=4 * HOUR,
+    steering=True,
+    forecast=True,
 )
 _BATCH = replace(
     _LAST_WEEK,
@@ -81,10 +87,13 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
     simulated, controller = stage(scenario, PolicyVariant(CURRENT))
     runs: list[RunState] = []
     controller.trigger.soonest_seconds, controller.on_run_ended = LOOK_SECONDS, runs.append
-    watch, observations = simulated.watch(), []
-    for index in range(round(seconds / OBSERVE_SECONDS), -1, -1):
-        simulated.advance(opens_at - index * OBSERVE_SECONDS)
-        observations.append(watch.poll())
+    watch, observations, forecaster = simulated.watch(), [], Forecaster()
+    for index in range(round(seconds / SLOT_SECONDS), -1, -1):
+        simulated.advance(opens_at - index * SLOT_SECONDS)
+        forecaster.observe(simulated.snapshot())
+        if index * SLOT_SECONDS % OBSERVE_SECONDS == 0:
+            observations.append(watch.poll())
+    store_demand(cluster, forecaster.histories())
     # Before the history, which finds in them who removed a node or a pod.
     for run in runs:
         save_past_run(cluster, run)

@@ -56,7 +56,7 @@ def verdict(found: Recommendation) -> list[str]:
     elif found.rival and found.rival_figures:
         sentences.append(
             f"The calmest Karpenter setting that costs no more is {found.rival}, "
-            f"with {_summary(found.rival_figures)}."
+            f"which makes {_summary(found.rival_figures)}."
         )
     else:
         sentences.append("Every Karpenter setting that was tried costs more.")
@@ -64,7 +64,9 @@ def verdict(found: Recommendation) -> list[str]:
 
 
 def _summary(figures: Figures) -> str:
-    return f"{figures.evictions:,} evictions at {figures.compute_cost:,.2f} USD"
+    churn = f"{figures.evictions:,} evictions and {figures.launches:,} launches"
+    waiting = f"{figures.pending_seconds:,.0f} pod-seconds of waiting"
+    return f"{churn}, with {waiting}, at {figures.compute_cost:,.2f} USD"
 
 
 def advice(found: Recommendation, entries: Sequence[PolicyVariant], nodepool: str) -> str:

@@ -27,6 +27,8 @@ _SWEPT = (
     "spareCapacityHalfLife",
     "evictionCost",
     "paybackTime",
+    "steering",
+    "forecast",
 )
 
 
@@ -95,7 +97,7 @@ def _about(variant: PolicyVariant) -> str:
     if "" not in variant.policies:
         return "The policy in force"
     spec = dump_spec(variant.policies[""])
-    return ", ".join(f"{name} {spec[name]}" for name in ("mode", *_SWEPT))
+    return ", ".join(f"{name} {str(spec[name]).lower()}" for name in ("mode", *_SWEPT))
 
 
 @require_safe

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from msgspec.structs import replace
 
@@ -26,10 +26,11 @@ from karpweb.core.disruption.holds import HoldRules
 from karpweb.core.disruption.mark_controller import MarkController
 from karpweb.core.disruption.pauses import PauseInputs, PauseState
 from karpweb.core.disruption.state import NodeState, Phase
+from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.model import keys
 from karpweb.core.model.gateway import Observation
 from karpweb.core.model.snapshot import ESSENTIAL_KINDS, Snapshot
-from karpweb.core.policy import Mode
+from karpweb.core.policy import Mode, Policies
 
 CONFIRM_EVERY = timedelta(seconds=10)
 # Any later, the cluster no longer tells what became of a run's nodes.
@@ -50,6 +51,7 @@ class DatabaseMarkController(Controller):
         # As last read, for when the database is gone.
         self._pauses: list[Pause] = []
         self._has_held = False
+        self._noted_writes = 0
         self._correct_after = timezone.now()
 
     def reconcile(self, observation: Observation) -> None:
@@ -97,12 +99,14 @@ class DatabaseMarkController(Controller):
         self._pauses = list(active_pauses(cluster))
         paused = self._paused(snapshot)
         self._has_held |= bool(paused) or any(it.mode != Mode.OBSERVE for it in policies.values())
+        steering = self._marks.steering
         inputs = marks.MarkInputs(
             holds=replace(rules, paused=paused, now=timezone.now().timestamp()),
             active_runs=frozenset(key for key, phase, _ in found if phase != Phase.ENDED),
             runs_without_surges=frozenset(key for key, _, surged in found if not surged),
             has_acted=self._has_held or record is not None,
             is_complete=cluster.is_led_by_us,
+            steering=self._steering_inputs(policies, paused) if steering.is_due else None,
         )
         made = self._marks.reconcile(snapshot, inputs)
         if cluster.is_led_by_us:
@@ -112,7 +116,20 @@ class DatabaseMarkController(Controller):
             self._check_pauses(snapshot)
             self._correct_records(snapshot)
 
+    def _steering_inputs(self, policies: Policies, paused: frozenset[str]) -> SteeringInputs:
+        busy = self.cluster.runs.filter(holds_pool=True).values_list("nodepool", flat=True)
+        catalog = load_catalog(self.cluster)
+        return SteeringInputs(
+            policies=policies, catalog=catalog, paused=paused, busy=frozenset(busy)
+        )
+
     def _note_fault(self, record: HoldRecord) -> None:
+        steering = self._marks.steering
+        if (steering.writes, steering.fault) != (self._noted_writes, record.steering_fault):
+            writes = F("steering_writes") + steering.writes - self._noted_writes
+            row = HoldRecord.objects.filter(pk=record.pk)
+            row.update(steering_writes=writes, steering_fault=steering.fault)
+            self._noted_writes = steering.writes
         if (fault := self._marks.fault()) != record.fault:
             if fault:
                 logger.warning("%s", fault, extra={"cluster": self.cluster.name})

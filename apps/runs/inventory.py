@@ -14,6 +14,7 @@ from apps.clusters.services import load_catalog, load_summary
 from apps.clusters.summary import NodeUsage, SnapshotSummary
 from apps.runs.assessment_store import load_plan_summary
 from apps.runs.plan_summary import NodeAssessment, PlanSummary, Standing, StepSummary
+from karpweb.core.disruption.steering.levels import taint_count
 from karpweb.core.eligibility import codes
 from karpweb.core.model import keys, money
 from karpweb.core.model.objects import Node
@@ -94,6 +95,10 @@ class NodeRow:
     @property
     def is_held(self) -> bool:
         return keys.HELD in self.node.annotations
+
+    @property
+    def steering_taints(self) -> int:
+        return taint_count(self.node)
 
     @property
     def is_assessed(self) -> bool:

@@ -150,6 +150,7 @@ def _create(cluster: Cluster, nodepool: str, cause: Cause, **fields: Any) -> Run
         Cause.TRIGGER: f"{verb} by {run.requested_by}.",
         Cause.SCHEDULE: "Started by the policy's schedule.",
         Cause.SPOT_SHARE: "Started to bring a spot share back to its target.",
+        Cause.FORECAST: "Started to launch a node ahead of a rise in demand.",
     }
     RunEvent.objects.create(run=run, kind="requested", message=asked[cause])
     _audit(run, run.requested_by, "request")

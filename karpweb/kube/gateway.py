@@ -32,7 +32,7 @@ from karpweb.core.model.objects import (
 from karpweb.core.model.snapshot import KINDS, WORKLOAD_KINDS, Snapshot, carries_stop
 from karpweb.kube import encode
 from karpweb.kube.client import KubeClient, NotFound
-from karpweb.kube.resources import Progress, decoded, is_hidden, list_objects, path_of
+from karpweb.kube.resources import Progress, decoded, is_granted, is_hidden, list_objects, path_of
 from karpweb.kube.watch import KubeWatch
 
 logger = logging.getLogger(__name__)
@@ -139,6 +139,9 @@ class KubeGateway:
 
     def annotate_pod(self, pod: Pod, annotations: AnnotationPatch) -> Pod:
         return cast(Pod, self._patch("Pod", pod, {}, annotations=annotations))
+
+    def may_annotate_pods(self) -> bool:
+        return is_granted(self.client, "patch", "Pod")
 
     def create_claim(self, request: ClaimRequest) -> None:
         try:

@@ -10,9 +10,7 @@ from karpweb.core.model.errors import ClusterForbidden
 from karpweb.core.model.snapshot import KINDS, OPTIONAL_KINDS, Snapshot
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.lease import LEASE_NAME, LEASE_NAMESPACE
-from karpweb.kube.resources import RESOURCES, is_served, path_of
-
-ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+from karpweb.kube.resources import RESOURCES, is_granted, is_served, path_of
 
 
 class Right(NamedTuple):
@@ -44,6 +42,7 @@ RIGHTS = (
     Right(Ability.DRIVE, "get", "Namespace", name="kube-system"),
     *(Right(Ability.DRIVE, "get", k) for k in ("Node", "Deployment", "ReplicaSet", "StatefulSet")),
     Right(Ability.SURGE, "patch", "Deployment"),
+    Right(Ability.STEER, "patch", "Pod"),
     Right(Ability.EVENTS, "list", "Event", namespace="default"),
     *(
         Right(Ability.LEASE, verb, "Lease", name=LEASE_NAME, namespace=LEASE_NAMESPACE)
@@ -88,21 +87,9 @@ def _karpenter_version(client: KubeClient, snapshot: Snapshot) -> str:
 
 def _missing_rights(client: KubeClient) -> dict[Ability, tuple[str, ...]]:
     """Ask about each right in turn, since a rules review omits what EKS access entries grant."""
-
-    def is_granted(right: Right) -> bool:
-        resource = RESOURCES[right.kind]
-        asked = {"group": resource.group, "resource": resource.plural, "verb": right.verb}
-        asked |= {
-            "subresource": right.subresource,
-            "name": right.name,
-            "namespace": right.namespace,
-        }
-        review = client.json("POST", ACCESS_REVIEWS, body={"spec": {"resourceAttributes": asked}})
-        return bool(review["status"]["allowed"])
-
     absent = {kind for kind in ("Rollout", *OPTIONAL_KINDS) if not is_served(client, kind)}
     rights = [right for right in RIGHTS if right.kind not in absent]
     with ThreadPoolExecutor(max_workers=8) as pool:
-        answers = zip(rights, pool.map(is_granted, rights), strict=True)
+        answers = zip(rights, pool.map(lambda it: is_granted(client, *it[1:]), rights), strict=True)
         missing = [right for right, granted in answers if not granted]
     return {each: tuple(str(r) for r in missing if r.ability == each) for each in Ability}

@@ -9,6 +9,7 @@ from karpweb.core.model.objects import ClusterObject
 from karpweb.kube.client import NO_QUERY, Expired, KubeClient, NotFound, Query
 from karpweb.kube.decode import Page, decode_object, decode_page
 
+ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 PAGE_SIZE = 500
 PAGE_SECONDS = 30.0
 # Without these there is nothing to show. Any other kind may be absent or closed to us.
@@ -42,6 +43,7 @@ RESOURCES = {
     "NodeOverlay": Resource("karpenter.sh", "v1alpha1", "nodeoverlays"),
     "CapacityBuffer": Resource("autoscaling.x-k8s.io", "v1beta1", "capacitybuffers"),
     "PodTemplate": Resource("", "v1", "podtemplates"),
+    "CronJob": Resource("batch", "v1", "cronjobs"),
     "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),
     "HorizontalPodAutoscaler": Resource("autoscaling", "v2", "horizontalpodautoscalers"),
     "CSINode": Resource("storage.k8s.io", "v1", "csinodes"),
@@ -113,6 +115,20 @@ def is_served(client: KubeClient, kind: str) -> bool:
     except NotFound:
         return False
     return any(each["name"] == resource.plural for each in served.get("resources", ()))
+
+
+def is_granted(
+    client: KubeClient,
+    verb: str,
+    kind: str,
+    subresource: str = "",
+    name: str = "",
+    namespace: str = "",
+) -> bool:
+    asked = {"group": RESOURCES[kind].group, "resource": RESOURCES[kind].plural, "verb": verb}
+    asked |= {"subresource": subresource, "name": name, "namespace": namespace}
+    review = client.json("POST", ACCESS_REVIEWS, body={"spec": {"resourceAttributes": asked}})
+    return bool(review["status"]["allowed"])
 
 
 def is_hidden(client: KubeClient, kind: str, refusal: ClusterForbidden | NotFound) -> bool:

@@ -12,6 +12,7 @@ EVERY_RIGHT = (
     "holds.enabled=true",
     "drive.enabled=true",
     "drive.surge=true",
+    "steering.enabled=true",
     "webhook.enabled=true",
 )
 ACCESS_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")

@@ -39,7 +39,7 @@ MARKABLE = """nodes nodeclaims nodepools pods deployments replicasets statefulse
     cronjobs poddisruptionbudgets horizontalpodautoscalers namespaces"""
 #: The keys under karpweb.io/ that people set. Any other is taken for a mark that karpweb made.
 USERS_KEYS = """keep paused spot-percentage on-demand-base spot-fallback-after min-pod-age
-    eviction-cost"""
+    eviction-cost schedulers"""
 
 
 class Kube:
@@ -191,6 +191,12 @@ class Kube:
     def add_daemonset(self, name, *, namespace="default", cpu="100m", memory="64Mi", **template):
         template = manifests.pod_template(name, cpu=cpu, memory=memory, **template)
         self.api.create(manifests.workload("DaemonSet", name, namespace, template))
+
+    def add_job(self, name, count, *, namespace="default", **template):
+        template = manifests.pod_template(name, spec={"restartPolicy": "Never"}, **template)
+        spec = {"parallelism": count, "completions": count, "backoffLimit": 100}
+        spec |= {"template": template}
+        self.api.create(manifest("batch/v1", "Job", name, namespace, spec=spec))
 
     def add_pod(self, name, *, on=None, namespace="default", **template):
         """A pod with no owner. It is not waited for."""

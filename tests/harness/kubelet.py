@@ -2,7 +2,9 @@
 
 import time
 
+from karpweb.simulation.cluster.pods import RUNS_FOR
 from tests.harness.fields import (
+    annotations_of,
     condition_of,
     has_condition,
     is_deleting,
@@ -47,12 +49,18 @@ class Kubelet(Controller):
             if grace and self._has_waited(pod, "stop", min(grace, self.stop_seconds)):
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                 self.api.delete("pods", metadata["name"], metadata["namespace"], **options)
+        elif phase == "Running" and self._has_run_its_time(pod):
+            self._set_status("pods", pod, _running_status(pod, False) | {"phase": "Succeeded"})
         elif phase == "Running" or (
             phase == "Pending" and self._has_waited(pod, "start", self.start_seconds)
         ):
             ready = not self.keeps_unready(pod)
             if phase == "Pending" or ready != has_condition(pod, "Ready"):
                 self._set_status("pods", pod, _running_status(pod, ready))
+
+    def _has_run_its_time(self, pod):
+        seconds = annotations_of(pod).get(RUNS_FOR)
+        return seconds is not None and self._has_waited(pod, "run", float(seconds))
 
     def _has_waited(self, pod, action, seconds):
         since = self._first_seen.setdefault((pod["metadata"]["uid"], action), time.monotonic())

@@ -18,7 +18,14 @@ from apps.dashboard.views.runs import listed_runs, start_context
 from apps.dashboard.views.scope import cluster_page, refusal_shown
 from apps.insights.services import last_day_churn
 from apps.policies.models import Pause
-from apps.policies.services import CANNOT_STOP, active_pauses, create_pause, end_pause, hold_fault
+from apps.policies.services import (
+    CANNOT_STOP,
+    active_pauses,
+    create_pause,
+    end_pause,
+    hold_fault,
+    steering_status,
+)
 from apps.runs import services as runs
 from apps.runs.services import load_advice, load_inventory
 from karpweb.core.model.errors import InputError
@@ -70,6 +77,7 @@ def _pause_context(cluster: Cluster, access: Access, pools: list[PoolStatus]) ->
         "pause_durations": PAUSE_DURATIONS,
         "cannot_stop": CANNOT_STOP,
         "hold_fault": hold_fault(cluster),
+        "steering_fault": steering_status(cluster)[0],
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from django.http import Http404, HttpRequest
 
-from apps.insights.charts import churn, money
+from apps.insights.charts import churn, demand, money
 from apps.insights.charts.drawing import Json
 from apps.insights.charts.money import MEASURES
 from apps.insights.models import TrackedWorkload
@@ -27,6 +27,8 @@ CHARTS: dict[str, Callable[[History, HttpRequest], Json]] = {
     "churn-causes": lambda history, _: churn.evictions(history),
     "pod-turnover": lambda history, _: churn.pod_turnover(history),
     "node-removals": lambda history, _: churn.node_removals(history),
+    "consolidations": lambda history, _: churn.consolidations(history),
+    "demand": lambda history, _: demand.demand(history),
     "lifetimes": lambda history, _: churn.lifetimes(history),
     "spot": lambda history, ask: money.capacity(
         history, choice_parameter(ask, "measure", MEASURES)

@@ -79,6 +79,18 @@ def node_removals(history: History) -> Json:
     return _by_cause(Frame(**history.frame()), removals, "Nodes", "No node went in this range.")
 
 
+def consolidations(history: History) -> Json:
+    frame, sums = Frame(**history.frame()), history.sums(Measure.CONSOLIDATIONS)
+    kinds = (("empty", "With no eviction", "2"), ("drained", "After evictions", "5"))
+    traces = [
+        count_bars(frame, label, history.counts(sums[how]), color)
+        for how, label, color in kinds
+        if how in sums
+    ]
+    axis = count_axis("Nodes", tallest([trace["y"] for trace in traces]))
+    return time_figure(frame, traces, axis, "None was recorded in this range.")
+
+
 def pod_turnover(history: History) -> Json:
     frame = Frame(**history.frame())
     removals = churn.removals_by_cause(history, Measure.POD_REMOVALS)

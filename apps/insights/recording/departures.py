@@ -1,10 +1,11 @@
 """Why nodes leave, from what Kubernetes, Karpenter and our own runs leave behind."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from apps.clusters.models import Cluster
 from apps.insights.causes import Cause
-from apps.runs.models import StepNode
+from apps.runs.models import Eviction, Run, StepNode
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodeClaim, NodePool
 from karpweb.core.pricing.catalog import capacity_type_of
@@ -44,6 +45,19 @@ def removal_cause_of(
     if node.has_taint(_INTERRUPTION_TAINT) or _seems_interrupted(node, pool):
         return RemovalCause(Cause.INTERRUPTION)
     return RemovalCause(Cause.UNKNOWN)
+
+
+def left_empty(cluster: Cluster, node: Node, claim: NodeClaim | None) -> bool:
+    """Whether a node that was consolidated went with no eviction."""
+    if claim is not None and claim.disruption_reason:
+        return claim.disruption_reason == "Empty"
+    since = datetime.fromtimestamp(node.created_at, UTC)
+    return not Eviction.objects.filter(run__cluster=cluster, node=node.name, at__gte=since).exists()
+
+
+def was_launched_ahead(cluster: Cluster, claim: NodeClaim | None) -> bool:
+    ahead = StepNode.objects.filter(step__run__cluster=cluster, step__run__cause=Run.Cause.FORECAST)
+    return claim is not None and ahead.filter(claim=claim.name).exists()
 
 
 def expiry_of(claim: NodeClaim) -> float | None:

@@ -8,7 +8,13 @@ from apps.clusters.models import Cluster
 from apps.insights.causes import CONSOLIDATIONS, Cause
 from apps.insights.measures import LIFETIME_BOUNDS, MINUTE, Measure
 from apps.insights.models import NodeLife
-from apps.insights.recording.departures import RemovalCause, expiry_of, removal_cause_of
+from apps.insights.recording.departures import (
+    RemovalCause,
+    expiry_of,
+    left_empty,
+    removal_cause_of,
+    was_launched_ahead,
+)
 from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.savings_recorder import SavingsRecorder, price_of
 from karpweb.core.model import keys
@@ -174,7 +180,9 @@ class NodeRecorder:
         ordered_at = (claim.created_at if claim else 0.0) or node.created_at or now
         billed_from = _within(ordered_at, now - _MAX_START_UP_SECONDS, now)
         price = price_of(node, self.catalog)
-        if run := node.annotations.get(keys.RUN) or (claim and claim.annotations.get(keys.RUN)):
+        run = node.annotations.get(keys.RUN) or (claim and claim.annotations.get(keys.RUN))
+        # A node launched ahead replaces nothing: it stands in for Karpenter's own launches.
+        if run and not was_launched_ahead(self._cluster, claim):
             self._savings.launched(run[:64], node, price, billed_from)
         elif node.nodepool and not self._is_replacement(node.nodepool, ordered_at):
             self._savings.relaunched(node, price, billed_from)
@@ -241,6 +249,9 @@ class NodeRecorder:
         lifetime_class = bisect_right(LIFETIME_BOUNDS, at - life.launched_at.timestamp())
         self._metrics.count(at, Measure.NODE_REMOVALS, pool, cause)
         self._metrics.count(at, Measure.LIFETIMES, pool, str(lifetime_class))
+        if cause in CONSOLIDATIONS:
+            how = "empty" if left_empty(self._cluster, node, claim) else "drained"
+            self._metrics.count(at, Measure.CONSOLIDATIONS, pool, how)
         if cause == Cause.INTERRUPTION:
             self._metrics.count(
                 at, Measure.INTERRUPTIONS, pool, f"{node.instance_type} {node.zone}"

@@ -20,7 +20,7 @@ karpenter:
   # The name of Karpenter's Service, whose metrics have its prices. Empty withholds that right.
   service: karpenter
 
-# With all three of the next off, karpweb can only read the cluster.
+# With all four of the next off, karpweb can only read the cluster.
 holds:
   # Annotate Nodes and NodeClaims. Pauses and `gate` mode need this.
   enabled: false
@@ -30,6 +30,10 @@ drive:
   enabled: false
   # Patch Deployments, for `singleReplica: surge`. RBAC cannot narrow that to the replica count.
   surge: false
+
+steering:
+  # Patch pods, for a policy's `steering`. RBAC cannot narrow that to annotations. This needs holds.
+  enabled: false
 
 webhook:
   # Split each workload's replicas between spot and on-demand.

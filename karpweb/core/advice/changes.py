@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from karpweb.core.eligibility import codes
 from karpweb.core.model.plan import KeptNode
+from karpweb.core.planner.economics import payback_seconds
 from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy import DEFAULT_POLICY, HOUR, LocalStorage, Mode, Policy, SingleReplica
 from karpweb.core.policy.documents import dump_settings, parse_settings
@@ -123,7 +124,7 @@ def _planner_settings_for(code: str, policy: Policy) -> Iterator[Setting]:
             yield Setting("evictionCost", usual.eviction_cost_usd, risk)
         if policy.launch_cost_usd > usual.launch_cost_usd:
             yield Setting("launchCost", usual.launch_cost_usd, risk)
-        longer = [each for each in _PAYBACK_SECONDS if each > (policy.payback_time_seconds or 0)]
+        longer = [each for each in _PAYBACK_SECONDS if each > payback_seconds(policy)]
         if longer:
             yield Setting("paybackTime", format_duration(longer[0]), risk)
     # Never to 0: that turns off the check against the scheduler, which inflates the plan.

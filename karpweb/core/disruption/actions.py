@@ -39,6 +39,14 @@ class AnnotateClaim(Struct, frozen=True):
         return gateway.annotate_claim(self.claim, self.annotations)
 
 
+class AnnotatePod(Struct, frozen=True):
+    pod: Pod
+    annotations: AnnotationPatch
+
+    def apply(self, gateway: ClusterGateway) -> None:
+        gateway.annotate_pod(self.pod, self.annotations)
+
+
 class CreateClaim(Struct, frozen=True):
     request: ClaimRequest
 
@@ -116,7 +124,8 @@ class ReserveSlots(Struct, frozen=True):
     step: Step
 
 
-Write = UpdateNode | AnnotateClaim | CreateClaim | DeleteClaim | DeleteUnusedClaim | Evict | Scale
+Patch = UpdateNode | AnnotateClaim | AnnotatePod
+Write = Patch | CreateClaim | DeleteClaim | DeleteUnusedClaim | Evict | Scale
 Action = Write | RecordEvent | CheckPermission | TakeNodePool | ReserveSlots
 
 Result = TypeVar("Result")

@@ -30,7 +30,7 @@ LAG_SECONDS = 15.0
 AFTER_GRACE_SECONDS = 60.0
 
 # Our own evictions and surges cause these for a while, so the drain waits them out pod by pod.
-# It counts the budget itself, node by node.
+# It counts the budget itself, node by node, and a new forecast does not undo a drain.
 PASSING_CODES = frozenset(
     {
         codes.PDB,
@@ -39,6 +39,7 @@ PASSING_CODES = frozenset(
         codes.ROLLOUT,
         codes.EARLIER_POD_UNREADY,
         codes.BUDGET,
+        codes.NEEDED_SOON,
     }
 )
 _USING_BUDGET = (NodeState.DRAINING, NodeState.MARKED_FOR_DELETION, NodeState.DELETING)

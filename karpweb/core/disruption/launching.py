@@ -6,7 +6,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from karpweb.core.disruption import tainting, taints
-from karpweb.core.disruption.actions import Actions, CreateClaim
+from karpweb.core.disruption.actions import Actions, AnnotateClaim, CreateClaim
 from karpweb.core.disruption.methods import method_of
 from karpweb.core.disruption.state import (
     End,
@@ -21,6 +21,7 @@ from karpweb.core.disruption.state import (
 )
 from karpweb.core.disruption.view import ClusterView
 from karpweb.core.eligibility.candidates import refusal_to_return
+from karpweb.core.model import keys
 from karpweb.core.model.errors import ClusterError, ClusterForbidden
 from karpweb.core.model.objects import Node, NodeClaim
 from karpweb.core.model.plan import Launch
@@ -52,7 +53,9 @@ def launch(run: RunState, view: ClusterView) -> Actions[float]:
         run.message = f"Waiting for {', '.join(starting)} to be Initialized."
         return POLL_SECONDS
     if step.launches:
-        method_of(run, view).check_launches(step)
+        (method := method_of(run, view)).check_launches(step)
+        for record in step.launches if method.keeps_launches else ():
+            yield from _hand_over(view, record)
     run.phase, run.progressed_at, step.status = Phase.DRAINING, view.now, StepStatus.DRAINING
     return 0
 
@@ -84,6 +87,12 @@ def _create_claims(run: RunState, view: ClusterView, records: list[NodeRecord]) 
         message = f"Created NodeClaim {record.claim}: {_offering(record)}."
         run.set_state(record, NodeState.CREATED, view.now, message)
         run.audit("nodeclaim.create", record.claim)
+
+
+def _hand_over(view: ClusterView, record: NodeRecord) -> Actions[None]:
+    """Makes the launch one of the pool's ordinary nodes."""
+    if (claim := view.reader.get_claim(record.claim)) and keys.RUN in claim.annotations:
+        yield AnnotateClaim(claim, {keys.RUN: None})
 
 
 def _follow_claim(run: RunState, view: ClusterView, record: NodeRecord) -> None:

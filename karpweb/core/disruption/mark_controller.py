@@ -17,6 +17,7 @@ from karpweb.core.disruption.pauses import (
     describe_error,
     pause_status,
 )
+from karpweb.core.disruption.steering.controller import SteeringController
 from karpweb.core.disruption.view import with_fresh_machines
 from karpweb.core.model.errors import ClusterConflict, ClusterError, ClusterUnavailable
 from karpweb.core.model.gateway import IN_DOUBT_SECONDS, ClusterGateway
@@ -52,6 +53,7 @@ class MarkController:
         self._inactive_since: dict[str, float] = {}
         self._release_in_doubt_until = -math.inf
         self._unreadable: list[str] = []
+        self.steering = SteeringController(gateway, clock)
 
     def reconcile(self, snapshot: Snapshot, inputs: MarkInputs) -> list[MarkChange]:
         """Makes as many changes as fit in one pass, and returns them. The rest come round again."""
@@ -69,13 +71,18 @@ class MarkController:
         changes = marks.mark_changes(snapshot, marks.wanted_marks(snapshot, inputs), now)
         due = {_id_of(change.subject) for change in changes}
         self._attempts = {key: each for key, each in self._attempts.items() if key in due}
-        return self._write(changes)
+        made = self._write(changes)
+        if inputs.steering and inputs.is_complete and inputs.has_acted and self.steering.is_due:
+            self.steering.reconcile(snapshot, inputs.steering)
+        return made
 
     def hold(self, snapshot: Snapshot, paused: frozenset[str]) -> None:
-        """Adds the holds of these paused pools, for a caller that knows nothing else yet."""
+        """Holds these paused pools and ends their steering, for a caller that knows no more."""
         inputs = MarkInputs(holds=HoldRules(paused=paused), is_complete=False)
         wanted = marks.wanted_marks(snapshot, inputs)
-        self._write(marks.mark_changes(snapshot, wanted, self._clock()))
+        # Holds come first, and a node that has just been held is no longer as the snapshot has it.
+        if not self._write(marks.mark_changes(snapshot, wanted, self._clock())):
+            self.steering.lift(snapshot, paused)
 
     def check_pause(self, pause: PauseInputs, snapshot: Snapshot) -> PauseStatus:
         now = self._clock()

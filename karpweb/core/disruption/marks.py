@@ -3,6 +3,7 @@
 A mark is a hold, a taint, a surge, or the annotation on a NodeClaim that a run launched or is
 deleting. All but holds carry a run's id: they are that run's to manage while it is active, and go
 when it is not. The observer, the end of a run and `karpweb release` all remove marks here.
+Steering's marks belong to no run, and are in `steering`.
 """
 
 import math
@@ -22,10 +23,11 @@ from karpweb.core.disruption.actions import (
     is_in_use,
 )
 from karpweb.core.disruption.holds import HoldRules, holdable, machines_to_hold
+from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.eligibility.protection import hold_patch, release_patch
 from karpweb.core.model import keys
 from karpweb.core.model.gateway import AnnotationPatch, ClusterGateway
-from karpweb.core.model.objects import Machine, Node, NodeClaim, Taint, Workload
+from karpweb.core.model.objects import Machine, Node, NodeClaim, Pod, Taint, Workload
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy.durations import format_time
 
@@ -44,6 +46,8 @@ class MarkInputs(Struct, frozen=True, kw_only=True):
     has_acted: bool = True
     # False while the snapshot or these inputs are stale or partly unreadable.
     is_complete: bool = True
+    # None leaves steering's marks as they are.
+    steering: SteeringInputs | None = None
 
 
 class WantedMarks(Struct, frozen=True, kw_only=True):
@@ -59,7 +63,7 @@ class WantedMarks(Struct, frozen=True, kw_only=True):
 class MarkChange(NamedTuple):
     """Writes to make in order. If one fails, the rest must not be made."""
 
-    subject: Machine | Workload
+    subject: Machine | Workload | Pod
     description: str
     writes: tuple[Write, ...]
     # It puts a hold on; it takes one off.

@@ -18,7 +18,7 @@ from karpweb.core.disruption.state import (
 )
 from karpweb.core.disruption.view import ClusterView
 from karpweb.core.model.objects import Node
-from karpweb.core.model.plan import Launch, Plan, Step
+from karpweb.core.model.plan import Launch, Plan, Reason, Step
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.model.wording import counted
 from karpweb.core.policy import budgets
@@ -160,6 +160,8 @@ def _completion(run: RunState, why_no_more: str) -> End:
         outline = _summary(plan) if plan.steps else f"Nothing to remove. {why_no_more}"
         return End(Status.SUCCEEDED, "dry-run", f"Dry run. {outline}".strip())
     evictions, removed = len(run.evictions), len(run.removals)
+    if run.steps and run.step.planned.reason == Reason.FORECAST:
+        return End(Status.SUCCEEDED, "done", f"Launched {run.launches[0].node} ahead of a rise.")
     if not evictions and not removed:
         return End(Status.SKIPPED, "nothing-to-do", f"Nothing to do. {why_no_more}".strip())
     done = f"Removed {counted(removed, 'node')} and evicted {counted(evictions, 'pod')}."
@@ -171,6 +173,8 @@ def _completion(run: RunState, why_no_more: str) -> End:
 def _summary(plan: Plan) -> str:
     launches = sum(len(step.launch) for step in plan.steps)
     saving = plan.savings_per_hour
+    if plan.steps[0].reason == Reason.FORECAST:
+        return f"The plan is to {_outline(plan.steps[0])}, ahead of a rise in demand."
     return (
         f"The plan removes {counted(len(plan.removed_nodes), 'node')}, launches {launches} and "
         f"moves {counted(plan.evictions, 'pod')}, "

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from karpweb.core.disruption import marks, taints
-from karpweb.core.disruption.actions import Scale
+from karpweb.core.disruption.actions import AnnotatePod, Scale
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.disruption.marks import MarkChange
+from karpweb.core.disruption.steering.steerer import unsteering
 from karpweb.core.disruption.view import with_fresh_machines
 from karpweb.core.model import keys
 from karpweb.core.model.errors import (
@@ -44,7 +45,12 @@ def read_marks(gateway: ClusterGateway) -> Snapshot:
 
 
 def releasing_changes(snapshot: Snapshot, now: float) -> list[MarkChange]:
-    return marks.mark_changes(snapshot, marks.wanted_marks(snapshot, marks.MarkInputs()), now)
+    changes = marks.mark_changes(snapshot, marks.wanted_marks(snapshot, marks.MarkInputs()), now)
+    for write in unsteering(snapshot):
+        subject = write.pod if isinstance(write, AnnotatePod) else write.node
+        description = f"stop steering {type(subject).__name__} {subject.key}"
+        changes.append(MarkChange(subject, description, (write,)))
+    return changes
 
 
 def release(

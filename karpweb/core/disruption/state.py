@@ -22,6 +22,7 @@ class Cause(StrEnum):
     SCHEDULE = "schedule"
     TRIGGER = "trigger"
     SPOT_SHARE = "spot_share"
+    FORECAST = "forecast"
 
 
 class Phase(StrEnum):

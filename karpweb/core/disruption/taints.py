@@ -49,7 +49,7 @@ def has_expired(tainted_at: float, now: float) -> bool:
 
 def ours_on(node: Node) -> list[Taint]:
     """The taints that any run has put on the node."""
-    return [taint for taint in node.taints if taint.key in keys.OUR_TAINTS]
+    return [taint for taint in node.taints if taint.key in keys.RUN_TAINTS]
 
 
 def is_tainted_by(node: Node, run_id: str) -> bool:
@@ -62,6 +62,6 @@ def is_closed_by(node: Node, run_id: str) -> bool:
 
 
 def taints_with(node: Node, ours: Taint | None) -> tuple[Taint, ...]:
-    """The node's taints, with `ours` in place of any that karpweb set."""
-    others = tuple(taint for taint in node.taints if taint.key not in keys.OUR_TAINTS)
+    """The node's taints, with `ours` in place of any that a run set."""
+    others = tuple(taint for taint in node.taints if taint.key not in keys.RUN_TAINTS)
     return (*others, ours) if ours else others

@@ -3,6 +3,7 @@
 from karpweb.core.doctor.facts import Finding, Installation, Severity
 from karpweb.core.doctor.installation import check_karpenter, check_neighbours, check_rights
 from karpweb.core.doctor.pools import check_pools, check_prices, check_stalls
+from karpweb.core.doctor.scheduler import check_scheduler
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Policies
 from karpweb.core.pricing.catalog import Catalog
@@ -19,6 +20,7 @@ def diagnose(
     findings += check_stalls(snapshot)
     findings += check_pools(snapshot, policies)
     findings += check_prices(snapshot, catalog)
+    findings += check_scheduler(snapshot)
     findings += check_neighbours(snapshot)
     return by_severity(findings)
 

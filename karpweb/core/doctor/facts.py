@@ -13,6 +13,7 @@ class Ability(StrEnum):
     HOLD = "hold"
     DRIVE = "drive"
     SURGE = "surge"
+    STEER = "steer"
     LEASE = "lease"
     EVENTS = "events"
 

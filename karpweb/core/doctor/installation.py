@@ -29,6 +29,7 @@ _LOSSES = {
     Ability.HOLD: "Pauses and gate mode cannot hold Karpenter",
     Ability.DRIVE: "Runs cannot change the cluster",
     Ability.SURGE: "singleReplica: surge cannot start a second pod",
+    Ability.STEER: "Steering is off, so more pods are evicted",
     Ability.LEASE: "A second installation of karpweb on this cluster may go undetected",
     Ability.EVENTS: "A failed launch is reported without Karpenter's cause",
 }
@@ -87,10 +88,14 @@ def check_rights(installation: Installation, policies: Policies) -> Iterator[Fin
         Ability.DRIVE: bool(driven),
         Ability.SURGE: any(policy.single_replica == SingleReplica.SURGE for policy in driven),
     }
+    wanted = {
+        Ability.LEASE: needed[Ability.HOLD],
+        Ability.STEER: any(policy.steers for policy in policies.values()),
+    }
     for ability in Ability:
         if missing := installation.missing_rights.get(ability):
             severity = Severity.PROBLEM if needed.get(ability) else Severity.NOTE
-            if ability == Ability.LEASE and needed[Ability.HOLD]:
+            if wanted.get(ability):
                 severity = Severity.WARNING
             message = f"{_LOSSES[ability]}. karpweb may not {', '.join(missing)}."
             yield Finding(severity, f"rights-{ability}", message)

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from karpweb.core.eligibility import codes, spare
+from karpweb.core.eligibility.expected import needed_soon, place_expected
 from karpweb.core.eligibility.inputs import Activity, NodeEligibility, PlanInputs, PoolAllowance
 from karpweb.core.eligibility.nodes import NODE_RULES, NodeView, evictions_today, unmanaged
 from karpweb.core.eligibility.pods import PodContext, blockers_in
@@ -34,6 +35,7 @@ def find_candidates(
     node_eligibility = NodeEligibility(
         now=plan_inputs.now,
         underutilized_since=activity.underutilized_since | activity.empty_since,
+        forecast=plan_inputs.forecast,
     )
     if nodepools is None:
         nodepools = {*snapshot.nodepools, *(node.nodepool for node in snapshot.nodes.values())}
@@ -92,16 +94,19 @@ def _clear_pool(
     closing = _closing(view)
     keep: Resources = {}
     surplus: Resources = {}
-    if view.waits and policy.spare_capacity_half_life_seconds > 0:
+    if view.plan_inputs.waits and policy.spare_capacity_half_life_seconds > 0:
         staying = staying_nodes(view.name, snapshot)
         keep = spare.allocatable_to_keep(staying, snapshot, view.activity.peak_demand)
         surplus = spare.surplus_of(staying, keep)
     activity = view.plan_inputs.activity or Activity()
     context = PodContext(snapshot, policy, view.now, activity.rollout_progressed_at)
+    expected = view.plan_inputs.forecast.expected.get(view.name, ()) if policy.forecast else ()
+    node_eligibility.expected.update(placed := place_expected(view.name, snapshot, expected))
     for node in snapshot.nodes_in(view.name):
         if node.name in passing_over:
             continue
-        found = chain(closing, _standing(_node_blockers(node, view, context, surplus), view))
+        own = _standing(_node_blockers(node, view, context, surplus), view)
+        found = chain(closing, own, needed_soon(node, placed.get(node.name, ())))
         if blockers := _tidied(found) if explain else list(islice(found, 1)):
             node_eligibility.blockers[node.name] = blockers
     node_eligibility.allowances[view.name] = PoolAllowance(

@@ -34,6 +34,7 @@ EMPTY_AFTER = "empty-after"
 UNDERUTILIZED_AFTER = "underutilized-after"
 NOT_UNDERUTILIZED = "not-underutilized"
 SPARE_CAPACITY = "spare-capacity"
+NEEDED_SOON = "needed-soon"
 DAILY_LIMIT = "daily-limit"
 
 # A pod on it
@@ -52,9 +53,10 @@ PDB = "pdb"
 MULTIPLE_PDBS = "multiple-pdbs"
 
 # These say only "not now", even when nobody knows until when.
-TEMPORARY = frozenset(
-    {STALE, STOPPED, PAUSED, WINDOW, WINDOW_LIMIT, BREAKER, ROLLOUT, NOMINATED, DAILY_LIMIT}
-)
+TEMPORARY = frozenset({
+    STALE, STOPPED, PAUSED, WINDOW, WINDOW_LIMIT, BREAKER, ROLLOUT, NOMINATED, DAILY_LIMIT,
+    NEEDED_SOON,
+})  # fmt: skip
 TIMERS = frozenset({EMPTY_AFTER, UNDERUTILIZED_AFTER, NOT_UNDERUTILIZED})
 # Each of these already says why the node has no timer.
 STOPS_TIMERS = frozenset({UTILIZATION, UNINITIALIZED, NOT_READY, CORDONED, LEAVING, DRIFTED})

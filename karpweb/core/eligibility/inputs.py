@@ -1,10 +1,33 @@
 """The inputs of the eligibility rules, and the result that they give the planner."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from karpweb.core.model.objects import Resources
+from karpweb.core.model.objects import PodSpec, Resources
 from karpweb.core.model.plan import Blocker
+
+
+class ExpectedPods(Struct, frozen=True):
+    """Pods that the forecast wants room for."""
+
+    spec: PodSpec
+    count: int
+    at: float
+    # Such as "CronJob shop/report".
+    source: str
+    # They stand for a rise in lasting demand, and not for a burst.
+    is_rise: bool = False
+
+
+class Forecast(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the pools' past says of their near future. Each part is empty where it is off."""
+
+    # By pool, under `forecast`.
+    expected: dict[str, tuple[ExpectedPods, ...]] = {}
+    # By node, under `paybackTime: auto`: how long the saving from removing it should last.
+    payback_seconds: dict[str, float] = {}
+    # Under `steering`: nodes whose pods will mostly go soon. A pod moved there would keep the node.
+    burst_nodes: frozenset[str] = frozenset()
 
 
 class PoolActivity(Struct, kw_only=True, omit_defaults=True):
@@ -30,6 +53,7 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     evictions: dict[str, list[float]] = {}
     # By workload key: when its rollout was last seen to make progress.
     rollout_progressed_at: dict[str, float] = {}
+    forecast: Forecast = field(default_factory=Forecast)
 
 
 class ActivePause(Struct, frozen=True, kw_only=True):
@@ -47,13 +71,22 @@ class PlanInputs(Struct, frozen=True, kw_only=True):
     # None: no history, as with one dump. Timers, delays, spare capacity and daily limits are met.
     activity: Activity | None = None
     pauses: tuple[ActivePause, ...] = ()
-    # A trigger: skips `emptyAfter`, `underutilizedAfter`, the delays and spare capacity.
+    # A trigger: skips the idle timers, the delays, spare capacity and the forecast.
     triggered: bool = False
     ignore_windows: bool = False
     # Asks what could be saved: nothing that only says "not now" blocks.
     hypothetical: bool = False
     # The snapshot is too old to act on.
     stale: bool = False
+
+    @property
+    def waits(self) -> bool:
+        """Whether the idle timers, the delays, spare capacity and the forecast apply."""
+        return self.activity is not None and not (self.triggered or self.hypothetical)
+
+    @property
+    def forecast(self) -> Forecast:
+        return self.activity.forecast if self.activity and self.waits else Forecast()
 
 
 def as_dry_run(plan_inputs: PlanInputs) -> PlanInputs:
@@ -82,3 +115,6 @@ class NodeEligibility(Struct, frozen=True, kw_only=True):
     # By pool, then workload key: how many more evictions today. Without an entry, no limit.
     evictions_left: dict[str, dict[str, int]] = {}
     underutilized_since: dict[str, float] = {}
+    # By node: the expected pods that its free room is kept for.
+    expected: dict[str, list[ExpectedPods]] = {}
+    forecast: Forecast = field(default_factory=Forecast)

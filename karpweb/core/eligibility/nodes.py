@@ -85,7 +85,7 @@ def utilization(view: NodeView) -> Iterator[Blocker]:
 
 def idle_timer(view: NodeView) -> Iterator[Blocker]:
     activity, policy, now = view.pool.plan_inputs.activity, view.pool.policy, view.pool.now
-    if activity is None or not view.pool.waits:
+    if activity is None or not view.pool.plan_inputs.waits:
         return
     name = view.node.name
     if not view.movable:

@@ -31,12 +31,6 @@ class PoolView:
     def pool(self) -> NodePool | None:
         return self.snapshot.nodepools.get(self.name)
 
-    @property
-    def waits(self) -> bool:
-        """Whether the idle timers, the delays and spare capacity apply."""
-        given = self.plan_inputs
-        return given.activity is not None and not (given.triggered or given.hypothetical)
-
     @cached_property
     def activity(self) -> PoolActivity:
         pools = self.plan_inputs.activity.pools if self.plan_inputs.activity else {}
@@ -142,7 +136,7 @@ def budget(view: PoolView) -> Iterator[Blocker]:
 
 
 def delays(view: PoolView) -> Iterator[Blocker]:
-    if not view.waits:
+    if not view.plan_inputs.waits:
         return
     policy, past = view.policy, view.activity
     # fmt: off

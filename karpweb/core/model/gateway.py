@@ -119,6 +119,12 @@ class ClusterGateway(ClusterReader, Protocol):
     def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
         """Patches the NodeClaim's annotations. ClusterConflict if `claim` is stale."""
 
+    def annotate_pod(self, pod: Pod, annotations: AnnotationPatch) -> Pod:
+        """Patches the pod's annotations. ClusterConflict if `pod` is stale."""
+
+    def may_annotate_pods(self) -> bool:
+        """Whether we have the right that steering needs."""
+
     def create_claim(self, request: ClaimRequest) -> None:
         """Creates the NodeClaim, unless one of that name exists."""
 

@@ -28,6 +28,8 @@ PREFIX = "karpweb.io/"
 HELD = "karpweb.io/held"
 KEEP = "karpweb.io/keep"
 PAUSED = "karpweb.io/paused"
+# On kube-system: each kube-scheduler's name and scoring, as in `default-scheduler=MostAllocated`.
+SCHEDULERS = "karpweb.io/schedulers"
 # On a NodeClaim that a run launched, and its Node, until that run ends. The value is the run's id.
 RUN = "karpweb.io/run"
 # On a NodeClaim, just before a run deletes it. The value is the run's id.
@@ -37,7 +39,12 @@ RUN_ANNOTATIONS = (RUN, REMOVING)
 CONSOLIDATING_TAINT = "karpweb.io/consolidating"
 # PreferNoSchedule, on the nodes that the run reaches later still.
 CONSOLIDATING_LATER_TAINT = "karpweb.io/consolidating-later"
-OUR_TAINTS = frozenset({CONSOLIDATING_TAINT, CONSOLIDATING_LATER_TAINT})
+RUN_TAINTS = frozenset({CONSOLIDATING_TAINT, CONSOLIDATING_LATER_TAINT})
+# PreferNoSchedule, on steered nodes. The scheduler avoids a node the more, the more of them it has.
+STEERING_TAINTS = tuple(f"karpweb.io/steering-{level}" for level in range(1, 5))
+OUR_TAINTS = RUN_TAINTS.union(STEERING_TAINTS)
+# Marks a pod's deletion cost as steering's, for as long as the two have the same value.
+STEERING_COST = "karpweb.io/steering-cost"
 # A label on a Deployment that a run scaled from one replica to two. The value is the run's id.
 SURGED = "karpweb.io/surged"
 
@@ -46,3 +53,12 @@ ON_DEMAND_BASE = "karpweb.io/on-demand-base"
 SPOT_FALLBACK_AFTER = "karpweb.io/spot-fallback-after"
 MIN_POD_AGE = "karpweb.io/min-pod-age"
 EVICTION_COST = "karpweb.io/eviction-cost"
+
+
+def without_steering_cost(annotations: dict[str, str]) -> dict[str, str]:
+    """A pod's annotations as they would be without steering."""
+    if STEERING_COST not in annotations:
+        return annotations
+    is_ours = annotations[STEERING_COST] == annotations.get(DELETION_COST)
+    ours = (STEERING_COST, DELETION_COST) if is_ours else (STEERING_COST,)
+    return {key: value for key, value in annotations.items() if key not in ours}

@@ -70,6 +70,7 @@ class Reason(StrEnum):
     EMPTY = "empty"
     UNDERUTILIZED = "underutilized"
     SPOT_SHARE = "spot-share"
+    FORECAST = "forecast"
 
 
 class Step(Struct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""NodeOverlays and CapacityBuffers, which change what Karpenter launches and keeps."""
+"""NodeOverlays, CapacityBuffers and CronJobs, which bear on the nodes to launch and keep."""
 
 from karpweb.core.model.node_class import Amounts
 from karpweb.core.model.objects import ClusterObject, Labels, PodSpec, Requirement
@@ -27,3 +27,12 @@ class CapacityBuffer(ClusterObject, frozen=True, kw_only=True):
 class PodTemplate(ClusterObject, frozen=True, kw_only=True):
     template: PodSpec | None = None
     template_labels: Labels = {}
+
+
+class CronJob(ClusterObject, frozen=True, kw_only=True):
+    # Empty while it is suspended.
+    schedule: str = ""
+    time_zone: str = "UTC"
+    # How many pods each of its Jobs runs at once.
+    parallelism: int = 1
+    template: PodSpec | None = None

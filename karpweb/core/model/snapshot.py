@@ -25,13 +25,13 @@ from karpweb.core.model.objects import (
     VolumeClaim,
     Workload,
 )
-from karpweb.core.model.provisioning import CapacityBuffer, NodeOverlay, PodTemplate
+from karpweb.core.model.provisioning import CapacityBuffer, CronJob, NodeOverlay, PodTemplate
 
 WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout")
 # The AWS provider's, and EKS Auto Mode's.
 NODE_CLASS_KINDS = ("EC2NodeClass", "NodeClass")
 # Few clusters have all of these, and no node is kept because one cannot be read.
-OPTIONAL_KINDS = (*NODE_CLASS_KINDS, "NodeOverlay", "CapacityBuffer", "PodTemplate")
+OPTIONAL_KINDS = (*NODE_CLASS_KINDS, "NodeOverlay", "CapacityBuffer", "PodTemplate", "CronJob")
 # Without one of these we can vouch for no node at all. The Namespace carries the stop.
 ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespace")
 # A snapshot older than this is no ground for removing a node or lifting a hold.
@@ -58,6 +58,7 @@ KINDS = {
     "NodeOverlay": "node_overlays",
     "CapacityBuffer": "capacity_buffers",
     "PodTemplate": "pod_templates",
+    "CronJob": "cron_jobs",
 }
 
 
@@ -87,6 +88,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     node_overlays: dict[str, NodeOverlay] = {}
     capacity_buffers: dict[str, CapacityBuffer] = {}
     pod_templates: dict[str, PodTemplate] = {}
+    cron_jobs: dict[str, CronJob] = {}
     # Kinds that we had no right to read. Whatever depends on them must fail closed.
     unreadable: frozenset[str] = frozenset()
 

@@ -1,7 +1,7 @@
 """Nodes that might go, and the pods that would have to move."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -73,6 +73,7 @@ class Candidate:
     movables: list[MovablePod]
     # The price of its evictions and of its removal.
     drain_usd: float
+    payback_seconds: float
     # Its pods, for each workload that has a daily limit.
     limited: Counter[str]
 
@@ -88,6 +89,14 @@ class Candidate:
     def sizes(self) -> Counter[tuple[int, int]]:
         """How many of its pods request each pair of CPU and memory."""
         return Counter([(movable.shape.cpu, movable.shape.memory) for movable in self.movables])
+
+
+def shared_payback(sources: Sequence[Candidate]) -> float:
+    """The payback time of one step for them all, in which each node's drain weighs by its price."""
+    times = {source.payback_seconds for source in sources}
+    if len(times) == 1 or not (drain_usd := sum(source.drain_usd for source in sources)):
+        return min(times)
+    return drain_usd / sum(source.drain_usd / source.payback_seconds for source in sources)
 
 
 def largest_first(sources: Iterable[Candidate]) -> list[MovablePod]:

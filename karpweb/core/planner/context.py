@@ -13,7 +13,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
-from karpweb.core.planner.economics import eviction_usd, per_hour, removal_usd
+from karpweb.core.planner.economics import eviction_usd, payback_seconds, per_hour, removal_usd
 from karpweb.core.planner.limits import remaining_limits
 from karpweb.core.planner.options import LaunchRequest, price_of_breadth
 from karpweb.core.planner.outcomes import NewNode, ProposedLaunch, ValidatedStep
@@ -70,6 +70,12 @@ class Pool:
     @cached_property
     def offerings(self) -> OfferingIndex | None:
         return self._offerings_of(self.name, self.policy)
+
+    @cached_property
+    def launch_per_hour(self) -> float:
+        """The saving that repays one launch, for the nodes whose savings should last longest."""
+        own = (it.payback_seconds for it in self._context.candidates if it.nodepool == self.name)
+        return per_hour(self.policy.launch_cost_usd, max(own, default=payback_seconds(self.policy)))
 
     def request_for(self, launch: ProposedLaunch, sources: Iterable[Candidate]) -> LaunchRequest:
         """The request for a launch that replaces the sources, at any price."""
@@ -138,6 +144,7 @@ class PlanningContext:
         # Hosts whose room a pod needs that is pending, restarting, or on a node that is leaving.
         self.awaited = self._restarting_pods() | self._bind_waiting_pods()
         self._bind_buffers()
+        self._bind_expected_pods()
 
     def is_free(self, source: Candidate) -> bool:
         """Whether a step could still remove it."""
@@ -148,10 +155,10 @@ class PlanningContext:
         """A state on the model, without our own taints. Its last state must have been reverted."""
         fit = model.fit_of(self.snapshot)
         for node in self.snapshot.nodes.values():
-            if node.taints and node.nodepool in self._planned_pools:
-                others = tuple(taint for taint in node.taints if taint.key not in keys.OUR_TAINTS)
-                if others != node.taints:
-                    fit.update_node(replace(node, taints=others))
+            ours = keys.OUR_TAINTS if node.nodepool in self._planned_pools else keys.STEERING_TAINTS
+            if any(taint.key in ours for taint in node.taints):
+                others = tuple(taint for taint in node.taints if taint.key not in ours)
+                fit.update_node(replace(node, taints=others))
         return ClusterState(fit, lambda host: host.name in self._destinations, self.undo_log)
 
     def problem(
@@ -176,12 +183,11 @@ class PlanningContext:
                     # A claim for one reservation has no variety.
                     among &= ~offerings.reservations
                 templates += offerings.front_for(distinct, among, domain_keys)
-        launch_per_hour = per_hour(pool.policy.launch_cost_usd, pool.policy)
         key = (pool, *templates)
         problem = None if hosts else self._launch_only_problems.get(key)
         if problem is None:
             problem = BinPackingProblem(
-                self.state, hosts, pool.launchable, templates, launch_per_hour
+                self.state, hosts, pool.launchable, templates, pool.launch_per_hour
             )
             if not hosts:
                 self._launch_only_problems[key] = problem
@@ -203,6 +209,7 @@ class PlanningContext:
         movables.sort(key=attrgetter("key"))
         limits = pool.remaining.workload_evictions
         workloads = (self.snapshot.workload_key(movable.pod) for movable in movables if limits)
+        estimate = self.node_eligibility.forecast.payback_seconds.get(node.name)
         return Candidate(
             host=host,
             nodepool=pool.name,
@@ -210,6 +217,7 @@ class PlanningContext:
             usd_per_hour=self.catalog.saving_of(node),
             movables=movables,
             drain_usd=removal_usd(node) + sum(movable.eviction_usd for movable in movables),
+            payback_seconds=payback_seconds(pool.policy, estimate),
             limited=Counter(workload for workload in workloads if workload in limits),
         )
 
@@ -219,17 +227,18 @@ class PlanningContext:
         if price is None:
             allocatable = source.host.node.allocatable
             price = sum(rate * allocatable.get(name, 0) for name, rate in typical_rates().items())
-        gain = price - per_hour(source.drain_usd, self.pool(source.nodepool).policy)
+        gain = price - per_hour(source.drain_usd, source.payback_seconds)
         load = sum(movable.size for movable in source.movables)
         return -gain / (len(source.movables) + 0.01), load, source.name
 
     @cached_property
     def _destinations(self) -> set[str]:
-        return {
+        usable = {
             name
             for name, node in self.snapshot.nodes.items()
             if can_receive_pods(node, self.snapshot) and not self._is_empty_and_waiting(node)
         }
+        return usable - self.node_eligibility.forecast.burst_nodes
 
     def _is_empty_and_waiting(self, node: Node) -> bool:
         """Whether it is empty and will soon go, so that filling it would gain nothing."""
@@ -295,6 +304,15 @@ class PlanningContext:
                 state.bind(f"{pod.key}:{number}", shape, host)
                 state.clear_penalty(host)
                 self.awaited.setdefault(host, pod)
+
+    def _bind_expected_pods(self) -> None:
+        """Keeps moved pods out of the room that the forecast wants."""
+        state = self.state
+        for name, placed in self.node_eligibility.expected.items():
+            for index, pods in enumerate(placed):
+                shape = state.fit.shape_of(Pod(name="expected", spec=pods.spec))
+                for number in range(pods.count):
+                    state.bind(f"{name}:{index}:{number}", shape, state.fit.hosts[name])
 
 
 def _comes_back(pod: Pod, snapshot: Snapshot) -> bool:

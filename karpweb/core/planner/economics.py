@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Labels, Node, Pod
-from karpweb.core.policy import HOUR, Policy
+from karpweb.core.policy import AUTO, HOUR, MINUTE, Policy
 
 # Below this, a difference in USD an hour is rounding.
 TINY = 1e-9
 # A step must repay all its churn within `paybackTime`, but most savings last longer. So the
 # search weighs churn by this much when it compares plans whose steps all pay.
 CHURN_WEIGHT = 0.6
+# What `paybackTime: auto` comes to where there is no past to go by.
+USUAL_PAYBACK_SECONDS = 25 * MINUTE
 # Karpenter's scale: these values of deletion cost or priority count as one more pod.
 _DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MAX_PODS = 2**27, 2**25, 10.0
 
@@ -21,6 +23,7 @@ class StepCost(NamedTuple):
     """What one step saves and costs."""
 
     policy: Policy
+    payback_seconds: float
     removed_per_hour: float
     # The priced evictions and removals.
     drain_usd: float
@@ -38,7 +41,7 @@ class StepCost(NamedTuple):
     @property
     def min_savings_per_hour(self) -> float:
         by_share = self.removed_per_hour * self.policy.min_savings_percent / 100
-        return max(by_share, per_hour(self.churn_usd, self.policy), 1000 * TINY)
+        return max(by_share, per_hour(self.churn_usd, self.payback_seconds), 1000 * TINY)
 
     @property
     def launch_limit_per_hour(self) -> float:
@@ -53,10 +56,16 @@ class StepCost(NamedTuple):
         return self.margin_per_hour >= -TINY
 
 
-def per_hour(churn_usd: float, policy: Policy) -> float:
-    """The saving that repays a one-off cost in the policy's time."""
-    seconds = policy.payback_time_seconds
-    return 0.0 if seconds is None else churn_usd * HOUR / max(seconds, 0.001)
+def per_hour(churn_usd: float, payback_seconds: float) -> float:
+    """The saving that repays a one-off cost in that time."""
+    return churn_usd * HOUR / max(payback_seconds, 0.001)
+
+
+def payback_seconds(policy: Policy, estimate: float | None = None) -> float:
+    """The time in which churn must be repaid, which may be infinite. Only `auto` is estimated."""
+    if (stated := policy.payback_time_seconds) == AUTO:
+        return estimate or USUAL_PAYBACK_SECONDS
+    return math.inf if stated is None else stated
 
 
 def eviction_usd(pod: Pod, policy: Policy) -> float:

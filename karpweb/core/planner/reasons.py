@@ -12,7 +12,7 @@ from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.economics import StepCost
 from karpweb.core.planner.outcomes import BlockerCode, Failure
 from karpweb.core.planner.remedies import Obstacles
-from karpweb.core.policy import HOUR
+from karpweb.core.policy import AUTO, HOUR
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.pricing.notes import ADD_OS_PRICES, missing_os_price
 from karpweb.core.scheduling import buffers
@@ -196,12 +196,13 @@ def _too_little(cause: BlockerCode, cost: StepCost) -> tuple[str, str]:
         asked = f"minSavingsPercent asks for {cost.policy.min_savings_percent:g}%"
         return f"{saving}, {percent:.1f}% of its cost, and {asked}.", "Lower minSavingsPercent."
     needed = format_duration(round(cost.churn_usd / cost.savings_per_hour * HOUR / 60) * 60)
-    allowed = format_duration(cost.policy.payback_time_seconds or 0)
-    return (
-        f"{saving}, which takes {needed} to repay ${cost.churn_usd:.4f} of churn, and "
-        f"paybackTime is {allowed}.",
-        "Raise paybackTime, or lower evictionCost or launchCost.",
-    )
+    repaid = f"{saving}, which takes {needed} to repay ${cost.churn_usd:.4f} of churn, and"
+    if cost.policy.payback_time_seconds == AUTO:
+        allowed = format_duration(round(cost.payback_seconds / 60) * 60)
+        remedy = "That time grows while the waste lasts. Or set paybackTime, or lower evictionCost."
+        return f"{repaid} paybackTime: auto allows {allowed} for now.", remedy
+    remedy = "Raise paybackTime, or lower evictionCost or launchCost."
+    return f"{repaid} paybackTime is {format_duration(cost.payback_seconds)}.", remedy
 
 
 def _min_values(context: PlanningContext, pool: str, key: str) -> int:

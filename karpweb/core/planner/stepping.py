@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from karpweb.core.model import keys
-from karpweb.core.planner.candidates import Candidate, MovablePod, largest_first
+from karpweb.core.planner.candidates import Candidate, MovablePod, largest_first, shared_payback
 from karpweb.core.planner.context import PlanningContext, Pool
 from karpweb.core.planner.domains import allowed_domains
 from karpweb.core.planner.drafting import draft_step, place
@@ -122,7 +122,8 @@ def step_cost(
         return None
     drain_usd = sum(source.drain_usd for source in sources)
     launched = sum(each.usd_per_hour for each in launches)
-    return StepCost(pool.policy, sum(prices), drain_usd, len(launches), launched)
+    payback = shared_payback(sources)
+    return StepCost(pool.policy, payback, sum(prices), drain_usd, len(launches), launched)
 
 
 def proposals_in(context: PlanningContext, draft: ProposedStep) -> list[ProposedLaunch]:

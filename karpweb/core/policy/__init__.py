@@ -5,10 +5,12 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import Final, Literal
 
 from karpweb.core.model.objects import Value
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+AUTO: Final = "auto"
 
 
 class ApiVersion(StrEnum):
@@ -102,7 +104,11 @@ class Policy(Value, frozen=True, kw_only=True):
     min_savings_percent: float = 10.0
     eviction_cost_usd: float = 0.006
     launch_cost_usd: float = 0.02
-    payback_time_seconds: float | None = 25 * MINUTE
+    payback_time_seconds: float | Literal["auto"] | None = 25 * MINUTE
+    steering: bool = False
+    forecast: bool = False
+    pending_cost_usd: float = 0.005
+    launch_ahead_percent: float = 4.0
     max_evictions_per_run: int | None = None
     max_evictions_per_workload_per_day: int | None = None
     max_concurrent_nodes: int | None = None
@@ -117,11 +123,18 @@ class Policy(Value, frozen=True, kw_only=True):
     # Why a stored policy can no longer be read in full. Its pool is closed meanwhile.
     fault: str = ""
 
+    @property
+    def steers(self) -> bool:
+        return self.steering and self.mode != Mode.OBSERVE and not self.fault
+
 
 DEFAULT_POLICY = Policy(
     api_version=ApiVersion.V2,
     local_storage=LocalStorage.EVICT_EMPTY_DIR,
     return_to_higher_weight=True,
+    payback_time_seconds=AUTO,
+    steering=True,
+    forecast=True,
 )
 DEFAULTS = {ApiVersion.V1: Policy(), ApiVersion.V2: DEFAULT_POLICY}
 

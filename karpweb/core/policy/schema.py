@@ -113,8 +113,20 @@ GROUPS: dict[str, tuple[Field, ...]] = {
               "The assumed cost of evicting one ordinary pod."),
         Field("launchCost", "launch_cost_usd", values.USD,
               "The assumed cost of one new node: image pulls, audit tools, overlap."),
-        Field("paybackTime", "payback_time_seconds", values.DURATION,
-              "A step's savings must repay those costs within this time."),
+        Field("paybackTime", "payback_time_seconds", values.DURATION_OR_AUTO,
+              "A step's savings must repay those costs within this time. auto estimates for each "
+              "step how long its saving will last."),
+    ),
+    "Fewer evictions": (
+        Field("steering", "steering", values.FLAG,
+              "Steer new pods and scale-ins away from the nodes that should empty."),
+        Field("forecast", "forecast", values.FLAG,
+              "Keep, and launch ahead, the capacity that the pool's past says will be needed."),
+        Field("pendingCost", "pending_cost_usd", values.USD,
+              "The assumed cost of one pod waiting a minute for a node. Only forecast uses it."),
+        Field("launchAheadPercent", "launch_ahead_percent", values.PERCENT,
+              "A node launched ahead of a rise may cost this share of the pool's hourly cost. "
+              "0 launches none."),
     ),
     "Limits": (
         Field("maxEvictionsPerRun", "max_evictions_per_run", values.count(),

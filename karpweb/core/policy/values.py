@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from karpweb.core.model.errors import InputError
+from karpweb.core.policy import AUTO
 from karpweb.core.policy.durations import format_duration, parse_duration
 
 # What null means for a field that cannot be off.
@@ -18,7 +19,9 @@ TAKES_DEFAULT, REFUSED = object(), object()
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-Duration = Annotated[str, Meta(pattern=r"^\s*(0|([0-9]*\.?[0-9]+\s*[A-Za-z]+\s*)+)$")] | Literal[0]
+_DURATION = r"0|([0-9]*\.?[0-9]+\s*[A-Za-z]+\s*)+"
+Duration = Annotated[str, Meta(pattern=rf"^\s*({_DURATION})$")] | Literal[0]
+_DurationOrAuto = Annotated[str, Meta(pattern=rf"^\s*({AUTO}|{_DURATION})$")] | Literal[0]
 _Percent = Annotated[float, Meta(ge=0, le=100)]
 _PercentText = Annotated[str, Meta(pattern=r"^\s*[0-9]*\.?[0-9]+\s*%?\s*$")]
 _Usd = Annotated[float, Meta(ge=0, le=1_000_000)]
@@ -105,6 +108,14 @@ def _read_duration(value: object) -> float:
     return parse_duration(value)
 
 
+def _read_duration_or_auto(value: object) -> float | str:
+    return AUTO if str(value).strip().lower() == AUTO else _read_duration(value)
+
+
+def _write_duration_or_auto(value: float | str) -> str:
+    return value if isinstance(value, str) else format_duration(value)
+
+
 def _read_timeout(value: object) -> float:
     if (seconds := _read_duration(value)) < 1:
         raise InputError("must be at least 1s")
@@ -161,6 +172,9 @@ def choice(enum: type[StrEnum]) -> Kind:
 
 TIMER = Kind("duration", Duration, _read_duration, 0.0, format_duration)
 DURATION = Kind("duration", Duration, _read_duration, None, format_duration)
+DURATION_OR_AUTO = Kind(
+    "duration", _DurationOrAuto, _read_duration_or_auto, None, _write_duration_or_auto
+)
 TIMEOUT = Kind("duration", Duration, _read_timeout, REFUSED, format_duration)
 PERCENT = Kind("percent", _Percent | _PercentText, _read_percent, 0.0, _plain)
 THRESHOLD = Kind("percent", _Percent | _PercentText, _read_threshold, None, _write_threshold)

@@ -7,7 +7,7 @@ is a way to shape that list, and the order is our model of what EC2 will do.
 from collections.abc import Callable, Iterable, Sequence
 
 from karpweb.core.model import keys
-from karpweb.core.policy import DAY, HOUR, MINUTE, Policy, SpotStrategy
+from karpweb.core.policy import AUTO, DAY, HOUR, MINUTE, Policy, SpotStrategy
 from karpweb.core.pricing.catalog import (
     WORST_BAND,
     Catalog,
@@ -92,7 +92,8 @@ def is_expiring(reservation: Offering, now: float, policy: Policy | None = None)
         return False
     notice = BLOCK_NOTICE_SECONDS if reservation.capacity_block else 0.0
     payback = policy.payback_time_seconds if policy else None
-    return reservation.ends_at - notice - now <= max(payback or 0.0, HOUR)
+    fixed = 0.0 if payback == AUTO else payback or 0.0
+    return reservation.ends_at - notice - now <= max(fixed, HOUR)
 
 
 def shape_options(

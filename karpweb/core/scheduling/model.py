@@ -18,6 +18,7 @@ from karpweb.core.model.objects import (
     Taint,
 )
 from karpweb.core.model.selectors import repelling_taint, wants_node
+from karpweb.core.scheduling.schedulers import Scoring
 
 K = TypeVar("K")
 
@@ -162,6 +163,7 @@ class PodShape:
     # The requests other than CPU, memory and `pods`.
     extras: tuple[tuple[str, int], ...]
     # Pairs of CSI driver and volume.
+    scoring: Scoring
     attachments: tuple[tuple[str, str], ...]
     # For each ReadWriteOncePod claim, the count of its users.
     sole_claims: list[TopologyCounter] = field(default_factory=list)

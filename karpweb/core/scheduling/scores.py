@@ -1,4 +1,4 @@
-"""kube-scheduler's default scores, with its default weights. Image locality is left out."""
+"""kube-scheduler's scores, with its default weights. Image locality is left out."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from karpweb.core.model import keys
 from karpweb.core.model.selectors import matches_node_term, tolerates
 from karpweb.core.scheduling.model import NodeInfo, PodShape
+from karpweb.core.scheduling.schedulers import Scoring
 
 # What scoring assumes of a pod that states no request.
 UNSTATED_CPU, UNSTATED_MEMORY = 100, 200 * 2**20
@@ -13,11 +14,13 @@ _DEFAULT_HOST_SKEW, _DEFAULT_ZONE_SKEW = 3, 5
 _SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
-def best_host(shape: PodShape, hosts: Sequence[NodeInfo]) -> NodeInfo:
+def best_host(
+    shape: PodShape, hosts: Sequence[NodeInfo], scoring: Scoring | None = None
+) -> NodeInfo:
     """The host with the best score. The scheduler breaks ties at random; we take the first."""
     if len(hosts) == 1:
         return hosts[0]
-    totals = _resource_scores(shape, hosts)
+    totals = _resource_scores(shape, hosts, scoring or shape.scoring)
     for weight, scores in (
         (3, _taint_scores(shape, hosts)),
         (2, _node_affinity_scores(shape, hosts)),
@@ -41,8 +44,9 @@ def preferred_weight(shape: PodShape, host: NodeInfo) -> int:
     return sum(term.weight for term in terms if matches_node_term(term, host.labels, host.name))
 
 
-def _resource_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
-    """LeastAllocated plus BalancedAllocation."""
+def _resource_scores(shape: PodShape, hosts: Sequence[NodeInfo], scoring: Scoring) -> list[float]:
+    """LeastAllocated or MostAllocated, plus BalancedAllocation."""
+    room_weight = -50 if scoring == Scoring.MOST_ALLOCATED else 50
     scores, cpu, memory = [], shape.cpu, shape.memory
     assumed_cpu, assumed_memory = cpu or UNSTATED_CPU, memory or UNSTATED_MEMORY
     balance_weight = 50 if cpu or memory else 0
@@ -53,7 +57,7 @@ def _resource_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
         memory_left = (free_memory - assumed_memory - unstated_memory) / all_memory
         left = (cpu_left if cpu_left > 0 else 0.0) + (memory_left if memory_left > 0 else 0.0)
         imbalance = abs((free_cpu - cpu) / all_cpu - (free_memory - memory) / all_memory)
-        scores.append(50 * left - balance_weight * imbalance)
+        scores.append(room_weight * left - balance_weight * imbalance)
     return scores
 
 

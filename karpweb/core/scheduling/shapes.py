@@ -16,6 +16,7 @@ from karpweb.core.scheduling.model import (
     SpreadRule,
     TopologyCounter,
 )
+from karpweb.core.scheduling.schedulers import Scoring, scoring_of
 from karpweb.core.scheduling.volumes import claims_of, reach_of
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -98,6 +99,7 @@ class ShapeIndex:
             cpu=requests.get("cpu", 0),
             memory=requests.get("memory", 0),
             extras=tuple(r for r in requests.items() if r[0] not in ("cpu", "memory", "pods")),
+            scoring=scoring_of(spec.scheduler_name, self._snapshot) or Scoring.LEAST_ALLOCATED,
             attachments=tuple((volume.driver, volume.name) for volume in volumes if volume.driver),
         )
         for key, claim, _ in claims:

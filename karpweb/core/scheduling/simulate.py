@@ -8,6 +8,7 @@ import numpy as np
 from karpweb.core.scheduling.cluster_state import ClusterState
 from karpweb.core.scheduling.filters import refusal
 from karpweb.core.scheduling.model import NodeInfo, PodShape
+from karpweb.core.scheduling.schedulers import Scoring
 from karpweb.core.scheduling.scores import best_host
 
 
@@ -21,7 +22,7 @@ def simulate_scheduling(
 
     It stops at the first pod that would be Pending or land on a node in `removing`, and returns
     its key. Those nodes must be closed, but only their taints keep the scheduler off them.
-    `max_scored` saves time by scoring only that many of the emptiest nodes.
+    `max_scored` saves time by scoring only that many of the likeliest nodes.
     """
     for key, shape in pods:
         fork = state.fork()
@@ -29,12 +30,14 @@ def simulate_scheduling(
             state.unbind(key)
         slots = state.with_room(shape)
         if max_scored is not None:
-            # LeastAllocated plus BalancedAllocation comes to the smaller of the two shares left.
-            left = np.minimum(
+            # With BalancedAllocation, a score comes to the smaller of the shares left, or used.
+            left = (
                 (state.cpu[slots] - shape.cpu) / np.maximum(state.all_cpu[slots], 1),
                 (state.memory[slots] - shape.memory) / np.maximum(state.all_memory[slots], 1),
             )
-            slots = slots[(-left).argsort(kind="stable")]
+            packs = shape.scoring == Scoring.MOST_ALLOCATED
+            worse = np.maximum(*left) if packs else -np.minimum(*left)
+            slots = slots[worse.argsort(kind="stable")]
         hosts = [host for host in removing if not refusal(shape, host)]
         hosts += islice(state.passing(shape, slots), max_scored)
         if not hosts or (host := best_host(shape, hosts)) in removing:

@@ -1,8 +1,10 @@
 """The pods about which the model cannot answer."""
 
+from karpweb.core.model import keys
 from karpweb.core.model.objects import Pod
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.scheduling.schedulers import DEFAULT_SCHEDULER, scoring_of
 from karpweb.core.scheduling.shapes import needs_namespace_labels
 from karpweb.core.scheduling.volumes import claims_of
 
@@ -12,9 +14,10 @@ _SHAREABLE = {"ReadWriteMany", "ReadOnlyMany"}
 def unmodelled(pod: Pod, snapshot: Snapshot) -> Blocker | None:
     """Why we cannot tell where the pod's replacement could run, if we cannot."""
     spec = pod.spec
-    if spec.scheduler_name not in ("", "default-scheduler"):
+    if spec.scheduler_name != DEFAULT_SCHEDULER and not scoring_of(spec.scheduler_name, snapshot):
         message = f"Pod {pod.key} is placed by {spec.scheduler_name}, whose rules are unknown."
-        return Blocker("other-scheduler", message, pod.key)
+        remedy = f"If it is kube-scheduler, declare it in {keys.SCHEDULERS} on kube-system."
+        return Blocker("other-scheduler", message, pod.key, remedy=remedy)
     if spec.unmodelled:
         features = ", ".join(spec.unmodelled)
         message = f"Pod {pod.key} uses {features}, which the planner does not model."

@@ -235,7 +235,7 @@ def _state_of(snapshot: Snapshot) -> ClusterState:
     """The cluster, with the nodes that a run has tainted closed as well."""
 
     def is_open(host: NodeInfo) -> bool:
-        is_tainted = any(map(host.node.has_taint, keys.OUR_TAINTS))
+        is_tainted = any(map(host.node.has_taint, keys.RUN_TAINTS))
         return not is_tainted and can_receive_pods(host.node, snapshot)
 
     return ClusterState(ClusterFit(snapshot), is_open)

@@ -56,6 +56,7 @@ _READERS: dict[str, tuple[type[common.Manifest], Callable[[Any], ClusterObject]]
     "NodeOverlay": (provisioning.NodeOverlay, provisioning.node_overlay),
     "CapacityBuffer": (provisioning.CapacityBuffer, provisioning.capacity_buffer),
     "PodTemplate": (provisioning.PodTemplate, provisioning.pod_template),
+    "CronJob": (provisioning.CronJob, provisioning.cron_job),
     "CSINode": (storage.CsiNode, storage.csi_node),
     **{kind: (workloads.Workload, partial(workloads.workload, kind)) for kind in WORKLOAD_KINDS},
     **{

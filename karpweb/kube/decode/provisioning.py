@@ -1,4 +1,4 @@
-"""NodeOverlays, CapacityBuffers and their PodTemplates, and Karpenter's feature gates."""
+"""NodeOverlays, CapacityBuffers and their PodTemplates, CronJobs, and Karpenter's feature gates."""
 
 import re
 from typing import Any
@@ -56,6 +56,27 @@ class PodTemplate(Manifest, frozen=True):
     template: Template = Template()
 
 
+class JobSpec(Wire, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+    template: Template = Template()
+
+
+class JobTemplate(Wire, frozen=True):
+    spec: JobSpec = JobSpec()
+
+
+class CronJobSpec(Wire, frozen=True):
+    schedule: str = ""
+    time_zone: str = "UTC"
+    suspend: bool = False
+    job_template: JobTemplate = JobTemplate()
+
+
+class CronJob(Manifest, frozen=True):
+    spec: CronJobSpec = CronJobSpec()
+
+
 def node_overlay(wire: NodeOverlay) -> provisioning.NodeOverlay:
     spec = wire.spec
     if spec.price and (spec.price_adjustment or not _PRICE.fullmatch(spec.price)):
@@ -92,6 +113,17 @@ def pod_template(wire: PodTemplate) -> provisioning.PodTemplate:
         **common.identity(wire.metadata, namespaced=True),
         template=pod_spec(template.spec, is_template=True) if template.spec else None,
         template_labels=common.shared_labels(template.metadata.labels),
+    )
+
+
+def cron_job(wire: CronJob) -> provisioning.CronJob:
+    job = wire.spec.job_template.spec
+    return provisioning.CronJob(
+        **common.identity(wire.metadata, namespaced=True),
+        schedule="" if wire.spec.suspend else wire.spec.schedule,
+        time_zone=wire.spec.time_zone,
+        parallelism=min(job.parallelism, job.completions or job.parallelism),
+        template=pod_spec(job.template.spec, is_template=True) if job.template.spec else None,
     )
 
 

@@ -175,6 +175,18 @@ class SimulatedCluster:
         patched = _patched(stored.annotations, annotations)
         return self._write_claim(replace(stored, annotations=patched))
 
+    def annotate_pod(self, pod: Pod, annotations: AnnotationPatch) -> Pod:
+        stored, member = _latest(pod, self._write().pods), self.world.members.get(pod.key)
+        patched = _patched(stored.annotations, annotations)
+        written = self.world.store.put(stored, annotations=patched)
+        if member is not None:
+            member.pod = written
+        return written
+
+    def may_annotate_pods(self) -> bool:
+        self._read()
+        return not self.faults.read_only
+
     def create_claim(self, request: ClaimRequest) -> None:
         if request.name not in self._write().claims:
             self.launch(request)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Labels, NodeTerm, Pairs, Pod, Taint, Toleration
-from karpweb.core.model.selectors import matches_node_terms, repelling_taint
+from karpweb.core.model.selectors import matches_node_terms, tolerates
 from karpweb.core.model.snapshot import Snapshot
 
 
@@ -18,7 +18,8 @@ class NodeNeeds(NamedTuple):
     tolerations: tuple[Toleration, ...]
 
     def met_by(self, labels: Labels, taints: Iterable[Taint]) -> bool:
-        return self.selects(labels) and not repelling_taint(self.tolerations, taints)
+        """As Karpenter sees it, to which PreferNoSchedule on an existing node is a hard taint."""
+        return self.selects(labels) and all(tolerates(self.tolerations, each) for each in taints)
 
     def selects(self, labels: Labels) -> bool:
         return all(labels.get(key) == value for key, value in self.selector) and all(
@@ -69,7 +70,7 @@ class Kinds:
     def of(self, pod: Pod) -> PodKind:
         identity = (
             pod.spec, pod.namespace, tuple(pod.labels.items()), pod.volume_claims,
-            pod.annotations.get(keys.DELETION_COST),
+            keys.without_steering_cost(pod.annotations).get(keys.DELETION_COST),
         )  # fmt: skip
         if (kind := self._kinds.get(identity)) is None:
             needs = self._needs_of(pod)

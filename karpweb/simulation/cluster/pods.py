@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from karpweb.core.model import keys
 from karpweb.core.model.objects import Pod
 from karpweb.simulation.cluster.events import DebouncedEvent
 from karpweb.simulation.cluster.kinds import PodKind
@@ -129,6 +130,7 @@ class Pods:
         return replace(
             like,
             name=name,
+            annotations=keys.without_steering_cost(like.annotations),
             uid=self._world.new_uid(),
             created_at=self._world.event_queue.now,
             deleted_at=None,

@@ -1,7 +1,7 @@
 """Skips the nodes whose removal cannot save money, to make replay faster."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.context import SOON_SECONDS
-from karpweb.core.planner.economics import eviction_usd, per_hour
+from karpweb.core.planner.economics import eviction_usd, payback_seconds, per_hour
 from karpweb.core.planner.outcomes import BlockerCode
 from karpweb.core.policy import MINUTE, Policy
 from karpweb.core.scheduling import can_receive_pods
@@ -27,10 +27,11 @@ SHARING_EVERY_SECONDS = 20 * MINUTE
 
 
 class _Load(NamedTuple):
-    """A summary of a node's pods, which holds while its `batch` and the policy stay the same."""
+    """A summary of a node's pods, which holds while its first three fields stay the same."""
 
     batch: Batch
     policy: Policy
+    payback: float
     # What its pods may cost elsewhere, an hour.
     allowance_per_hour: float
     # Pods by the number of their size.
@@ -49,11 +50,13 @@ class CandidateFilter:
         self._bounds: dict[SimInstanceTypes, PriceBound] = {}
         self._shared_at = -math.inf
 
-    def shortlists(self, policy: Policy) -> Iterator[dict[str, Blocker]]:
+    def shortlists(
+        self, policy: Policy, paybacks: Mapping[str, float]
+    ) -> Iterator[dict[str, Blocker]]:
         """Yields the nodes to leave out of a plan, then those for a retry if it finds nothing."""
         staying = self._cluster.provisioner.staying()
         loads = self._loads = {
-            host: self._load_of(host, policy)
+            host: self._load_of(host, policy, payback_seconds(policy, paybacks.get(host.name)))
             for host in staying
             if host.nodepool == self._nodepool and host.movable and host.price
         }
@@ -66,7 +69,7 @@ class CandidateFilter:
             if self._cluster.now >= self._shared_at + SHARING_EVERY_SECONDS:
                 self._shared_at, prices = self._cluster.now, bound.shared(lacking)
             else:
-                launch = per_hour(policy.launch_cost_usd, policy)
+                launch = per_hour(policy.launch_cost_usd, max(loads[it].payback for it in hopeful))
                 one, several = bound.on_one_node(lacking), bound.on_several_nodes(lacking)
                 prices = np.where(
                     lacking.any(axis=1), np.minimum(one, several + launch) + launch, 0
@@ -102,9 +105,9 @@ class CandidateFilter:
         is_going = host.nodepool == self._nodepool and not (host.movable or may_stay)
         return host.slots > 0 and not is_going and can_receive_pods(host.node, snapshot)
 
-    def _load_of(self, host: SimNode, policy: Policy) -> _Load:
+    def _load_of(self, host: SimNode, policy: Policy, payback: float) -> _Load:
         batch, known = batch_on([host]), self._loads.get(host)
-        if known is not None and known.batch is batch and known.policy is policy:
+        if known and known.batch is batch and known.policy is policy and known.payback == payback:
             return known
         counts: dict[int, int] = {}
         cpu = memory = 0
@@ -113,8 +116,8 @@ class CandidateFilter:
             counts[size] = counts.get(size, 0) + count
             cpu, memory = cpu + kind.cpu * count, memory + kind.memory * count
         churn_usd = sum([eviction_usd(member.pod, policy) for member in host.movable])
-        allowance = (host.price or 0.0) - per_hour(churn_usd, policy)
-        return _Load(batch, policy, allowance, counts, (cpu, memory))
+        allowance = (host.price or 0.0) - per_hour(churn_usd, payback)
+        return _Load(batch, policy, payback, allowance, counts, (cpu, memory))
 
     def _overflow(self, hosts: list[SimNode], staying: list[SimNode], rooms: Floats) -> Floats:
         counts = np.zeros((len(hosts), len(self._sizes)))

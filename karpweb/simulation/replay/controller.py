@@ -10,7 +10,10 @@ from msgspec.structs import replace
 from karpweb.core.disruption import driver, marks
 from karpweb.core.disruption.evicting import MAX_BATCH
 from karpweb.core.disruption.holds import HoldRules, released_nodes
+from karpweb.core.disruption.methods import launch_ahead
 from karpweb.core.disruption.state import Cause, Phase, RunState
+from karpweb.core.disruption.steering.controller import SteeringController
+from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.eligibility.inputs import ActivePause
 from karpweb.core.model.objects import NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
@@ -26,6 +29,8 @@ from karpweb.simulation.scenarios.demand import Control, Pause, Scenario, SetPol
 POLL_SECONDS = 2.0
 # How long it is left alone at most while its evicted pods' replacements start.
 MAX_SKIP_SECONDS = 30.0
+# Steering has no more to do after this long without a change.
+STILL_SECONDS = 90.0
 
 
 class SimulatedController:
@@ -48,6 +53,10 @@ class SimulatedController:
         self._released: frozenset[str] = frozenset()
         # How many nodes had been launched when the holds were last written.
         self._held_launches: int | None = None
+        self._launched_ahead_at: dict[str, float] = {}
+        self.steering = SteeringController(cluster, lambda: cluster.now)
+        self._last_state: object = None
+        self._changed_at = cluster.now
         self._karpenter = Karpenter(cluster, self._as_karpenter_sees)
         self._update_policies()
         for control in scenario.controls:
@@ -99,9 +108,11 @@ class SimulatedController:
         policies, observer = self._store.policies, self._observer
         if self._held_launches not in (None, self._cluster.world.meter.launches):
             self._write_holds()
+        self._steer()
         if all(each.mode == Mode.OBSERVE for each in policies.values()):
             return
-        if self.trigger.has_news():
+        observer.follow_demand()
+        if has_news := self.trigger.has_news():
             self._unplanned = set(policies)
             observer.run_timers()
             if any(each.mode == Mode.GATE for each in policies.values()):
@@ -111,12 +122,43 @@ class SimulatedController:
         for name, policy in policies.items():
             if name in self._unplanned and self._is_due(name, policy):
                 self._unplanned.remove(name)
-                if self._start(name).upcoming_steps:
+                if self._start(name, Cause.SCHEDULE).upcoming_steps:
                     self._scheduled_at[name] = self._event_queue.now
+            if has_news and policy.mode == Mode.DRIVE and name not in self._store.active:
+                self._launch_ahead(name)
+
+    def _launch_ahead(self, nodepool: str) -> None:
+        now, observer = self._event_queue.now, self._observer
+        if now < self._launched_ahead_at.get(nodepool, -math.inf) + launch_ahead.INTERVAL_SECONDS:
+            return
+        catalog, policies = self._cluster.machines.supply.catalog(), self._store.policies
+        snapshot, plan_inputs = observer.snapshot(), observer.plan_inputs()
+        if launch_ahead.step_ahead(nodepool, snapshot, catalog, policies, plan_inputs):
+            self._launched_ahead_at[nodepool] = now
+            self._start(nodepool, Cause.FORECAST)
+
+    def _steer(self) -> None:
+        """As the observer does, but not once the cluster has been still for a while."""
+        store, world, steering = self._store, self._cluster.world, self.steering
+        has_work = steering.writes or any(each.steers for each in store.policies.values())
+        now, state = self._event_queue.now, (world.store.version, store.policies, self._paused())
+        if state != self._last_state:
+            self._last_state, self._changed_at = state, now
+        if has_work and steering.is_due and now <= self._changed_at + STILL_SECONDS:
+            inputs = SteeringInputs(
+                policies=store.policies,
+                catalog=self._cluster.machines.supply.catalog(),
+                paused=self._paused(),
+                busy=frozenset(store.active),
+            )
+            steering.reconcile(self._observer.snapshot(), inputs)
+
+    def _paused(self) -> frozenset[str]:
+        now = self._event_queue.now
+        return frozenset(each.nodepool for each in self._store.pauses if now < each.expires_at)
 
     def _write_holds(self) -> None:
-        now, store = self._event_queue.now, self._store
-        paused = frozenset(each.nodepool for each in store.pauses if now < each.expires_at)
+        now, store, paused = self._event_queue.now, self._store, self._paused()
         # A pool in `drive` mode needs no holds, as Karpenter's own consolidation is off there.
         gated = {name: each for name, each in store.policies.items() if each.mode == Mode.GATE}
         rules = HoldRules(policies=gated, paused=paused, released=self._released, now=now)
@@ -135,15 +177,16 @@ class SimulatedController:
 
     def _start_triggered(self, nodepool: str) -> None:
         if self._triggers[nodepool] and nodepool not in self._store.active:
-            self._start(nodepool, self._triggers[nodepool].popleft())
+            trigger = self._triggers[nodepool].popleft()
+            self._start(nodepool, Cause.TRIGGER, ignore_windows=trigger.ignore_windows)
 
-    def _start(self, nodepool: str, trigger: Trigger | None = None) -> RunState:
+    def _start(self, nodepool: str, cause: Cause, *, ignore_windows: bool = False) -> RunState:
         now = self._event_queue.now
         run = self._store.active[nodepool] = RunState(
             id=str(UUID(int=int(self._cluster.world.draw(nodepool, now) * 2**128), version=4)),
             nodepool=nodepool,
-            cause=Cause.TRIGGER if trigger else Cause.SCHEDULE,
-            ignore_windows=trigger is not None and trigger.ignore_windows,
+            cause=cause,
+            ignore_windows=ignore_windows,
             # Nobody is there to ask.
             is_approved=True,
             progressed_at=now,

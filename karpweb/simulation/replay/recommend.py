@@ -12,9 +12,11 @@ from karpweb.simulation.replay.results import Figures, Result
 from karpweb.simulation.replay.variants import PolicyVariant
 
 DEFAULT_COST_TOLERANCE_PERCENT = 5.0
+# The name of the variant with the settings that are in force.
+UNCHANGED = "unchanged"
 KARPENTER_WAITS = (0.0, MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR)
 # Within these, a Karpenter setting does as well as the recommended policy.
-SAME_COST, SAME_EVICTIONS = 1.005, 1.1
+SAME_COST, SAME_DISRUPTION = 1.005, 1.1
 
 SWEPT_FIELDS = (
     "empty_after_seconds",
@@ -23,10 +25,12 @@ SWEPT_FIELDS = (
     "eviction_cost_usd",
     "launch_cost_usd",
     "payback_time_seconds",
+    "steering",
+    "forecast",
 )
 # The price of an eviction trades cost against churn far better than waiting does, so it gets the
 # fine steps. Minutes in which a step must repay its churn:
-_PAYBACKS = (45, 19, 15, 12, 9, 7, 5, 3)
+_PAYBACKS = (45, 25, 15, 12, 9, 7, 5, 3)
 _WAITING: dict[str, dict[str, Any]] = {
     "patient": {
         "empty_after_seconds": 10 * MINUTE,
@@ -45,7 +49,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     karpenter_default: Figures
     # False when no policy kept within the cost tolerance, and this is only the cheapest.
     within_tolerance: bool
-    # Of Karpenter's settings that cost no more than the policy, the one that evicts least.
+    # Of Karpenter's settings that cost no more than the policy, the one that disrupts least.
     rival: str | None
     rival_figures: Figures | None
     # A setting of Karpenter's own that does as well, if there is one.
@@ -53,7 +57,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
 
 
 def sweep(base: Policy = DEFAULT_POLICY) -> list[PolicyVariant]:
-    """Variations that keep `base`'s windows and safety rules, and Karpenter's settings."""
+    """`base` in `drive` mode, variations with its windows and rules, and Karpenter's settings."""
     driven = replace(base, mode=Mode.DRIVE, interval_seconds=DEFAULT_POLICY.interval_seconds)
     usual = {name: getattr(DEFAULT_POLICY, name) for name in SWEPT_FIELDS}
     paybacks = {f"payback-{each}m": {"payback_time_seconds": each * MINUTE} for each in _PAYBACKS}
@@ -61,6 +65,8 @@ def sweep(base: Policy = DEFAULT_POLICY) -> list[PolicyVariant]:
         variants.of_policy(name, replace(driven, **usual | changes))
         for name, changes in {"standard": {}, **paybacks, **_WAITING}.items()
     ]
+    if driven != ours[0].policies[""]:
+        ours.insert(0, variants.of_policy(UNCHANGED, driven))
     karpenters = [
         variants.of_karpenter(name, seconds)
         for seconds in KARPENTER_WAITS
@@ -79,7 +85,7 @@ def recommend(
     entries: Sequence[tuple[PolicyVariant, Result]],
     cost_tolerance_percent: float = DEFAULT_COST_TOLERANCE_PERCENT,
 ) -> Recommendation:
-    """The policy that evicts least, for at most so much more than Karpenter's default costs."""
+    """The policy that disrupts least, for at most so much more than Karpenter's default costs."""
     ours = [result for variant, result in entries if variant.policies]
     theirs = {result.policy: result for variant, result in entries if variant.karpenter}
     baseline = theirs[variants.KARPENTER_DEFAULT]
@@ -92,7 +98,8 @@ def recommend(
     held_out = {name: result.second_half for name, result in theirs.items()}
     rival = _calmest(held_out, figures.compute_cost)
     alike = _calmest(held_out, figures.compute_cost * SAME_COST)
-    suffices = alike is not None and held_out[alike].evictions <= figures.evictions * SAME_EVICTIONS
+    most_disruption = figures.disruption_cost * SAME_DISRUPTION
+    suffices = alike is not None and held_out[alike].disruption_cost <= most_disruption
     return Recommendation(
         policy=chosen.policy,
         figures=figures,
@@ -104,8 +111,8 @@ def recommend(
     )
 
 
-def _rank(figures: Figures) -> tuple[int, float]:
-    return figures.evictions, figures.total_cost
+def _rank(figures: Figures) -> tuple[float, float]:
+    return figures.disruption_cost, figures.total_cost
 
 
 def _calmest(figures: Mapping[str, Figures], most_usd: float) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, to_builtins
 
-from karpweb.core.policy import DEFAULT_POLICY
+from karpweb.core.policy import DEFAULT_POLICY, MINUTE
 from karpweb.simulation.cluster.meter import Meter
 
 
@@ -34,6 +34,11 @@ class Figures(Struct, frozen=True, kw_only=True):
     @property
     def total_cost(self) -> float:
         return self.compute_cost + self.churn_cost
+
+    @property
+    def disruption_cost(self) -> float:
+        """Evictions, launches and waiting together, at the default policy's prices."""
+        return self.churn_cost + self.pending_seconds / MINUTE * DEFAULT_POLICY.pending_cost_usd
 
 
 class Point(Struct, frozen=True):

@@ -8,6 +8,7 @@ from karpweb.core import planner
 from karpweb.core.disruption.state import RunState
 from karpweb.core.eligibility.inputs import Activity, PlanInputs, PoolActivity
 from karpweb.core.eligibility.timers import Timers
+from karpweb.core.forecast.forecaster import Forecaster
 from karpweb.core.model.plan import Blocker, Plan, Step
 from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.core.planner.decide import decide
@@ -25,7 +26,7 @@ class SimulatedObserver:
         self._cluster, self._store = cluster, store
         self._log: list[Change] | None = None
         self._snapshot = Snapshot()
-        self._timers = Timers()
+        self._timers, self._forecaster = Timers(), Forecaster()
         # None until the timers have seen the first snapshot.
         self._untimed: list[Change] | None = None
         self._activity = Activity()
@@ -52,7 +53,13 @@ class SimulatedObserver:
         timed = {name: _as_timed(policy) for name, policy in policies.items()}
         catalog = self._cluster.machines.supply.catalog()
         self._timers.observe(snapshot, changes, catalog, timed, snapshot.taken_at, gap)
+        self._forecaster.observe(snapshot)
         self._activity = self._timers.activity()
+        self._activity.forecast = self._forecaster.forecast(catalog, policies)
+
+    def follow_demand(self) -> None:
+        """Shows the forecaster the cluster, more often than the timers need to see it."""
+        self._forecaster.observe(self.snapshot())
 
     def plan_inputs(self) -> PlanInputs:
         """With the timers as they were when they last ran."""
@@ -118,7 +125,8 @@ class ReplayView(MemoryView):
         if self._run.plan is None:
             if pool not in observer.filters:
                 observer.filters[pool] = CandidateFilter(self._cluster, pool)
-            shortlists = observer.filters[pool].shortlists(self.policy)
+            paybacks = plan_inputs.forecast.payback_seconds
+            shortlists = observer.filters[pool].shortlists(self.policy, paybacks)
         for left_out in shortlists:
             plan = decide(
                 snapshot,

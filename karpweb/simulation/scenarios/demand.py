@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core.model.objects import Pod
-from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model import keys
+from karpweb.core.model.objects import Namespace, Pod
+from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.core.policy import Policy
 from karpweb.core.pricing.catalog import Catalog
+from karpweb.core.scheduling.schedulers import DEFAULT_SCHEDULER, Scoring
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.cluster.pods import RUNS_FOR
@@ -99,6 +101,15 @@ class Scenario(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def start(self) -> float:
         """When the counting starts."""
         return self.snapshot.taken_at + self.lead_in_seconds
+
+
+def with_scoring(scenario: Scenario, scoring: Scoring) -> Scenario:
+    """The scenario with its default scheduler set to score nodes in that way."""
+    snapshot = scenario.snapshot
+    known = snapshot.namespaces.get("kube-system") or Namespace(name="kube-system")
+    declared = f"{known.annotations.get(keys.SCHEDULERS, '')},{DEFAULT_SCHEDULER}={scoring}"
+    changed = replace(known, annotations=known.annotations | {keys.SCHEDULERS: declared})
+    return replace(scenario, snapshot=snapshot.changed([Change(known, changed)]))
 
 
 def apply_demand(cluster: SimulatedCluster, event: Demand) -> None:

@@ -88,9 +88,15 @@ def _is_surged(workload: Workload, snapshot: Snapshot) -> bool:
 
 
 def without_our_marks(snapshot: Snapshot) -> Snapshot:
-    """Removes karpweb's holds and taints, which belong to the policy that was in force."""
+    """Removes karpweb's marks, which belong to the policy that was in force."""
     machines: list[Machine] = [*snapshot.nodes.values(), *snapshot.claims.values()]
-    return snapshot.changed(Change(each, _unmarked(each)) for each in machines)
+    changes = [Change(each, _unmarked(each)) for each in machines]
+    changes += (
+        Change(pod, replace(pod, annotations=keys.without_steering_cost(pod.annotations)))
+        for pod in snapshot.pods.values()
+        if keys.STEERING_COST in pod.annotations
+    )
+    return snapshot.changed(changes)
 
 
 def _unmarked(machine: Machine) -> Machine:

@@ -22,6 +22,7 @@ from karpweb.commands import KarpwebCommand, positive_count
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Policy
 from karpweb.core.policy.durations import format_time
+from karpweb.core.scheduling.schedulers import Scoring
 from karpweb.files.catalogs import read_catalog
 from karpweb.files.policies import read_policies
 from karpweb.files.traces import MEASURES, TraceOptions, read_trace
@@ -29,7 +30,7 @@ from karpweb.simulation.replay import recommend, variants
 from karpweb.simulation.replay.playing import replay
 from karpweb.simulation.replay.results import Result
 from karpweb.simulation.replay.variants import PolicyVariant
-from karpweb.simulation.scenarios.demand import Scenario, SetPolicy
+from karpweb.simulation.scenarios.demand import Scenario, SetPolicy, with_scoring
 from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
 from karpweb.simulation.scenarios.traces import trace_scenario
 
@@ -81,6 +82,9 @@ class Command(KarpwebCommand):
         parser.add_argument("--seed", metavar="N", type=int, default=1)
         parser.add_argument("--catalog", metavar="F", help="prices (default: a built-in list)")
         parser.add_argument("--days", type=amount, help="the length of a built-in scenario")
+        parser.add_argument(
+            "--scoring", choices=list(map(str, Scoring)), help="the scheduler's, to try it"
+        )
         parser.add_argument("--jobs", type=positive_count, help="processes (default: one a core)")
         parser.add_argument("-o", "--output", choices=("table", "json"), default="table")
         history = parser.add_argument_group("with --history")
@@ -102,6 +106,8 @@ class Command(KarpwebCommand):
         names = options["policy"] or (() if options["recommend"] else USUAL_POLICIES)
         entries = [_variant(name, options["history"]) for name in names]
         scenario, notes = _scenario(options)
+        if options["scoring"]:
+            scenario = with_scoring(scenario, Scoring(options["scoring"]))
         for each in entries:
             _check_pools(each, scenario)
         if options["recommend"]:

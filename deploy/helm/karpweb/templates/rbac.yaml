@@ -1,5 +1,6 @@
 {{- $account := include "karpweb.name" . }}
 {{- if and .Values.drive.enabled (not .Values.holds.enabled) }}{{ fail "drive.enabled needs holds.enabled" }}{{ end }}
+{{- if and (.Values.steering).enabled (not .Values.holds.enabled) }}{{ fail "steering.enabled needs holds.enabled" }}{{ end }}
 {{- if and .Values.drive.surge (not .Values.drive.enabled) }}{{ fail "drive.surge needs drive.enabled" }}{{ end -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -8,7 +9,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "karpweb.labels" . | nindent 4 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
-{{- range $role, $enabled := dict "read" true "prices" (.Values.karpenter).service "holds" .Values.holds.enabled "drive" .Values.drive.enabled "surge" .Values.drive.surge }}
+{{- range $role, $enabled := dict "read" true "prices" (.Values.karpenter).service "holds" .Values.holds.enabled "drive" .Values.drive.enabled "surge" .Values.drive.surge "steering" (.Values.steering).enabled }}
 {{- if $enabled }}
 ---
 {{ include "karpweb.role" (dict "root" $ "role" $role "account" $account) }}

@@ -4,7 +4,7 @@ after an uninstall, and after the upgrade that turns holds off.
 */}}
 {{- $name := print (include "karpweb.name" .) "-release" }}
 {{- $had := dict }}
-{{- range list "holds" "surge" }}
+{{- range list "holds" "surge" "steering" }}
 {{- $_ := set $had . (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" (printf "%s-%s" (include "karpweb.globalName" $) .)) }}
 {{- end }}
 {{- if or .Values.holds.enabled $had.holds }}
@@ -19,7 +19,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "karpweb.labels" . | nindent 4 }}
   annotations: {{ toJson $earlier }}
-{{- range $role, $needed := dict "read" true "holds" true "release" true "surge" (or .Values.drive.surge $had.surge) }}
+{{- range $role, $needed := dict "read" true "holds" true "release" true "surge" (or .Values.drive.surge $had.surge) "steering" (or (.Values.steering).enabled $had.steering) }}
 {{- if $needed }}
 ---
 {{ include "karpweb.role" (dict "root" $ "role" $role "account" $name "annotations" $earlier) }}

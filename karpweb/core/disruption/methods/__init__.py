@@ -2,6 +2,7 @@
 
 from karpweb.core.disruption.methods.base import Method
 from karpweb.core.disruption.methods.consolidation import Consolidation
+from karpweb.core.disruption.methods.launch_ahead import LaunchAhead
 from karpweb.core.disruption.methods.spot_rebalance import SpotRebalance
 from karpweb.core.disruption.state import Cause, RunState
 from karpweb.core.disruption.view import ClusterView
@@ -10,6 +11,7 @@ METHODS: dict[Cause, type[Method]] = {
     Cause.SCHEDULE: Consolidation,
     Cause.TRIGGER: Consolidation,
     Cause.SPOT_SHARE: SpotRebalance,
+    Cause.FORECAST: LaunchAhead,
 }
 
 

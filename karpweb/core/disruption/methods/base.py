@@ -24,6 +24,9 @@ class NoStep(Exception):
 class Method(ABC):
     """Chooses a run's steps and pods. The run does the rest in the same way for every method."""
 
+    # Whether a step's new nodes stay although no pod has come. Otherwise the clean-up deletes them.
+    keeps_launches = False
+
     def __init__(self, run: RunState, view: ClusterView) -> None:
         self.run, self.view = run, view
 

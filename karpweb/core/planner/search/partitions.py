@@ -110,15 +110,14 @@ def build_partition(
     problem.leave_free(slack)
     items = [tuple(problem.item(movable, pool.rates) for movable in it.movables) for it in sources]
     mean_value = sum(item.value for own in items for item in own) / max(len(movables), 1)
-    launch_per_hour = per_hour(pool.policy.launch_cost_usd, pool.policy)
     members = []
     for source, space, own in zip(sources, problem.running, items, strict=False):
         price = source.usd_per_hour or 0.0
-        churn = CHURN_WEIGHT * per_hour(source.drain_usd, pool.policy)
+        churn = CHURN_WEIGHT * per_hour(source.drain_usd, source.payback_seconds)
         churn += EVICTION_FRICTION * mean_value * len(own)
         # A step must beat the larger of its churn and its least saving, not their sum, and the
         # search counts the churn of launches apart. The last term only breaks ties.
-        least = price * pool.policy.min_savings_percent / 100 - 2 * launch_per_hour
+        least = price * pool.policy.min_savings_percent / 100 - 2 * pool.launch_per_hour
         gain = price - max(churn, least) - churn / 100
         members.append(Member(source, space, own, gain))
     remaining = pool.remaining

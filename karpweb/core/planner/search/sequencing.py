@@ -1,6 +1,6 @@
 """Cuts a partition's final layout into steps that each pay, and are as small as that allows."""
 
-from karpweb.core.planner.candidates import Candidate
+from karpweb.core.planner.candidates import Candidate, shared_payback
 from karpweb.core.planner.context import Pool
 from karpweb.core.planner.drafting import proposal_of
 from karpweb.core.planner.economics import StepCost
@@ -63,7 +63,8 @@ class _Sequencer:
     def _margin(self, group: Group) -> float:
         prices = [self._prices[each] for each in self._launches(group)]
         removed, drain_usd = sum(map(_price, group)), sum(it.drain_usd for it in group)
-        return StepCost(self._policy, removed, drain_usd, len(prices), sum(prices)).margin_per_hour
+        cost = StepCost(self._policy, shared_payback(group), removed, drain_usd)
+        return cost._replace(launches=len(prices), launched_per_hour=sum(prices)).margin_per_hour
 
 
 def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:

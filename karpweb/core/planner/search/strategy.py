@@ -275,7 +275,8 @@ def _advanced(drafts: Sequence[ProposedStep], stuck: Sequence[ProposedStep]) -> 
 def _worth(context: PlanningContext) -> Rank:
     costs = [step.cost for step in context.steps if step.cost]
     net = sum(
-        it.savings_per_hour - per_hour(CHURN_WEIGHT * it.churn_usd, it.policy) for it in costs
+        it.savings_per_hour - per_hour(CHURN_WEIGHT * it.churn_usd, it.payback_seconds)
+        for it in costs
     )
     evictions = sum(len(step.moves) for step in context.steps)
     return round(net, 6), len(context.steps) - len(costs), -evictions, len(context.steps)

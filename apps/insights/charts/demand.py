@@ -1,0 +1,47 @@
+"""The chart of demand, its forecast and capacity."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from apps.insights.charts.drawing import Json, line, time_figure
+from apps.insights.reports.history import Frame, History, time_of
+from apps.policies.services import load_demand
+from karpweb.core.forecast.cycles import KEPT_SECONDS, SLOT_SECONDS, DemandHistory
+from karpweb.core.policy import HOUR
+
+_STEPPED = {"shape": "hv"}
+
+
+def demand(history: History) -> Json:
+    """In quarters of an hour. A range that reaches the present goes on for an hour more."""
+    period, stored = history.period, load_demand(history.cluster)
+    pools = [each for name, each in stored.items() if history.nodepool in (None, name)]
+    end = period.now + HOUR if period.end >= period.now else period.end
+    first = max(period.start, period.now - KEPT_SECONDS)
+    moments = [
+        n * SLOT_SECONDS for n in range(int(first // SLOT_SECONDS), int(end // SLOT_SECONDS) + 1)
+    ]
+    frame = replace(Frame(**history.frame()), times=list(map(time_of, moments)), end=time_of(end))
+
+    def cores(of: Callable[[DemandHistory, float], float | None]) -> list[float | None]:
+        known = ([it for pool in pools if (it := of(pool, at)) is not None] for at in moments)
+        return [round(sum(each) / 1000, 2) if each else None for each in known]
+
+    def recorded(field: str) -> list[float | None]:
+        return cores(lambda pool, at: getattr(pool.slot_at(at), field, None))
+
+    traces = [
+        line(frame, "Capacity", recorded("allocatable"), "idle", line=_STEPPED),
+        line(frame, "Peak demand", recorded("peak"), "5", line=_STEPPED | {"width": 1}),
+        line(frame, "Lasting demand", recorded("lasting"), "1", line=_STEPPED),
+        line(
+            frame,
+            "Forecast",
+            cores(DemandHistory.as_forecast),
+            "2",
+            line=_STEPPED | {"dash": "dot"},
+        ),
+    ]
+    shown = [trace for trace in traces if any(value is not None for value in trace["y"])]
+    return time_figure(frame, shown, {"title": {"text": "CPUs"}}, "Demand is kept for 15 days.")

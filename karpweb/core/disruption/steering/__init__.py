@@ -1,0 +1,1 @@
+"""Lets nodes empty without evictions. See docs/fewer-evictions.md."""
