@@ -6,7 +6,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from karpweb.core.eligibility import codes, spare
-from karpweb.core.eligibility.expected import needed_soon, place_expected
+from karpweb.core.eligibility.expected import most_cpu_for_rise, needed_soon, place_expected
 from karpweb.core.eligibility.inputs import Activity, NodeEligibility, PlanInputs, PoolAllowance
 from karpweb.core.eligibility.nodes import NODE_RULES, NodeView, evictions_today, unmanaged
 from karpweb.core.eligibility.pods import PodContext, blockers_in
@@ -102,11 +102,12 @@ def _clear_pool(
     context = PodContext(snapshot, policy, view.now, activity.rollout_progressed_at)
     expected = view.plan_inputs.forecast.expected.get(view.name, ()) if policy.forecast else ()
     node_eligibility.expected.update(placed := place_expected(view.name, snapshot, expected))
+    most_cpu = most_cpu_for_rise(view.name, snapshot, policy) if placed else 0.0
     for node in snapshot.nodes_in(view.name):
         if node.name in passing_over:
             continue
         own = _standing(_node_blockers(node, view, context, surplus), view)
-        found = chain(closing, own, needed_soon(node, placed.get(node.name, ())))
+        found = chain(closing, own, needed_soon(node, placed.get(node.name, ()), most_cpu))
         if blockers := _tidied(found) if explain else list(islice(found, 1)):
             node_eligibility.blockers[node.name] = blockers
     node_eligibility.allowances[view.name] = PoolAllowance(

@@ -14,6 +14,7 @@ from karpweb.core.model.plan import Blocker
 from karpweb.core.model.selectors import repelling_taint, wants_node
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.model.wording import counted
+from karpweb.core.policy import Policy
 from karpweb.core.scheduling import can_receive_pods
 
 # Expected pods that would use less of a node are not worth keeping it for.
@@ -43,7 +44,14 @@ def place_expected(
     return dict(placed)
 
 
-def needed_soon(node: Node, placed: Sequence[ExpectedPods]) -> Iterator[Blocker]:
+def most_cpu_for_rise(nodepool: str, snapshot: Snapshot, policy: Policy) -> float:
+    """The largest node that may be launched or kept for a rise, which may never come."""
+    cpu = sum(node.allocatable.get("cpu", 0) for node in snapshot.nodes_in(nodepool))
+    return cpu * policy.launch_ahead_percent / 100
+
+
+def needed_soon(node: Node, placed: Sequence[ExpectedPods], most_cpu: float) -> Iterator[Blocker]:
+    placed = [it for it in placed if not it.is_rise or node.allocatable["cpu"] <= most_cpu]
     wanted: Resources = defaultdict(int)
     for pods in placed:
         for resource, amount in pods.spec.requests:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from statistics import median
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -27,6 +28,8 @@ IRREGULAR_WEIGHT = 0.3
 # A group is in a burst while it has this many times its fewest recent pods.
 BURST_RATIO = 1.5
 MAX_COUNTS_TRIED = 16
+# A CronJob's pods appear within this long of its start.
+_START_SECONDS = 20.0
 
 
 def relaunch_usd(policy: Policy, usd_per_hour: float, pods: int, launches: int = 1) -> float:
@@ -103,11 +106,17 @@ def start_worth_waiting_for(
 ) -> float | None:
     """The CronJob's next start, if room until then costs less than a launch then."""
     saved = relaunch_usd(policy, usd_per_hour, job.parallelism)
-    seconds = min(saved / (job.parallelism * usd_per_hour), 1) * HOUR
-    # Its pods appear a moment after the start.
-    span = now - WAIT_SECONDS / 2, now + seconds
+    start = _next_start(job.schedule, job.time_zone, (now - _START_SECONDS) // MINUTE * MINUTE)
+    if start is None or (start - now) / HOUR * job.parallelism * usd_per_hour > saved:
+        return None
+    return start
+
+
+@lru_cache(maxsize=4096)
+def _next_start(schedule: str, time_zone: str, after: float) -> float | None:
+    """Within an hour. None also for a schedule that we cannot read; its bursts are still learnt."""
     try:
-        starts = schedule_of(job.schedule).spans(1, ZoneInfo(job.time_zone), *span)
+        starts = schedule_of(schedule).spans(1, ZoneInfo(time_zone), after + 1, after + HOUR)
     except (InputError, ZoneInfoNotFoundError, ValueError, OSError):
-        return None  # Its bursts can still be learnt.
+        return None
     return starts[0][0] if starts else None

@@ -11,9 +11,9 @@ from karpweb.core.forecast.loads import NodeLoad
 from karpweb.core.policy import MINUTE
 
 # What a new waste is expected to last. One that has lasted is given this share of its age more.
-BASE_SECONDS, GROWTH = 8 * MINUTE, 0.2
+BASE_SECONDS, GROWTH = 12 * MINUTE, 0.15
 # And this much more for each percent of the pool that even a rebound in demand would leave idle.
-SECONDS_PER_IDLE_PERCENT, MAX_IDLE_PERCENT = 3 * MINUTE, 4
+SECONDS_PER_IDLE_PERCENT, MAX_IDLE_PERCENT = 2 * MINUTE, 4
 # DaemonSets and the gaps between pods take the rest of a well-packed node.
 USABLE_SHARE = 0.92
 # In steps, so that a plan stays the same from one look to the next.

@@ -125,8 +125,8 @@ GROUPS: dict[str, tuple[Field, ...]] = {
         Field("pendingCost", "pending_cost_usd", values.USD,
               "The assumed cost of one pod waiting a minute for a node. Only forecast uses it."),
         Field("launchAheadPercent", "launch_ahead_percent", values.PERCENT,
-              "A node launched ahead of a rise may cost this share of the pool's hourly cost. "
-              "0 launches none."),
+              "A node that is launched or kept for a rise may be this share of the pool, by "
+              "cost and by CPU. 0 allows none."),
     ),
     "Limits": (
         Field("maxEvictionsPerRun", "max_evictions_per_run", values.count(),

@@ -1,12 +1,12 @@
 """Launching ahead: one well-shaped node for a rise, in place of many small ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import compress
 
 from karpweb.core import eligibility
 from karpweb.core.disruption.drain import Drain
 from karpweb.core.disruption.methods.base import Method
-from karpweb.core.eligibility.expected import place_expected
+from karpweb.core.eligibility.expected import most_cpu_for_rise, place_expected
 from karpweb.core.eligibility.inputs import ExpectedPods, PlanInputs
 from karpweb.core.forecast.pool import RISE_SECONDS
 from karpweb.core.model import money
@@ -79,8 +79,9 @@ def step_ahead(
         return None
     pool_usd = money.total(map(catalog.saving_of, snapshot.nodes_in(nodepool))) or 0.0
     price_cap = pool_usd * policy.launch_ahead_percent / 100
+    size_cap = {"cpu": most_cpu_for_rise(nodepool, snapshot, policy)}
     offerings = OfferingIndex.of(nodepool, snapshot, catalog, policy, plan_inputs.now)
-    launch = _best_launch(offerings, rise, price_cap) if offerings else None
+    launch = _best_launch(offerings, rise, price_cap, size_cap) if offerings else None
     pool = snapshot.nodepools[nodepool]
     if not launch or claims.exceeded_limit(pool, existing, [launch], catalog):
         return None
@@ -94,7 +95,9 @@ def step_ahead(
     )
 
 
-def _best_launch(offerings: OfferingIndex, rise: ExpectedPods, price_cap: float) -> Launch | None:
+def _best_launch(
+    offerings: OfferingIndex, rise: ExpectedPods, price_cap: float, size_cap: Mapping[str, float]
+) -> Launch | None:
     """The node that costs least for each of the pods that it would hold."""
     one = dict(rise.spec.requests) | {"pods": 1}
     most = int(rise.count * FILL_SECONDS / RISE_SECONDS)
@@ -102,7 +105,7 @@ def _best_launch(offerings: OfferingIndex, rise: ExpectedPods, price_cap: float)
     def holds(template: NodeTemplate) -> int:
         return min(offerings.room_of(template, name) // it for name, it in one.items() if it)
 
-    usable = offerings.eligible(()) & offerings.holding(one)
+    usable = offerings.eligible(()) & offerings.holding(one) & offerings.within(size_cap)
     usable &= offerings.types.usd_per_hour <= price_cap
     plain = [each for each in compress(offerings.templates, usable) if not is_exotic(each.offering)]
     if not plain:
@@ -114,6 +117,6 @@ def _best_launch(offerings: OfferingIndex, rise: ExpectedPods, price_cap: float)
         return None
     demand = {name: amount * count for name, amount in one.items()}
     price_cap = min(price_cap, MAX_PRICE_RATIO * model.usd_per_hour)
-    request = LaunchRequest(offerings, model, (), (), price_cap, demand=demand)
+    request = LaunchRequest(offerings, model, (), (), price_cap, size_cap, demand=demand)
     options = options_for(request)
     return None if isinstance(options, Shortage) else write_launch("new-1", options, ())

@@ -6,7 +6,12 @@ from msgspec import Struct
 
 from karpweb.core.disruption.actions import AnnotatePod, UpdateNode
 from karpweb.core.disruption.steering.deletion_costs import cost_changes, with_cost
-from karpweb.core.disruption.steering.levels import taint_count, needed_by_soft_rules, taints_for, wanted_levels
+from karpweb.core.disruption.steering.levels import (
+    taint_count,
+    needed_by_soft_rules,
+    taints_for,
+    wanted_levels,
+)
 from karpweb.core.disruption.steering.occupancy import Occupancy, occupancy_of
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, Taint

@@ -116,4 +116,5 @@ def _node_state(node: Node) -> tuple[object, ...]:
 
 def _pod_state(pod: Pod) -> tuple[object, ...]:
     state = pod.is_finished, pod.deleted_at is None
-    return pod.uid, pod.node_name, state, pod.spec, pod.labels, pod.annotations, pod.owner
+    annotations = keys.without_steering_cost(pod.annotations)
+    return pod.uid, pod.node_name, state, pod.spec, pod.labels, annotations, pod.owner
