@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.head_to_head import started_stack
+from karpweb.core.model.objects import ClusterObject
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import HOUR, MINUTE
 from karpweb.core.pricing.catalog import Catalog
@@ -30,10 +31,10 @@ from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.playing import replay
 from karpweb.simulation.scenarios import builders as make
 from karpweb.simulation.scenarios.demand import RollOut, Scale, Scenario, StartTasks
-from karpweb.simulation.scenarios.library import HPA_TOLERANCE
+from karpweb.simulation.scenarios.library import HPA_TOLERANCE, MONDAY
 from tests.harness import manifests
 from tests.harness.fields import labels_of
-from tests.harness.offerings import CAPACITY_TYPE, INSTANCE_TYPE, OFFERS, ZONES, offer_for
+from tests.harness.offerings import INSTANCE_TYPE, offer_for
 from tests.harness.real_karpenter import real_cluster, real_control_plane
 from tests.harness.tools import MissingTool
 
@@ -89,22 +90,34 @@ def make_load(seed: int) -> Load:
     return load
 
 
+def first_cluster(load: Load, catalog: Catalog) -> Snapshot:
+    """As the model of Karpenter packs it. The real one packs differently each time."""
+    objects: list[ClusterObject] = [make.general_pool(catalog)]
+    for each in load.services:
+        spec = make.sized(each.cpu_milli, each.memory_mib)
+        objects += make.deployment("default", each.name, spec, each.replicas)
+    return make.bring_up(objects, catalog, MONDAY)
+
+
 def set_up(kube: Any, load: Load) -> None:
-    """Karpenter provisions the first nodes, for all the pods at once."""
+    """Gives both contenders the same nodes, with the same pods on each."""
+    first = first_cluster(load, read_catalog(kube.catalog_path))
+    (pool,) = first.nodepools.values()
+    requirements = [manifests.one_of(each.key, *each.values) for each in pool.requirements]
+    kube.add_pool(budgets=[{"nodes": "10%"}], requirements=requirements)
+    claims = {name: f"default-{number:02}" for number, name in enumerate(first.nodes)}
+    for name, node in first.nodes.items():
+        kube.add_claim(claims[name], node.instance_type, zone=node.zone)
+    nodes = {name: kube.wait_for_node(claim) for name, claim in claims.items()}
     kube.add_daemonset("agent", spec={"tolerations": [{"operator": "Exists"}]})
     for each in load.services:
-        size = {"cpu": f"{each.cpu_milli}m", "memory": f"{each.memory_mib}Mi"}
-        pdb = {"maxUnavailable": 1} if each.has_pdb else None
-        kube.add_deployment(each.name, replicas=each.replicas, pdb=pdb, wait=False, **size)
-    types = sorted({offer.instance_type for offer in OFFERS if offer.vcpu <= 16})
-    requirements = [
-        manifests.one_of(CAPACITY_TYPE, "on-demand"),
-        manifests.one_of(INSTANCE_TYPE, *types),
-        manifests.one_of("topology.kubernetes.io/zone", *ZONES),
-    ]
-    kube.add_pool(budgets=[{"nodes": "10%"}], requirements=requirements)
-    for each in load.services:
-        kube.wait_for_rollout(each.name)
+        kube.add_deployment(
+            each.name,
+            on=[nodes[pod.node_name] for pod in first.pods_of(f"default/Deployment/{each.name}")],
+            cpu=f"{each.cpu_milli}m",
+            memory=f"{each.memory_mib}Mi",
+            pdb={"maxUnavailable": 1} if each.has_pdb else None,
+        )
     kube.add_node_class(nodeRegistrationDelay=f"{TIMINGS.register_seconds:g}s")
     kube.kubelet.start_seconds = TIMINGS.pod_start_seconds
     kube.kubelet.stop_seconds = TIMINGS.pod_stop_seconds
