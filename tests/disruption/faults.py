@@ -6,18 +6,23 @@ from copy import copy
 from msgspec.structs import replace
 
 from karpweb.core import planner
-from karpweb.core.disruption.state import Phase
-from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.disruption.state import Cause, Phase
+from karpweb.core.eligibility.inputs import Activity, ExpectedPods, Forecast, PlanInputs
 from karpweb.core.model.errors import ClusterError, ClusterForbidden, ClusterUnavailable
 from karpweb.core.model.gateway import IN_DOUBT_SECONDS
 from karpweb.core.planner.decide import decide
 from karpweb.simulation.replay.runs import MemoryView
+from tests import builders as b
 
-WRITES = ("update_node", "annotate_claim", "create_claim", "delete_claim", "evict", "scale")
+WRITES = (
+    *("update_node", "annotate_claim", "annotate_pod"),
+    *("create_claim", "delete_claim", "evict", "scale"),
+)
 WRITE_FAULTS = (
     *("crash-before", "crash-after", "lost", "reply-lost", "late", "repeated"),
     *("forbidden", "throttled", "frozen", "paused-meanwhile"),
 )
+RISE = ExpectedPods(b.spec(1000), 300, b.NOW, "a rise in demand", is_rise=True)
 
 
 class Crash(BaseException):
@@ -131,7 +136,10 @@ class LaggingView(MemoryView):
         return self._schedule.observed
 
     def read_plan_inputs(self):
-        return PlanInputs(now=self.now, pauses=tuple(self._store.pauses))
+        activity = None
+        if self._run.cause == Cause.FORECAST:
+            activity = Activity(forecast=Forecast(expected={self._run.nodepool: (RISE,)}))
+        return PlanInputs(now=self.now, activity=activity, pauses=tuple(self._store.pauses))
 
     def plan(self, snapshot, plan_inputs, keep, *, policy=None, following=()):
         pool, quick = self._run.nodepool, planner.Effort.QUICK

@@ -1,5 +1,6 @@
 """Small random clusters on which a run has several steps, launches and surges to make."""
 
+from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget, Owner, Workload
 from karpweb.core.policy import SingleReplica
 from tests import builders as b
@@ -27,6 +28,10 @@ def random_scene(rng):
     if rng.random() < 0.25:
         parts += _stateful_set(rng.choices(names, k=2))
         floors["db"] = 1
+    if is_steered := rng.random() < 0.4:
+        parts += b.deployment("many", rng.choices(names, k=5), pod_spec=b.spec(100))
+        own = {keys.DELETION_COST: "7"}
+        parts += b.deployment("own", names[:1] * 2, pod_spec=b.spec(100), annotations=own)
     for pool in pools:
         budget, after = Budget(rng.choice(["100%", "1"])), rng.choice(["0s", "Never"])
         parts.append(b.nodepool(pool, budgets=(budget,), consolidate_after=after))
@@ -35,6 +40,9 @@ def random_scene(rng):
         max_concurrent_nodes=rng.choice([None, 1]),
         drain_timeout_seconds=60,
         launch_timeout_seconds=60,
+        steering=is_steered,
+        forecast=True,
+        launch_ahead_percent=100,
     )
     return b.cluster(nodes, parts), dict.fromkeys(pools, policy), floors
 

@@ -17,6 +17,7 @@ from karpweb.core.disruption.mark_controller import MarkController
 from karpweb.core.disruption.marks import MarkInputs
 from karpweb.core.disruption.pauses import PauseInputs, PauseState
 from karpweb.core.disruption.state import Cause, RunState
+from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.eligibility.inputs import ActivePause
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine
@@ -78,7 +79,8 @@ class Schedule:
         self.observed, self.unreadable, self.has_seen_stop = snapshot, None, False
         self.restart_observer()
         for pool in policies:
-            self.start_run(pool)
+            self.start_run(pool, Cause.FORECAST if rng.random() < 0.15 else Cause.TRIGGER)
+        self.sim.world.event_queue.after(rng.uniform(15, 45), self.turn_steering_off)
         for _ in range(rng.randint(0, 4)):
             self.sim.world.event_queue.after(rng.uniform(0, 45), rng.choice(self.events()))
 
@@ -112,10 +114,10 @@ class Schedule:
 
     # karpweb
 
-    def start_run(self, pool):
+    def start_run(self, pool, cause=Cause.TRIGGER):
         if pool not in self.store.active:
             name = f"{len(self.known_runs) + 1:08}-{int(self.now)}"
-            run = RunState(id=name, nodepool=pool, cause=Cause.TRIGGER, progressed_at=self.now)
+            run = RunState(id=name, nodepool=pool, cause=cause, progressed_at=self.now)
             self.store.active[pool], self.due_at[name] = run, self.now
             self.known_runs.add(name)
 
@@ -134,6 +136,12 @@ class Schedule:
             [run.status, f"code {run.code}", *["several steps"] * (len(run.steps) > 1)]
         )
         del self.turns[run.id]
+        if run.cause == Cause.FORECAST:
+            assert len(run.launches) <= 1 and not (run.evictions or run.removals)
+            if run.status == "succeeded":
+                claim = self.live.claims[run.launches[0].claim]
+                assert claim.deleted_at is None, "a node launched ahead was deleted at once"
+                self.seen["launched ahead"] += 1
 
     def restart_observer(self):
         self.marks = MarkController(FaultyGateway(self, OBSERVER), lambda: self.now)
@@ -152,7 +160,9 @@ class Schedule:
         self.pauses = [each for each in self.pauses if self.now < each.lease.expires_at]
         self.store.pauses = [each.lease for each in self.pauses]
         try:
-            self.marks.reconcile(snapshot, self.mark_inputs(snapshot))
+            inputs = self.mark_inputs(snapshot)
+            self.marks.steering.lift(snapshot, inputs.holds.paused)
+            self.marks.reconcile(snapshot, inputs)
             for pause in self.pauses:
                 self.check_pause(pause, snapshot)
         except Crash:
@@ -163,6 +173,9 @@ class Schedule:
         return MarkInputs(
             holds=HoldRules(policies=self.store.policies, paused=frozenset(paused), now=self.now),
             active_runs=frozenset(run.id for run in self.store.active.values()),
+            steering=SteeringInputs(
+                policies=self.store.policies, catalog=b.CATALOG, paused=frozenset(paused)
+            ),
         )
 
     def check_pause(self, pause, snapshot):
@@ -258,6 +271,10 @@ class Schedule:
                 self.sim.put(replace(node, labels=labels))
                 self.pause()
 
+    def turn_steering_off(self):
+        policies = self.store.policies.items()
+        self.store.policies = {name: replace(each, steering=False) for name, each in policies}
+
     def trigger(self):
         self.start_run(self.rng.choice(list(self.store.policies)))
 
@@ -273,6 +290,9 @@ class Schedule:
             assert not pods, f"{subject.name} was deleted with pods on it"
         if isinstance(before, Machine) and name != "delete_claim":
             self.check_hold(before, self.stored(subject), under_stop)
+        if name == "annotate_pod":
+            assert subject.labels["app"] != "own", "a user's deletion cost was overridden"
+            assert not (under_stop and any(args[1].values())), "a pod was marked under the stop"
         if writer is not OBSERVER:
             self.check_pauses(writer, name, subject, answer)
         self.check_state()
@@ -307,7 +327,12 @@ class Schedule:
 
     def leftovers(self):
         live, found = self.live, []
-        for each in (*live.nodes.values(), *live.claims.values(), *live.workloads.values()):
+        for each in (
+            *live.nodes.values(),
+            *live.claims.values(),
+            *live.workloads.values(),
+            *live.pods.values(),
+        ):
             marks = [
                 *each.labels,
                 *each.annotations,

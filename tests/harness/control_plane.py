@@ -36,6 +36,17 @@ AUDIT_POLICY = {
         {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
     ],
 }
+PACKING_SCHEDULER = "most-allocated"
+PACKING = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
+SCHEDULING = {
+    "apiVersion": "kubescheduler.config.k8s.io/v1",
+    "kind": "KubeSchedulerConfiguration",
+    "leaderElection": {"leaderElect": False},
+    "profiles": [
+        {"schedulerName": "default-scheduler"},
+        {"schedulerName": PACKING_SCHEDULER, "pluginConfig": [PACKING]},
+    ],
+}
 
 
 class Request(NamedTuple):
@@ -152,7 +163,10 @@ class ControlPlane:
             --node-monitor-grace-period=48h --node-startup-grace-period=48h
             --pvclaimbinder-sync-period=1s --flex-volume-plugin-dir=flexvolume""",
         )
-        self._spawn("kube-scheduler", client)
+        connection = {"kubeconfig": "controllers.kubeconfig", "qps": 300, "burst": 600}
+        scheduling = SCHEDULING | {"clientConnection": connection}
+        (self.folder / "scheduler.json").write_text(json.dumps(scheduling))
+        self._spawn("kube-scheduler", "--config=scheduler.json --secure-port=0")
         self._wait_for(path_of("serviceaccounts", "default", "default"))
 
     def _spawn(self, name, flags):

@@ -108,7 +108,9 @@ def _check_money(step, snapshot, prices, rules):
     assert worst > 0 and highest <= step.launch_limit_per_hour
     assert worst >= sum(savings) * rules.min_savings_percent / 100 - 1e-8
     if rules.payback_time_seconds:
-        assert worst * rules.payback_time_seconds / 3600 >= step.churn_usd - 1e-7
+        # With no past to go by, `auto` is 25 minutes.
+        seconds = 1500 if rules.payback_time_seconds == "auto" else rules.payback_time_seconds
+        assert worst * seconds / 3600 >= step.churn_usd - 1e-7
 
 
 def _born(launch, name, snapshot, prices):

@@ -15,7 +15,7 @@ from karpweb.core.policy import DAY, HOUR, Mode, SingleReplica, Window
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.replay import recommend, variants
 from karpweb.simulation.replay.playing import replay, stage
-from karpweb.simulation.replay.results import Figures, Result
+from karpweb.simulation.replay.results import Reading, Result, figures_between
 from karpweb.simulation.replay.variants import PolicyVariant, named, of_policy
 from karpweb.simulation.scenarios.demand import Pause, Scale, Scenario, SetPolicy, Trigger
 from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
@@ -177,13 +177,10 @@ def test_an_hpa_scales_up_at_once_and_down_after_five_minutes():
 
 
 def entry(variant, first, second):
-    def figures(usd, evictions):
-        rest = dict.fromkeys(
-            ("launches", "pending_seconds", "nodes_needed_again", "interruptions"), 0
-        )
-        return Figures(
-            compute_cost=usd, churn_cost=0, evictions=evictions, worst_workload=None, **rest
-        )
+    def figures(usd, evictions, launches=0, pending_seconds=0):
+        before = Reading(0, 0, 0, Counter(), 0, 0, 0)
+        after = Reading(1, usd, pending_seconds, Counter(web=evictions), launches, 0, 0)
+        return figures_between(before, after)
 
     halves = {"first_half": figures(*first), "second_half": figures(*second)}
     return variant, Result(policy=variant.name, whole=figures(0, 0), **halves)
@@ -209,6 +206,17 @@ def test_it_says_when_karpenter_does_as_well_or_nothing_is_cheap_enough():
     assert recommend.recommend(sweep((106, 155))).karpenter_suffices == "karpenter-default:15m"
     found = recommend.recommend(sweep((105, 400)), cost_tolerance_percent=0)
     assert (found.policy, found.within_tolerance) == ("eager", False)
+
+
+@pytest.mark.parametrize("churn", [(300, 0), (0, 80_000)])
+def test_launches_and_waiting_count_against_a_policy(churn):
+    flapping = entry(of_policy("flapping", b.policy()), (99, 0, *churn), (99, 0, *churn))
+    assert recommend.recommend([*sweep((105, 400)), flapping]).policy == "calm"
+
+
+def test_a_sweep_always_tries_the_policy_in_force():
+    today = b.policy(empty_after_seconds=77, payback_time_seconds=1234)
+    assert today in [each.policies.get("") for each in recommend.sweep(today)]
 
 
 def test_karpenters_settings_are_written_in_its_own_units():

@@ -47,7 +47,9 @@ def test_no_node_that_is_left_out_could_go_beside_the_empty_ones(seed):
     for cluster, snapshot in moments(seed, count=4):
         candidates = CandidateFilter(cluster, "default")
         # The first look also allows for shared replacements, and the second is the stricter.
-        *_, left_out = (each for _ in "12" for each in candidates.shortlists(POLICIES["default"]))
+        *_, left_out = (
+            each for _ in "12" for each in candidates.shortlists(POLICIES["default"], {})
+        )
         busy = {host.name for host in cluster.world.hosts.values() if host.movable}
         models = planner.Models()
         for name, reason in left_out.items():

@@ -14,7 +14,8 @@ from karpweb.core.scheduling.filters import admitting
 from karpweb.core.scheduling.schedulers import DEFAULT_SCHEDULER, Scoring, declarations, scoring_of
 from karpweb.core.scheduling.scores import best_host
 
-MAX_PODS = 100
+# Older pods were placed in a cluster that has changed too much since.
+MAX_PODS, MAX_AGE_SECONDS = 100, 3600
 # The other scoring must explain so many placements, and so many times as many as the declared.
 MIN_HITS, MIN_RATIO = 8, 3
 # MostAllocated is suggested once this many of Karpenter's nodes have pods and are under half full.
@@ -58,7 +59,8 @@ def placements_explained(snapshot: Snapshot) -> dict[str, Counter[Scoring]]:
     The newest pods are taken away one by one, which restores the cluster that each one found.
     """
     placed = (pod for name in snapshot.nodes for pod in snapshot.movable_on(name))
-    newest = heapq.nlargest(MAX_PODS, placed, key=lambda pod: (pod.created_at, pod.key))
+    recent = (pod for pod in placed if pod.created_at > snapshot.taken_at - MAX_AGE_SECONDS)
+    newest = heapq.nlargest(MAX_PODS, recent, key=lambda pod: (pod.created_at, pod.key))
     fit, hits = ClusterFit(snapshot), defaultdict[str, Counter[Scoring]](Counter)
     for pod in newest:
         shape, home = fit.unbind(pod.key)

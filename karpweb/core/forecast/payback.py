@@ -29,10 +29,12 @@ class RecentDemand:
         self._minute = 0
 
     def note(self, amount: int, now: float) -> None:
-        if passed := min(max(int(now // MINUTE) - self._minute, 0), KEPT_MINUTES):
-            unseen = [self.minutes[0]] * (passed - 1) if self.minutes else []
-            self.minutes.extendleft([*unseen, amount])
-        self.minutes[0], self._minute = max(self.minutes[0], amount), int(now // MINUTE)
+        minute = int(now // MINUTE)
+        if not self.minutes:
+            self.minutes.append(amount)
+        elif (passed := min(minute - self._minute, KEPT_MINUTES)) > 0:
+            self.minutes.extendleft([self.minutes[0]] * (passed - 1) + [amount])
+        self.minutes[0], self._minute = max(self.minutes[0], amount), minute
 
     def rebound(self) -> int:
         """The deepest recent dip that demand has come back from."""

@@ -111,7 +111,12 @@ def _best_launch(
     if not plain:
         return None
     launch_per_hour = offerings.policy.launch_cost_usd * HOUR / FILL_SECONDS
-    model = min(plain, key=lambda it: (it.usd_per_hour + launch_per_hour) / min(holds(it), most))
+
+    def usd_per_pod(template: NodeTemplate) -> tuple[float, int]:
+        pods = min(holds(template), most)
+        return round((template.usd_per_hour + launch_per_hour) / pods, 12), -pods
+
+    model = min(plain, key=usd_per_pod)
     count = min(holds(model), most)
     if count < MIN_NODES_REPLACED * min(map(holds, plain)):
         return None

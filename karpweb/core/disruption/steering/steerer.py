@@ -7,8 +7,8 @@ from msgspec import Struct
 from karpweb.core.disruption.actions import AnnotatePod, UpdateNode
 from karpweb.core.disruption.steering.deletion_costs import cost_changes, with_cost
 from karpweb.core.disruption.steering.levels import (
-    taint_count,
     needed_by_soft_rules,
+    taint_count,
     taints_for,
     wanted_levels,
 )
