@@ -83,7 +83,17 @@ def busy_pool(blocked, free=0, **pod_fields):
     ],
 )
 def test_a_pool_that_its_policy_blocks_is_reported_and_not_handed_over(mode, parts, expected):
-    assert findings(parts, mode=mode).keys() == expected
+    assert findings(parts, mode=mode).keys() - {"scheduler-spreads"} == expected
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [("", {"scheduler-spreads": "note"}), ("default-scheduler=MostAllocated", {})],
+)
+def test_it_says_when_most_allocated_would_help(declared, expected):
+    names = [f"thin-{number}" for number in range(5)]
+    system = Namespace(name="kube-system", annotations={keys.SCHEDULERS: declared})
+    assert findings(list(map(node, names)), deployment("web", names), system) == expected
 
 
 def test_it_notices_missing_prices():
