@@ -11,8 +11,9 @@ from tests.live.production_like import POOLS, STAYING
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(900)]
 
-# No node is as old as the default asks. Nothing else differs from the defaults.
-POLICY = {"version": "v2", "base": {}, "mode": "drive", "minNodeAge": "0s"}
+# No node is as old as the default asks, and `auto` would wait for a waste that is seconds old to
+# last. Nothing else differs from the defaults.
+POLICY = {"version": "v2", "base": {}, "mode": "drive", "minNodeAge": "0s", "paybackTime": "25m"}
 
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.karpenter)])
@@ -70,4 +71,6 @@ def test_the_defaults_realise_their_plan_and_harm_nothing(kube, stack):
     # The holds are meant to stay for as long as Karpenter would consolidate too.
     wait_until(lambda: kube.held_nodes() == set(kube.nodes()), what="a hold on every node")
     set_consolidate_after(kube, "Never")
+    for pool in POOLS:
+        stack.apply_policy(pool, **POLICY, interval=None, steering=False)
     wait_until(lambda: not kube.leftovers() and not kube.held_nodes(), what=kube.leftovers)

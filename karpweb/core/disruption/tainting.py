@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from karpweb.core.disruption import taints
 from karpweb.core.disruption.actions import Actions, UpdateNode
 from karpweb.core.disruption.sparse import sparse_nodes
 from karpweb.core.disruption.state import Phase, RunState
+from karpweb.core.disruption.steering.levels import taint_count
+from karpweb.core.disruption.steering.steerer import with_taints
 from karpweb.core.disruption.view import ClusterView
+from karpweb.core.model import keys
 from karpweb.core.model.errors import ClusterConflict
 from karpweb.core.model.objects import Node, Taint
 from karpweb.core.model.plan import Step
@@ -47,9 +52,11 @@ def apply_taints(run: RunState, view: ClusterView, wanted: Mapping[str, Taint]) 
     removed = {node.node for step in run.steps[:-1] for node in step.removals}
     nodes = [node for node in view.reader.list_nodes(run.nodepool) if node.name not in removed]
     changing = nodes_to_change(run, wanted, nodes, Snapshot())
+    # A steered node that stays would otherwise be avoided more than one that goes later.
+    avoided = run.upcoming_nodes if any(map(taint_count, nodes)) else []
     # Lifting first, so that the pool never has more taints than either step wants.
     for node in sorted(changing, key=lambda node: node.name in wanted):
-        yield from _set_taint(view, node, wanted.get(node.name))
+        yield from _set_taint(view, node, wanted.get(node.name), is_avoided=node.name in avoided)
 
 
 def soften_expired_taints(run: RunState, view: ClusterView) -> Actions[None]:
@@ -64,13 +71,23 @@ def soften_expired_taints(run: RunState, view: ClusterView) -> Actions[None]:
             yield from _set_taint(view, nodes[name], taints.prefer_no_schedule(run.id))
 
 
-def _set_taint(view: ClusterView, node: Node, taint: Taint | None) -> Actions[None]:
+def _set_taint(
+    view: ClusterView, node: Node, taint: Taint | None, *, is_avoided: bool = False
+) -> Actions[None]:
+    """An avoided node's soft taint comes with all of steering's, which steering takes back."""
+
+    def update(node: Node) -> UpdateNode:
+        wanted = taints.taints_with(node, taint)
+        if is_avoided and taint and taint.key == keys.CONSOLIDATING_LATER_TAINT:
+            return with_taints(replace(node, taints=wanted), len(keys.STEERING_TAINTS))
+        return UpdateNode(node, taints=wanted)
+
     for _ in range(MAX_CONFLICTS):
         try:
-            yield UpdateNode(node, taints=taints.taints_with(node, taint))
+            yield update(node)
             return
         except ClusterConflict:
             if (latest := view.reader.get_node(node.name)) is None:
                 return
             node = latest
-    yield UpdateNode(node, taints=taints.taints_with(node, taint))
+    yield update(node)
