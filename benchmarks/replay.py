@@ -15,6 +15,7 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 from random import Random
+from statistics import mean, stdev
 
 from benchmarks import head_to_head
 from karpweb.core.model import keys
@@ -36,6 +37,7 @@ from tests.harness.offerings import write_catalog
 # One batch of VMs in this many, at a quarter of its size, gives a cluster of some tens of nodes.
 VM_SAMPLE, VM_SHRINK = 25, 4
 VM_TICK_SECONDS = 300
+DRAWS = 20
 
 
 def speed(days: int, policy: str, seed: int) -> None:
@@ -56,7 +58,14 @@ def speed(days: int, policy: str, seed: int) -> None:
         )
 
 
-def scene_in_the_model(seed: int, consolidation_policy: str) -> dict[str, object]:
+def mean_in_the_model(seed: int, consolidation_policy: str) -> dict[str, float]:
+    """The names of the nodes decide their order, and so move one result's cost by some percent."""
+    results = [scene_in_the_model(seed, consolidation_policy, draw) for draw in range(DRAWS)]
+    means = {name: round(mean(each[name] for each in results), 3) for name in results[0]}
+    return means | {"cost_deviation": round(stdev(each["cost_after"] for each in results), 3)}
+
+
+def scene_in_the_model(seed: int, consolidation_policy: str, draw: int) -> dict[str, float]:
     """The scene that `benchmarks.head_to_head` gives the real controller."""
     scene = head_to_head.make_scene(seed, 30)
     with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +88,7 @@ def scene_in_the_model(seed: int, consolidation_policy: str) -> dict[str, object
         pod_start_seconds=head_to_head.POD_START_SECONDS,
         pod_stop_seconds=head_to_head.POD_STOP_SECONDS,
     )
-    cluster = SimulatedCluster(first, catalog, seed=seed, timings=timings)
+    cluster = SimulatedCluster(first, catalog, seed=draw, timings=timings)
     _set_up(cluster, scene)
     meter, before = cluster.world.meter, cluster.world.meter.usd_per_hour
     Karpenter(cluster)
@@ -155,7 +164,7 @@ def main() -> None:
         for seed in map(int, arguments.inputs or "123"):
             for name, policy in head_to_head.KARPENTER_POLICIES.items():
                 print(
-                    json.dumps({"contender": name, "seed": seed} | scene_in_the_model(seed, policy))
+                    json.dumps({"contender": name, "seed": seed} | mean_in_the_model(seed, policy))
                 )
     else:
         speed(arguments.days, arguments.policy, arguments.seed)
