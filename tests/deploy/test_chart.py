@@ -15,6 +15,7 @@ from tests.harness.tools import REPOSITORY
 
 EVERYTHING = (
     "holds.enabled=true,drive.enabled=true,drive.surge=true,webhook.enabled=true",
+    "steering.enabled=true",
     "monitoring.enabled=true,ingress.enabled=true,publicUrl=https://karpweb.example.com",
     "policies=x,catalog=y",
 )
@@ -77,6 +78,7 @@ def test_only_our_own_lease_may_be_written_and_only_in_kube_system(helm):
         ("holds", Ability.HOLD),
         ("drive", Ability.DRIVE),
         ("surge", Ability.SURGE),
+        ("steering", Ability.STEER),
         ("lease", Ability.LEASE),
     ],
 )

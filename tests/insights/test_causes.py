@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from apps.insights.charts.churn import consolidations
 from apps.insights.models import Disruption, NodeLife
 from apps.insights.reports.churn import churn_report
 from karpweb.core.model.objects import Owner
@@ -38,6 +39,16 @@ def test_a_node_and_its_pods_go_for_the_same_cause(script, host, reason, cause):
     script.at(1).remove(host, reason)
     assert list(causes(script).values()) == [cause]
     assert NodeLife.objects.get(name=host).cause == cause
+
+
+def test_consolidated_nodes_are_charted_by_whether_pods_were_evicted(script):
+    script.at(1).remove("a", "Underutilized")
+    script.remove("b", "Empty")
+    script.remove("s", "Drifted")
+    script.at(40).stop()
+    traces = consolidations(script.history())["data"]
+    totals = {trace["name"]: sum(filter(None, trace["y"])) for trace in traces}
+    assert totals == {"With no eviction": 1, "After evictions": 1}
 
 
 def test_a_spot_node_that_someone_cordoned_or_that_we_removed_was_not_interrupted(script):

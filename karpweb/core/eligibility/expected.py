@@ -51,7 +51,7 @@ def most_cpu_for_rise(nodepool: str, snapshot: Snapshot, policy: Policy) -> floa
 
 
 def needed_soon(node: Node, placed: Sequence[ExpectedPods], most_cpu: float) -> Iterator[Blocker]:
-    placed = [it for it in placed if not it.is_rise or node.allocatable["cpu"] <= most_cpu]
+    placed = [it for it in placed if not it.is_rise or node.allocatable.get("cpu", 0) <= most_cpu]
     wanted: Resources = defaultdict(int)
     for pods in placed:
         for resource, amount in pods.spec.requests:
