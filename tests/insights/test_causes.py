@@ -46,7 +46,7 @@ def test_consolidated_nodes_are_charted_by_whether_pods_were_evicted(script):
     script.remove("b", "Empty")
     script.remove("s", "Drifted")
     script.at(40).stop()
-    traces = consolidations(script.history())["data"]
+    traces = consolidations(script.history(0, 40))["data"]
     totals = {trace["name"]: sum(filter(None, trace["y"])) for trace in traces}
     assert totals == {"With no eviction": 1, "After evictions": 1}
 
