@@ -156,8 +156,11 @@ WRONG = {
 @pytest.mark.parametrize("wrong", WRONG)
 def test_a_wrong_forecast_costs_at_most_five_percent(monkeypatch, wrong):
     scenario = service(lambda at: 200 + 30 * math.sin(2 * math.pi * at / (4 * HOUR)), hours=4)
-    without = replay(scenario, variant(forecast=False, steering=False)).whole
+    without = min(
+        replay(scenario, variant(forecast=False, steering=steering)).whole.compute_cost
+        for steering in (False, True)
+    )
     monkeypatch.setattr(DemandHistory, "change", lambda _, now: WRONG[wrong](now))
     misled = replay(scenario, variant()).whole
-    print(f"{wrong}: {misled.compute_cost / without.compute_cost:.3f}")
-    assert misled.compute_cost <= 1.05 * without.compute_cost
+    print(f"{wrong}: {misled.compute_cost / without:.3f}")
+    assert misled.compute_cost <= 1.05 * without
