@@ -14,17 +14,21 @@ _TO_SVG = "Plotly.toImage(document.querySelector('.plotly-graph-div'), {format: 
 
 def save_plot(points: Mapping[str, tuple[float, float]], path: Path) -> None:
     """By variant: its evictions and its cost, in percent of those of Karpenter's default."""
-    figure = Figure()
+    figure, highest = Figure(), max(cost for _, cost in points.values())
     for name, (evictions, cost) in points.items():
         is_karpenter = name.startswith("karpenter-")
-        label = name.replace("karpenter-", "Karpenter ") if is_karpenter else f"karpweb {name}"
+        label = (
+            name.replace("karpenter-", "Karpenter<br>")
+            if is_karpenter
+            else name.replace("default", "karpweb")
+        )
         figure.add_trace(
             Scatter(
                 x=[evictions],
                 y=[cost],
                 text=[label.replace("+", ",<br>")],
                 mode="markers+text",
-                textposition="bottom center" if "+" in name else "top center",
+                textposition="bottom center" if "+" in name and not is_karpenter else "top center",
                 marker={"size": 12, "color": "#8a8f98" if is_karpenter else "#1f6feb"},
                 cliponaxis=False,
             )
@@ -32,7 +36,7 @@ def save_plot(points: Mapping[str, tuple[float, float]], path: Path) -> None:
     figure.update_layout(
         title="A simulated week, in percent of Karpenter's default",
         xaxis={"title": "Evictions", "ticksuffix": "%", "range": [-10, 112]},
-        yaxis={"title": "Compute cost", "ticksuffix": "%"},
+        yaxis={"title": "Compute cost", "ticksuffix": "%", "range": [98, highest + 3]},
         template="plotly_white",
         showlegend=False,
     )
