@@ -22,13 +22,14 @@ def save_plot(points: Mapping[str, tuple[float, float]], path: Path) -> None:
             if is_karpenter
             else name.replace("default", "karpweb")
         )
+        beside = "top right" if is_karpenter else "bottom center"
         figure.add_trace(
             Scatter(
                 x=[evictions],
                 y=[cost],
                 text=[label.replace("+", ",<br>")],
                 mode="markers+text",
-                textposition="bottom center" if "+" in name and not is_karpenter else "top center",
+                textposition=beside if "+" in name else "top center",
                 marker={"size": 12, "color": "#8a8f98" if is_karpenter else "#1f6feb"},
                 cliponaxis=False,
             )
