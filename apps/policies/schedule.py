@@ -117,7 +117,7 @@ def _budget_warnings(pool: NodePool, span: Span) -> Iterator[Caution]:
         message = f"Karpenter cannot read a budget, so it allows no disruption: {fault}."
         yield Caution("bad-budget", message)
     reasons_by_gaps: dict[tuple[Span, ...], list[str]] = {}
-    for reason in (budgets.EMPTY, budgets.UNDERUTILIZED, budgets.DRIFTED):
+    for reason in budgets.REASONS:
         if gaps := tuple(budgets.unbudgeted_spans(pool, *span, reason)):
             reasons_by_gaps.setdefault(gaps, []).append(reason)
     for gaps, reasons in reasons_by_gaps.items():

@@ -20,7 +20,7 @@ def count_outcome(cluster: Cluster, run: RunState) -> None:
     state, _ = PoolState.objects.get_or_create(cluster=cluster, nodepool=run.nodepool)
     now, before = timezone.now(), state.breaker
     if run.status == Status.FAILED:
-        after = breaker.after_failure(before, now.timestamp())
+        after = breaker.after_failure(before, run, now.timestamp())
     elif run.status == Status.SUCCEEDED:
         since = now - timedelta(seconds=breaker.REPEAT_SECONDS)
         steps = Step.objects.filter(

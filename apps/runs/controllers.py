@@ -90,7 +90,9 @@ class DatabaseMarkController(Controller):
     def _reconcile_all(self, snapshot: Snapshot) -> None:
         """Raises if the database cannot be read, and so lifts nothing."""
         cluster, policies = self.cluster, policies_of(self.cluster)
-        rules = HoldRules(policies=policies, released=self._released.update(snapshot, policies))
+        halted = frozenset(it.nodepool for it in cluster.pool_states.all() if it.breaker.is_halted)
+        released = self._released.update(snapshot, policies)
+        rules = HoldRules(policies=policies, released=released, halted=halted)
         # After the snapshot was taken, so that a run is known if any of its marks is.
         marked = _as_uuids(marks.runs_with_marks(snapshot))
         runs = cluster.runs.filter(~Q(phase=Phase.ENDED) | Q(pk__in=marked))

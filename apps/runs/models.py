@@ -163,6 +163,7 @@ class Eviction(models.Model):
     node = models.CharField(max_length=253)
     policy_revision = models.PositiveIntegerField(null=True, blank=True)
     at = models.DateTimeField(default=timezone.now, db_index=True)
+    was_ready = models.BooleanField(default=True, db_default=True)
     replacement = models.CharField(max_length=320, blank=True)
     landed_on = models.CharField(max_length=253, blank=True)
     settled_at = models.DateTimeField(null=True, blank=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 from msgspec.structs import replace
 
 from apps.clusters.models import Cluster
@@ -11,7 +11,8 @@ from apps.policies.services import plan_inputs_of
 from apps.runs.models import Eviction, PoolState, StepNode
 from karpweb.core.disruption.state import REMOVED_STATES
 from karpweb.core.eligibility.inputs import Activity, PlanInputs, PoolActivity
-from karpweb.core.policy import DAY, Policies
+from karpweb.core.model.plan import Reason
+from karpweb.core.policy import DAY, Policies, Policy
 from karpweb.core.policy.windows import counting_since
 
 
@@ -40,18 +41,29 @@ def pool_plan_inputs(cluster: Cluster, policies: Policies, now: float) -> PlanIn
         if policy.max_nodes_per_window is not None:
             pool = pools.setdefault(name, PoolActivity())
             ours = _nodes_removed(cluster, name, counting_since(policy.windows, now))
-            pool.nodes_removed_in_window = max(pool.nodes_removed_in_window, ours)
+            pool.nodes_removed_in_window = max(pool.nodes_removed_in_window, ours.count())
+        if policy.rotate_before_seconds:
+            pools.setdefault(name, PoolActivity()).rotated_at = rotated_at(
+                cluster, name, policy, now
+            )
     return replace(observed, activity=replace(activity, pools=pools))
 
 
-def _nodes_removed(cluster: Cluster, nodepool: str, since: float) -> int:
+def rotated_at(cluster: Cluster, nodepool: str, policy: Policy, now: float) -> tuple[float, ...]:
+    """When our runs removed the pool's expiring nodes, as far back as `rotateBefore`."""
+    ours = _nodes_removed(cluster, nodepool, max(now - (policy.rotate_before_seconds or 0), 0))
+    times = ours.filter(step__spec__reason=Reason.EXPIRING).values_list("changed_at", flat=True)
+    return tuple(moment.timestamp() for moment in times)
+
+
+def _nodes_removed(cluster: Cluster, nodepool: str, since: float) -> QuerySet[StepNode]:
     return StepNode.objects.filter(
         step__run__cluster=cluster,
         step__run__nodepool=nodepool,
         action=StepNode.Action.REMOVE,
         state__in=REMOVED_STATES,
         changed_at__gte=datetime.fromtimestamp(since, UTC),
-    ).count()
+    )
 
 
 def _evictions_since(cluster: Cluster, since: float) -> dict[str, list[float]]:

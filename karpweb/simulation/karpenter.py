@@ -1,4 +1,4 @@
-"""A model of Karpenter 1.14's consolidation: emptiness, then multi-node, then single-node."""
+"""A model of Karpenter 1.14's disruption: emptiness, drift, multi-node, then single-node."""
 
 import itertools
 import math
@@ -22,6 +22,7 @@ from karpweb.simulation.cluster.world import SimNode
 
 POLL_SECONDS = 10.0
 VALIDATION_SECONDS = 15.0
+DRIFT_COMMAND_SECONDS = 1.0
 RECHECK_SECONDS = 5 * 60.0
 REPLACEMENT_POLL_SECONDS = 2.0
 REPLACEMENT_TIMEOUT_SECONDS = 10 * 60.0
@@ -33,6 +34,7 @@ class Command(NamedTuple):
     sources: list[SimNode]
     # None for emptiness, which simulates nothing.
     trial: SchedulingSimulation | None = None
+    is_drift: bool = False
 
     @property
     def purchase(self) -> Purchase | None:
@@ -71,6 +73,29 @@ class Survey:
             self._costs, key=lambda host: (-(host.price or 0.0) / self._costs[host], host.name)
         )
         self._background: SchedulingSimulation | None = None
+        drifted = [it for it in staying if it.is_initialized and it.claim and it.claim.is_drifted]
+        # Drift does not back off as consolidation does.
+        self.has_drifted = bool(drifted)
+        self._drifted = [it for it in drifted if self._may_disrupt(it)]
+        nominations = (it.nominated_until for it in self._drifted if it.nominated_until > now)
+        self.changes_at = min([self.changes_at, *nominations])
+
+    def replace_drifted(self) -> Command | None:
+        """The command for one drifted node, at any price: an empty one, or else the oldest."""
+        provisioner, now = self._cluster.provisioner, self._cluster.now
+        ready = [host for host in self._drifted if host.nominated_until <= now]
+        ready.sort(key=lambda it: (bool(it.movable), (it.claim and it.claim.drifted_at) or 0.0))
+        for host in ready:
+            if self.within_budgets([host], "Drifted"):
+                outlook = provisioner.outlook()
+                stock = {m: provisioner.within_limits(m, s) for m, s in outlook.stock.items()}
+                trial = SchedulingSimulation(outlook, stock, without=[host])
+                others = [*self._world.unbound, *provisioner.displaced()]
+                for kind, count in batch_of(others):
+                    trial.place(kind, count)
+                if all(trial.place(kind, count) for kind, count in batch_on([host])):
+                    return Command([host], trial, is_drift=True)
+        return None
 
     def empty(self) -> list[SimNode]:
         return [host for host in self.candidates if self._costs[host] <= 1]
@@ -181,6 +206,8 @@ def _interleaved(hosts: list[SimNode]) -> Iterator[SimNode]:
 def choose(survey: Survey) -> Command | None:
     if empty := survey.within_budgets(survey.empty(), "Empty"):
         return Command(empty)
+    if drifted := survey.replace_drifted():
+        return drifted
     candidates = survey.underutilized()
     budgeted = survey.within_budgets(candidates, "Underutilized")
     if best := _longest_prefix(survey, budgeted[: MAX_NODES_AT_ONCE + 1]):
@@ -234,6 +261,7 @@ class Karpenter:
 
     def _is_active(self) -> bool:
         is_on = any(consolidate_after(pool) < math.inf for pool in self._pools().values())
+        is_on = is_on or any(it.is_drifted for it in self._cluster.world.live.claims.values())
         return is_on and not self._cluster.machines.has_unlaunched_claim()
 
     def _pools(self) -> dict[str, NodePool]:
@@ -244,10 +272,15 @@ class Karpenter:
         now = self._event_queue.now
         if now >= self._look_at and self._is_active():
             survey = Survey(self._cluster, self._pools())
-            if command := choose(survey):
+            if (command := choose(survey)) and command.is_drift:
+                # Only consolidation is validated.
+                self._start(command)
+                self._event_queue.after(DRIFT_COMMAND_SECONDS, self._loop)
+                return
+            if command:
                 self._event_queue.after(VALIDATION_SECONDS, self._validate, command)
                 return
-            self._had_candidates = bool(survey.candidates)
+            self._had_candidates = bool(survey.candidates) and not survey.has_drifted
             self._look_at = min(now + RECHECK_SECONDS, survey.changes_at)
         self._event_queue.after(POLL_SECONDS, self._loop)
 
@@ -276,27 +309,32 @@ class Karpenter:
         return command
 
     def _start(self, command: Command) -> None:
-        cluster, replacement = self._cluster, None
-        if command.purchase and not (replacement := cluster.provisioner.buy(command.purchase)):
+        cluster, purchases = self._cluster, command.trial.purchases if command.trial else ()
+        replacements = list(filter(None, map(cluster.provisioner.buy, purchases)))
+        if len(replacements) < len(purchases):
             return
+        reason = "Drifted" if command.is_drift else "Underutilized" if command.trial else "Empty"
         for host in command.sources:
-            cluster.machines.mark(host, "Empty" if command.trial is None else "Underutilized")
+            cluster.machines.mark(host, reason)
         for _, _, place in command.trial.placed if command.trial else ():
             if isinstance(place, SimNode):
                 cluster.provisioner.nominate(place)
-        self._await(command.sources, replacement, cluster.now + REPLACEMENT_TIMEOUT_SECONDS)
+        self._await(command, replacements, cluster.now + REPLACEMENT_TIMEOUT_SECONDS)
 
-    def _await(self, sources: list[SimNode], replacement: SimNode | None, deadline: float) -> None:
+    def _await(self, command: Command, replacements: list[SimNode], deadline: float) -> None:
         machines = self._cluster.machines
-        if replacement is None or replacement.is_initialized:
-            if replacement is not None:
-                self._cluster.provisioner.nominate(replacement)
-            for host in sources:
-                machines.delete(host, TerminationCause.CONSOLIDATION)
-        elif replacement.leaving or self._event_queue.now > deadline:
-            for host in sources:
+        if all(each.is_initialized for each in replacements):
+            for each in replacements:
+                self._cluster.provisioner.nominate(each)
+            cause = (
+                TerminationCause.ROTATION if command.is_drift else TerminationCause.CONSOLIDATION
+            )
+            for host in command.sources:
+                machines.delete(host, cause)
+        elif any(each.leaving for each in replacements) or self._event_queue.now > deadline:
+            for host in command.sources:
                 machines.mark(host, "")
         else:
             self._event_queue.after(
-                REPLACEMENT_POLL_SECONDS, self._await, sources, replacement, deadline
+                REPLACEMENT_POLL_SECONDS, self._await, command, replacements, deadline
             )

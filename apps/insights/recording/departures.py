@@ -38,9 +38,9 @@ def removal_cause_of(
         return RemovalCause(_KARPENTERS_REASONS[claim.disruption_reason])
     if run := _run_that_removed(cluster, node, claim):
         return RemovalCause(Cause.KARPWEB, run)
-    if claim is not None and (expires_at := expiry_of(claim)) is not None:
+    if claim is not None and claim.expires_at is not None:
         deleted_at = claim.deleted_at or node.deleted_at or now
-        if deleted_at >= expires_at - _EXPIRY_SLACK_SECONDS:
+        if deleted_at >= claim.expires_at - _EXPIRY_SLACK_SECONDS:
             return RemovalCause(Cause.EXPIRY)
     if node.has_taint(_INTERRUPTION_TAINT) or _seems_interrupted(node, pool):
         return RemovalCause(Cause.INTERRUPTION)
@@ -58,10 +58,6 @@ def left_empty(cluster: Cluster, node: Node, claim: NodeClaim | None) -> bool:
 def was_launched_ahead(cluster: Cluster, claim: NodeClaim | None) -> bool:
     ahead = StepNode.objects.filter(step__run__cluster=cluster, step__run__cause=Run.Cause.FORECAST)
     return claim is not None and ahead.filter(claim=claim.name).exists()
-
-
-def expiry_of(claim: NodeClaim) -> float | None:
-    return claim.created_at + claim.expire_after_seconds if claim.expire_after_seconds else None
 
 
 def _run_that_removed(cluster: Cluster, node: Node, claim: NodeClaim | None) -> str:

@@ -10,7 +10,6 @@ from apps.insights.measures import LIFETIME_BOUNDS, MINUTE, Measure
 from apps.insights.models import NodeLife
 from apps.insights.recording.departures import (
     RemovalCause,
-    expiry_of,
     left_empty,
     removal_cause_of,
     was_launched_ahead,
@@ -256,7 +255,7 @@ class NodeRecorder:
             self._metrics.count(
                 at, Measure.INTERRUPTIONS, pool, f"{node.instance_type} {node.zone}"
             )
-        expires_at = expiry_of(claim) if claim else None
+        expires_at = claim.expires_at if claim else None
         self._savings.removed(run, node, price_of(node, self.catalog), expires_at, at)
         if claim is not None:
             self._forget_claim(claim)

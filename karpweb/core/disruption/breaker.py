@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from karpweb.core.disruption.state import REMOVED_STATES, StepRecord
+from karpweb.core.disruption.state import REMOVED_STATES, RunState, StepRecord
+from karpweb.core.eligibility.inputs import UNTIL_RESET
 from karpweb.core.policy import DAY, HOUR
+from karpweb.core.policy.durations import format_time
 
 FAILURES_TO_TRIP = 3
 FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = HOUR, DAY
@@ -15,6 +17,8 @@ REPEATS_TO_TRIP = 5
 REPEAT_SECONDS = 6 * HOUR
 # A node that is replaced within this long of our launching it may be a repeat.
 SHORT_LIFE_SECONDS = HOUR
+# The code of a rotation whose new nodes, or the pods on them, did not become or stay Ready.
+REPLACEMENT_FAILED = "replacement-failed"
 
 
 class Breaker(Struct, frozen=True, kw_only=True):
@@ -23,10 +27,23 @@ class Breaker(Struct, frozen=True, kw_only=True):
     open_until: float | None = None
     reason: str = ""
 
+    @property
+    def is_halted(self) -> bool:
+        return self.open_until == UNTIL_RESET
 
-def after_failure(breaker: Breaker, now: float) -> Breaker:
+    @property
+    def how_long(self) -> str:
+        return (
+            f"until {'it is reset' if self.is_halted else format_time(int(self.open_until or 0))}"
+        )
+
+
+def after_failure(breaker: Breaker, run: RunState, now: float) -> Breaker:
     failures = breaker.failures_in_a_row + 1
     breaker = replace(breaker, failures_in_a_row=failures, failed_at=now)
+    if run.code in (REPLACEMENT_FAILED, "launch-timeout") and run.step.planned.is_rotation:
+        reason = f"A rotation stopped, as the new nodes may have a bad image. {run.message}"
+        return replace(breaker, open_until=UNTIL_RESET, reason=reason)
     if failures < FAILURES_TO_TRIP:
         return breaker
     doublings = min(failures - FAILURES_TO_TRIP, 5)

@@ -50,11 +50,11 @@ def drain(run: RunState, view: ClusterView) -> Actions[float]:
     if step.tainted_at is None:
         yield from _taint(run, view)
         return taints.SETTLE_SECONDS if step.planned.remove else 0
-    state = Drain(run, view)
+    state, method = Drain(run, view), method_of(run, view)
     try:
-        yield from _proceed(state, method_of(run, view))
+        yield from _proceed(state, method)
     except Waiting as waiting:
-        _check_patience(state, waiting)
+        _check_patience(state, method, waiting)
         run.message = str(waiting)
         return POLL_SECONDS
     step.status, step.finished_at = StepStatus.DONE, view.now
@@ -108,7 +108,7 @@ def _pods_left(drain: Drain, method: Method) -> list[Pod]:
     return sorted(left, key=lambda pod: rank.get(pod.key, len(rank)))
 
 
-def _check_patience(drain: Drain, waiting: Waiting) -> None:
+def _check_patience(drain: Drain, method: Method, waiting: Waiting) -> None:
     view, timeout = drain.view, drain.view.policy.drain_timeout_seconds
     # Neither is a failure: on a busy cluster other pods often take the room, and none is harmed.
     is_overtaken = waiting.code == NO_ROOM and not drain.run.open_evictions
@@ -119,7 +119,8 @@ def _check_patience(drain: Drain, waiting: Waiting) -> None:
     pods = (pod for each in drain.step.removals for pod in drain.snapshot.pods_on(each.node))
     if view.now > max((pod.deleted_at or 0.0 for pod in pods), default=0.0) + AFTER_GRACE_SECONDS:
         end = cancellation if waiting.code == codes.BUDGET else failure
-        raise end(waiting.code, f"No progress for {format_duration(timeout)}. {waiting}")
+        message = f"No progress for {format_duration(timeout)}. {waiting}"
+        raise end(method.failure_code(waiting), message)
 
 
 def _undo_spent_surges(run: RunState, view: ClusterView) -> Actions[None]:
@@ -167,7 +168,7 @@ def _start_nodes_within_budget(drain: Drain, method: Method) -> Actions[None]:
         return removal.budget_left(run, view, drain.snapshot, busy, method.budget_reason(records))
 
     for record in drain.nodes_in(NodeState.PLANNED):
-        if budget_left([record]) > 0:
+        if budget_left([record]) > 0 and method.may_drain_another(drain):
             run.set_state(record, NodeState.DRAINING, view.now, f"Draining {record.node}.")
             message = f"karpweb run {run.id} is draining this node."
             yield RecordEvent(drain.snapshot.nodes[record.node], "Draining", message)

@@ -91,6 +91,7 @@ def _evict(drain: Drain, pod: Pod, snapshot: Snapshot) -> Actions[bool]:
         node=pod.node_name,
         policy_revision=view.policy_revision,
         at=view.now,
+        was_ready=pod.ready,
         before=state_before(pod, snapshot.pods_of(workload)),
     )
     # After any other error it stays on record, since the pod may have been evicted.

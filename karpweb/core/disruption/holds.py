@@ -11,10 +11,19 @@ from karpweb.core.eligibility import spare
 from karpweb.core.eligibility.candidates import find_candidates, staying_nodes
 from karpweb.core.eligibility.inputs import NodeEligibility, PlanInputs
 from karpweb.core.eligibility.protection import is_kept, stops_karpenter
+from karpweb.core.eligibility.rotation import is_left_to_karpenter
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, Node, NodeClaim, NodePool
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.policy import DEFAULT_POLICY, Mode, Policies, Policy, SingleReplica, budgets
+from karpweb.core.policy import (
+    DEFAULT_POLICY,
+    Drift,
+    Mode,
+    Policies,
+    Policy,
+    SingleReplica,
+    budgets,
+)
 
 DRIFT_TURN_SECONDS = 10 * 60
 
@@ -25,37 +34,47 @@ class HoldRules(Struct, frozen=True, kw_only=True):
     paused: frozenset[str] = frozenset()
     # What `released_nodes` gave.
     released: frozenset[str] = frozenset()
+    # The pools whose rotation a bad image has stopped. No deadline hands their nodes back.
+    halted: frozenset[str] = frozenset()
     now: float = 0.0
 
 
 def machines_to_hold(snapshot: Snapshot, rules: HoldRules) -> Iterator[Machine]:
     """The Nodes and NodeClaims that a pause, the stop or their pool's policy wants held."""
-    drifting = {name for pool in rules.policies for name in _drifting(pool, snapshot, rules.now)}
+    drifting = {name for pool in rules.policies for name in _drifting(pool, snapshot, rules)}
     is_unknown = "NodePool" in snapshot.unreadable
     for machine in holdable(snapshot):
         pool, node_name = machine.nodepool, machine.name if isinstance(machine, Node) else None
-        mode = rules.policies.get(pool, DEFAULT_POLICY).mode
+        policy = rules.policies.get(pool, DEFAULT_POLICY)
         if "" in rules.paused or pool in rules.paused:
             yield machine
         elif node_name in drifting:
             continue
-        elif mode == Mode.GATE:
+        elif policy.mode == Mode.GATE:
             if node_name not in rules.released:
                 yield machine
-        elif mode == Mode.DRIVE and (is_unknown or consolidates(snapshot.nodepools.get(pool))):
+        elif policy.mode == Mode.DRIVE and (
+            is_unknown
+            or policy.drift == Drift.MANAGED
+            or consolidates(snapshot.nodepools.get(pool))
+        ):
             yield machine
 
 
-def _drifting(nodepool: str, snapshot: Snapshot, now: float) -> list[str]:
+def _drifting(nodepool: str, snapshot: Snapshot, rules: HoldRules) -> list[str]:
     """The drifted nodes that go without a hold, so that Karpenter can replace them.
 
     Karpenter may also consolidate a node that has no hold. So where its budget for that is larger
     than the one for drift, only as many go without as it may replace now. They take turns, or a
     node that a PDB keeps would keep all the others.
     """
-    nodes = snapshot.nodes_in(nodepool)
-    drifted = [it for it in nodes if budgets.awaits_drift(it, snapshot, now) and not is_kept(it)]
-    if not drifted:
+    policy, now = rules.policies[nodepool], rules.now
+    drifted = [
+        node
+        for node in snapshot.nodes_in(nodepool)
+        if is_left_to_karpenter(node, snapshot, policy, now) and not is_kept(node)
+    ]
+    if not drifted or (nodepool in rules.halted and policy.drift == Drift.MANAGED):
         return []
     for_drift, *for_others = (
         budgets.allowed_disruptions(snapshot.nodepools[nodepool], snapshot, now, reason)

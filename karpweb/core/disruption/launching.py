@@ -101,7 +101,7 @@ def _follow_claim(run: RunState, view: ClusterView, record: NodeRecord) -> None:
     if claim is None or claim.deleted_at is not None:
         _fail_with_cause(run, view, record)
         return
-    if "Drifted" in claim.conditions:
+    if claim.is_drifted:
         raise failure("launch-drifted", f"Karpenter marked the new {name} as Drifted.")
     if record.state == NodeState.READY:
         return

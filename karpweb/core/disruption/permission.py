@@ -33,6 +33,5 @@ def refusal(
         opens = f" until {format_time(window.changes_at)}" if window.changes_at else ""
         return Refused("window-closed", f"The policy's windows close {nodepool}{opens}.")
     if breaker.open_until is not None and now < breaker.open_until:
-        until = format_time(int(breaker.open_until))
-        return Refused("breaker", f"{breaker.reason} The breaker is open until {until}.")
+        return Refused("breaker", f"{breaker.reason} The breaker is open {breaker.how_long}.")
     return None

@@ -1,5 +1,7 @@
 """The planning phase: the run's first plan, its approval, and then each step afresh."""
 
+from collections import Counter
+
 from karpweb.core.disruption import removal
 from karpweb.core.disruption.actions import Actions, ReserveSlots
 from karpweb.core.disruption.methods import method_of
@@ -59,8 +61,8 @@ def _can_go_on_beside(run: RunState, view: ClusterView, terminating: list[str]) 
     """Whether the budget has room left. The planner would take a used-up one for a closed pool."""
     if not run.upcoming_steps:
         return False
-    snapshot = view.recent_snapshot()
-    return removal.budget_left(run, view, snapshot, terminating, budgets.UNDERUTILIZED) > 0
+    snapshot, reason = view.recent_snapshot(), budgets.reason_of(run.upcoming_steps[0])
+    return removal.budget_left(run, view, snapshot, terminating, reason) > 0
 
 
 def _check_stop(run: RunState, snapshot: Snapshot) -> None:
@@ -175,10 +177,13 @@ def _summary(plan: Plan) -> str:
     saving = plan.savings_per_hour
     if plan.steps[0].reason == Reason.FORECAST:
         return f"The plan is to {_outline(plan.steps[0])}, ahead of a rise in demand."
+    amount = "an unknown amount" if saving is None else f"{abs(saving):.3f} USD an hour"
+    rotated = Counter(step.reason for step in plan.steps if step.is_rotation for _ in step.remove)
+    why = ", ".join(f"{count} {reason}" for reason, count in rotated.items())
     return (
-        f"The plan removes {counted(len(plan.removed_nodes), 'node')}, launches {launches} and "
-        f"moves {counted(plan.evictions, 'pod')}, "
-        + ("saving an unknown amount." if saving is None else f"saving {saving:.3f} USD an hour.")
+        f"The plan removes {counted(len(plan.removed_nodes), 'node')}{why and f' ({why})'}, "
+        f"launches {launches} and moves {counted(plan.evictions, 'pod')}, "
+        f"{'adding' if saving and saving < 0 else 'saving'} {amount}."
     )
 
 

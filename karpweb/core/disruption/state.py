@@ -130,6 +130,7 @@ class EvictionRecord(Struct, kw_only=True):
     node: str
     policy_revision: int | None
     at: float
+    was_ready: bool = True
     replacement: str = ""
     landed_on: str = ""
     settled_at: float | None = None

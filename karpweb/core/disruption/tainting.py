@@ -26,7 +26,9 @@ def taints_for(
 ) -> dict[str, Taint]:
     """By node name: the run's taints while it drains the step."""
     sparse = sparse_nodes(run.nodepool, snapshot, view.policy) if step.moves else []
-    return taints.wanted_taints(run.id, step.remove, later, run.tainted_at, view.now, sparse)
+    outgoing = view.outgoing(snapshot) if step.moves else []
+    tainted_at, now = run.tainted_at, view.now
+    return taints.wanted_taints(run.id, step.remove, later, tainted_at, now, sparse, outgoing)
 
 
 def nodes_to_change(
@@ -53,7 +55,8 @@ def apply_taints(run: RunState, view: ClusterView, wanted: Mapping[str, Taint]) 
     nodes = [node for node in view.reader.list_nodes(run.nodepool) if node.name not in removed]
     changing = nodes_to_change(run, wanted, nodes, Snapshot())
     # A steered node that stays would otherwise be avoided more than one that goes later.
-    avoided = run.upcoming_nodes if any(map(taint_count, nodes)) else []
+    is_steered = any(map(taint_count, nodes))
+    avoided = {*run.upcoming_nodes, *view.outgoing(view.last_snapshot())} if is_steered else set()
     # Lifting first, so that the pool never has more taints than either step wants.
     for node in sorted(changing, key=lambda node: node.name in wanted):
         yield from _set_taint(view, node, wanted.get(node.name), is_avoided=node.name in avoided)

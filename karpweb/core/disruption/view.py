@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from karpweb.core.disruption.state import EvictionRecord, RunState
 from karpweb.core.eligibility.inputs import PlanInputs
+from karpweb.core.eligibility.rotation import outgoing_nodes
 from karpweb.core.model.errors import ClusterUnavailable, Refused
 from karpweb.core.model.gateway import ClusterReader
 from karpweb.core.model.objects import Pod
@@ -140,6 +141,11 @@ class ClusterView(ABC):
             explain=self._run.plan is None,
             following=following,
         )
+
+    def outgoing(self, snapshot: Snapshot) -> list[str]:
+        """The names of the pool's nodes that have to be replaced, now or in a later window."""
+        nodes = outgoing_nodes(self._run.nodepool, snapshot, self.policy, self.now)
+        return [node.name for node in nodes]
 
     def scheduler(self, snapshot: Snapshot) -> ClusterFit:
         """The scheduler's model of the snapshot. Whoever changes it must change it back."""

@@ -8,9 +8,16 @@ from msgspec.structs import replace
 from karpweb.core.eligibility import codes, spare
 from karpweb.core.eligibility.expected import most_cpu_for_rise, needed_soon, place_expected
 from karpweb.core.eligibility.inputs import Activity, NodeEligibility, PlanInputs, PoolAllowance
-from karpweb.core.eligibility.nodes import NODE_RULES, NodeView, evictions_today, unmanaged
+from karpweb.core.eligibility.nodes import (
+    DUE_NODE_RULES,
+    NODE_RULES,
+    NodeView,
+    evictions_today,
+    unmanaged,
+)
 from karpweb.core.eligibility.pods import PodContext, blockers_in
 from karpweb.core.eligibility.pools import POOL_RULES, PoolView, higher_pools
+from karpweb.core.eligibility.timetable import nodes_at_once
 from karpweb.core.model.objects import Node, Resources
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot
@@ -107,10 +114,16 @@ def _clear_pool(
         if node.name in passing_over:
             continue
         own = _standing(_node_blockers(node, view, context, surplus), view)
-        found = chain(closing, own, needed_soon(node, placed.get(node.name, ()), most_cpu))
+        if node.name in view.due:
+            found = chain((it for it in closing if it.code not in codes.SKIPPED_BY_ROTATION), own)
+        else:
+            found = chain(closing, own, needed_soon(node, placed.get(node.name, ()), most_cpu))
         if blockers := _tidied(found) if explain else list(islice(found, 1)):
             node_eligibility.blockers[node.name] = blockers
+    node_eligibility.outgoing.update(node.name for node in view.outgoing)
+    node_eligibility.due.update(view.due)
     node_eligibility.allowances[view.name] = PoolAllowance(
+        nodes_at_once=nodes_at_once(view.name, snapshot, policy) if view.due else 1,
         max_evictions=None if view.plan_inputs.hypothetical else policy.max_evictions_per_run,
         max_nodes=view.nodes_left_in_window,
         keep_allocatable=keep,
@@ -131,10 +144,11 @@ def _node_blockers(
     node: Node, view: PoolView, context: PodContext, surplus: Resources
 ) -> Iterator[Blocker]:
     node_view = NodeView(node, view, view.snapshot.movable_on(node.name))
-    for rule in NODE_RULES:
+    is_due = node.name in view.due
+    for rule in DUE_NODE_RULES if is_due else NODE_RULES:
         yield from rule(node_view)
     # A node with pods may still give way to a smaller one, so the planner judges those.
-    if not node_view.movable and not spare.is_within(node, surplus):
+    if not (is_due or node_view.movable or spare.is_within(node, surplus)):
         message = "The node is kept as spare capacity after a recent peak in demand."
         remedy = "Wait, or lower spareCapacityHalfLife."
         yield Blocker(codes.SPARE_CAPACITY, message, view.name, remedy=remedy)

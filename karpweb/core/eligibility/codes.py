@@ -57,6 +57,10 @@ TEMPORARY = frozenset({
     STALE, STOPPED, PAUSED, WINDOW, WINDOW_LIMIT, BREAKER, ROLLOUT, NOMINATED, DAILY_LIMIT,
     NEEDED_SOON,
 })  # fmt: skip
+# These keep a pool from saving money too eagerly, and a rotation is not for that.
+SKIPPED_BY_ROTATION = frozenset({
+    BUDGET, DELAY_AFTER_ADD, DELAY_AFTER_POD_CHANGE, DELAY_AFTER_DELETE,
+})  # fmt: skip
 TIMERS = frozenset({EMPTY_AFTER, UNDERUTILIZED_AFTER, NOT_UNDERUTILIZED})
 # Each of these already says why the node has no timer.
 STOPS_TIMERS = frozenset({UTILIZATION, UNINITIALIZED, NOT_READY, CORDONED, LEAVING, DRIFTED})

@@ -4,7 +4,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from karpweb.core.model.objects import PodSpec, Resources
-from karpweb.core.model.plan import Blocker
+from karpweb.core.model.plan import Blocker, Due
+
+# The end of a breaker that only a person can close: the year 3000.
+UNTIL_RESET = 32_503_680_000.0
 
 
 class ExpectedPods(Struct, frozen=True):
@@ -39,6 +42,8 @@ class PoolActivity(Struct, kw_only=True, omit_defaults=True):
     breaker_until: float | None = None
     # Nodes removed since the present allow window opened, or in the last day without windows.
     nodes_removed_in_window: int = 0
+    # When our runs removed expiring nodes, as far back as `rotateBefore`.
+    rotated_at: tuple[float, ...] = ()
     # The recent peak of the pool's requests, decayed to the present.
     peak_demand: Resources = {}
 
@@ -99,6 +104,8 @@ class PoolAllowance(Struct, frozen=True, kw_only=True):
 
     max_evictions: int | None = None
     max_nodes: int | None = None
+    # The most nodes that one step of a rotation replaces.
+    nodes_at_once: int = 1
     # The pool's nodes must keep this much allocatable between them.
     keep_allocatable: Resources = {}
     # The NodePools of higher weight, each with why nothing may be launched there, or "".
@@ -115,6 +122,9 @@ class NodeEligibility(Struct, frozen=True, kw_only=True):
     # By pool, then workload key: how many more evictions today. Without an entry, no limit.
     evictions_left: dict[str, dict[str, int]] = {}
     underutilized_since: dict[str, float] = {}
+    # The drifted and expiring nodes that our runs are to replace, and those whose turn it is.
+    outgoing: set[str] = set()
+    due: dict[str, Due] = {}
     # By node: the expected pods that its free room is kept for.
     expected: dict[str, list[ExpectedPods]] = {}
     forecast: Forecast = field(default_factory=Forecast)

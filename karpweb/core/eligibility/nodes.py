@@ -32,7 +32,7 @@ def healthy(view: NodeView) -> Iterator[Blocker]:
     node, name, snapshot = view.node, view.node.name, view.pool.snapshot
     if budgets.is_leaving(node, snapshot):
         yield Blocker(codes.LEAVING, "The node is already being removed.", name)
-    elif budgets.awaits_drift(node, snapshot, view.pool.now):
+    elif budgets.awaits_drift(node, snapshot, view.pool.now) and name not in view.pool.due:
         yield Blocker(codes.DRIFTED, "The node has drifted, so Karpenter will replace it.", name)
     if not node.is_initialized:
         yield Blocker(codes.UNINITIALIZED, "Karpenter has not yet initialized the node.", name)
@@ -58,7 +58,12 @@ def nominated(view: NodeView) -> Iterator[Blocker]:
 def budget(view: NodeView) -> Iterator[Blocker]:
     by_reason = view.pool.budget_blockers
     blocker = by_reason[budgets.UNDERUTILIZED if view.movable else budgets.EMPTY]
-    if blocker and not all(by_reason.values()):
+    if blocker and not (by_reason[budgets.UNDERUTILIZED] and by_reason[budgets.EMPTY]):
+        yield blocker
+
+
+def drift_budget(view: NodeView) -> Iterator[Blocker]:
+    if blocker := view.pool.budget_blockers[budgets.DRIFTED]:
         yield blocker
 
 
@@ -129,6 +134,8 @@ NODE_RULES: tuple[Callable[[NodeView], Iterator[Blocker]], ...] = (
     utilization,
     daily_limit,
 )
+# A node that must be replaced need not be idle.
+DUE_NODE_RULES = (healthy, protected, nominated, drift_budget, node_age, daily_limit)
 
 
 def evictions_today(plan_inputs: PlanInputs, workload_key: str) -> list[float]:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from karpweb.core.eligibility import codes
-from karpweb.core.eligibility.inputs import PlanInputs, PoolActivity
+from karpweb.core.eligibility.inputs import UNTIL_RESET, PlanInputs, PoolActivity
+from karpweb.core.eligibility.rotation import Outgoing, as_due, outgoing_nodes
+from karpweb.core.eligibility.timetable import Timetable
 from karpweb.core.eligibility.waiting import clears_at, wait
 from karpweb.core.model import keys
 from karpweb.core.model.objects import NodePool
-from karpweb.core.model.plan import Blocker
+from karpweb.core.model.plan import Blocker, Due, Reason
 from karpweb.core.model.snapshot import ESSENTIAL_KINDS, Snapshot
 from karpweb.core.model.wording import listed
 from karpweb.core.policy import Policy, budgets
@@ -46,7 +48,22 @@ class PoolView:
     @cached_property
     def budget_blockers(self) -> dict[str, Blocker | None]:
         """The blocker of the NodePool's disruption budgets, for each of Karpenter's reasons."""
-        return {reason: _budget(self, reason) for reason in (budgets.EMPTY, budgets.UNDERUTILIZED)}
+        return {reason: _budget(self, reason) for reason in budgets.REASONS}
+
+    @cached_property
+    def outgoing(self) -> list[Outgoing]:
+        return outgoing_nodes(self.name, self.snapshot, self.policy, self.now)
+
+    @cached_property
+    def due(self) -> dict[str, Due]:
+        """By name, the outgoing nodes whose turn it is. A trigger does not wait for turns."""
+        now, inputs, later = self.now, self.plan_inputs, set()
+        expiring = [node for node in self.outgoing if node.reason == Reason.EXPIRING]
+        if expiring and not (inputs.triggered or inputs.hypothetical):
+            past = self.activity.rotated_at
+            slots = Timetable(self.name, self.snapshot, self.policy, now, past).slots(expiring)
+            later = {it.node.name for it in slots if it.window and it.window.start > now}
+        return {node.name: as_due(node, now) for node in self.outgoing if node.name not in later}
 
 
 def stale(view: PoolView) -> Iterator[Blocker]:
@@ -95,7 +112,8 @@ def breaker(view: PoolView) -> Iterator[Blocker]:
     if until is not None and view.now < until:
         message = f"The breaker of NodePool {view.name} has tripped."
         remedy = "See why its last runs went wrong, then reset the breaker."
-        yield Blocker(codes.BREAKER, message, view.name, clears_at(until), remedy)
+        ends_at = None if until == UNTIL_RESET else clears_at(until)
+        yield Blocker(codes.BREAKER, message, view.name, ends_at, remedy)
 
 
 def sound_policy(view: PoolView) -> Iterator[Blocker]:
@@ -129,7 +147,7 @@ def readable(view: PoolView) -> Iterator[Blocker]:
 
 
 def budget(view: PoolView) -> Iterator[Blocker]:
-    """Blocks the pool if budgets stop both reasons. One reason alone is left to a node rule."""
+    """Blocks the pool if budgets stop all consolidation. The rest is left to node rules."""
     blocker = view.budget_blockers[budgets.UNDERUTILIZED]
     if blocker and view.budget_blockers[budgets.EMPTY]:
         yield blocker

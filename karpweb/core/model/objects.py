@@ -234,6 +234,17 @@ class NodeClaim(Machine, frozen=True, kw_only=True):
     launch_error: str = ""
     expire_after_seconds: float | None = None
     requirements: tuple[Requirement, ...] = ()
+    # The reason of a true Drifted condition, such as AMIDrift, and when it turned true.
+    drift_reason: str = ""
+    drifted_at: float | None = None
+
+    @property
+    def is_drifted(self) -> bool:
+        return "Drifted" in self.conditions
+
+    @property
+    def expires_at(self) -> float | None:
+        return self.created_at + self.expire_after_seconds if self.expire_after_seconds else None
 
 
 class Budget(Value, frozen=True):

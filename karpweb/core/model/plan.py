@@ -8,6 +8,8 @@ from msgspec.structs import force_setattr
 from karpweb.core.model import money
 from karpweb.core.model.objects import Requirement
 
+MAX_NODES_PER_STEP = 10
+
 
 class Blocker(Struct, frozen=True):
     """One reason why a node stays."""
@@ -69,8 +71,14 @@ class Reason(StrEnum):
 
     EMPTY = "empty"
     UNDERUTILIZED = "underutilized"
+    DRIFTED = "drifted"
+    EXPIRING = "expiring"
     SPOT_SHARE = "spot-share"
     FORECAST = "forecast"
+
+
+# These steps are taken whether or not they save money.
+ROTATION_REASONS = (Reason.DRIFTED, Reason.EXPIRING)
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -94,6 +102,10 @@ class Step(Struct, frozen=True, kw_only=True):
             removal = Reason.UNDERUTILIZED if self.moves else Reason.EMPTY
             force_setattr(self, "reason", (removal if self.remove else Reason.SPOT_SHARE).value)
 
+    @property
+    def is_rotation(self) -> bool:
+        return self.reason in ROTATION_REASONS
+
 
 class CostPerHour(Struct, frozen=True):
     """The hourly cost of all the cluster's nodes. None if one's price is unknown."""
@@ -101,6 +113,16 @@ class CostPerHour(Struct, frozen=True):
     before: float | None = None
     after: float | None = None
     lower_bound: float | None = None
+
+
+class Due(Struct, frozen=True):
+    """Why a node must be replaced."""
+
+    # One of ROTATION_REASONS.
+    reason: str
+    # In RFC 3339. None if the NodeClaim does not say.
+    since: str | None
+    message: str
 
 
 class KeptNode(Struct, frozen=True, kw_only=True):
@@ -111,6 +133,7 @@ class KeptNode(Struct, frozen=True, kw_only=True):
     # Where its pods would then go.
     moves: tuple[Move, ...] = ()
     underutilized_since: str | None = None
+    due: Due | None = None
 
 
 class Plan(Struct, frozen=True, kw_only=True):

@@ -76,6 +76,8 @@ class Candidate:
     payback_seconds: float
     # Its pods, for each workload that has a daily limit.
     limited: Counter[str]
+    # One of ROTATION_REASONS if it must go whether or not that pays.
+    due_for: str = ""
 
     @property
     def name(self) -> str:

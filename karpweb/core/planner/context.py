@@ -210,26 +210,29 @@ class PlanningContext:
         limits = pool.remaining.workload_evictions
         workloads = (self.snapshot.workload_key(movable.pod) for movable in movables if limits)
         estimate = self.node_eligibility.forecast.payback_seconds.get(node.name)
+        due, saving = self.node_eligibility.due.get(node.name), self.catalog.saving_of(node)
         return Candidate(
             host=host,
             nodepool=pool.name,
             offering=self.catalog.offering_of(node),
-            usd_per_hour=self.catalog.saving_of(node),
+            # A rotation weighs no saving, so it can do without the price.
+            usd_per_hour=0.0 if due and saving is None else saving,
             movables=movables,
             drain_usd=removal_usd(node) + sum(movable.eviction_usd for movable in movables),
             payback_seconds=payback_seconds(pool.policy, estimate),
             limited=Counter(workload for workload in workloads if workload in limits),
+            due_for=due.reason if due else "",
         )
 
-    def _rank(self, source: Candidate) -> tuple[float, float, str]:
-        """Sorts by what each eviction saves. Without a price, a node is valued by its size."""
+    def _rank(self, source: Candidate) -> tuple[bool, float, float, str]:
+        """Sorts due nodes first, then by what each eviction saves. Size stands in for a price."""
         price = source.usd_per_hour
         if price is None:
             allocatable = source.host.node.allocatable
             price = sum(rate * allocatable.get(name, 0) for name, rate in typical_rates().items())
         gain = price - per_hour(source.drain_usd, source.payback_seconds)
         load = sum(movable.size for movable in source.movables)
-        return -gain / (len(source.movables) + 0.01), load, source.name
+        return not source.due_for, -gain / (len(source.movables) + 0.01), load, source.name
 
     @cached_property
     def _destinations(self) -> set[str]:
@@ -238,7 +241,7 @@ class PlanningContext:
             for name, node in self.snapshot.nodes.items()
             if can_receive_pods(node, self.snapshot) and not self._is_empty_and_waiting(node)
         }
-        return usable - self.node_eligibility.forecast.burst_nodes
+        return usable - self.node_eligibility.forecast.burst_nodes - self.node_eligibility.outgoing
 
     def _is_empty_and_waiting(self, node: Node) -> bool:
         """Whether it is empty and will soon go, so that filling it would gain nothing."""

@@ -15,6 +15,8 @@ TINY = 1e-9
 CHURN_WEIGHT = 0.6
 # What `paybackTime: auto` comes to where there is no past to go by.
 USUAL_PAYBACK_SECONDS = 25 * MINUTE
+# A rotation's launch may list offerings that cost this share more than the planned one.
+ROTATION_PRICE_MARGIN = 0.25
 # Karpenter's scale: these values of deletion cost or priority count as one more pod.
 _DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MAX_PODS = 2**27, 2**25, 10.0
 
@@ -29,6 +31,7 @@ class StepCost(NamedTuple):
     drain_usd: float
     launches: int = 0
     launched_per_hour: float = 0.0
+    is_rotation: bool = False
 
     @property
     def savings_per_hour(self) -> float:
@@ -45,10 +48,13 @@ class StepCost(NamedTuple):
 
     @property
     def launch_limit_per_hour(self) -> float:
-        return self.removed_per_hour - self.min_savings_per_hour
+        return math.inf if self.is_rotation else self.removed_per_hour - self.min_savings_per_hour
 
     @property
     def margin_per_hour(self) -> float:
+        """How much more its launches may cost."""
+        if self.is_rotation:
+            return ROTATION_PRICE_MARGIN * self.launched_per_hour
         return self.savings_per_hour - self.min_savings_per_hour
 
     @property

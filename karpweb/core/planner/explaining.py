@@ -54,7 +54,7 @@ class Explainer:
     def _with_savings(
         self, source: Candidate, draft: ProposedStep | None, blockers: Sequence[Blocker]
     ) -> KeptNode:
-        savings = None if source.usd_per_hour is None else 0.0
+        savings: float | None = 0.0
         moves: tuple[Move, ...] = ()
         if draft is not None:
             launches = [each.template for each in proposals_in(self._context, draft)]
@@ -63,6 +63,8 @@ class Explainer:
             if savings or not launches:
                 targets = draft.targets.items()
                 moves = tuple(Move(it.key, self._name(to), source.name) for it, to in targets)
+        if self._context.catalog.saving_of(source.host.node) is None:
+            savings = None
         return KeptNode(
             name=source.name, blockers=tuple(blockers), savings_per_hour=savings, moves=moves
         )

@@ -27,6 +27,7 @@ class RemainingLimits(NamedTuple):
     # The capacity below the NodePool's limits.
     below_limits: Mapping[str, float]
     higher_pools: Mapping[str, str]
+    nodes_at_once: int
 
     def refusal_to_drain(self, sources: Sequence[Candidate]) -> Failure | None:
         if len(sources) > self.removals:
@@ -49,7 +50,7 @@ class RemainingLimits(NamedTuple):
                 if added > max(left, 0):
                     return Failure(BlockerCode.POOL_LIMIT, detail=name)
         for name, spare in self._spare_after(sources, launches).items():
-            if spare < min(self.spare[name], 0):
+            if spare < min(self.spare[name], 0) and not any(each.due_for for each in sources):
                 return Failure(BlockerCode.SPARE_CAPACITY, detail=name)
         return None
 
@@ -91,6 +92,7 @@ def remaining_limits(
         spare=surplus_of(staying_nodes(name, snapshot), keep) if keep else {},
         below_limits=_shifted(limits, [], in_use),
         higher_pools=allowance.higher_pools,
+        nodes_at_once=allowance.nodes_at_once,
     )
 
 

@@ -10,8 +10,6 @@ from karpweb.core.planner.options import LaunchRequest
 from karpweb.core.scheduling.model import NodeInfo
 from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
-MAX_NODES_PER_STEP = 10
-
 
 class BlockerCode(StrEnum):
     """The codes of the planner's blockers."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from karpweb.core.eligibility.inputs import NodeEligibility
-from karpweb.core.model.plan import CostPerHour, KeptNode, Plan, Step
+from karpweb.core.model.plan import CostPerHour, Due, KeptNode, Plan, Step
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.bound import max_savings_per_hour
 from karpweb.core.planner.context import Models, PlanningContext
@@ -73,6 +73,8 @@ def plan(
     for name, since in node_eligibility.underutilized_since.items():
         if name in kept:
             kept[name] = replace(kept[name], underutilized_since=format_time(since))
+    for name in node_eligibility.due.keys() & kept.keys():
+        kept[name] = _as_waiting(kept[name], node_eligibility.due[name])
     pools = (pool for _, pool in sorted(snapshot.nodepools.items()))
     limitations = filter(None, (launch_limitation(pool, snapshot) for pool in pools))
     return replace(
@@ -86,6 +88,13 @@ def plan(
             *limitations,
         ),
     )
+
+
+def _as_waiting(node: KeptNode, due: Due) -> KeptNode:
+    """Adds to the node's first blocker how long it has kept a replacement waiting."""
+    first, *others = node.blockers
+    first = replace(first, message=f"{first.message} {due.message}")
+    return replace(node, blockers=(first, *others), due=due)
 
 
 def _cost(

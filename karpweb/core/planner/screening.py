@@ -24,6 +24,8 @@ def screen(
     for name, node in snapshot.nodes.items():
         given = node_eligibility.blockers.get(name) or _out_of_reach(node, snapshot)
         found = list(_unplannable(node, snapshot, pinned)) if explain or not given else []
+        if name in node_eligibility.due:
+            found = [it for it in found if it.code != BlockerCode.RESERVED]
         if is_leaving(node, snapshot) or any(it.code != BlockerCode.RESERVED for it in found):
             immovable.add(name)
         if found:

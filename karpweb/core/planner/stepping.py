@@ -122,8 +122,8 @@ def step_cost(
         return None
     drain_usd = sum(source.drain_usd for source in sources)
     launched = sum(each.usd_per_hour for each in launches)
-    payback = shared_payback(sources)
-    return StepCost(pool.policy, payback, sum(prices), drain_usd, len(launches), launched)
+    cost = StepCost(pool.policy, shared_payback(sources), sum(prices), drain_usd, len(launches))
+    return cost._replace(launched_per_hour=launched, is_rotation=all(it.due_for for it in sources))
 
 
 def proposals_in(context: PlanningContext, draft: ProposedStep) -> list[ProposedLaunch]:
@@ -190,8 +190,9 @@ def _launch_requests(
     assert cost is not None
     requests = [pool.request_for(each, sources) for each in proposals]
     # The margin first buys each spot launch its breadth. The rest is shared by price.
-    extras = [price_of_breadth(each) if len(requests) > 1 else 0.0 for each in requests]
-    if sum(extras) > cost.margin_per_hour + TINY:
+    needs_extra = len(requests) > 1 or cost.is_rotation
+    extras = [price_of_breadth(each) if needs_extra else 0.0 for each in requests]
+    if sum(extras) > cost.margin_per_hour + TINY and not cost.is_rotation:
         extras = [0.0] * len(requests)
     margin = max(cost.margin_per_hour - sum(extras), 0)
     for index, (model, extra) in enumerate(zip(models, extras, strict=True)):
@@ -203,6 +204,8 @@ def _launch_requests(
             for name, left in context.pool(model.pool.name).remaining.below_limits.items()
         }
         price_cap = model.usd_per_hour + extra + share * margin
+        if cost.is_rotation and requests[index].offerings.min_values:
+            price_cap = math.inf
         request = requests[index]._replace(price_cap=price_cap, capacity_cap=capacity_cap)
         if request.offerings.min_values or model.offering.capacity_type == keys.SPOT:
             options = options_for(request)

@@ -45,14 +45,17 @@ def _step(
     cost = step.cost
     if cost:
         cost = cost._replace(launched_per_hour=sum(launch.usd_per_hour for launch in launches))
+    is_priced = None not in (context.catalog.saving_of(it.host.node) for it in step.sources)
+    limit = cost.launch_limit_per_hour if cost and not cost.is_rotation else None
     return Step(
         nodepool=step.sources[0].nodepool,
+        reason=step.sources[0].due_for,
         launch=launches,
         moves=tuple(Move(it.key, names.get(to, to.name), it.home.name) for it, to in step.moves),
         remove=tuple(source.name for source in step.sources),
-        savings_per_hour=round(cost.savings_per_hour, 9) if cost else None,
+        savings_per_hour=round(cost.savings_per_hour, 9) if cost and is_priced else None,
         churn_usd=round(cost.churn_usd if cost else sum(it.drain_usd for it in step.sources), 9),
-        launch_limit_per_hour=round(cost.launch_limit_per_hour + 2e-9, 9) if cost else None,
+        launch_limit_per_hour=None if limit is None else round(limit + 2e-9, 9),
     )
 
 

@@ -24,6 +24,11 @@ class Mode(StrEnum):
     DRIVE = "drive"
 
 
+class Drift(StrEnum):
+    KARPENTER = "karpenter"
+    MANAGED = "managed"
+
+
 class SingleReplica(StrEnum):
     BLOCK = "block"
     EVICT = "evict"
@@ -109,6 +114,9 @@ class Policy(Value, frozen=True, kw_only=True):
     forecast: bool = False
     pending_cost_usd: float = 0.005
     launch_ahead_percent: float = 4.0
+    drift: Drift = Drift.KARPENTER
+    drift_deadline_seconds: float | None = None
+    rotate_before_seconds: float | None = None
     max_evictions_per_run: int | None = None
     max_evictions_per_workload_per_day: int | None = None
     max_concurrent_nodes: int | None = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Budget, Node, NodePool
+from karpweb.core.model.plan import Step
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DAY
 from karpweb.core.policy.cron import schedule_of
@@ -14,7 +15,7 @@ from karpweb.core.policy.durations import MAX_DURATION_SECONDS, parse_go_duratio
 from karpweb.core.policy.spans import Span, merged, without
 from karpweb.core.policy.windows import zone_named
 
-EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
+REASONS = EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
 # What `allowed_disruptions` gives while no budget is active.
 UNLIMITED = 2**31 - 1
 
@@ -41,15 +42,26 @@ def allowed_disruptions(
     return max(0, min(limits) - counts[1]) if limits else UNLIMITED
 
 
+def reason_of(step: Step) -> str:
+    """The reason under which a step with evictions counts. Karpenter has none for expiry."""
+    return DRIFTED if step.is_rotation else UNDERUTILIZED
+
+
 def awaits_drift(node: Node, snapshot: Snapshot, now: float) -> bool:
     """Whether the node has drifted, and no budget forbids Karpenter to replace it for that.
 
     While one does, Karpenter treats the node like any other, and so must we.
     """
     claim, pool = snapshot.claim_of(node), snapshot.nodepools.get(node.nodepool)
-    if claim is None or DRIFTED not in claim.conditions or pool is None or budget_fault(pool):
+    if claim is None or not claim.is_drifted or pool is None or budget_fault(pool):
         return False
     return all(scaled(budget.nodes, 1) for budget in active_budgets(pool, now, DRIFTED))
+
+
+def zero_budget_spans(pool: NodePool, start: float, end: float, reason: str) -> list[Span]:
+    """When a budget allows no node to be disrupted for that reason."""
+    spans = (span for span in budget_spans(pool, start, end) if applies(span.budget, reason))
+    return merged(span[:2] for span in spans if not scaled(span.budget.nodes, 1))
 
 
 def counted_nodes(pool: NodePool, snapshot: Snapshot) -> list[Node]:

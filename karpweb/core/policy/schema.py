@@ -128,6 +128,17 @@ GROUPS: dict[str, tuple[Field, ...]] = {
               "A node that is launched or kept for a rise may be this share of the pool, by "
               "cost and by CPU. 0 allows none."),
     ),
+    "Drift and expiry": (
+        Field("drift", "drift", values.choice(policy.Drift),
+              "Karpenter replaces drifted nodes at any hour (karpenter), or they are replaced only "
+              "while the pool is open (managed)."),
+        Field("driftDeadline", "drift_deadline_seconds", values.DURATION,
+              "Under managed, a node that has been drifted this long goes back to Karpenter, "
+              "whatever the windows say."),
+        Field("rotateBefore", "rotate_before_seconds", values.DURATION,
+              "In drive mode, a node is replaced in an open window within this time before it "
+              "expires."),
+    ),
     "Limits": (
         Field("maxEvictionsPerRun", "max_evictions_per_run", values.count(),
               "The most pods that one run evicts."),

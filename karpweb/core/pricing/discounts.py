@@ -95,7 +95,7 @@ def within_commitments(plan: Plan, snapshot: Snapshot, catalog: Catalog) -> Plan
     for index, step in enumerate(plan.steps):
         for discount in left:
             left[discount] -= _draw_of(step, discount, snapshot, catalog)
-            if left[discount] < -1e-9:
+            if left[discount] < -1e-9 and not step.is_rotation:
                 return _ended_at(plan, index, discount)
     return plan
 

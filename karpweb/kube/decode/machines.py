@@ -6,7 +6,7 @@ from karpweb.core.model import objects
 from karpweb.core.policy.durations import parse_go_duration
 from karpweb.kube.decode import common
 from karpweb.kube.decode.common import Condition, Expression, Manifest, Metadata, Taint, Wire
-from karpweb.kube.decode.values import parse_resources
+from karpweb.kube.decode.values import parse_resources, parse_time
 
 
 class NodeSpec(Wire, frozen=True):
@@ -84,6 +84,7 @@ def node(wire: Node) -> objects.Node:
 def node_claim(wire: NodeClaim) -> objects.NodeClaim:
     status = wire.status
     disruption = common.find_condition(status.conditions, "DisruptionReason")
+    drift = next((it for it in status.conditions if it.type == "Drifted" and it.is_true), None)
     return objects.NodeClaim(
         **common.identity(wire.metadata),
         provider_id=status.provider_id,
@@ -95,6 +96,8 @@ def node_claim(wire: NodeClaim) -> objects.NodeClaim:
         launch_error=_launch_error(status.conditions),
         expire_after_seconds=parse_go_duration(wire.spec.expire_after) or None,
         requirements=common.requirements(wire.spec.requirements),
+        drift_reason=drift.reason if drift else "",
+        drifted_at=parse_time(drift.last_transition_time) if drift else None,
     )
 
 

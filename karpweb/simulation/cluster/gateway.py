@@ -28,6 +28,7 @@ from karpweb.core.model.objects import (
 )
 from karpweb.core.model.selectors import selects
 from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy.durations import parse_go_duration
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.conditions import Faults, Timings
 from karpweb.simulation.cluster.meter import TerminationCause
@@ -204,6 +205,7 @@ class SimulatedCluster:
             annotations=request.annotations,
             owner=Owner("NodePool", request.nodepool, request.nodepool_uid),
             requirements=request.requirements,
+            expire_after_seconds=parse_go_duration(request.expire_after) or None,
         )
         return self.machines.launch(claim, market, shapes)
 

@@ -9,6 +9,8 @@ REGRET_SECONDS = 30 * 60.0
 
 class TerminationCause(StrEnum):
     CONSOLIDATION = "consolidation"
+    # By Karpenter, for drift or at the node's expiry.
+    ROTATION = "rotation"
     INTERRUPTION = "interruption"
     # A new node that never came up, or was not needed after all.
     ABANDONED = "abandoned"
@@ -22,7 +24,7 @@ class Meter:
         self.launches = 0
         self.interruptions = 0
         self.nodes_needed_again = 0
-        # Of consolidators only, by workload key.
+        # By workload key, spot interruptions aside.
         self.evictions: Counter[str] = Counter()
         self.unbound_pods = 0
         self._compute_usd = 0.0

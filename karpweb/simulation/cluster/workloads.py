@@ -133,7 +133,7 @@ class Workloads:
         self._pods.stop(member, EVICTED)
         if group is None:
             return
-        if cause is TerminationCause.CONSOLIDATION:
+        if cause in (TerminationCause.CONSOLIDATION, TerminationCause.ROTATION):
             self._world.meter.evictions[group.workload_key] += 1
         if pod.owner is None:
             self._count_finished(group)

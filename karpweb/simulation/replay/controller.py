@@ -16,7 +16,7 @@ from karpweb.core.disruption.steering.controller import SteeringController
 from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.eligibility.inputs import ActivePause
 from karpweb.core.model.objects import NodePool
-from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
+from karpweb.core.policy import DEFAULT_POLICY, Drift, Mode, Policy
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.karpenter import Karpenter
 from karpweb.simulation.replay.runs import MemoryStore
@@ -59,6 +59,8 @@ class SimulatedController:
         self._changed_at = cluster.now
         self._karpenter = Karpenter(cluster, self._as_karpenter_sees)
         self._update_policies()
+        if any(each.drift == Drift.MANAGED for each in self._store.policies.values()):
+            self._write_holds()
         for control in scenario.controls:
             self._event_queue.at(control.at, self._obey, control)
         self._event_queue.after(0, self._tick)
@@ -115,7 +117,7 @@ class SimulatedController:
         if has_news := self.trigger.has_news():
             self._unplanned = set(policies)
             observer.run_timers()
-            if any(each.mode == Mode.GATE for each in policies.values()):
+            if any(map(_needs_holds, policies.values())):
                 released = released_nodes(observer.snapshot(), policies, observer.plan_inputs())
                 self._released = frozenset(released)
                 self._write_holds()
@@ -159,15 +161,17 @@ class SimulatedController:
 
     def _write_holds(self) -> None:
         now, store, paused = self._event_queue.now, self._store, self._paused()
-        # A pool in `drive` mode needs no holds, as Karpenter's own consolidation is off there.
-        gated = {name: each for name, each in store.policies.items() if each.mode == Mode.GATE}
-        rules = HoldRules(policies=gated, paused=paused, released=self._released, now=now)
+        holding = {name: each for name, each in store.policies.items() if _needs_holds(each)}
+        halted = frozenset(name for name, each in store.breakers.items() if each.is_halted)
+        rules = HoldRules(
+            policies=holding, paused=paused, released=self._released, halted=halted, now=now
+        )
         active = frozenset(run.id for run in store.active.values())
         snapshot = self._cluster.snapshot()
         wanted = marks.wanted_marks(snapshot, marks.MarkInputs(holds=rules, active_runs=active))
         for change in marks.mark_changes(snapshot, wanted, now):
             change.apply(self._cluster)
-        self._held_launches = self._cluster.world.meter.launches if gated or paused else None
+        self._held_launches = self._cluster.world.meter.launches if holding or paused else None
         self._karpenter.wake()
 
     def _is_due(self, nodepool: str, policy: Policy) -> bool:
@@ -240,3 +244,8 @@ class SimulatedController:
             self.on_run_ended(run)
         if self._triggers[pool]:
             self._event_queue.after(0, self._start_triggered, pool)
+
+
+def _needs_holds(policy: Policy) -> bool:
+    """In a replay, Karpenter's own consolidation is off in `drive` mode, so only drift is left."""
+    return policy.mode == Mode.GATE or (policy.mode == Mode.DRIVE and policy.drift == Drift.MANAGED)

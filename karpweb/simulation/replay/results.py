@@ -22,7 +22,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     compute_cost: float
     # USD, at the default policy's prices for every variant.
     churn_cost: float
-    # By a consolidator. Spot interruptions are apart.
+    # For consolidation, drift and expiry. Spot interruptions are apart.
     evictions: int
     launches: int
     # Pod-seconds spent waiting for a node.

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from karpweb.core.disruption import breaker, permission
 from karpweb.core.disruption.state import (
+    REMOVED_STATES,
     EvictionRecord,
     NodeState,
     Recovered,
@@ -18,6 +19,7 @@ from karpweb.core.disruption.view import ClusterView
 from karpweb.core.eligibility.inputs import ActivePause
 from karpweb.core.model.errors import Refused
 from karpweb.core.model.gateway import ClusterReader
+from karpweb.core.model.plan import Reason
 from karpweb.core.policy import DEFAULT_POLICY, Policies, Policy
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.gateway import SimulatedCluster
@@ -33,6 +35,7 @@ class MemoryStore:
         self.active: dict[str, RunState] = {}
         self.breakers: dict[str, breaker.Breaker] = defaultdict(breaker.Breaker)
         self.abandoned_evictions: list[EvictionRecord] = []
+        self.rotated_at: dict[str, list[float]] = defaultdict(list)
         self._recent_steps: dict[str, deque[StepRecord]] = defaultdict(deque)
 
     def save(self, run: RunState) -> None:
@@ -61,13 +64,20 @@ class MemoryStore:
         pool, steps = run.nodepool, self._recent_steps[run.nodepool]
         del self.active[pool]
         self.abandoned_evictions += run.open_evictions
+        self.rotated_at[pool] += rotations_in(run)
         steps.extend(step for step in run.steps if step.launches)
         while steps and steps[0].started_at < now - breaker.REPEAT_SECONDS:
             steps.popleft()
         if run.status == Status.FAILED:
-            self.breakers[pool] = breaker.after_failure(self.breakers[pool], now)
+            self.breakers[pool] = breaker.after_failure(self.breakers[pool], run, now)
         elif run.status == Status.SUCCEEDED and run.steps:
             self.breakers[pool] = breaker.after_success(self.breakers[pool], steps, pool_size, now)
+
+
+def rotations_in(run: RunState) -> list[float]:
+    """When the run removed expiring nodes."""
+    steps = (step for step in run.steps if step.planned.reason == Reason.EXPIRING)
+    return [it.changed_at for step in steps for it in step.removals if it.state in REMOVED_STATES]
 
 
 class MemoryView(ClusterView, ABC):

@@ -1,6 +1,7 @@
 """A run's view of a simulated cluster, with the short cuts that make a replay fast."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from karpweb.core.policy import Mode, Policy
 from karpweb.core.scheduling import ClusterFit
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.replay.candidate_filter import CandidateFilter
-from karpweb.simulation.replay.runs import MemoryStore, MemoryView
+from karpweb.simulation.replay.runs import MemoryStore, MemoryView, rotations_in
 
 
 class SimulatedObserver:
@@ -64,10 +65,14 @@ class SimulatedObserver:
     def plan_inputs(self) -> PlanInputs:
         """With the timers as they were when they last ran."""
         pools = dict(self._activity.pools)
-        for name, breaker in self._store.breakers.items():
-            seen = pools.get(name) or PoolActivity()
+        store = self._store
+        for name, breaker in store.breakers.items():
+            under_way = rotations_in(store.active[name]) if name in store.active else ()
             pools[name] = replace(
-                seen, run_failed_at=breaker.failed_at, breaker_until=breaker.open_until
+                pools.get(name) or PoolActivity(),
+                run_failed_at=breaker.failed_at,
+                breaker_until=breaker.open_until,
+                rotated_at=(*store.rotated_at[name], *under_way),
             )
         activity, pauses = replace(self._activity, pools=pools), tuple(self._store.pauses)
         return PlanInputs(now=self._cluster.now, activity=activity, pauses=pauses)
@@ -76,7 +81,8 @@ class SimulatedObserver:
 class ReplayView(MemoryView):
     """Nothing lags in a replay, so a reconcile reads the cluster only once.
 
-    It plans with the quick search only, which takes less time than following earlier steps.
+    It consolidates with the quick search, which takes less time than following earlier steps.
+    A rotation is rare and decides what the pool looks like, so it gets the full search.
     """
 
     def __init__(
@@ -122,6 +128,10 @@ class ReplayView(MemoryView):
     ) -> Plan:
         pool, observer = self._run.nodepool, self._observer
         shortlists: Iterable[dict[str, Blocker]] = [{}]
+        full_search = partial(super().plan, snapshot, plan_inputs, keep, policy=policy)
+        if any(step.is_rotation for step in self._run.upcoming_steps):
+            return full_search(following=following)
+        outgoing = self.outgoing(snapshot)
         if self._run.plan is None:
             if pool not in observer.filters:
                 observer.filters[pool] = CandidateFilter(self._cluster, pool)
@@ -134,13 +144,13 @@ class ReplayView(MemoryView):
                 {**self.policies, pool: policy or self.policy},
                 plan_inputs,
                 nodepool=pool,
-                keep={**left_out, **keep},
+                keep={name: it for name, it in left_out.items() if name not in outgoing} | {**keep},
                 effort=planner.Effort.QUICK,
                 models=observer.models,
             )
             if plan.steps:
                 break
-        return plan
+        return full_search() if any(step.is_rotation for step in plan.steps) else plan
 
 
 def _as_timed(policy: Policy) -> Policy:

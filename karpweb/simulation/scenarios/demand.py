@@ -56,7 +56,13 @@ class Apply(_Event, frozen=True, tag="apply"):
     deleted: Snapshot | None = None
 
 
-Demand = Scale | RollOut | StartTasks | EndTask | Apply
+class Upgrade(_Event, frozen=True, tag="upgrade"):
+    """A new image, which makes every node of the pool drift."""
+
+    nodepool: str
+
+
+Demand = Scale | RollOut | StartTasks | EndTask | Apply | Upgrade
 
 
 class SetPolicy(_Event, frozen=True, tag="set-policy"):
@@ -124,6 +130,8 @@ def apply_demand(cluster: SimulatedCluster, event: Demand) -> None:
             cluster.workloads.start_tasks(like, event.count)
         case EndTask():
             cluster.workloads.end_task(event.owner, event.uid)
+        case Upgrade():
+            cluster.machines.drift(event.nodepool, "AMIDrift")
         case Apply():
             for _, subject in event.objects.changes_since(Snapshot()):
                 assert subject is not None

@@ -13,7 +13,14 @@ from karpweb.core.model.objects import ClusterObject
 from karpweb.core.policy import DAY, HOUR, MINUTE
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.scenarios import builders as make
-from karpweb.simulation.scenarios.demand import Demand, RollOut, Scale, Scenario, StartTasks
+from karpweb.simulation.scenarios.demand import (
+    Demand,
+    RollOut,
+    Scale,
+    Scenario,
+    StartTasks,
+    Upgrade,
+)
 from karpweb.simulation.scenarios.prices import BUILT_IN_CATALOG
 
 MONDAY = 1_795_996_800.0
@@ -131,6 +138,11 @@ def _daily_cycle(rng: Random, mean: int, seconds: float) -> Iterator[tuple[float
             yield at, replicas
 
 
+def _upgrade(rng: Random, seconds: float) -> Part:
+    """A new image late on the first morning."""
+    return Part([], [Upgrade(10 * HOUR + rng.randint(0, 120) * MINUTE, "default")])
+
+
 class Recipe(NamedTuple):
     """A built-in scenario: its summary, its usual length and its parts."""
 
@@ -146,8 +158,13 @@ SCENARIOS = {
     "sawtooth": Recipe(
         "An HPA that adds about 5 nodes several times an hour", 1, (_base_nodes, _sawtooth)
     ),
+    "upgrade": Recipe(
+        "A new image at about 11:00, for about 1,300 pods with a daily cycle",
+        2,
+        (_services, _upgrade),
+    ),
     "week": Recipe(
-        "All four, on top of about 1,500 pods with a daily cycle",
+        "The first four, on top of about 1,500 pods with a daily cycle",
         7,
         (_services, _cron, _ci, _rollout, _sawtooth),
     ),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from karpweb.core.disruption.drain import Drain
+from karpweb.core.disruption.drain import Drain, Waiting
 from karpweb.core.disruption.recovery import is_still_short
 from karpweb.core.disruption.state import NodeRecord, Recovered, RunState, StepRecord, failure
 from karpweb.core.disruption.view import ClusterView
@@ -63,6 +63,14 @@ class Method(ABC):
         """The reason under which the NodePool's budgets count the removal of these nodes."""
         has_pods = any(self.run.planned_nodes[each.node].pod_uids for each in nodes)
         return budgets.UNDERUTILIZED if has_pods else budgets.EMPTY
+
+    def may_drain_another(self, drain: Drain) -> bool:
+        """Whether one more of the step's nodes may start to drain, if the budget allows it."""
+        return True
+
+    def failure_code(self, waiting: Waiting) -> str:
+        """The code with which the run ends when this wait has lasted too long."""
+        return waiting.code
 
     @abstractmethod
     def pods_to_move(self, drain: Drain) -> Iterable[Pod]:

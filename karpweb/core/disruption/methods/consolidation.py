@@ -167,7 +167,8 @@ class Consolidation(Method):
             return None
         wanted = tainting.taints_for(run, view, step, later, snapshot)
         changing = tainting.nodes_to_change(run, wanted, snapshot.nodes_in(run.nodepool), snapshot)
-        at_once = budgets.allowed_disruptions(snapshot.nodepools[run.nodepool], snapshot, view.now)
+        pool, reason = snapshot.nodepools[run.nodepool], budgets.reason_of(step)
+        at_once = budgets.allowed_disruptions(pool, snapshot, view.now, reason)
         first = step.remove[: min(at_once, view.policy.max_concurrent_nodes or at_once)]
         fit = view.scheduler(snapshot)
         for node in changing:

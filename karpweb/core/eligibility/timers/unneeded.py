@@ -18,7 +18,6 @@ from karpweb.core.eligibility.timers.replacement import (
 from karpweb.core.model.objects import Node, NodeClaim, Pod
 from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, MINUTE, Policies
-from karpweb.core.policy.budgets import DRIFTED
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import OfferingIndex, can_receive_pods
 
@@ -85,7 +84,7 @@ class UnneededNodeTracker:
         cache.changes_seen += len(changes)
         # A NodeClaim's deletion or drift, or a budget's start, changes what its node can do.
         claims = [new for _, new in changes if isinstance(new, NodeClaim)]
-        claims += (claim for claim in snapshot.claims.values() if DRIFTED in claim.conditions)
+        claims += (claim for claim in snapshot.claims.values() if claim.is_drifted)
         shifted = [
             timed.host.node
             for claim in claims

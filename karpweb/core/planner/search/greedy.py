@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
+from karpweb.core.model.plan import MAX_NODES_PER_STEP
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.effort import EffortBudget
-from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, BlockerCode, Failure
+from karpweb.core.planner.outcomes import BlockerCode, Failure
 from karpweb.core.planner.scheduler_check import SchedulerCheck
 from karpweb.core.planner.stepping import attempt, attempt_roomier, refusal_to_pay, step_cost
 
@@ -85,6 +86,7 @@ class Greedy:
             for source in context.candidates
             if context.is_free(source)
             and source.usd_per_hour
+            and not source.due_for
             and source in self.failures
             and self.failures[source].cause in _TOO_SMALL
         ]

@@ -119,26 +119,32 @@ def build_partition(
         # search counts the churn of launches apart. The last term only breaks ties.
         least = price * pool.policy.min_savings_percent / 100 - 2 * pool.launch_per_hour
         gain = price - max(churn, least) - churn / 100
+        if source.due_for:
+            # Its pods move in any case, and it takes none.
+            gain, space.pods = price, 0
         members.append(Member(source, space, own, gain))
     remaining = pool.remaining
+    spare = {} if any(source.due_for for source in sources) else remaining.spare
     return Partition(
         members=members,
         running=problem.running,
         chooser=LaunchChooser(problem.kinds, pool.rates, context.reservation_slots),
         evictions=remaining.evictions * share,
         removals=remaining.removals * share,
-        spare={name: max(amount, 0) * share for name, amount in remaining.spare.items()},
+        spare={name: max(amount, 0) * share for name, amount in spare.items()},
     )
 
 
 def _worth_searching(context: PlanningContext, pool: Pool) -> Iterator[Candidate]:
     pods, count, remaining = 0, 0, pool.remaining
     for source in context.candidates:
+        is_open = (
+            context.is_free(source) and context.state.is_open[context.state.slots[source.host]]
+        )
         if (
             source.nodepool == pool.name
-            and source.usd_per_hour
+            and (source.due_for or (source.usd_per_hour and is_open))
             and context.is_free(source)
-            and context.state.is_open[context.state.slots[source.host]]
             and not remaining.refusal_to_drain((source,))
             and not _has_hostname_affinity(source)
         ):

@@ -142,6 +142,7 @@ class Repacker:
         restores, removals = rng.choice(_EXCHANGES)
         kept = [member for member in self._ranked if member not in layout.removed]
         gone = [member for member in reversed(self._ranked) if member in layout.removed]
+        gone = [member for member in gone if not member.source.due_for]
         for _ in range(min(restores, len(gone))):
             self._restore(layout, self._pick(gone))
         for turn in range(min(removals, len(kept))):

@@ -26,6 +26,8 @@ def drafts_of(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedS
         if not step.remove or any(name not in candidates for name in step.remove):
             continue
         sources = tuple(candidates[name] for name in step.remove)
+        if len({source.due_for for source in sources}) > 1:
+            continue
         movables = {movable.key: movable for source in sources for movable in source.movables}
         for launch in step.launch:
             if proposal := _proposal(context, launch, sources):

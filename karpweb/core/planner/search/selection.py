@@ -18,6 +18,8 @@ _RUNNING_FILL, _LAUNCH_FILL = 0.99, 0.97
 _NEARLY = 0.02
 _MAX_CLASSES = 120
 _SOLVES_FOR_WHOLE, _MAX_COLUMNS_FOR_WHOLE = 12, 5000
+# Added to a due node's gain, in USD an hour: more than any replacement costs.
+_DUE_BONUS = 1000.0
 _RESOURCES = ("cpu", "memory", "pods")
 
 
@@ -99,7 +101,8 @@ def _program(partition: Partition) -> tuple[Program, dict[Member, int]]:
         weights.update(evictions=len(member.items), removals=1)
         for name in partition.spare:
             weights["spare", name] = in_units(name, member.space.host.node.allocatable.get(name, 0))
-        columns[member] = program.add(-member.gain_per_hour, weights, upper=1)
+        gain = member.gain_per_hour + (_DUE_BONUS if member.source.due_for else 0)
+        columns[member] = program.add(-gain, weights, upper=1)
     program.limits.update(evictions=partition.evictions, removals=partition.removals)
     program.limits.update(
         {("spare", n): in_units(n, amount) for n, amount in partition.spare.items()}

@@ -1,11 +1,12 @@
 """Cuts a partition's final layout into steps that each pay, and are as small as that allows."""
 
+from karpweb.core.model.plan import MAX_NODES_PER_STEP
 from karpweb.core.planner.candidates import Candidate, shared_payback
 from karpweb.core.planner.context import Pool
 from karpweb.core.planner.drafting import proposal_of
 from karpweb.core.planner.economics import StepCost
 from karpweb.core.planner.options import price_of_breadth
-from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, ProposedLaunch, ProposedStep, Targets
+from karpweb.core.planner.outcomes import ProposedLaunch, ProposedStep, Targets
 from karpweb.core.planner.search.repacking import Layout
 
 Group = tuple[Candidate, ...]
@@ -74,11 +75,17 @@ def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:
     for load in layout.launches:
         targets |= proposal_of(load)
     sources = sorted((member.source for member in layout.removed), key=urgency)
-    needs = {source: _proposals(source, targets) for source in sources}
+    due = {source: _proposals(source, targets) for source in sources if source.due_for}
+    ordered = _rotation_groups(due, pool.remaining.nodes_at_once)
+    paid_for = {each for its in due.values() for each in its}
+    needs = {
+        source: [each for each in _proposals(source, targets) if each not in paid_for]
+        for source in sources
+        if source not in due
+    }
     groups = _Sequencer(pool, needs).launching_groups()
     grouped = {source for group in groups for source in group}
-    alone = [source for source in sources if source not in grouped]
-    ordered: list[Group] = []
+    alone = [source for source in needs if source not in grouped]
     launched: set[ProposedLaunch] = set()
     for group in (*groups, ()):
         ordered += ((source,) for source in alone if launched.issuperset(needs[source]))
@@ -92,6 +99,24 @@ def sequence(layout: Layout, pool: Pool) -> list[ProposedStep]:
         for group in ordered
         if group
     ]
+
+
+def _rotation_groups(needs: dict[Candidate, list[ProposedLaunch]], at_once: int) -> list[Group]:
+    """One node first, to try the new image. Each next one is that which adds fewest launches."""
+    groups: list[Group] = []
+    left, launched = list(needs), set[ProposedLaunch]()
+    while left:
+        # An empty node would try nothing, so it does not go first.
+        among = left if groups else [source for source in left if needs[source]] or left
+        source = min(among, key=lambda it: len(set(needs[it]) - launched))
+        left.remove(source)
+        launched.update(needs[source])
+        last = groups[-1] if len(groups) > 1 else ()
+        if 0 < len(last) < at_once and last[0].due_for == source.due_for:
+            groups[-1] += (source,)
+        else:
+            groups.append((source,))
+    return groups
 
 
 def _proposals(source: Candidate, targets: Targets) -> list[ProposedLaunch]:

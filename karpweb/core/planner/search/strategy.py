@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from karpweb.core.model.plan import Step
+from karpweb.core.model.plan import MAX_NODES_PER_STEP, Step
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext, Pool
 from karpweb.core.planner.economics import CHURN_WEIGHT, per_hour
 from karpweb.core.planner.effort import Effort, EffortBudget
-from karpweb.core.planner.outcomes import MAX_NODES_PER_STEP, Failure, ProposedLaunch, ProposedStep
+from karpweb.core.planner.outcomes import Failure, ProposedLaunch, ProposedStep
 from karpweb.core.planner.scheduler_check import SchedulerCheck
 from karpweb.core.planner.search.greedy import Greedy
 from karpweb.core.planner.search.partitions import build_partition, divide, subdivide
@@ -22,8 +22,6 @@ from karpweb.core.planner.stepping import take_all
 from karpweb.core.scheduling.model import NodeInfo
 
 Failures = dict[Candidate, Failure]
-# The savings less the priced churn, then removals without a price, few evictions and small steps.
-Rank = tuple[float, int, int, int]
 
 # Up to this many candidates, the greedy search alone is tried as well.
 _MAX_FOR_GREEDY = 40
@@ -31,12 +29,27 @@ _MAX_FOR_GREEDY = 40
 # keeping the nodes that it stumbled on, then with more slack too.
 _MAX_FOR_RETRIES = 130
 _SLACKS = (0.0, 0.0, 0.03)
-_NEARLY_ALL = 0.99
+_TOLERANCE = 0.01
 _MAX_REPLAYS, _REORDERINGS = 6, 4
 _HEADROOM_SHARES = (1.0, 0.5)
 # A plan of `_STANDARD_NODES` candidates spends `_ROUNDS` rounds of repacking in all.
 _ROUNDS, _STANDARD_NODES = 600, 100
 _ROUNDS_PER_NODE, _MIN_ROUNDS = 20, 60
+
+
+class Rank(NamedTuple):
+    """How good a plan is. Greater is better."""
+
+    due_nodes: int
+    # Less the priced churn.
+    savings_per_hour: float
+    unpriced_steps: int
+    fewer_evictions: int
+    steps: int
+
+    def nearly_matches(self, due_nodes: int, savings_per_hour: float) -> bool:
+        enough = savings_per_hour - _TOLERANCE * abs(savings_per_hour)
+        return self.due_nodes >= due_nodes and self.savings_per_hour >= enough
 
 
 class SearchResult(NamedTuple):
@@ -107,11 +120,13 @@ class _Search:
         context = self._context
         names = {source.name for source in context.candidates}
         pending = [step for step in steps if names.issuperset(step.remove)]
-        enough = _NEARLY_ALL * sum(step.savings_per_hour or 0.0 for step in pending)
+        due = sum(len(step.remove) for step in pending if step.is_rotation)
+        planned = sum(step.savings_per_hour or 0.0 for step in pending)
 
         def holds() -> bool:
             savings = sum(step.cost.savings_per_hour for step in context.steps if step.cost)
-            return bool(context.steps) and savings >= enough
+            found = _worth(context)._replace(savings_per_hour=savings)
+            return bool(context.steps) and found.nearly_matches(due, planned)
 
         if not pending:
             return False
@@ -129,12 +144,12 @@ class _Search:
         context = self._context
         self._greedy(None)
         self._is_settled = True
-        enough = _NEARLY_ALL * _worth(context)[0]
+        unchecked = _worth(context)
         if self._checks_scheduler and any(step.moves for step in context.steps):
             check = SchedulerCheck(context, context.removed.values())
             if any(map(check.stuck_in, context.steps)):
                 self._replay(_drafts(context), is_complete=True)
-        return self._record().worth[0] >= enough
+        return self._record().worth.nearly_matches(*unchecked[:2])
 
     def _restart(self, headroom_share: float = 1.0) -> None:
         context = self._context
@@ -264,8 +279,8 @@ def _advanced(drafts: Sequence[ProposedStep], stuck: Sequence[ProposedStep]) -> 
         first_use = {to: n for n, it in [*enumerate(ordered)][::-1] for to in it.targets.values()}
         index = max((first_use.get(each, -1) for each in launches), default=-1)
         sources = (ordered[index].sources if index >= 0 else ()) + draft.sources
-        is_one_pool = sources[0].nodepool == sources[-1].nodepool
-        if index >= 0 and is_one_pool and len(sources) <= MAX_NODES_PER_STEP:
+        is_alike = len({(each.nodepool, each.due_for) for each in sources}) == 1
+        if index >= 0 and is_alike and len(sources) <= MAX_NODES_PER_STEP:
             ordered[index] = ProposedStep(sources, ordered[index].targets | draft.targets)
         else:
             ordered.insert(index + 1, draft)
@@ -279,4 +294,5 @@ def _worth(context: PlanningContext) -> Rank:
         for it in costs
     )
     evictions = sum(len(step.moves) for step in context.steps)
-    return round(net, 6), len(context.steps) - len(costs), -evictions, len(context.steps)
+    due, steps = sum(bool(each.due_for) for each in context.removed.values()), len(context.steps)
+    return Rank(due, round(net, 6), steps - len(costs), -evictions, steps)

@@ -128,7 +128,7 @@ def _type_facts(
     labels = (
         pair for pair in first.labels.items() if pair[0].startswith(prefixes) or pair[0] in doubtful
     )
-    is_outdated = bool(claims) and all("Drifted" in claim.conditions for claim in claims)
+    is_outdated = bool(claims) and all(claim.is_drifted for claim in claims)
     # A claim chooses its tenancy, whatever the type.
     pairs = tuple(sorted(pair for pair in labels if not pair[0].endswith("/instance-tenancy")))
     return TypeFacts(size, pairs, _attach_limits(nodes, snapshot), is_outdated), claimed

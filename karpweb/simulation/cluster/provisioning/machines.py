@@ -102,7 +102,7 @@ class Machines:
         if host.leaving is not None:
             return
         host.leaving = cause
-        if cause is TerminationCause.CONSOLIDATION:
+        if cause is TerminationCause.CONSOLIDATION and not (host.claim and host.claim.is_drifted):
             world.meter.count_removal(host.nodepool, world.event_queue.now)
         if host.claim is not None:
             host.claim = world.store.put(host.claim, deleted_at=world.event_queue.now)
@@ -114,6 +114,19 @@ class Machines:
         if host.movable:
             world.room_wanted.send()
         self._drain(host)
+
+    def drift(self, nodepool: str, reason: str) -> None:
+        """Marks every NodeClaim of the pool as Drifted, as a new image does."""
+        world = self._world
+        for host in world.hosts.values():
+            if host.nodepool == nodepool and host.claim and not host.claim.is_drifted:
+                host.claim = world.store.put(
+                    host.claim,
+                    conditions=host.claim.conditions | {"Drifted"},
+                    drift_reason=reason,
+                    drifted_at=world.event_queue.now,
+                )
+        world.room_freed.send()
 
     def interrupt(self, host: SimNode) -> None:
         """A spot interruption, with its two minutes' notice."""
@@ -197,6 +210,8 @@ class Machines:
             world.meter.bill(host.price or 0.0, world.event_queue.now)
         if claim is not None and node.capacity_type == keys.SPOT:
             self._book_interruption(host, claim)
+        if claim is not None and claim.expires_at is not None:
+            world.event_queue.at(claim.expires_at, self.delete, host, TerminationCause.ROTATION)
         return host
 
     def _book_interruption(self, host: SimNode, claim: NodeClaim) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import NodeClaim, Owner
+from karpweb.core.policy.durations import parse_go_duration
 from karpweb.simulation.cluster.events import DebouncedEvent
 from karpweb.simulation.cluster.pods import Pods
 from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes
@@ -85,6 +86,7 @@ class Provisioner:
             labels=pool.template_labels | {keys.NODEPOOL: pool.name},
             annotations=dict(pool.template_annotations),
             owner=Owner("NodePool", pool.name, pool.uid),
+            expire_after_seconds=parse_go_duration(pool.expire_after) or None,
         )
         return self._machines.launch(claim, purchase.market, shapes)
 
