@@ -18,7 +18,7 @@ from karpweb.files.dumps import read_dump
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.playing import stage
-from karpweb.simulation.scenarios.demand import Scenario, Upgrade
+from karpweb.simulation.scenarios.demand import Scenario
 from karpweb.simulation.scenarios.library import build_scenario
 
 MANAGED = replace(
@@ -30,11 +30,15 @@ HOURS = 12
 
 def all_drifting(snapshot: Any, catalog: Any, seed: int = 1) -> Scenario:
     start = snapshot.taken_at
+    claims = {
+        name: replace(claim, conditions=claim.conditions | {"Drifted"}, drifted_at=start)
+        for name, claim in snapshot.claims.items()
+    }
     return Scenario(
         name="all-drifting",
-        snapshot=snapshot,
+        snapshot=replace(snapshot, claims=claims),
         catalog=catalog,
-        demand=[Upgrade(start, name) for name in snapshot.nodepools],
+        demand=[],
         end=start + HOURS * HOUR,
         seed=seed,
         timings=Timings(interruption_factor=0),

@@ -33,9 +33,9 @@ class Breaker(Struct, frozen=True, kw_only=True):
 
     @property
     def how_long(self) -> str:
-        return (
-            f"until {'it is reset' if self.is_halted else format_time(int(self.open_until or 0))}"
-        )
+        if self.is_halted:
+            return "until it is reset"
+        return f"until {format_time(int(self.open_until or 0))}"
 
 
 def after_failure(breaker: Breaker, run: RunState, now: float) -> Breaker:

@@ -1,5 +1,7 @@
 """A step in mid-drain, as one reconcile finds it."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from karpweb.core.disruption.state import NodeRecord, NodeState, RunState
@@ -35,6 +37,8 @@ class Drain:
         planned, observed = self.step.planned, view.recent_snapshot()
         nodes = {*planned.remove, *(move.source for move in planned.moves)}
         nodes.update(each.node for each in self.step.launches)
+        if planned.is_rotation:
+            nodes.update(move.to for move in planned.moves if move.to in observed.nodes)
         # The observer may not have seen yet which room the latest replacements took.
         seen_until = observed.taken_at - WATCH_LAG_SECONDS
         recent = (
@@ -59,6 +63,13 @@ class Drain:
 
     def nodes_in(self, *states: NodeState) -> list[NodeRecord]:
         return [each for each in self.step.removals if each.state in states]
+
+    def first_of_each_workload(self, order: Sequence[Pod], free: Sequence[Pod]) -> set[str]:
+        """The keys of the pods that may go together: those of `free` on draining nodes."""
+        draining = {each.node for each in self.nodes_in(NodeState.DRAINING)}
+        allowed = {pod.key for pod in free if pod.node_name in draining}
+        key_of = self.snapshot.workload_key
+        return set({key_of(pod): pod.key for pod in order[::-1] if pod.key in allowed}.values())
 
     @property
     def remaining_nodes(self) -> list[NodeRecord]:

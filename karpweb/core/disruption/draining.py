@@ -59,7 +59,7 @@ def drain(run: RunState, view: ClusterView) -> Actions[float]:
         return POLL_SECONDS
     step.status, step.finished_at = StepStatus.DONE, view.now
     run.phase, run.message, run.progressed_at = Phase.PLANNING, "Planning.", view.now
-    run.upcoming_steps = run.upcoming_steps[1:]
+    run.upcoming_steps = tuple(map(step.with_node_names, run.upcoming_steps[1:]))
     run.log("step-done", f"Step {step.number} is done.")
     return 0
 

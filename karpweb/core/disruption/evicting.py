@@ -33,7 +33,9 @@ def evict_some(drain: Drain, method: Method, pods: list[Pod]) -> Actions[None]:
     context = drain.pod_context(snapshot)
     for pod in free:
         _wait_if_blocked(context, pod)
-    for pod in method.next_batch(drain, pods, free)[:MAX_BATCH]:
+    batch = method.next_batch(drain, pods, free)[:MAX_BATCH]
+    yield from method.prepare_for_batch(drain)
+    for pod in batch:
         if not (yield from _evict_if_unchanged(drain, pod)):
             return
 

@@ -7,6 +7,7 @@ from karpweb.core.model.objects import Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
+from karpweb.core.scheduling.model import PodShape
 from karpweb.core.scheduling.shares import as_recreated
 
 MAX_REORDERINGS = 12
@@ -35,11 +36,9 @@ class EvictionOrder:
     def first_unschedulable(self, pods: Sequence[Pod]) -> Pod | None:
         """The first pod that, evicted in this order, would be Pending or land on a leaving node."""
         state, by_key = self._state, {pod.key: pod for pod in pods}
-        replacements = ((key, state.fit.shape_of(self._recreated[key])) for key in by_key)
+        replacements = ((pod.key, self._shape_of(pod)) for pod in pods)
         with state.forked():
-            # Pods that are waiting for the scheduler get their room before ours do.
-            for pod in self._pending:
-                simulate_scheduling(state, [(pod.key, state.fit.shape_of(pod))])
+            self._place_pending()
             key = simulate_scheduling(state, replacements, self._removing)
         return None if key is None else by_key[key]
 
@@ -63,3 +62,12 @@ class EvictionOrder:
         if len(in_turn) < len(ready) and self.first_unschedulable([*ready, *waiting]) is None:
             return ready
         return in_turn
+
+    def _shape_of(self, pod: Pod) -> PodShape:
+        """That of its replacement."""
+        return self._state.fit.shape_of(self._recreated[pod.key])
+
+    def _place_pending(self) -> None:
+        """Pods that are waiting for the scheduler get their room before ours do."""
+        for pod in self._pending:
+            simulate_scheduling(self._state, [(pod.key, self._state.fit.shape_of(pod))])

@@ -61,8 +61,8 @@ def _can_go_on_beside(run: RunState, view: ClusterView, terminating: list[str]) 
     """Whether the budget has room left. The planner would take a used-up one for a closed pool."""
     if not run.upcoming_steps:
         return False
-    snapshot, reason = view.recent_snapshot(), budgets.reason_of(run.upcoming_steps[0])
-    return removal.budget_left(run, view, snapshot, terminating, reason) > 0
+    reason = budgets.DRIFTED if run.upcoming_steps[0].is_rotation else budgets.UNDERUTILIZED
+    return removal.budget_left(run, view, view.recent_snapshot(), terminating, reason) > 0
 
 
 def _check_stop(run: RunState, snapshot: Snapshot) -> None:

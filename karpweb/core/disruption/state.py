@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from karpweb.core.disruption.recovery import PreEvictionState
 from karpweb.core.model.plan import Launch, Plan, Step
@@ -118,6 +119,13 @@ class StepRecord(Struct, kw_only=True):
     @property
     def removals(self) -> list[NodeRecord]:
         return [each for each in self.nodes if each.action == NodeAction.REMOVE]
+
+    def with_node_names(self, step: Step) -> Step:
+        """The step with its moves to this one's launches under the names that the nodes got."""
+        names = {each.planned_name: each.node for each in self.launches}
+        return replace(
+            step, moves=tuple(replace(it, to=names.get(it.to, it.to)) for it in step.moves)
+        )
 
 
 class EvictionRecord(Struct, kw_only=True):

@@ -26,9 +26,15 @@ def taints_for(
 ) -> dict[str, Taint]:
     """By node name: the run's taints while it drains the step."""
     sparse = sparse_nodes(run.nodepool, snapshot, view.policy) if step.moves else []
-    outgoing = view.outgoing(snapshot) if step.moves else []
-    tainted_at, now = run.tainted_at, view.now
-    return taints.wanted_taints(run.id, step.remove, later, tainted_at, now, sparse, outgoing)
+    avoided = view.outgoing(snapshot) if step.moves else []
+    if step.moves and step.is_rotation:
+        # See `targeting`. The observer may not have seen the step's launches yet.
+        avoided = [it.name for it in snapshot.nodes_in(run.nodepool)] + [
+            it.node for it in run.launches
+        ]
+    return taints.wanted_taints(
+        run.id, step.remove, later, run.tainted_at, view.now, sparse, avoided
+    )
 
 
 def nodes_to_change(
@@ -54,12 +60,18 @@ def apply_taints(run: RunState, view: ClusterView, wanted: Mapping[str, Taint]) 
     removed = {node.node for step in run.steps[:-1] for node in step.removals}
     nodes = [node for node in view.reader.list_nodes(run.nodepool) if node.name not in removed]
     changing = nodes_to_change(run, wanted, nodes, Snapshot())
-    # A steered node that stays would otherwise be avoided more than one that goes later.
-    is_steered = any(map(taint_count, nodes))
-    avoided = {*run.upcoming_nodes, *view.outgoing(view.last_snapshot())} if is_steered else set()
+    levels: dict[str, int] = {}
+    if run.step.planned.is_rotation:
+        # Steering's taints would weaken the one by which a rotation chooses its pods' nodes.
+        levels = {node.name: 0 for node in nodes}
+    elif any(map(taint_count, nodes)):
+        # A steered node that stays would otherwise be avoided more than one that goes later.
+        going = (*run.upcoming_nodes, *view.outgoing(view.last_snapshot()))
+        soft = (name for name in going if wanted.get(name) == taints.prefer_no_schedule(run.id))
+        levels = dict.fromkeys(soft, len(keys.STEERING_TAINTS))
     # Lifting first, so that the pool never has more taints than either step wants.
     for node in sorted(changing, key=lambda node: node.name in wanted):
-        yield from _set_taint(view, node, wanted.get(node.name), is_avoided=node.name in avoided)
+        yield from set_taint(view, node, wanted.get(node.name), levels.get(node.name))
 
 
 def soften_expired_taints(run: RunState, view: ClusterView) -> Actions[None]:
@@ -71,18 +83,18 @@ def soften_expired_taints(run: RunState, view: ClusterView) -> Actions[None]:
     nodes = view.last_snapshot().nodes
     for name in sorted(expired - {node.node for step in begun for node in step.removals}):
         if name in nodes and taints.is_closed_by(nodes[name], run.id):
-            yield from _set_taint(view, nodes[name], taints.prefer_no_schedule(run.id))
+            yield from set_taint(view, nodes[name], taints.prefer_no_schedule(run.id))
 
 
-def _set_taint(
-    view: ClusterView, node: Node, taint: Taint | None, *, is_avoided: bool = False
+def set_taint(
+    view: ClusterView, node: Node, taint: Taint | None, steering_level: int | None = None
 ) -> Actions[None]:
-    """An avoided node's soft taint comes with all of steering's, which steering takes back."""
+    """Also sets steering's taints, if given their number. Steering corrects them after the run."""
 
     def update(node: Node) -> UpdateNode:
         wanted = taints.taints_with(node, taint)
-        if is_avoided and taint and taint.key == keys.CONSOLIDATING_LATER_TAINT:
-            return with_taints(replace(node, taints=wanted), len(keys.STEERING_TAINTS))
+        if steering_level is not None:
+            return with_taints(replace(node, taints=wanted), steering_level)
         return UpdateNode(node, taints=wanted)
 
     for _ in range(MAX_CONFLICTS):

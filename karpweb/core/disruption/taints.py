@@ -28,16 +28,16 @@ def wanted_taints(
     tainted_at: Mapping[str, float],
     now: float,
     sparse: Sequence[str] = (),
-    outgoing: Sequence[str] = (),
+    avoided: Sequence[str] = (),
 ) -> dict[str, Taint]:
     """A run's taints by node name. The scheduler would otherwise prefer the nodes that go later.
 
-    All `outgoing` nodes get PreferNoSchedule at least. The `sparse` nodes get it only if no other
+    All `avoided` nodes get PreferNoSchedule at least. The `sparse` nodes get it only if no other
     node has it, since the scheduler could not tell the two apart.
     """
     soft = prefer_no_schedule(run_id)
     later = [name for name in upcoming if name not in draining]
-    wanted = dict.fromkeys([*later[:MAX_PREFER_NO_SCHEDULE_NODES], *outgoing], soft)
+    wanted = dict.fromkeys([*later[:MAX_PREFER_NO_SCHEDULE_NODES], *avoided], soft)
     if draining:
         in_time = [name for name in later if not has_expired(tainted_at.get(name, now), now)]
         wanted |= dict.fromkeys([*draining, *in_time[:MAX_NO_SCHEDULE_NODES]], no_schedule(run_id))

@@ -13,7 +13,13 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
-from karpweb.core.planner.economics import eviction_usd, payback_seconds, per_hour, removal_usd
+from karpweb.core.planner.economics import (
+    ROTATION_PAYBACK_SECONDS,
+    eviction_usd,
+    payback_seconds,
+    per_hour,
+    removal_usd,
+)
 from karpweb.core.planner.limits import remaining_limits
 from karpweb.core.planner.options import LaunchRequest, price_of_breadth
 from karpweb.core.planner.outcomes import NewNode, ProposedLaunch, ValidatedStep
@@ -210,6 +216,7 @@ class PlanningContext:
         limits = pool.remaining.workload_evictions
         workloads = (self.snapshot.workload_key(movable.pod) for movable in movables if limits)
         estimate = self.node_eligibility.forecast.payback_seconds.get(node.name)
+        payback = payback_seconds(pool.policy, estimate)
         due, saving = self.node_eligibility.due.get(node.name), self.catalog.saving_of(node)
         return Candidate(
             host=host,
@@ -219,7 +226,7 @@ class PlanningContext:
             usd_per_hour=0.0 if due and saving is None else saving,
             movables=movables,
             drain_usd=removal_usd(node) + sum(movable.eviction_usd for movable in movables),
-            payback_seconds=payback_seconds(pool.policy, estimate),
+            payback_seconds=max(payback, ROTATION_PAYBACK_SECONDS) if due else payback,
             limited=Counter(workload for workload in workloads if workload in limits),
             due_for=due.reason if due else "",
         )
@@ -236,12 +243,18 @@ class PlanningContext:
 
     @cached_property
     def _destinations(self) -> set[str]:
+        snapshot, bursts = self.snapshot, self.node_eligibility.forecast.burst_nodes
         usable = {
             name
-            for name, node in self.snapshot.nodes.items()
-            if can_receive_pods(node, self.snapshot) and not self._is_empty_and_waiting(node)
+            for name, node in snapshot.nodes.items()
+            if can_receive_pods(node, snapshot)
+            # A run's own launches are meant for its later steps too.
+            and (
+                keys.RUN in node.annotations
+                or not (name in bursts or self._is_empty_and_waiting(node))
+            )
         }
-        return usable - self.node_eligibility.forecast.burst_nodes - self.node_eligibility.outgoing
+        return usable - self.node_eligibility.outgoing
 
     def _is_empty_and_waiting(self, node: Node) -> bool:
         """Whether it is empty and will soon go, so that filling it would gain nothing."""

@@ -17,6 +17,8 @@ CHURN_WEIGHT = 0.6
 USUAL_PAYBACK_SECONDS = 25 * MINUTE
 # A rotation's launch may list offerings that cost this share more than the planned one.
 ROTATION_PRICE_MARGIN = 0.25
+# The time over which a rotation's launches are weighed against their prices.
+ROTATION_PAYBACK_SECONDS = 4 * HOUR
 # Karpenter's scale: these values of deletion cost or priority count as one more pod.
 _DELETION_COST_PER_POD, _PRIORITY_PER_POD, _MAX_PODS = 2**27, 2**25, 10.0
 

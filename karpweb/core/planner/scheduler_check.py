@@ -10,6 +10,7 @@ from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.outcomes import ValidatedStep
 from karpweb.core.scheduling import simulate_scheduling
+from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.model import NodeInfo, PodShape
 
 Queue = list[tuple[str, PodShape]]
@@ -42,7 +43,14 @@ class SchedulerCheck:
         headroom = self._context.pool(step.sources[0].nodepool).headroom
         state.keep_headroom(headroom)
         targets = {movable.key: launched[host] for movable, host in step.moves if host in launched}
-        if not headroom:
+        if step.sources[0].due_for:
+            # A rotation sends each pod to its planned node, unless no taint can direct it.
+            loose = [(key, shape) for key, shape in queue if tolerates_removal_taint(shape)]
+            with state.forked():
+                if stuck := simulate_scheduling(state, loose, tainted, _MAX_SCORED):
+                    return stuck
+            self._pack(queue, {movable.key: self._twin(host) for movable, host in step.moves})
+        elif not headroom:
             # A pool without headroom takes its chances, and its pods only use up room here.
             self._pack(queue, targets)
         else:

@@ -273,6 +273,8 @@ def _move_all(
     """Moves the pods, largest first. One that its target refuses waits, then goes where it can."""
     moves: list[tuple[MovablePod, NodeInfo]] = []
     queue, may_stray = largest_first(draft.sources), False
+    # Its packing is tight, so a pod that strayed early would take the place of the next.
+    is_rotation = draft.sources[0].due_for
     while queue:
         waiting = []
         for movable in queue:
@@ -280,7 +282,8 @@ def _move_all(
             if isinstance(target, ProposedLaunch):
                 target = context.new_nodes[target].host if target in context.new_nodes else None
             host = target and place(context, movable, target)
-            if host is None and (may_stray or not movable.depends_on_order):
+            may_wait = movable.depends_on_order or (is_rotation and target)
+            if host is None and (may_stray or not may_wait):
                 host = place(context, movable)
             if host is None:
                 waiting.append(movable)

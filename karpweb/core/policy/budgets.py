@@ -7,7 +7,6 @@ from typing import NamedTuple
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Budget, Node, NodePool
-from karpweb.core.model.plan import Step
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DAY
 from karpweb.core.policy.cron import schedule_of
@@ -40,11 +39,6 @@ def allowed_disruptions(
         snapshot.budget_counts[pool.name] = counts
     limits = [scaled(budget.nodes, counts[0]) for budget in active_budgets(pool, now, reason)]
     return max(0, min(limits) - counts[1]) if limits else UNLIMITED
-
-
-def reason_of(step: Step) -> str:
-    """The reason under which a step with evictions counts. Karpenter has none for expiry."""
-    return DRIFTED if step.is_rotation else UNDERUTILIZED
 
 
 def awaits_drift(node: Node, snapshot: Snapshot, now: float) -> bool:

@@ -211,6 +211,8 @@ class SimulatedController:
             return
         workloads = [each.workload for each in run.open_evictions]
         has_more = run.phase != Phase.DRAINING or len(run.evictions) - evicted >= MAX_BATCH
+        # A rotation has a batch for each node that it fills.
+        has_more = has_more or run.step.planned.is_rotation if run.steps else has_more
         if workloads and not has_more and (counts := self._pod_counts(workloads)):
             self._wait_for_pods(run, workloads, counts, cluster.now + MAX_SKIP_SECONDS)
         else:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
+from karpweb.core.disruption.actions import Actions
 from karpweb.core.disruption.drain import Drain, Waiting
 from karpweb.core.disruption.recovery import is_still_short
 from karpweb.core.disruption.state import NodeRecord, Recovered, RunState, StepRecord, failure
@@ -83,6 +84,10 @@ class Method(ABC):
     @abstractmethod
     def next_batch(self, drain: Drain, pods: list[Pod], free: list[Pod]) -> list[Pod]:
         """Which of `free` to evict now, of all the `pods` left. Raises Waiting without room."""
+
+    def prepare_for_batch(self, drain: Drain) -> Actions[None]:
+        """Makes the writes that the latest batch needs first. Raises Waiting if there were any."""
+        yield from ()
 
 
 def unrecovered_workloads(

@@ -94,9 +94,7 @@ class Consolidation(Method):
         order, unschedulable = ordering.find_order(pods, draining)
         if unschedulable:
             raise no_room_for(unschedulable)
-        allowed = {pod.key for pod in free if pod.node_name in draining}
-        firsts = {snapshot.workload_key(pod): pod.key for pod in order[::-1] if pod.key in allowed}
-        return ordering.next_batch(order, set(firsts.values()))
+        return ordering.next_batch(order, drain.first_of_each_workload(order, free))
 
     def _remaining_nodes(self) -> set[str]:
         return self.run.planned_nodes.keys() - {each.node for each in self.run.removals}
@@ -163,12 +161,12 @@ class Consolidation(Method):
     def _unschedulable_pod(self, step: Step, later: Sequence[str]) -> Pod | None:
         """A pod that the scheduler would probably leave Pending, found before any launch."""
         run, view, snapshot = self.run, self.view, self.snapshot
-        if not step.moves:
+        # A rotation sends its pods where they were planned.
+        if not step.moves or step.is_rotation:
             return None
         wanted = tainting.taints_for(run, view, step, later, snapshot)
         changing = tainting.nodes_to_change(run, wanted, snapshot.nodes_in(run.nodepool), snapshot)
-        pool, reason = snapshot.nodepools[run.nodepool], budgets.reason_of(step)
-        at_once = budgets.allowed_disruptions(pool, snapshot, view.now, reason)
+        at_once = budgets.allowed_disruptions(snapshot.nodepools[run.nodepool], snapshot, view.now)
         first = step.remove[: min(at_once, view.policy.max_concurrent_nodes or at_once)]
         fit = view.scheduler(snapshot)
         for node in changing:

@@ -18,7 +18,10 @@ _REFILLS = 1500
 
 
 def drafts_of(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedStep]:
-    """Proposes the steps again. Only launches keep their pods, as free room has shifted."""
+    """Proposes the steps again. Pods keep their launches, and in a rotation their nodes too.
+
+    Elsewhere the scheduler has not followed the plan, so the free room has shifted.
+    """
     candidates = {source.name: source for source in context.candidates}
     proposals: dict[str, ProposedLaunch] = {}
     drafts = []
@@ -37,6 +40,8 @@ def drafts_of(context: PlanningContext, steps: Sequence[Step]) -> list[ProposedS
             if move.pod in movables and move.to in proposals:
                 draft.targets[movables[move.pod]] = proposals[move.to]
                 proposals[move.to].movables.append(movables[move.pod])
+            elif move.pod in movables and step.is_rotation and move.to in context.state.fit.hosts:
+                draft.targets[movables[move.pod]] = context.state.fit.hosts[move.to]
     return drafts
 
 

@@ -35,6 +35,8 @@ _HEADROOM_SHARES = (1.0, 0.5)
 # A plan of `_STANDARD_NODES` candidates spends `_ROUNDS` rounds of repacking in all.
 _ROUNDS, _STANDARD_NODES = 600, 100
 _ROUNDS_PER_NODE, _MIN_ROUNDS = 20, 60
+# A rotation's pods go where they are planned, and its packing should last.
+_ROTATION_EFFORT = 2
 
 
 class Rank(NamedTuple):
@@ -231,7 +233,9 @@ def _search_partition(
     if not partition.members:
         return
     rounds, first = _rounds(len(partition.members), len(context.candidates)), len(context.steps)
-    if pool.headroom:
+    if any(source.due_for for source in sources):
+        rounds *= _ROTATION_EFFORT
+    elif pool.headroom:
         # The scheduler would undo a finer packing.
         rounds = max(rounds // 3, min(rounds, _MIN_ROUNDS))
     layout = Repacker(partition).search(select(partition, solves=max(rounds // 30, 3)), rounds)
