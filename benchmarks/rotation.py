@@ -7,6 +7,7 @@ import argparse
 import json
 from collections import Counter
 from typing import Any
+from unittest.mock import patch
 
 from msgspec.structs import replace
 
@@ -25,10 +26,9 @@ MANAGED = replace(
     DEFAULT_POLICY, mode=Mode.DRIVE, drift=Drift.MANAGED, single_replica=SingleReplica.SURGE
 )
 RIVALS = ("karpenter-default", "karpenter-balanced", "karpenter-balanced:5m")
-HOURS = 12
 
 
-def all_drifting(snapshot: Any, catalog: Any, seed: int = 1) -> Scenario:
+def all_drifting(snapshot: Any, catalog: Any, seed: int = 1, hours: float = 12) -> Scenario:
     start = snapshot.taken_at
     claims = {
         name: replace(claim, conditions=claim.conditions | {"Drifted"}, drifted_at=start)
@@ -39,7 +39,7 @@ def all_drifting(snapshot: Any, catalog: Any, seed: int = 1) -> Scenario:
         snapshot=replace(snapshot, claims=claims),
         catalog=catalog,
         demand=[],
-        end=start + HOURS * HOUR,
+        end=start + hours * HOUR,
         seed=seed,
         timings=Timings(interruption_factor=0),
     )
@@ -58,8 +58,8 @@ def measure(scenario: Scenario, contender: str) -> dict[str, Any]:
         last_at[0] = cluster.now
         evict(member, cause)
 
-    cluster.workloads.evict = counting
-    cluster.advance(scenario.end)
+    with patch.object(cluster.workloads, "evict", counting):
+        cluster.advance(scenario.end)
     snapshot, meter = cluster.snapshot(), cluster.world.meter
     policies = dict.fromkeys(snapshot.nodepools, MANAGED)
     plan = decide(snapshot, scenario.catalog, policies, PlanInputs(now=cluster.now))

@@ -105,7 +105,9 @@ def _bare_claim(claim: NodeClaim) -> NodeClaim:
         deleted_at=claim.deleted_at,
         provider_id=claim.provider_id,
         node_name=claim.node_name,
-        conditions=claim.conditions & {"InstanceTerminating"},
+        conditions=claim.conditions & {"InstanceTerminating", "Drifted"},
+        drift_reason=claim.drift_reason,
+        drifted_at=claim.drifted_at,
         expire_after_seconds=claim.expire_after_seconds,
     )
 

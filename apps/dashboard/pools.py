@@ -8,9 +8,18 @@ from django.utils import timezone
 
 from apps.accounts.access import Access, Role
 from apps.clusters.models import Cluster
+from apps.insights.services import nodes_rotated_since
 from apps.policies.services import policies_of
 from apps.runs.models import Run
-from apps.runs.services import Inventory, KnownCost, NodeRow, Potential, pool_plan_inputs
+from apps.runs.services import (
+    Inventory,
+    KnownCost,
+    NodeRow,
+    Potential,
+    RotationStatus,
+    pool_plan_inputs,
+    rotation_statuses,
+)
 from karpweb.core import eligibility
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.eligibility import codes
@@ -190,3 +199,12 @@ def _states(pools: list[PoolStatus]) -> str:
     for pool in pools:
         names_by_state.setdefault(pool.state[0], []).append(pool.name)
     return " ".join(f"{state}: {listed(names, 3)}." for state, names in names_by_state.items())
+
+
+def rotation_progress(cluster: Cluster, nodepool: str = "") -> list[tuple[RotationStatus, int]]:
+    """The pools that have nodes to replace or a warning, each with how many it has replaced."""
+    return [
+        (each, nodes_rotated_since(cluster, each.nodepool, each.since) if each.since else 0)
+        for each in rotation_statuses(cluster, nodepool)
+        if each.nodes_left or each.warnings
+    ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from apps.policies.services import ScheduleEntry
+from apps.runs.services import ScheduleEntry
 
 DAYS = 7
 MINUTES_A_DAY = 24 * 60
@@ -20,6 +20,7 @@ KIND_LABELS = {
     "zero-budget": "Budget of no nodes",
     "budget": "Karpenter's budget",
     "unbudgeted": "No budget",
+    "rotation": "Planned rotation",
     EXPIRY: "Node expiry",
 }
 

@@ -2,9 +2,12 @@
 
 from django.db import models
 
+from karpweb.core.model.plan import ROTATION_REASONS
+
 
 class Cause(models.TextChoices):
     KARPWEB = "karpweb", "karpweb"
+    ROTATION = "rotation", "karpweb rotation"
     CONSOLIDATION = "consolidation", "Karpenter consolidation"
     DRIFT = "drift", "Drift"
     EXPIRY = "expiry", "Expiry"
@@ -21,3 +24,8 @@ EVICTION_CAUSES = tuple(cause for cause in Cause if cause not in OWN_DOING)
 COLORS = {cause.value: cause.value for cause in Cause} | {Cause.SCALING.value: "7"}
 # The node went because it seemed not to be needed.
 CONSOLIDATIONS = (Cause.KARPWEB, Cause.CONSOLIDATION)
+
+
+def cause_of_step(reason: str | None) -> Cause:
+    """Of one of our own steps, by the reason in its plan."""
+    return Cause.ROTATION if reason in ROTATION_REASONS else Cause.KARPWEB

@@ -1,13 +1,15 @@
 """History for other apps, and the history that a request asks for."""
 
 from collections.abc import Collection
+from datetime import UTC, datetime
 
 from django.http import HttpRequest
 from rest_framework.request import Request
 
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
-from apps.insights.models import Recording, RunAccount
+from apps.insights.causes import Cause
+from apps.insights.models import NodeLife, Recording, RunAccount
 from apps.insights.periods import period_of
 from apps.insights.reports.churn import ChurnSummary, churn_summary
 from apps.insights.reports.history import History
@@ -22,6 +24,13 @@ def last_day_churn(cluster: Cluster) -> ChurnSummary | None:
     """Summarizes the last 24 hours, or returns None if we did not watch at all."""
     history = History(cluster, period_of({"range": "24h"}))
     return churn_summary(history) if history.watched.any() else None
+
+
+def nodes_rotated_since(cluster: Cluster, nodepool: str, since: float) -> int:
+    """How many of the pool's nodes our rotations, and Karpenter for drift, have removed."""
+    lives = NodeLife.objects.filter(cluster=cluster, nodepool=nodepool)
+    moment = datetime.fromtimestamp(since, UTC)
+    return lives.filter(cause__in=(Cause.ROTATION, Cause.DRIFT), removed_at__gte=moment).count()
 
 
 def realised_savings(run: Run) -> RunSavings | None:

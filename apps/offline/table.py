@@ -77,9 +77,9 @@ def _saving(result: OfflinePlan) -> Iterator[str]:
         f"{counted(plan.evictions, 'pod')}, in {counted(len(plan.steps), 'step')}."
     )
     if (saving := plan.savings_per_hour) is not None:
-        share = f" ({saving / cost.before:.1%})" if cost.before else ""
-        hourly, monthly = _costs(saving)
-        yield f"Saves ${hourly} an hour{share}, or ${monthly} in 30 days."
+        share = f" ({abs(saving) / cost.before:.1%})" if cost.before else ""
+        (hourly, monthly), verb = _costs(abs(saving)), "Adds" if saving < 0 else "Saves"
+        yield f"{verb} ${hourly} an hour{share}, or ${monthly} in 30 days."
     elif known := sum(step.savings_per_hour or 0 for step in plan.steps):
         hourly, monthly = _costs(known)
         yield f"The steps that have prices save ${hourly} an hour, or ${monthly} in 30 days."
@@ -103,7 +103,8 @@ def _actions(step: Step, result: OfflinePlan) -> Iterator[list[str]]:
         yield ["launch", new.name, f"{new.instance_type} {new.capacity_type} {new.zone}{pool}"]
     for name in step.remove:
         node = result.scenario.snapshot.nodes[name]
-        yield ["remove", name, f"{node.instance_type} {node.capacity_type} {node.zone}"]
+        action = f"remove {step.reason}" if step.is_rotation else "remove"
+        yield [action, name, f"{node.instance_type} {node.capacity_type} {node.zone}"]
 
 
 def _advice(result: OfflinePlan, width: int) -> Iterator[str]:

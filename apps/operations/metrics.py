@@ -18,11 +18,12 @@ from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause
 from apps.policies.services import active_pauses, hold_fault, policies_of, steering_status
 from apps.runs.models import Eviction, PoolState, Run
-from apps.runs.services import load_plan_summary
+from apps.runs.services import load_plan_summary, rotation_statuses
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
 from karpweb.core.disruption.steering.levels import taint_count
 from karpweb.core.doctor.blocked_pools import blocked_pool
 from karpweb.core.model import keys
+from karpweb.core.model.plan import Reason
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, Mode
 from karpweb.core.pricing import reservations
@@ -55,6 +56,11 @@ DESCRIPTIONS = {
     "evictions_total": "Pods that runs have evicted.",
     "breaker_tripped": "1 while the pool's breaker is tripped.",
     "policy_blocks_pool": "1 while a gate or drive policy blocks nearly every node of its pool.",
+    "rotation_nodes_left": "Drifted and expiring nodes that the policy has yet to replace.",
+    "rotation_nodes_blocked": "Those of them that would stay even in an open window.",
+    "rotation_blocked_seconds": "The longest that one of those has waited, or 0.",
+    "rotation_nodes_past_deadline": "Drifted nodes that have passed driftDeadline.",
+    "rotation_late": "1 while the windows are too few or too short for the nodes that are due.",
     "spot_share_drift_pods": "Pods of the workload that are on the wrong capacity type.",
     "reservation_idle_usd_per_hour": "What the reservation's unused slots cost.",
     "price_source_age_seconds": "Since the price source was last refreshed.",
@@ -124,6 +130,7 @@ def _of_cluster(cluster: Cluster, is_writable: bool) -> Iterator[Sample]:
         yield from _of_nodes(snapshot, catalog)
         yield from _of_capacity(snapshot, catalog)
         yield from _of_policies(cluster, snapshot)
+        yield from _of_rotations(cluster)
 
 
 def _of_pauses(cluster: Cluster) -> Iterator[Sample]:
@@ -175,6 +182,17 @@ def _of_policies(cluster: Cluster, snapshot: Snapshot) -> Iterator[Sample]:
         if plan_summary or policy.mode == Mode.OBSERVE:
             blocked = blocked_pool(pool, policy, snapshot, blockers)
             yield "policy_blocks_pool", {"nodepool": pool}, blocked is not None
+
+
+def _of_rotations(cluster: Cluster) -> Iterator[Sample]:
+    for each in rotation_statuses(cluster):
+        labels = {"nodepool": each.nodepool}
+        for reason, nodes in ((Reason.DRIFTED, each.drifted), (Reason.EXPIRING, each.expiring)):
+            yield "rotation_nodes_left", labels | {"reason": reason.value}, len(nodes)
+        yield "rotation_nodes_blocked", labels, len(each.blocked)
+        yield "rotation_blocked_seconds", labels, round(each.now - (each.blocked_since or each.now))
+        yield "rotation_nodes_past_deadline", labels, len(each.past_deadline)
+        yield "rotation_late", labels, bool(each.warnings)
 
 
 def _of_capacity(snapshot: Snapshot, catalog: Catalog) -> Iterator[Sample]:

@@ -14,11 +14,15 @@ from apps.operations.notifications import Notice
 from apps.policies.models import Pause
 from apps.policies.services import active_pauses
 from apps.runs.models import Eviction, PoolState, Run
+from apps.runs.services import rotation_statuses
+from karpweb.core.model.wording import counted, listed
 
 # Older news is dropped, such as when notifications are first turned on.
 RECENT = timedelta(hours=1)
 # Longer than an observer's failover or a restart of the API server.
 STALE_FOR = timedelta(minutes=5)
+# Many a Job ends, and many a PDB opens, within a day.
+BLOCKED_FOR = timedelta(days=1)
 
 
 def current_notices() -> Iterator[Notice]:
@@ -27,6 +31,7 @@ def current_notices() -> Iterator[Notice]:
         yield from _of_pauses(cluster)
         yield from _of_runs(cluster)
         yield from _of_breakers(cluster)
+        yield from _of_rotations(cluster)
 
 
 def _link(cluster: Cluster, page: str = "dashboard:overview", *args: object) -> str:
@@ -78,12 +83,34 @@ def _of_runs(cluster: Cluster) -> Iterator[Notice]:
 
 
 def _savings(usd_per_hour: float | None) -> str:
-    return "Saving: " + ("unknown." if usd_per_hour is None else f"{usd_per_hour:.3f} USD an hour.")
+    if usd_per_hour is None:
+        return "Saving: unknown."
+    return f"{'Added cost' if usd_per_hour < 0 else 'Saving'}: {abs(usd_per_hour):.3f} USD an hour."
 
 
 def _of_breakers(cluster: Cluster) -> Iterator[Notice]:
     for state in PoolState.objects.filter(cluster=cluster, breaker_until__gt=timezone.now()):
-        until = f"{state.breaker_until:%Y-%m-%d %H:%M} UTC"
-        body = f"{state.breaker_reason} No run starts before {until} unless it is reset."
+        until = f"before {state.breaker_until:%Y-%m-%d %H:%M} UTC unless"
         title, subject = f"The breaker of {state} tripped", f"{state.pk}/{state.breaker_until}"
+        if state.breaker.is_halted:
+            until, subject = "until", f"{state.pk}/{state.failed_at}"
+        body = f"{state.breaker_reason} No run starts {until} it is reset."
         yield Notice("breaker_tripped", subject, "warning", title, body + _link(cluster))
+
+
+def _of_rotations(cluster: Cluster) -> Iterator[Notice]:
+    """Each is repeated once a day for as long as it holds."""
+    for each in () if cluster.is_stale else rotation_statuses(cluster):
+        where, link = f"{cluster}/{each.nodepool}", _link(cluster)
+        subject = f"{cluster.pk}/{each.nodepool}/{timezone.now():%Y-%m-%d}"
+        if each.now - (each.blocked_since or each.now) > BLOCKED_FOR.total_seconds():
+            title = f"{counted(len(each.blocked), 'node')} in {where} cannot be replaced"
+            lines = (f"{node.name}: {node.blockers[0].message}" for node, _ in each.blocked[:5])
+            yield Notice("rotation_blocked", subject, "warning", title, "\n".join(lines) + link)
+        if each.warnings:
+            title, body = f"Nodes in {where} may not be replaced in time", " ".join(each.warnings)
+            yield Notice("rotation_late", subject, "warning", title, body + link)
+        if late := each.past_deadline:
+            title = f"{counted(len(late), 'node')} in {where} passed driftDeadline"
+            body = f"Unless the pool is paused or stopped, Karpenter may replace {listed(late)}."
+            yield Notice("drift_deadline_passed", subject, "warning", title, body + link)

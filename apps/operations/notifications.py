@@ -19,10 +19,13 @@ EVENTS = (
     "breaker_tripped",
     "pause_unenforced",
     "cluster_stale",
+    "rotation_blocked",
+    "rotation_late",
+    "drift_deadline_passed",
     "run_succeeded",
     "pause_created",
 )
-DEFAULT_EVENTS = EVENTS[:5]
+DEFAULT_EVENTS = EVENTS[:-2]
 MAX_ATTEMPTS = 8
 FIRST_RETRY = timedelta(seconds=30)
 MAX_SENT_AT_ONCE = 10

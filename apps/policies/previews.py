@@ -1,9 +1,10 @@
-"""A policy's windows in words, to be shown whenever it is saved."""
+"""A policy's windows in words, and its warnings, to be shown whenever it is saved."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
-from karpweb.core.policy import Mode, Policy
+from karpweb.core.policy import Drift, Mode, Policy
 from karpweb.core.policy.windows import clock_of, describe, next_openings, window_state
 
 
@@ -37,8 +38,26 @@ def preview_windows(policy: Policy, now: float) -> WindowPreview:
         warnings.append("No opening is in sight, so the pool stays closed.")
     if windows and policy.mode == Mode.OBSERVE:
         warnings.append("In observe mode the windows do not hold Karpenter.")
+    warnings += _rotation_warnings(policy)
     changes_at, words = _moment(state.changes_at, clock), list(map(describe, windows))
     return WindowPreview(state.is_open, changes_at, state.reason, words, openings, warnings)
+
+
+def _rotation_warnings(policy: Policy) -> Iterator[str]:
+    if policy.drift_deadline_seconds is not None:
+        if policy.drift != Drift.MANAGED:
+            yield "driftDeadline has no effect without drift: managed."
+        yield (
+            "Past driftDeadline a node goes back to Karpenter, whatever the windows say. If its "
+            "NodeClaim has a terminationGracePeriod, Karpenter will evict its pods by force, past "
+            "PDBs and do-not-disrupt."
+        )
+    if policy.drift == Drift.MANAGED and policy.mode == Mode.OBSERVE:
+        yield "In observe mode, Karpenter replaces drifted nodes at any hour."
+    if policy.rotate_before_seconds and policy.mode != Mode.DRIVE:
+        yield "rotateBefore replaces nodes only in drive mode."
+    if policy.rotates and policy.mode == Mode.DRIVE and policy.interval_seconds is None:
+        yield "Without an interval, drifted and expiring nodes are replaced only by a trigger."
 
 
 def _moment(seconds: float | None, clock: tzinfo) -> datetime | None:

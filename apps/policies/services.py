@@ -23,4 +23,3 @@ from apps.policies.revisions import (
     revision_of,
     save_policy,
 )
-from apps.policies.schedule import ScheduleEntry, schedule_of

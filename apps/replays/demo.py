@@ -19,7 +19,7 @@ from karpweb.core.disruption.state import RunState
 from karpweb.core.forecast.cycles import SLOT_SECONDS
 from karpweb.core.forecast.forecaster import Forecaster
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Policy, Window
+from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Drift, Mode, Policy, Window
 from karpweb.simulation.replay.playing import stage
 from karpweb.simulation.replay.variants import CURRENT, PolicyVariant
 from karpweb.simulation.scenarios import demo
@@ -37,6 +37,7 @@ _LAST_WEEK = replace(
     interval_seconds=LOOK_SECONDS,
     eviction_cost_usd=0.002,
     payback_time_seconds=30 * MINUTE,
+    drift=Drift.MANAGED,
     steering=False,
     forecast=False,
 )

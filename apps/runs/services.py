@@ -17,3 +17,5 @@ from apps.runs.requesting import (
     request_share_repair,
     save_past_run,
 )
+from apps.runs.rotations import RotationStatus, rotation_statuses
+from apps.runs.schedule import ScheduleEntry, schedule_of

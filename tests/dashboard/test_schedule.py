@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from apps.dashboard.week import week_of
 from apps.policies.pauses import create_pause
-from apps.policies.schedule import ScheduleEntry
+from apps.runs.schedule import ScheduleEntry
 from karpweb.core.model.objects import Budget
 from karpweb.core.policy import Window
 from tests import builders as make

@@ -1,9 +1,14 @@
 """Small random clusters on which a run has several steps, launches and surges to make."""
 
+from functools import partial
+
+from msgspec.structs import replace
+
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget, Owner, Workload
-from karpweb.core.policy import SingleReplica
+from karpweb.core.policy import DAY, SingleReplica
 from tests import builders as b
+from tests.rotation.scenes import MANAGED, drifted, expiring
 
 
 def random_scene(rng):
@@ -44,6 +49,11 @@ def random_scene(rng):
         forecast=True,
         launch_ahead_percent=100,
     )
+    if (chance := rng.random()) < 0.3:
+        is_drift = chance < 0.18
+        mark = drifted if is_drift else partial(expiring, in_seconds=DAY)
+        parts += (mark(node)[1] for node in rng.sample(nodes, rng.randint(1, len(nodes))))
+        policy = replace(policy, **MANAGED if is_drift else {"rotate_before_seconds": 2 * DAY})
     return b.cluster(nodes, parts), dict.fromkeys(pools, policy), floors
 
 

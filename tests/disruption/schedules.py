@@ -3,7 +3,6 @@
 Every write that lands, and every second, is checked against what karpweb promises.
 """
 
-import math
 from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.eligibility.inputs import ActivePause
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine
+from karpweb.core.policy import HOUR, Drift
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.replay.runs import MemoryStore
@@ -98,7 +98,7 @@ class Schedule:
             is_idle = not (self.store.active or self.pauses or self.live.is_stopped)
             if (
                 is_idle
-                and self.sim.world.event_queue.is_idle_until(math.inf)
+                and self.sim.world.event_queue.is_idle_until(self.now + HOUR)
                 and not self.leftovers()
             ):
                 return self.seen
@@ -135,6 +135,7 @@ class Schedule:
         self.seen.update(
             [run.status, f"code {run.code}", *["several steps"] * (len(run.steps) > 1)]
         )
+        self.seen.update(step.planned.reason for step in run.steps if step.status == "done")
         del self.turns[run.id]
         if run.cause == Cause.FORECAST:
             assert len(run.launches) <= 1 and not (run.evictions or run.removals)
@@ -290,6 +291,8 @@ class Schedule:
             assert not pods, f"{subject.name} was deleted with pods on it"
         if isinstance(before, Machine) and name != "delete_claim":
             self.check_hold(before, self.stored(subject), under_stop)
+        if name == "evict" and answer == "evicted":
+            self.check_first_pod(writer)
         if name == "annotate_pod":
             assert subject.labels["app"] != "own", "a user's deletion cost was overridden"
             assert not (under_stop and any(args[1].values())), "a pod was marked under the stop"
@@ -307,15 +310,24 @@ class Schedule:
             if (name == "scale" or is_removal) and not (self.has_frozen or self.has_restored):
                 assert not pause.is_holding, f"{name} on {subject.name} while a pause was holding"
 
+    def check_first_pod(self, run):
+        """A rotation takes no second pod until its first has come back."""
+        if run.step.planned.is_rotation and not any(it.settled_at for it in run.evictions):
+            assert len(run.evictions) <= 1, "a rotation went on before its first pod was Ready"
+
     def check_hold(self, before, after, under_stop):
         is_registered = "Registered" in getattr(before, "conditions", ())
         if not is_held(before) or is_held(after) or is_registered or not before.nodepool:
             return
         pool = self.live.nodepools[before.nodepool]
-        assert pool.consolidate_after == "Never", f"{before.name} lost the hold of drive mode"
+        assert not self.must_hold(pool), f"{before.name} lost the hold of drive mode"
         assert not under_stop, "a hold was lifted under the stop"
         for pause in self.pauses:
             assert not (pause.is_holding and pause.covers(pool.name)), "a pause lost a hold"
+
+    def must_hold(self, pool):
+        is_managed = self.store.policies[pool.name].drift == Drift.MANAGED
+        return is_managed or pool.consolidate_after != "Never"
 
     def check_state(self):
         pods = self.live.pods.values()
@@ -339,7 +351,7 @@ class Schedule:
                 *(it.key for it in getattr(each, "taints", ())),
             ]
             pool = live.nodepools.get(each.labels.get(keys.NODEPOOL))
-            if pool and pool.consolidate_after != "Never" and each.name in live.nodes:
+            if pool and self.must_hold(pool) and each.name in live.nodes:
                 found += [] if is_held(each) else [f"{each.name} has no hold"]
                 marks = [mark for mark in marks if mark not in (keys.HELD, keys.DO_NOT_DISRUPT)]
             ours = (it for it in marks if it.startswith(keys.PREFIX) or it == keys.DO_NOT_DISRUPT)

@@ -14,7 +14,7 @@ QUICK_SEEDS = range(400)
 def test_the_promises_hold_under_every_kind_of_fault():
     seen = play(QUICK_SEEDS)
     assert all(seen[each] for each in (*WRITES, *WRITE_FAULTS, "several steps", "holding"))
-    assert seen["launched ahead"]
+    assert seen["launched ahead"] and seen["drifted"] and seen["expiring"]
     crashes = [f"crash-{when} {write}" for when in ("before", "after") for write in WRITES]
     assert [each for each in crashes if not seen[each]] == []
     assert seen["succeeded"] > len(QUICK_SEEDS) / 3

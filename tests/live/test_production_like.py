@@ -4,6 +4,9 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.rotation import all_drifting, measure
+from karpweb.files.catalogs import read_catalog
+from karpweb.kube.gateway import connect
 from tests.harness.fields import is_deleting, is_tenant, labels_of
 from tests.harness.waiting import wait_until
 from tests.live import production_like
@@ -38,10 +41,22 @@ def first_scheduled_run(stack, pool):
     return run["id"]
 
 
+def assert_an_upgrade_moves_each_pod_once_in_replay(kube):
+    """It shares the test below, since building this cluster takes a minute."""
+    scenario = all_drifting(
+        connect(str(kube.kubeconfig)).snapshot(), read_catalog(kube.catalog_path), hours=3
+    )
+    ours, karpenter = (measure(scenario, name) for name in ("managed", "karpenter-default"))
+    print(ours, karpenter, sep="\n")
+    assert ours["drifted_nodes_left"] == {"local-storage": 2, "job-pod": 1, "bare-pod": 1}
+    assert ours["pods_evicted_again"] == 0 and ours["evictions"] < karpenter["evictions"]
+
+
 def test_the_defaults_realise_their_plan_and_harm_nothing(kube, stack):
     production_like.build(kube)
     cost_before, pods_before, witness = kube.cost_per_hour(), ready_pods_by_app(kube), kube.witness
     witness.reset()
+    assert_an_upgrade_moves_each_pod_once_in_replay(kube)
     stack.start()
 
     run_ids = [first_scheduled_run(stack, pool) for pool in POOLS]

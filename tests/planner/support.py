@@ -99,10 +99,12 @@ def check(plan, snapshot, prices, rules):
 def _check_money(step, snapshot, prices, rules):
     savings = [prices.saving_of(snapshot.nodes[name]) for name in step.remove]
     if None in savings:
-        assert step.savings_per_hour is None and not step.launch
+        assert step.savings_per_hour is None and (step.is_rotation or not step.launch)
         return
     likeliest = sum(launch.usd_per_hour for launch in step.launch)
     assert step.savings_per_hour == pytest.approx(sum(savings) - likeliest)
+    if step.is_rotation:
+        return
     highest = sum(max(option.usd_per_hour for option in it.options) for it in step.launch)
     worst = sum(savings) - highest
     assert worst > 0 and highest <= step.launch_limit_per_hour

@@ -10,6 +10,7 @@ from django.shortcuts import render
 from apps.clusters.models import Cluster
 from apps.clusters.services import nodes_with_pod, pods_on
 from apps.dashboard.blockers import BlockedNodes, rank_blockers
+from apps.dashboard.pools import rotation_progress
 from apps.dashboard.views.scope import inventory_page, paged
 from apps.runs.services import Inventory, NodeRow, Standing, load_advice, move_lister
 
@@ -41,6 +42,7 @@ def nodes(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> HttpR
         by_pool[row.node.nodepool].append(row)
     context = {
         "inventory": inventory,
+        "rotations": rotation_progress(cluster, pool) if pool else (),
         "standings": [(each, counts[each]) for each in Standing if counts[each]],
         "total": counts.total(),
         "orders": ORDERS,

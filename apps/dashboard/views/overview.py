@@ -12,7 +12,13 @@ from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.dashboard.blockers import rank_blockers
 from apps.dashboard.navigation import page_url
-from apps.dashboard.pools import PoolStatus, next_opening, pool_statuses, verdict_on
+from apps.dashboard.pools import (
+    PoolStatus,
+    next_opening,
+    pool_statuses,
+    rotation_progress,
+    verdict_on,
+)
 from apps.dashboard.templatetags.ui import clock_time
 from apps.dashboard.views.runs import listed_runs, start_context
 from apps.dashboard.views.scope import cluster_page, refusal_shown
@@ -57,6 +63,7 @@ def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
         "potential": inventory.still_to_save(),
         "cpu_share": inventory.requested_share("cpu"),
         "memory_share": inventory.requested_share("memory"),
+        "rotations": rotation_progress(cluster),
         "churn": last_day_churn(cluster),
         "causes": rank_blockers(inventory, report).causes[:LIST_LENGTH],
         "report": report,

@@ -9,8 +9,7 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.dashboard import week
 from apps.dashboard.views.scope import inventory_page, paged
-from apps.policies.services import schedule_of
-from apps.runs.services import Inventory
+from apps.runs.services import Inventory, schedule_of
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.model.errors import InputError
 

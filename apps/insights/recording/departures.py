@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from apps.clusters.models import Cluster
-from apps.insights.causes import Cause
+from apps.insights.causes import Cause, cause_of_step
 from apps.runs.models import Eviction, Run, StepNode
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodeClaim, NodePool
@@ -36,8 +36,8 @@ def removal_cause_of(
     """Finds why a node went, from the node and claim as last seen before their deletion."""
     if claim is not None and claim.disruption_reason in _KARPENTERS_REASONS:
         return RemovalCause(_KARPENTERS_REASONS[claim.disruption_reason])
-    if run := _run_that_removed(cluster, node, claim):
-        return RemovalCause(Cause.KARPWEB, run)
+    if ours := _our_removal(cluster, node, claim):
+        return ours
     if claim is not None and claim.expires_at is not None:
         deleted_at = claim.deleted_at or node.deleted_at or now
         if deleted_at >= claim.expires_at - _EXPIRY_SLACK_SECONDS:
@@ -60,13 +60,14 @@ def was_launched_ahead(cluster: Cluster, claim: NodeClaim | None) -> bool:
     return claim is not None and ahead.filter(claim=claim.name).exists()
 
 
-def _run_that_removed(cluster: Cluster, node: Node, claim: NodeClaim | None) -> str:
+def _our_removal(cluster: Cluster, node: Node, claim: NodeClaim | None) -> RemovalCause | None:
     if not node.nodepool:
-        return ""
+        return None
     removals = StepNode.objects.filter(step__run__cluster=cluster, state__in=_DELETED_BY_US)
     # Node names come round again with their addresses; claims' names do not.
     mine = removals.filter(claim=claim.name) if claim else removals.filter(node=node.name)
-    return str(mine.values_list("step__run", flat=True).last() or "")
+    found = mine.values_list("step__spec__reason", "step__run").last()
+    return RemovalCause(cause_of_step(found[0]), str(found[1])) if found else None
 
 
 def _seems_interrupted(node: Node, pool: NodePool | None) -> bool:

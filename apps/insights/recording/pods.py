@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from apps.clusters.models import Cluster
-from apps.insights.causes import OWN_DOING, Cause
+from apps.insights.causes import OWN_DOING, Cause, cause_of_step
 from apps.insights.measures import DAY, MINUTE, Measure
 from apps.insights.models import Disruption
 from apps.insights.recording.departures import RemovalCause
@@ -129,8 +129,8 @@ class PodRecorder:
     def _is_followed(self, departure: _Departure) -> bool:
         return departure.workload in self._replicas.counts
 
-    def _our_evictions(self, departures: list[_Departure]) -> dict[str, str]:
-        """Maps the uid of each pod that we evicted to its run."""
+    def _our_evictions(self, departures: list[_Departure]) -> dict[str, RemovalCause]:
+        """By the uid of each pod that we evicted."""
         uids = [each.pod.uid for each in departures if each.pod.uid and each.host]
         if not uids:
             return {}
@@ -138,20 +138,20 @@ class PodRecorder:
         # With the cluster in the query, SQLite looks for each uid in every run that it ever had.
         recent = Eviction.objects.filter(at__gte=since).order_by()
         return {
-            uid: str(run)
+            uid: RemovalCause(cause_of_step(reason), str(run))
             for offset in range(0, len(uids), _QUERY_BATCH)
-            for uid, run, cluster in recent.filter(
+            for uid, run, cluster, reason in recent.filter(
                 pod_uid__in=uids[offset : offset + _QUERY_BATCH]
-            ).values_list("pod_uid", "run", "run__cluster")
+            ).values_list("pod_uid", "run", "run__cluster", "step__spec__reason")
             if cluster == self._cluster.pk
         }
 
     def _judge(
-        self, departure: _Departure, ours: Mapping[str, str], snapshot: Snapshot
+        self, departure: _Departure, ours: Mapping[str, RemovalCause], snapshot: Snapshot
     ) -> RemovalCause | None:
         pod, host = departure.pod, departure.host
         if pod.uid in ours:
-            return RemovalCause(Cause.KARPWEB, ours[pod.uid])
+            return ours[pod.uid]
         if not pod.disruption_reason and (cause := self._own_doing(departure, snapshot)):
             return RemovalCause(cause)
         return host.verdict if host else None

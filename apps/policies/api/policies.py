@@ -1,10 +1,8 @@
 import re
-from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import viewsets
@@ -20,7 +18,6 @@ from apps.clusters.models import Cluster
 from apps.policies import revisions
 from apps.policies.api import serializers as shapes
 from apps.policies.models import PolicyRevision
-from apps.policies.schedule import check_year, schedule_of
 from karpweb.api.serializers import validated
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
@@ -139,26 +136,3 @@ class PolicySchemaView(APIView):
     @extend_schema(responses=OpenApiTypes.OBJECT)
     def get(self, request: Request) -> Response:
         return Response(json_schema())
-
-
-class ScheduleView(APIView):
-    """Windows, pauses, Karpenter's budgets and node expiries on one calendar, with warnings."""
-
-    @extend_schema(
-        parameters=[CLUSTER_PARAMETER, shapes.ScheduleQuerySerializer],
-        responses=shapes.ScheduleSerializer,
-    )
-    def get(self, request: Request) -> Response:
-        cluster = requested_cluster(request)
-        query = validated(shapes.ScheduleQuerySerializer, request.query_params.dict())
-        start = query.get("start") or timezone.now()
-        check_year(start)
-        end = query.get("end") or start + timedelta(days=7)
-        schedule = {
-            "cluster": cluster.name,
-            "start": start,
-            "end": end,
-            "observed_at": cluster.observed_at,
-            "nodepools": schedule_of(cluster, start, end, query.get("nodepool")),
-        }
-        return Response(shapes.ScheduleSerializer(schedule).data)

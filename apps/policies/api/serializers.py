@@ -7,7 +7,6 @@ from rest_framework import serializers
 from apps.policies.models import Pause, PolicyRevision
 from apps.policies.pauses import CANNOT_STOP, MAX_REASON_LENGTH
 from apps.policies.previews import preview_windows
-from apps.policies.schedule import KINDS
 from karpweb.api.serializers import StrictSerializer
 from karpweb.core.policy import ApiVersion
 from karpweb.core.policy.schema import NAME_PATTERN, json_schema
@@ -182,36 +181,3 @@ class NewPolicySerializer(StrictSerializer):
     apiVersion = ApiVersionField()
     spec = SpecField(default=dict)
     dry_run = serializers.BooleanField(default=False, help_text="Check and compare; save nothing.")
-
-
-class ScheduleQuerySerializer(serializers.Serializer[Any]):
-    nodepool = serializers.CharField(required=False)
-    start = serializers.DateTimeField(required=False, help_text="Omitted: now.")
-    end = serializers.DateTimeField(required=False, help_text="Omitted: a week after `start`.")
-
-
-class ScheduleEntrySerializer(serializers.Serializer[Any]):
-    kind = serializers.ChoiceField(KINDS)
-    start = serializers.DateTimeField()
-    end = serializers.DateTimeField()
-    description = serializers.CharField()
-
-
-class ScheduleWarningSerializer(serializers.Serializer[Any]):
-    code = serializers.CharField()
-    message = serializers.CharField()
-
-
-class PoolScheduleSerializer(serializers.Serializer[Any]):
-    nodepool = serializers.CharField()
-    mode = serializers.CharField()
-    entries = ScheduleEntrySerializer(many=True)
-    warnings = ScheduleWarningSerializer(many=True)
-
-
-class ScheduleSerializer(serializers.Serializer[Any]):
-    cluster = serializers.CharField()
-    start = serializers.DateTimeField()
-    end = serializers.DateTimeField()
-    observed_at = serializers.DateTimeField(allow_null=True)
-    nodepools = PoolScheduleSerializer(many=True)

@@ -2,7 +2,7 @@ from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from apps.policies.api.pauses import PauseViewSet
-from apps.policies.api.policies import PolicySchemaView, PolicyViewSet, ScheduleView
+from apps.policies.api.policies import PolicySchemaView, PolicyViewSet
 
 router = SimpleRouter()
 router.register("pauses", PauseViewSet, basename="pause")
@@ -11,5 +11,4 @@ router.register("policies", PolicyViewSet, basename="policy")
 urlpatterns = [
     *router.urls,
     path("policy-schema/", PolicySchemaView.as_view(), name="policy-schema"),
-    path("schedule/", ScheduleView.as_view(), name="schedule"),
 ]

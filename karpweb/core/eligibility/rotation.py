@@ -25,8 +25,7 @@ def outgoing_nodes(
     nodepool: str, snapshot: Snapshot, policy: Policy, now: float, until: float | None = None
 ) -> list[Outgoing]:
     """The nodes that our runs are to replace, and those whose turn comes by `until`."""
-    is_wanted = policy.drift == Drift.MANAGED or policy.rotate_before_seconds
-    if not is_wanted or not runs_rotate(nodepool, snapshot, policy):
+    if not policy.rotates or not runs_rotate(nodepool, snapshot, policy):
         return []
     found = []
     for node in snapshot.nodes_in(nodepool):

@@ -44,11 +44,13 @@ class Timetable:
         self._at_once, self._rotated_at = nodes_at_once(nodepool, snapshot, policy), rotated_at
 
     def slots(self, nodes: Sequence[Outgoing]) -> list[Slot]:
+        if not nodes:
+            return []
         drifted = [each for each in nodes if each.reason == Reason.DRIFTED]
         expiring = [each for each in nodes if each.reason == Reason.EXPIRING]
         expiring.sort(key=lambda each: (_expiry(each), each.name))
         horizon = self._now + HORIZON_SECONDS
-        spans = self._open_spans(horizon if drifted or not nodes else _expiry(expiring[-1]))
+        spans = self._open_spans(horizon if drifted else _expiry(expiring[-1]))
         taken: Counter[Span] = Counter()
         slots = []
         for node in drifted:

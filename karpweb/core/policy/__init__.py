@@ -132,6 +132,10 @@ class Policy(Value, frozen=True, kw_only=True):
     fault: str = ""
 
     @property
+    def rotates(self) -> bool:
+        return self.drift == Drift.MANAGED or bool(self.rotate_before_seconds)
+
+    @property
     def steers(self) -> bool:
         return self.steering and self.mode != Mode.OBSERVE and not self.fault
 

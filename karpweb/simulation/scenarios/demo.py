@@ -1,6 +1,7 @@
 """The demo's cluster: a small shop, whose load is a function of the time alone."""
 
 import math
+from bisect import insort
 from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
@@ -28,7 +29,7 @@ from karpweb.core.scheduling import shares
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.scenarios import builders as make
-from karpweb.simulation.scenarios.demand import Demand, RollOut, Scale, Scenario, play
+from karpweb.simulation.scenarios.demand import Demand, RollOut, Scale, Scenario, Upgrade, play
 from karpweb.simulation.scenarios.prices import BUILT_IN_CATALOG, ZONES
 
 # Faster than life, so that a run takes about a minute.
@@ -44,6 +45,8 @@ TICK_SECONDS = 30.0
 RESERVED_SLOTS = 2
 # A sale ends shortly before the demo opens, and leaves the nodes half empty.
 SALE_FROM_SECONDS, SALE_UNTIL_SECONDS = 3 * HOUR, 40 * MINUTE
+# A new image came out. The nodes that something keeps still wait for it.
+UPGRADE_SECONDS = 30 * HOUR
 # After that, smaller rushes keep adding nodes for a run to take away.
 RUSH_EVERY_SECONDS, RUSH_SECONDS = 10 * MINUTE, 90.0
 
@@ -198,6 +201,8 @@ def lead_up(opens_at: float, seconds: float) -> Scenario:
         demand += changes_between(at - step, at, opens_at)
         if 10 * HOUR <= at % DAY < 10 * HOUR + step and at < opens_at - SALE_FROM_SECONDS:
             demand.append(RollOut(at, _SERVICES[int(at // DAY) % len(_SERVICES)].key))
+    if seconds > UPGRADE_SECONDS:
+        insort(demand, Upgrade(opens_at - UPGRADE_SECONDS, "default"), key=lambda each: each.at)
     snapshot = make.bring_up(objects, demo_catalog(RESERVED_SLOTS), start)
     return Scenario(
         name="demo",

@@ -42,7 +42,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Runs in {{ $labels.cluster }}/{{ $labels.nodepool }} keep failing
-          description: The pool is not consolidated until its breaker is reset or lapses.
+          description: The pool is not consolidated or rotated until its breaker is reset or lapses.
       - alert: KarpwebPolicyBlocksPool
         expr: max by (cluster, nodepool) (karpweb_policy_blocks_pool) == 1
         for: 1h
@@ -50,6 +50,26 @@ groups:
         annotations:
           summary: The policy of {{ $labels.cluster }}/{{ $labels.nodepool }} blocks nearly every node
           description: Neither karpweb nor Karpenter consolidates them. See the advice on the overview.
+      - alert: KarpwebRotationBlocked
+        expr: max by (cluster, nodepool) (karpweb_rotation_blocked_seconds) > 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A node in {{ $labels.cluster }}/{{ $labels.nodepool }} has awaited replacement for over a day
+          description: It may lack a security patch. The overview says what keeps it.
+      - alert: KarpwebRotationLate
+        expr: max by (cluster, nodepool) (karpweb_rotation_late) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes in {{ $labels.cluster }}/{{ $labels.nodepool }} may not be replaced in time
+          description: The windows are too few or too short. The schedule says for which nodes.
+      - alert: KarpwebDriftDeadlinePassed
+        expr: max by (cluster, nodepool) (karpweb_rotation_nodes_past_deadline) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Drifted nodes in {{ $labels.cluster }}/{{ $labels.nodepool }} went back to Karpenter
+          description: It may replace them at any hour, and by force under terminationGracePeriod.
       - alert: KarpwebPauseNotHolding
         expr: max by (cluster) (karpweb_pause_not_holding_seconds) > 120
         labels: {severity: critical}

@@ -1,5 +1,6 @@
-"""One calendar for each pool: windows, pauses, Karpenter's budgets and node expiries."""
+"""One calendar for each pool: windows, pauses, Karpenter's budgets, expiries and rotations."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -7,12 +8,14 @@ from typing import NamedTuple
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_machines
 from apps.policies.models import Pause
-from apps.policies.previews import preview_windows
-from apps.policies.revisions import policies_of
+from apps.policies.services import policies_of, preview_windows
+from apps.runs.rotations import RotationStatus, rotation_statuses
+from karpweb.core.eligibility.rotation import Outgoing
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.expiry import expiries_in
 from karpweb.core.model.objects import NodePool
 from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.model.wording import counted
 from karpweb.core.policy import DAY, DEFAULT_POLICY, Policy, budgets
 from karpweb.core.policy.durations import format_duration, format_time
 from karpweb.core.policy.spans import Span, clipped, merged, without
@@ -20,7 +23,17 @@ from karpweb.core.policy.windows import describe, open_spans, spans_of
 
 MAX_SCHEDULE_SECONDS = 62 * DAY
 MAX_ENTRIES_PER_KIND = 2000
-KINDS = ("open", "allow", "deny", "pause", "budget", "zero-budget", "unbudgeted", "expiry")
+KINDS = (
+    "open",
+    "allow",
+    "deny",
+    "pause",
+    "budget",
+    "zero-budget",
+    "unbudgeted",
+    "expiry",
+    "rotation",
+)
 
 
 class ScheduleEntry(NamedTuple):
@@ -56,8 +69,11 @@ def schedule_of(
     if nodepool and nodepool not in names:
         raise InputError(f"cluster {cluster} has no NodePool {nodepool!r}", field="nodepool")
     pauses = list(Pause.objects.filter(cluster=cluster, created_at__lt=end, expires_at__gt=start))
+    rotations = {each.nodepool: each for each in rotation_statuses(cluster, nodepool or "")}
     return [
-        _pool_schedule(name, policies.get(name, DEFAULT_POLICY), snapshot, pauses, span)
+        _pool_schedule(
+            name, policies.get(name, DEFAULT_POLICY), snapshot, pauses, rotations.get(name), span
+        )
         for name in ([nodepool] if nodepool else names)
     ]
 
@@ -68,7 +84,12 @@ def check_year(start: datetime) -> None:
 
 
 def _pool_schedule(
-    name: str, policy: Policy, snapshot: Snapshot, pauses: list[Pause], span: Span
+    name: str,
+    policy: Policy,
+    snapshot: Snapshot,
+    pauses: list[Pause],
+    rotation: RotationStatus | None,
+    span: Span,
 ) -> PoolSchedule:
     entries = [*_window_entries(policy, span), *_pause_entries(name, pauses, span)]
     paused = merged(_span_of(each) for each in entries if each.kind == "pause")
@@ -83,12 +104,25 @@ def _pool_schedule(
         entries += (_entry("unbudgeted", each, "No budget is active") for each in gaps)
         warnings += _budget_warnings(pool, span)
         frozen = merged([*frozen, *(each[:2] for each in spans if _is_freeze(each))])
+    in_time = set()
+    if rotation is not None:
+        entries += _rotation_entries(rotation, span)
+        warnings += (Caution("rotation-late", text) for text in rotation.warnings)
+        if policy.interval_seconds is not None:
+            in_time = {
+                node.name
+                for node, window, fits in rotation.slots
+                if window and fits and window.start < (node.claim.expires_at or 0)
+            }
     for node, moment in expiries_in(snapshot, *span):
-        if node.nodepool == name:
+        if node.nodepool == name and node.name not in in_time:
             entries.append(_entry("expiry", Span(moment, moment), f"{node.name} expires"))
             if any(start <= moment < end for start, end in frozen):
                 message = f"{node.name} expires at {format_time(moment)}, inside a freeze."
-                warnings.append(Caution("expiry-in-freeze", f"{message} Nothing stops expiry."))
+                remedy = "No hold stops that" + (
+                    "." if policy.rotate_before_seconds else "; see rotateBefore."
+                )
+                warnings.append(Caution("expiry-in-freeze", f"{message} {remedy}"))
     shown = _first_of_each_kind(entries)
     if len(shown) < len(entries):
         message = f"Only the first {MAX_ENTRIES_PER_KIND} entries of each kind are listed."
@@ -100,6 +134,24 @@ def _window_entries(policy: Policy, span: Span) -> Iterator[ScheduleEntry]:
     for window in policy.windows:
         kind, label = "allow" if window.allow else "deny", describe(window)
         yield from (_entry(kind, each, label) for each in spans_of(window, *span))
+
+
+def _rotation_entries(rotation: RotationStatus, span: Span) -> Iterator[ScheduleEntry]:
+    """One for each stretch of work, which may be that of several nodes."""
+    planned = sorted((it for it in rotation.slots if it.window), key=lambda it: it.window or ())
+    batches: list[tuple[Span, list[Outgoing]]] = []
+    for node, window, _ in planned:
+        assert window is not None
+        start, nodes = window.start, [node]
+        if batches and start < batches[-1][0].end:
+            (start, _), earlier = batches.pop()
+            nodes += earlier
+        end = min(window.end, start + rotation.timetable.seconds_for(len(nodes)))
+        batches.append((Span(start, end), nodes))
+    for whole, nodes in batches:
+        counts = Counter(node.reason for node in nodes).items()
+        label = "Replace " + " and ".join(counted(n, f"{reason} node") for reason, n in counts)
+        yield from (_entry("rotation", each, label) for each in clipped([whole], *span))
 
 
 def _pause_entries(nodepool: str, pauses: list[Pause], span: Span) -> Iterator[ScheduleEntry]:
