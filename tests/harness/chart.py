@@ -13,6 +13,8 @@ EVERY_RIGHT = (
     "drive.enabled=true",
     "drive.surge=true",
     "steering.enabled=true",
+    "policyStatus.enabled=true",
+    "teamEvents.enabled=true",
     "webhook.enabled=true",
 )
 ACCESS_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")

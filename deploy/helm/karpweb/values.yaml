@@ -35,6 +35,14 @@ steering:
   # Patch pods, for a policy's `steering`. RBAC cannot narrow that to annotations. This needs holds.
   enabled: false
 
+policyStatus:
+  # Write the status of ConsolidationPolicy resources. They take effect without it.
+  enabled: false
+
+teamEvents:
+  # Create Events in every namespace, which tell a team why its pod was moved.
+  enabled: false
+
 webhook:
   # Split each workload's replicas between spot and on-demand.
   enabled: false

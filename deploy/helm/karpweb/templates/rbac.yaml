@@ -9,7 +9,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "karpweb.labels" . | nindent 4 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
-{{- range $role, $enabled := dict "read" true "prices" (.Values.karpenter).service "holds" .Values.holds.enabled "drive" .Values.drive.enabled "surge" .Values.drive.surge "steering" (.Values.steering).enabled }}
+{{- range $role, $enabled := dict "read" true "prices" (.Values.karpenter).service "holds" .Values.holds.enabled "drive" .Values.drive.enabled "surge" .Values.drive.surge "steering" (.Values.steering).enabled "policy-status" (.Values.policyStatus).enabled "team-events" (.Values.teamEvents).enabled }}
 {{- if $enabled }}
 ---
 {{ include "karpweb.role" (dict "root" $ "role" $role "account" $account) }}

@@ -41,3 +41,6 @@
   resources: [leases]
   resourceNames: [karpweb]
   verbs: [get]
+- apiGroups: [karpweb.io]
+  resources: [consolidationpolicies]
+  verbs: [get, list, watch]

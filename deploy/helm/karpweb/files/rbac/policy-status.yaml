@@ -1,0 +1,3 @@
+- apiGroups: [karpweb.io]
+  resources: [consolidationpolicies/status]
+  verbs: [patch]
