@@ -25,6 +25,7 @@ COMMANDS = {
         "apply": "store policies from a file",
         "import-nodepool": "turn a NodePool's disruption settings into a policy",
         "policy-schema": "print the JSON Schema of a policy file",
+        "crds": "print the definition of policies as custom resources",
         "export": "print the stored policies",
         "import-asg": "turn an Auto Scaling group's purchase options into karpweb's",
         "pause": "stop consolidation for a while",

@@ -91,6 +91,9 @@ class SimulatedGateway:
 
     snapshot = _forwarded(SimulatedCluster.snapshot)
     is_stopped = _forwarded(SimulatedCluster.is_stopped)
+    get_namespace = _forwarded(SimulatedCluster.get_namespace)
+    list_policy_resources = _forwarded(SimulatedCluster.list_policy_resources)
+    set_policy_status = _forwarded(SimulatedCluster.set_policy_status, writes=True)
     get_nodepool = _forwarded(SimulatedCluster.get_nodepool)
     get_node = _forwarded(SimulatedCluster.get_node)
     list_nodes = _forwarded(SimulatedCluster.list_nodes)

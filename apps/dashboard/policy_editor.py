@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.http import QueryDict
 from django.utils import timezone
 
+from apps.accounts.access import Access
 from apps.clusters.models import Cluster
 from apps.dashboard.policy_forms import PolicyForm, form_data, with_windows_edited
 from apps.policies.models import PolicyRevision
@@ -17,12 +18,16 @@ from apps.policies.services import (
     WindowPreview,
     changes_between,
     preview_windows,
+    require_right_to_save,
     revision_of,
+    revisions_serving,
+    rotation_warnings,
     save_policy,
 )
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
-from karpweb.core.policy.documents import dump_settings, parse_settings
+from karpweb.core.policy.documents import dump_resource, dump_settings, parse_settings
+from karpweb.files.policies import as_yaml
 from karpweb.files.reading import parse_documents
 
 HISTORY_LENGTH = 10
@@ -33,7 +38,12 @@ class PolicyEditor:
         self.cluster, self.nodepool = cluster, nodepool
         self.current = revision_of(cluster, nodepool)
         self.current_number = self.current.number if self.current else 0
+        self.row = cluster.policies.filter(nodepool=nodepool).first()
+        # The policies of other names whose selectors reach the pool.
+        self.selecting = [] if self.current else revisions_serving(cluster).get(nodepool, [])
         self.current_spec = _spec_of(self.current)
+        if len(self.selecting) == 1:
+            self.current_spec = _spec_of(self.selecting[0]) | {"nodePoolSelector": None}
         # What others saved since the edit began, once `rebase` has taken it in.
         self.concurrent_changes: list[FieldChange] | None = None
         if posted is None:
@@ -55,6 +65,16 @@ class PolicyEditor:
         return changes_between(self._spec_at(self.base_number), spec)
 
     @property
+    def is_owned(self) -> bool:
+        return self.row is not None and self.row.is_owned
+
+    @property
+    def resource_yaml(self) -> str:
+        """The form's policy, to commit in place of the resource that owns it."""
+        policy = self.form.policy
+        return as_yaml([dump_resource(self.nodepool, policy)]) if policy else ""
+
+    @property
     def fingerprint(self) -> str:
         """A hash of the values under review, so that only reviewed values are saved."""
         return hashlib.sha256(json.dumps([self.base_number, self.spec]).encode()).hexdigest()
@@ -65,6 +85,10 @@ class PolicyEditor:
             return None
         mode = Mode.OBSERVE if self.form.data.get("mode") == Mode.OBSERVE else Mode.DRIVE
         return preview_windows(Policy(mode=mode, windows=tuple(parsed)), timezone.now().timestamp())
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(rotation_warnings(self.form.policy)) if self.form.policy else []
 
     @cached_property
     def history(self) -> list[tuple[PolicyRevision, list[FieldChange]]]:
@@ -113,8 +137,9 @@ class PolicyEditor:
         self.base_number = self.current_number
         self.form = PolicyForm(form_data(self.current_spec | mine))
 
-    def save(self, actor: str) -> PolicyRevision:
-        policy = parse_settings(self.form.cleaned_data)
+    def save(self, access: Access) -> PolicyRevision:
+        policy, actor = parse_settings(self.form.cleaned_data), access.actor
+        require_right_to_save(access, self.cluster.name, self.nodepool, policy)
         return save_policy(
             self.cluster, self.nodepool, policy, actor=actor, expected_revision=self.base_number
         )

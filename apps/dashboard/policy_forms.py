@@ -1,7 +1,9 @@
 """The policy editor's form. It reads values with the parser of policy files."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -15,6 +17,7 @@ from karpweb.core.policy.documents import parse_settings, parse_spec, parse_vers
 from karpweb.core.policy.schema import FIELDS, GROUPS, Field
 from karpweb.core.policy.values import REFUSED
 from karpweb.core.policy.window_spec import MAX_WINDOWS
+from karpweb.files.reading import parse_documents
 
 Spec = Mapping[str, Any]
 
@@ -103,7 +106,9 @@ def form_data(spec: Spec) -> QueryDict:
     data["apiVersion"] = spec["apiVersion"]
     for field in SETTINGS:
         value = spec[field.name]
-        if field.kind.name == "list":
+        if field.kind.name == "selector" and value is not None:
+            data[field.name] = json.dumps(value)
+        elif field.kind.name == "list":
             data[field.name] = ", ".join(value)
         elif value is not None and value is not False:
             data[field.name] = str(value)
@@ -157,9 +162,11 @@ def _for_inputs(window: Spec) -> Spec:
 
 def _form_field(field: Field, defaults: Policy) -> forms.Field:
     label = field.name + _UNITS.get(field.kind.name, "")
-    text = field.help.replace("With null", "Left empty")
+    text = field.help.replace("With never", "Left empty")
     if field.kind.name == "boolean":
         return forms.BooleanField(label=label, help_text=text, required=False)
+    if field.kind.name == "selector":
+        text += " Such as {matchLabels: {team: shop}}, or {} for all."
     if (default := field.dump(defaults)) not in (None, []):
         text += f" Default:\N{NO-BREAK SPACE}{default}."
     if field.kind.choices:
@@ -174,6 +181,10 @@ def _typed(field: Field, value: Any, defaults: Policy) -> Any:
     """Turns what was typed into the value that a file would hold."""
     if field.kind.name == "list":
         return value.replace(",", " ").split()
+    if field.kind.name == "selector" and value:
+        # What is not YAML stays text, which the policy's parser then refuses in its own words.
+        with suppress(InputError, ValueError):
+            (value,) = parse_documents(value.encode(), field.name)
     if value == "" and field.kind.when_null is REFUSED:
         return field.dump(defaults)
     return None if value in ("", "off", "null") else value
@@ -184,7 +195,8 @@ def _parse_for(form: forms.Form, spec: Spec) -> Policy | None:
     try:
         return parse_spec(spec)
     except InputError as error:
-        name, cause = error.field.rpartition(".")[2].partition("[")[0], error.cause
+        names = [part.partition("[")[0] for part in error.field.split(".")]
+        name, cause = next((it for it in names[::-1] if it in form.fields), None), error.cause
         sentence = cause[:1].upper() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")
-        form.add_error(name if name in form.fields else None, sentence)
+        form.add_error(name, sentence)
         return None

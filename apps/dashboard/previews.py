@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from apps.clusters.models import Cluster
-from apps.policies.services import FieldChange, changes_between, revision_of
+from apps.policies.services import FieldChange, changes_between, policy_in_force
 from apps.runs.services import preview
 from karpweb.core.model.plan import KeptNode, Plan
-from karpweb.core.policy import DEFAULT_POLICY, Policy
+from karpweb.core.policy import Policy
 from karpweb.core.policy.documents import dump_spec
 
 
@@ -38,8 +38,7 @@ class Preview:
 
 
 def preview_policy(cluster: Cluster, nodepool: str, policy: Policy) -> Preview:
-    observed_at, revision = cluster.observed_at, revision_of(cluster, nodepool)
-    in_force = revision.resolved if revision else DEFAULT_POLICY
+    observed_at, (in_force, _) = cluster.observed_at, policy_in_force(cluster, nodepool)
     current = preview(cluster, nodepool, in_force)
     proposed = current if policy == in_force else preview(cluster, nodepool, policy)
     return Preview(

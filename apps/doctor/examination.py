@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.clusters.services import duplicates_of, gateway_for, load_catalog, load_snapshot
 from apps.policies.models import HoldRecord
-from apps.policies.services import hold_fault, policies_of
+from apps.policies.services import hold_fault, stored_policies
 from karpweb.core.disruption.release import releasing_changes
 from karpweb.core.doctor import by_severity, diagnose
 from karpweb.core.doctor.facts import Finding, Severity
@@ -49,7 +49,7 @@ def examine_cluster(
 ) -> Report:
     """Check a registered cluster, with the stored prices and policies unless others are given."""
     catalog = load_catalog(cluster) if catalog is None else catalog
-    policies = policies_of(cluster) if policies is None else policies
+    policies = stored_policies(cluster) if policies is None else policies
     snapshot = None if cluster.is_stale else load_snapshot(cluster)
     try:
         findings = _examine(gateway_for(cluster), snapshot, catalog, policies)

@@ -19,6 +19,7 @@ from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.model.wording import listed
 from karpweb.core.policy import Policies
 from karpweb.core.policy.durations import format_time
+from karpweb.core.policy.selection import by_nodepool, serving
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.notes import TRY_LIST_PRICES
 from karpweb.core.scheduling.overlays import apply_overlays
@@ -78,7 +79,9 @@ def make_plan(
     if moment is None:
         moment = dump.snapshot.taken_at or time.time()
     snapshot = replace(dump.snapshot, taken_at=moment)
-    scenario = AdviceInputs(snapshot, prices, policies, PlanInputs(now=moment))
+    scenario = AdviceInputs(
+        snapshot, prices, by_nodepool(policies, snapshot.nodepools), PlanInputs(now=moment)
+    )
     if live:
         live.report("planning")
     plan = scenario.plan(explain=True)
@@ -149,10 +152,12 @@ def _notes_on_pools(snapshot: Snapshot, policies: Policies) -> Iterator[str]:
     named = {node.nodepool for node in snapshot.nodes.values() if node.nodepool}
     if absent := sorted(named - snapshot.nodepools.keys()):
         yield f"The dump lacks the NodePool {listed(absent)}, so its nodes are kept."
-    if unmatched := sorted(policies.keys() - snapshot.nodepools.keys() - named):
+    served = serving(policies, snapshot.nodepools)
+    in_use = {name for pool in {*snapshot.nodepools, *named} for name in served.get(pool, ())}
+    if unmatched := sorted(policies.keys() - in_use):
         yield (
             f"The policy {listed(unmatched)} matches no NodePool and has no effect. "
-            "A policy is named after its NodePool."
+            "A policy is named after its NodePool, or has a nodePoolSelector."
         )
-    if policies and (uncovered := sorted(snapshot.nodepools.keys() - policies.keys())):
+    if policies and (uncovered := sorted(snapshot.nodepools.keys() - served.keys())):
         yield f"The NodePool {listed(uncovered)} has no policy in the file, so the defaults apply."

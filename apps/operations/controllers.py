@@ -5,6 +5,7 @@ from apps.clusters.observer import SnapshotController
 from apps.insights.controllers import HistoryController
 from apps.operations.ownership import OwnershipController
 from apps.policies.controllers import TimerController
+from apps.policies.resources import PolicyResourceController
 from apps.replays.controllers import DemandRecorder
 from apps.runs.controllers import DatabaseMarkController
 
@@ -13,6 +14,7 @@ CONTROLLERS = (
     OwnershipController,
     # Early, so that a fault or delay in the others cannot hold up a pause.
     DatabaseMarkController,
+    PolicyResourceController,
     # Before the snapshot is stored, so that no reader pairs it with older timers.
     TimerController,
     SnapshotController,

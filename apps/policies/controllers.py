@@ -30,7 +30,7 @@ class TimerController(Controller):
 
     def reconcile(self, observation: Observation) -> None:
         snapshot, changes, gap = observation
-        catalog, policies = load_catalog(self.cluster), policies_of(self.cluster)
+        catalog, policies = load_catalog(self.cluster), policies_of(self.cluster, snapshot)
         self._timers.observe(snapshot, changes, catalog, policies, snapshot.taken_at, gap)
         now = snapshot.taken_at
         if now >= self._forecast_at + FORECAST_EVERY.total_seconds():

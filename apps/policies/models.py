@@ -19,11 +19,16 @@ UNCONFIRMED_AFTER = timedelta(seconds=45)
 
 class ConsolidationPolicy(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="policies")
+    # The policy's name. With a `nodePoolSelector`, it need not be that of a NodePool.
     nodepool = models.CharField(max_length=253)
     # None once the policy is deleted. Its revisions stay, since runs refer to them.
     current = models.OneToOneField(
         "PolicyRevision", models.SET_NULL, null=True, blank=True, related_name="+"
     )
+    # A resource of this name exists in the cluster, and nobody else may write the policy.
+    is_owned = models.BooleanField(default=False, db_default=False)
+    # Why that resource's latest spec is not the one in force.
+    resource_fault = models.TextField(blank=True, db_default="")
 
     class Meta:
         ordering = ["cluster_id", "nodepool"]

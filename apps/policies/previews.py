@@ -38,12 +38,12 @@ def preview_windows(policy: Policy, now: float) -> WindowPreview:
         warnings.append("No opening is in sight, so the pool stays closed.")
     if windows and policy.mode == Mode.OBSERVE:
         warnings.append("In observe mode the windows do not hold Karpenter.")
-    warnings += _rotation_warnings(policy)
+    warnings += rotation_warnings(policy)
     changes_at, words = _moment(state.changes_at, clock), list(map(describe, windows))
     return WindowPreview(state.is_open, changes_at, state.reason, words, openings, warnings)
 
 
-def _rotation_warnings(policy: Policy) -> Iterator[str]:
+def rotation_warnings(policy: Policy) -> Iterator[str]:
     if policy.drift_deadline_seconds is not None:
         if policy.drift != Drift.MANAGED:
             yield "driftDeadline has no effect without drift: managed."

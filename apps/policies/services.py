@@ -13,13 +13,17 @@ from apps.policies.pauses import (
     steering_status,
 )
 from apps.policies.plan_inputs import LIFT_TIME, lift_timer_holds, pauses_at, plan_inputs_of
-from apps.policies.previews import WindowPreview, preview_windows
+from apps.policies.previews import WindowPreview, preview_windows, rotation_warnings
 from apps.policies.released import ReleasedNodes
 from apps.policies.revisions import (
     FieldChange,
     changes_between,
     current_revisions,
     policies_of,
+    policy_in_force,
+    require_right_to_save,
     revision_of,
+    revisions_serving,
     save_policy,
+    stored_policies,
 )

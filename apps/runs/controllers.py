@@ -89,7 +89,7 @@ class DatabaseMarkController(Controller):
 
     def _reconcile_all(self, snapshot: Snapshot) -> None:
         """Raises if the database cannot be read, and so lifts nothing."""
-        cluster, policies = self.cluster, policies_of(self.cluster)
+        cluster, policies = self.cluster, policies_of(self.cluster, snapshot)
         halted = frozenset(it.nodepool for it in cluster.pool_states.all() if it.breaker.is_halted)
         released = self._released.update(snapshot, policies)
         rules = HoldRules(policies=policies, released=released, halted=halted)

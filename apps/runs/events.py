@@ -7,7 +7,7 @@ from django.db.models import Case, F, Value, When
 from django.utils import timezone
 
 from apps.accounts import audit
-from apps.policies.services import revision_of
+from apps.policies.services import policy_in_force
 from apps.runs import signals
 from apps.runs.models import Eviction, Run, RunEvent
 from karpweb.core.disruption.state import (
@@ -47,11 +47,10 @@ def record_event(row: Run, event: Event) -> None:
 
 def _audit_write(run: Run, action: str, target: str, **details: str) -> None:
     """Puts one of a run's writes to the cluster in the audit trail, with what caused it."""
-    revision = revision_of(run.cluster, run.nodepool)
     cause = {
         "run": str(run.id),
         "reason": run.cause,
-        "policy_revision": revision and revision.number,
+        "policy_revision": policy_in_force(run.cluster, run.nodepool)[1],
     }
     approval = {"approved_by": run.approved_by} if run.approved_by else {}
     where = {"cluster": run.cluster.name, "nodepool": run.nodepool}

@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import check_identity, gateway_for, load_catalog, load_snapshot
-from apps.policies.services import policies_of
+from apps.policies.services import policies_of, policy_in_force
 from apps.runs.models import Eviction
-from apps.runs.permission import policy_in_force, refusal
+from apps.runs.permission import refusal
 from apps.runs.plan_inputs import current_plan_inputs, slots_being_taken
 from apps.runs.records import load_evictions
 from apps.runs.store import LeasedRun, Superseded

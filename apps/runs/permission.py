@@ -3,17 +3,11 @@
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
-from apps.policies.services import pauses_at, revision_of
+from apps.policies.services import pauses_at
 from apps.runs.models import PoolState
 from karpweb.core.disruption import permission
 from karpweb.core.model.errors import Refused
-from karpweb.core.policy import DEFAULT_POLICY, Policy
-
-
-def policy_in_force(cluster: Cluster, nodepool: str) -> tuple[Policy, int | None]:
-    """The policy, and the number of its revision if it is a stored one."""
-    revision = revision_of(cluster, nodepool)
-    return (revision.resolved, revision.number) if revision else (DEFAULT_POLICY, None)
+from karpweb.core.policy import Policy
 
 
 def refusal(

@@ -16,6 +16,8 @@ from karpweb.core.planner.outcomes import BlockerCode
 
 # Their `object` is a PDB, whose name a pod may share.
 _ABOUT_PDBS = (codes.PDB, codes.MULTIPLE_PDBS)
+# Their `object` may be a Namespace.
+_ABOUT_TEAMS = (*codes.TEAM_RULES, codes.BAD_ANNOTATION)
 
 
 class Standing(models.TextChoices):
@@ -120,5 +122,7 @@ def _blocker_keys(lasting: KeptNode, snapshot: Snapshot) -> tuple[tuple[BlockerK
             pod = None if blocker.code in _ABOUT_PDBS else snapshot.pods.get(blocker.object)
             subject = snapshot.workload_key(pod) if pod else blocker.object
             namespace = subject.partition("/")[0] if "/" in subject else ""
+            if blocker.code in _ABOUT_TEAMS and subject in snapshot.namespaces:
+                namespace = subject
             found.setdefault(BlockerKey(blocker.code, namespace, subject), blocker)
     return tuple(found.items())

@@ -10,10 +10,10 @@ from django.utils import timezone
 from apps.accounts import audit
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_snapshot
-from apps.policies.services import lift_timer_holds
+from apps.policies.services import lift_timer_holds, policy_in_force
 from apps.runs.executor import advance_run
 from apps.runs.models import Run, RunEvent
-from apps.runs.permission import policy_in_force, refusal
+from apps.runs.permission import refusal
 from apps.runs.records import RunRecords
 from karpweb.celery import wake
 from karpweb.core.disruption.permission import STOPPED

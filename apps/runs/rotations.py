@@ -29,8 +29,14 @@ LOOKAHEAD_SECONDS = 14 * DAY
 LONG_WAIT_SECONDS = 7 * DAY
 # These only leave a node to a later run.
 _LATER_RUN = (BlockerCode.NOT_EVALUATED, BlockerCode.ROOM_NEEDED)
-# These keep Karpenter from a node too.
-_BLOCKING_KARPENTER = (codes.PDB, codes.MULTIPLE_PDBS, codes.DO_NOT_DISRUPT, codes.KEEP)
+# These keep Karpenter from a node too, or keep our hold on it.
+_BLOCKING_KARPENTER = (
+    codes.PDB,
+    codes.MULTIPLE_PDBS,
+    codes.DO_NOT_DISRUPT,
+    codes.KEEP,
+    *codes.TEAM_RULES,
+)
 
 
 @dataclass

@@ -8,9 +8,8 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
-from apps.policies.services import policies_of
+from apps.policies.services import policies_of, policy_in_force
 from apps.runs.models import PoolState, Run
-from apps.runs.permission import policy_in_force
 from apps.runs.plan_inputs import pool_plan_inputs
 from apps.runs.requesting import SCHEDULER, may_start_unasked, queue_run
 from karpweb.core.disruption.methods import launch_ahead

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from karpweb.core.model.gateway import AnnotationPatch, ClaimRequest
-from karpweb.core.model.objects import ClusterObject, LabelSelector, Node, Requirement, Taint
+from karpweb.core.model.objects import ClusterObject, LabelSelector, Node, Pod, Requirement, Taint
+from karpweb.core.model.policy_resource import PolicyStatus
 from karpweb.core.policy.durations import format_time
 
 Json = dict[str, Any]
@@ -73,11 +74,30 @@ def claim_json(request: ClaimRequest) -> Json:
     }
 
 
-def event_json(node: Node, reason: str, message: str) -> Json:
-    now = format_time(time.time())
+def policy_status_json(status: PolicyStatus) -> Json:
+    ready = {
+        "type": "Ready",
+        "status": str(status.is_ready),
+        "reason": status.reason,
+        "message": status.message,
+        "observedGeneration": status.observed_generation,
+        "lastTransitionTime": format_time(status.ready_changed_at or 0),
+    }
     return {
-        "metadata": {"name": f"{node.name[:200].rstrip('.-')}.{time.time_ns():x}"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},
+        "observedGeneration": status.observed_generation,
+        "mode": status.mode,
+        "nodePools": status.node_pools,
+        "revision": status.revision,
+        "conditions": [ready],
+    }
+
+
+def event_json(subject: Node | Pod, reason: str, message: str) -> Json:
+    now = format_time(time.time())
+    identity = _present(name=subject.name, namespace=subject.namespace, uid=subject.uid)
+    return {
+        "metadata": {"name": f"{subject.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+        "involvedObject": {"apiVersion": "v1", "kind": type(subject).__name__, **identity},
         "type": "Normal",
         "reason": reason,
         "message": message[:1024],

@@ -1,6 +1,7 @@
 """The ClusterGateway of a real cluster."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +30,8 @@ from karpweb.core.model.objects import (
     Taint,
     Workload,
 )
-from karpweb.core.model.snapshot import KINDS, WORKLOAD_KINDS, Snapshot, carries_stop
+from karpweb.core.model.policy_resource import PolicyResource, PolicyStatus
+from karpweb.core.model.snapshot import KINDS, POLICY_KIND, WORKLOAD_KINDS, Snapshot, carries_stop
 from karpweb.kube import encode
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.resources import Progress, decoded, is_granted, is_hidden, list_objects, path_of
@@ -40,6 +42,8 @@ logger = logging.getLogger(__name__)
 EVICTION_SECONDS = 5.0
 EVENT_SECONDS = 3.0
 IDENTITY_SECONDS = 5.0
+# How long we trust an answer on whether we have a right.
+RIGHT_SECONDS = 60.0
 # Events about objects that have no namespace live in `default`.
 EVENTS = path_of("Event", namespace="default")
 
@@ -53,6 +57,7 @@ def connect(kubeconfig: str | None, context: str | None = None) -> "KubeGateway"
 class KubeGateway:
     def __init__(self, client: KubeClient) -> None:
         self.client = client
+        self._team_events = -math.inf, False
 
     def snapshot(self, progress: Progress | None = None) -> Snapshot:
         started_at, hidden = time.time(), set()
@@ -68,6 +73,22 @@ class KubeGateway:
 
     def watch(self) -> KubeWatch:
         return KubeWatch(self.client)
+
+    def get_namespace(self, name: str) -> Namespace | None:
+        return cast(Namespace | None, self._get("Namespace", name))
+
+    def list_policy_resources(self) -> list[PolicyResource] | None:
+        try:
+            return cast(list[PolicyResource], list_objects(self.client, POLICY_KIND).items)
+        except (NotFound, ClusterForbidden) as refusal:
+            if is_hidden(self.client, POLICY_KIND, refusal):
+                raise ClusterForbidden(str(refusal)) from None
+            return None
+
+    def set_policy_status(self, name: str, status: PolicyStatus) -> None:
+        body = {"status": encode.policy_status_json(status)}
+        with suppress(NotFound):
+            self.client.request("PATCH", f"{path_of(POLICY_KIND, name)}/status", body=body)
 
     def is_stopped(self) -> bool:
         reply = self.client.request("GET", path_of("Namespace", "kube-system"))
@@ -182,12 +203,22 @@ class KubeGateway:
         spec = {"replicas": replicas}
         self._patch(workload.kind, workload, spec, annotations=annotations, labels=labels)
 
-    def record_event(self, node: Node, reason: str, message: str) -> None:
-        event = encode.event_json(node, reason, message)
+    def record_event(self, subject: Node | Pod, reason: str, message: str) -> None:
+        event = encode.event_json(subject, reason, message)
+        path = path_of("Event", namespace=subject.namespace) if subject.namespace else EVENTS
         try:
-            self.client.request("POST", EVENTS, body=event, timeout_seconds=EVENT_SECONDS)
+            if not subject.namespace or self._may_tell_teams():
+                self.client.request("POST", path, body=event, timeout_seconds=EVENT_SECONDS)
         except ClusterError as error:
-            logger.info("No event was recorded on %s: %s", node.name, error)
+            logger.info("No event was recorded on %s: %s", subject.key, error)
+
+    def _may_tell_teams(self) -> bool:
+        """Asks now and then, since a refusal at each eviction would fill the audit log."""
+        asked_at, answer = self._team_events
+        if time.monotonic() > asked_at + RIGHT_SECONDS:
+            answer = is_granted(self.client, "create", "Event")
+            self._team_events = time.monotonic(), answer
+        return answer
 
     def _get(self, kind: str, name: str, namespace: str | None = None) -> ClusterObject | None:
         if not name:  # the path would be that of the whole list

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from karpweb.core.doctor.facts import Ability, Installation
 from karpweb.core.doctor.installation import karpenter_controller
 from karpweb.core.model.errors import ClusterForbidden
-from karpweb.core.model.snapshot import KINDS, OPTIONAL_KINDS, Snapshot
+from karpweb.core.model.snapshot import KINDS, OPTIONAL_KINDS, POLICY_KIND, Snapshot
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.lease import LEASE_NAME, LEASE_NAMESPACE
 from karpweb.kube.resources import RESOURCES, is_granted, is_served, path_of
@@ -43,6 +43,8 @@ RIGHTS = (
     *(Right(Ability.DRIVE, "get", k) for k in ("Node", "Deployment", "ReplicaSet", "StatefulSet")),
     Right(Ability.SURGE, "patch", "Deployment"),
     Right(Ability.STEER, "patch", "Pod"),
+    Right(Ability.STATUS, "patch", POLICY_KIND, subresource="status"),
+    Right(Ability.TEAM_EVENTS, "create", "Event"),
     Right(Ability.EVENTS, "list", "Event", namespace="default"),
     *(
         Right(Ability.LEASE, verb, "Lease", name=LEASE_NAME, namespace=LEASE_NAMESPACE)

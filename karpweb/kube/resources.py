@@ -42,6 +42,7 @@ RESOURCES = {
     "NodeClass": Resource("eks.amazonaws.com", "v1", "nodeclasses"),
     "NodeOverlay": Resource("karpenter.sh", "v1alpha1", "nodeoverlays"),
     "CapacityBuffer": Resource("autoscaling.x-k8s.io", "v1beta1", "capacitybuffers"),
+    "ConsolidationPolicy": Resource("karpweb.io", "v2", "consolidationpolicies"),
     "PodTemplate": Resource("", "v1", "podtemplates"),
     "CronJob": Resource("batch", "v1", "cronjobs"),
     "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),

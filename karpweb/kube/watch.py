@@ -11,7 +11,7 @@ import msgspec
 from karpweb.core.model.errors import ClusterError, ClusterForbidden, ClusterUnavailable
 from karpweb.core.model.gateway import Observation
 from karpweb.core.model.objects import ClusterObject
-from karpweb.core.model.snapshot import KINDS, Change, Snapshot
+from karpweb.core.model.snapshot import KINDS, POLICY_KIND, Change, Snapshot
 from karpweb.kube.client import CONNECT_SECONDS, Expired, KubeClient, NotFound, Stream, error_for
 from karpweb.kube.resources import decoded, is_hidden, list_objects, path_of
 
@@ -22,6 +22,8 @@ WATCH_SECONDS = 20
 GRACE_SECONDS = 10.0
 # How often to look again for a kind that is not installed or not open to us.
 RECHECK_SECONDS = 30.0
+# People apply a policy right after its definition.
+RECHECK_POLICIES_SECONDS = 5.0
 MAX_BACKOFF_SECONDS = 5.0
 # An API server that is starting refuses kinds, or does not know them, for up to this long.
 STARTUP_SECONDS = 5.0
@@ -92,7 +94,8 @@ class _KindWatch:
             self._version = ""
             self._replace([], hidden=hidden)
             self._report(None)
-            self._closed.wait(RECHECK_SECONDS)
+            is_awaited = self._kind == POLICY_KIND and not hidden
+            self._closed.wait(RECHECK_POLICIES_SECONDS if is_awaited else RECHECK_SECONDS)
         except Expired:
             self._version = ""
             raise Expired(f"Listing {self._kind} again after missing changes") from None

@@ -153,3 +153,23 @@ def test_a_fallback_node_returns_once_the_preferred_pool_is_driven_and_not_pause
     (new,) = kube.nodes()
     assert labels_of(kube.api.get("nodes", new))[NODEPOOL] == "preferred"
     assert len(kube.pods("web", ready=True)) == 2 and not kube.witness.deleted_with_pods
+
+
+def test_a_teams_pause_stops_a_drain_and_an_event_says_why_its_pod_was_moved(kube, stack):
+    kube.add_pool()
+    kube.add_namespace("shop")
+    kube.add_deployment("web", on=kube.add_nodes(4), namespace="shop")
+    starting = {name_of(pod) for pod in kube.pods("web")}
+    kube.kubelet.keeps_unready = lambda pod: name_of(pod) not in starting
+    stack.start().apply_policy(mode="drive", interval=None)
+    run = stack.trigger()
+    (eviction,) = wait_until(kube.evictions, what=stack.logs)
+
+    kube.annotate("namespaces", "shop", {"karpweb.io/paused-until": "2999-01-01T00:00:00Z"})
+    kube.kubelet.keeps_unready = lambda pod: False
+
+    assert "paused by its team" in stack.wait_for_run(run["id"])["message"]
+    assert len(kube.evictions()) == 1 and not kube.tainted_nodes()
+    events = kube.api.list("events", "shop")
+    (event,) = (each for each in events if each["source"].get("component") == "karpweb")
+    assert event["involvedObject"]["name"] == eviction.name and "underutilized" in event["message"]

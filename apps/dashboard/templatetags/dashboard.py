@@ -1,5 +1,6 @@
 """`{% load dashboard %}`: what only this app's pages need."""
 
+import json
 from collections.abc import Iterable
 from html import escape
 from typing import Any
@@ -75,6 +76,8 @@ def kind_label(kind: str) -> str:
 @register.filter
 def setting_lines(value: Any) -> list[str]:
     """A value of a policy's spec, with windows in words."""
+    if isinstance(value, dict):
+        return [json.dumps(value)]
     if not isinstance(value, list):
         return ["off" if value is None else str(value).lower()]
     if value and isinstance(value[0], dict):

@@ -22,12 +22,18 @@ from apps.dashboard.previews import Preview
 from apps.dashboard.tasks import answer_of, request_preview
 from apps.dashboard.views.scope import cluster_page, paged, refusal_shown
 from apps.insights.services import text_parameter
-from apps.policies.services import changes_between, current_revisions
+from apps.policies.services import (
+    changes_between,
+    current_revisions,
+    revisions_serving,
+    stored_policies,
+)
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import DEFAULT_POLICY, windows
 from karpweb.core.policy.documents import parse_name
+from karpweb.core.policy.selection import serving
 
 
 @require_safe
@@ -36,9 +42,12 @@ def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
     machines, access = load_machines(cluster), access_of(request)
     pools = (machines or Snapshot()).nodepools
     revisions = {each.policy.nodepool: each for each in current_revisions(cluster)}
-    page, rows = paged(request, sorted({*pools, *revisions})), []
+    served = revisions_serving(cluster)
+    owned = {each.nodepool: each for each in cluster.policies.filter(is_owned=True)}
+    page, rows = paged(request, sorted({*pools, *revisions, *owned})), []
     for name in page:
-        revision = revisions.get(name)
+        selecting = [] if name in revisions else served.get(name, [])
+        revision = selecting[0] if len(selecting) == 1 else revisions.get(name)
         policy = revision.resolved if revision else DEFAULT_POLICY
         changes = changes_between(None, revision.settings) if revision else []
         rows.append(
@@ -48,7 +57,11 @@ def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
                 "policy": policy,
                 "windows": [windows.describe(window) for window in policy.windows],
                 "settings": [each for each in changes if each.field not in ("mode", "windows")],
-                "is_missing": machines is not None and name not in pools,
+                "is_missing": machines is not None
+                and name not in pools
+                and not policy.node_pool_selector,
+                "selecting": selecting,
+                "owner": owned.get(name),
                 "may_edit": access.allows(Role.OPERATOR, cluster.name, name),
             }
         )
@@ -79,11 +92,13 @@ def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpRespons
         editor.rebase()
         if step == "save" and editor.spec and request.POST.get("reviewed") == editor.fingerprint:
             with refusal_shown(request, "Nothing was saved."):
-                messages.success(request, f"Saved as {editor.save(access.actor)}.")
+                messages.success(request, f"Saved as {editor.save(access)}.")
                 return redirect(page_url("dashboard:policy", cluster.name, nodepool))
         review = _review(editor)
     machines = load_machines(cluster)
     pool = machines.nodepools.get(nodepool) if machines else None
+    may_operate = access.allows(Role.OPERATOR, cluster.name, nodepool)
+    has_selector = editor.current_spec["nodePoolSelector"] is not None
     context = {
         "editor": editor,
         "form": editor.form,
@@ -94,8 +109,12 @@ def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpRespons
         "move_query": urlencode(
             [("set", f"{each.field}:{json.dumps(each.after)}") for each in editor.move_to_v2]
         ),
-        "may_edit": access.allows(Role.OPERATOR, cluster.name, nodepool),
-        "is_missing": machines is not None and pool is None,
+        "may_operate": may_operate,
+        # A resource's policy is read-only until someone asks to try a change, which is never saved.
+        "may_edit": may_operate
+        and (not editor.is_owned or is_posted or bool(editor.changes) or "try" in request.GET),
+        "is_missing": machines is not None and pool is None and not has_selector,
+        "has_pool": pool is not None or machines is None,
         "karpenter_consolidates": consolidates(pool),
         "presets": WINDOW_PRESETS,
         "time_zones": _time_zones(),
@@ -106,11 +125,16 @@ def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpRespons
 def _review(editor: PolicyEditor) -> dict[str, Any]:
     if (proposed := editor.form.policy) is None:
         return {}
+    # A policy with a selector is tried on the first pool that it would serve.
+    policies = stored_policies(editor.cluster) | {editor.nodepool: proposed}
+    served = serving(policies, (load_machines(editor.cluster) or Snapshot()).nodepools)
+    pools = sorted(pool for pool, names in served.items() if editor.nodepool in names)
+    pool = pools[0] if pools and editor.nodepool not in pools else editor.nodepool
     try:
-        answer = request_preview(editor.cluster, editor.nodepool, proposed)
+        answer = request_preview(editor.cluster, pool, proposed)
     except Refused as refusal:
         return {"proposed": proposed, "no_preview": refusal}
-    return {"proposed": proposed, **_shown(answer)}
+    return {"proposed": proposed, "previewed_pool": pool, **_shown(answer)}
 
 
 def _awaited_preview(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpResponse:

@@ -17,11 +17,15 @@ from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.clusters.models import Cluster
 from apps.policies import revisions
 from apps.policies.api import serializers as shapes
+from apps.policies.applying import apply_documents, cluster_name
 from apps.policies.models import PolicyRevision
 from karpweb.api.serializers import validated
 from karpweb.core.model.errors import InputError
-from karpweb.core.policy.documents import dump_spec, parse_spec
+from karpweb.core.policy.documents import PolicyDocument, dump_spec, parse_document, parse_spec
 from karpweb.core.policy.schema import NAME_PATTERN, json_schema
+from karpweb.core.policy.values import list_of, read_field
+
+MAX_DOCUMENTS = 1000
 
 _ONE = [CLUSTER_PARAMETER, OpenApiParameter("nodepool", str, "path")]
 _SAVED = {200: shapes.SavedPolicySerializer, 201: shapes.SavedPolicySerializer}
@@ -86,6 +90,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
         """The pool goes back to observe mode. Its revisions stay."""
         cluster = self._cluster_to_change(nodepool)
         self.get_object()
+        revisions.require_right_to_save(access_of(request), cluster.name, nodepool)
         revisions.delete_policy(cluster, nodepool, actor=access_of(request).actor)
         return Response(status=204)
 
@@ -112,10 +117,12 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
     @transaction.atomic
     def _save(self, cluster: Cluster, nodepool: str, fields: dict[str, Any]) -> Response:
         before = revisions.lock_policy(cluster, nodepool).current
+        policy = parse_spec(fields["spec"], fields.get("apiVersion"))
+        revisions.require_right_to_save(access_of(self.request), cluster.name, nodepool, policy)
         saved = revisions.save_policy(
             cluster,
             nodepool,
-            parse_spec(fields["spec"], fields.get("apiVersion")),
+            policy,
             actor=access_of(self.request).actor,
             expected_revision=fields.get("revision"),
         )
@@ -128,6 +135,29 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
         if fields["dry_run"]:
             transaction.set_rollback(True)
         return Response(body, status=200 if before or fields["dry_run"] else 201)
+
+
+class ApplyView(APIView):
+    """Saves whole policy documents, as `karpweb apply` does: all of them, or none."""
+
+    @extend_schema(request=shapes.ApplySerializer, responses=shapes.AppliedListSerializer)
+    def post(self, request: Request) -> Response:
+        access = access_of(request)
+        if not access.allows_somewhere(Role.OPERATOR):
+            access.require(Role.OPERATOR)
+        asked = validated(shapes.ApplySerializer, request.data)
+        documents = read_field("documents", _parse_documents, asked.pop("documents"))
+        for document in documents:
+            name = cluster_name(document, asked["cluster"])
+            revisions.require_right_to_save(access, name, document.nodepool, document.policy)
+            if asked["prune"]:
+                access.require(Role.OPERATOR, name)
+        results = apply_documents(documents, actor=access.actor, **asked)
+        return Response(shapes.AppliedListSerializer({"results": results}).data)
+
+
+def _parse_documents(given: object) -> tuple[PolicyDocument, ...]:
+    return list_of(given, parse_document, MAX_DOCUMENTS, "policies")
 
 
 class PolicySchemaView(APIView):

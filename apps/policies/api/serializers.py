@@ -145,6 +145,9 @@ class PolicyRevisionSerializer(serializers.Serializer[PolicyRevision]):
 class PolicySerializer(PolicyRevisionSerializer):
     cluster = serializers.CharField(source="policy.cluster.name")
     nodepool = serializers.CharField(source="policy.nodepool")
+    owned_by_resource = serializers.BooleanField(
+        source="policy.is_owned", help_text="A custom resource owns it, so a write gets 409."
+    )
     windows = serializers.SerializerMethodField()
 
     @extend_schema_field(WindowPreviewSerializer)
@@ -181,3 +184,31 @@ class NewPolicySerializer(StrictSerializer):
     apiVersion = ApiVersionField()
     spec = SpecField(default=dict)
     dry_run = serializers.BooleanField(default=False, help_text="Check and compare; save nothing.")
+
+
+class ApplySerializer(StrictSerializer):
+    documents = serializers.ListField(child=serializers.DictField(), allow_empty=False)
+    cluster = serializers.RegexField(
+        f"^{NAME_PATTERN}$",
+        default=None,
+        allow_null=True,
+        help_text="For documents that name none.",
+    )
+    dry_run = serializers.BooleanField(default=False)
+    prune = serializers.BooleanField(
+        default=False, help_text="Delete the other policies of the documents' clusters."
+    )
+
+
+class AppliedSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField()
+    nodepool = serializers.CharField()
+    is_new = serializers.BooleanField()
+    changes = FieldChangeSerializer(many=True)
+    revision = serializers.IntegerField(allow_null=True)
+    is_pruned = serializers.BooleanField()
+    warning = serializers.CharField(allow_blank=True)
+
+
+class AppliedListSerializer(serializers.Serializer[Any]):
+    results = AppliedSerializer(many=True)

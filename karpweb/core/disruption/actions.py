@@ -103,9 +103,9 @@ class Scale(Struct, frozen=True):
 
 
 class RecordEvent(Struct, frozen=True):
-    """A Kubernetes Event on a node."""
+    """A Kubernetes Event."""
 
-    node: Node
+    subject: Node | Pod
     reason: str
     message: str
 
@@ -124,8 +124,16 @@ class ReserveSlots(Struct, frozen=True):
     step: Step
 
 
-Patch = UpdateNode | AnnotateClaim | AnnotatePod
-Write = Patch | CreateClaim | DeleteClaim | DeleteUnusedClaim | Evict | Scale
+Write = (
+    UpdateNode
+    | AnnotateClaim
+    | AnnotatePod
+    | CreateClaim
+    | DeleteClaim
+    | DeleteUnusedClaim
+    | Evict
+    | Scale
+)
 Action = Write | RecordEvent | CheckPermission | TakeNodePool | ReserveSlots
 
 Result = TypeVar("Result")

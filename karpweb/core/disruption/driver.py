@@ -81,8 +81,8 @@ class _Driver:
                 return self._store.take_nodepool()
             case ReserveSlots(step):
                 self._reserve_slots(step)
-            case RecordEvent(node, reason, message):
-                self._gateway.record_event(node, reason, message)
+            case RecordEvent(subject, reason, message):
+                self._gateway.record_event(subject, reason, message)
             case _ if self._run.phase == Phase.CLEANING_UP:
                 self._store.save(self._run)
                 return action.apply(self._gateway)

@@ -1,8 +1,10 @@
 """Evicting pods, one of a workload at a time, and following each workload until it recovers."""
 
+from collections import defaultdict
+
 from karpweb.core import eligibility
 from karpweb.core.disruption import surge
-from karpweb.core.disruption.actions import WITHOUT_EFFECT, Actions, Evict
+from karpweb.core.disruption.actions import WITHOUT_EFFECT, Actions, Evict, RecordEvent
 from karpweb.core.disruption.drain import Drain, Waiting
 from karpweb.core.disruption.methods.base import Method, unrecovered_workloads
 from karpweb.core.disruption.recovery import Recovery, Stage, recovery_from, state_before
@@ -11,10 +13,20 @@ from karpweb.core.disruption.view import ClusterView
 from karpweb.core.eligibility.pods import PodContext, blockers_in
 from karpweb.core.model.gateway import IN_DOUBT_SECONDS, EvictionResult
 from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.plan import Reason
 from karpweb.core.model.snapshot import WORKLOAD_KINDS, Snapshot
 from karpweb.core.policy import SingleReplica
 
 MAX_BATCH = 10
+# For the Event that the pod's team sees.
+_WHY = defaultdict(
+    lambda: "to give back the underutilized node {node}",
+    {
+        Reason.DRIFTED: "because its node {node} has drifted from its NodePool or image",
+        Reason.EXPIRING: "because its node {node} will soon expire",
+        Reason.SPOT_SHARE: "to bring its workload back to its spot share",
+    },
+)
 
 
 def evict_some(drain: Drain, method: Method, pods: list[Pod]) -> Actions[None]:
@@ -67,9 +79,10 @@ def follow(
 
 
 def _evict_if_unchanged(drain: Drain, pod: Pod) -> Actions[bool]:
-    """Reads the pod's node and workload once more, and evicts it. False if it has to wait."""
+    """Reads the pod's node, workload and Namespace again, and evicts it. False if it must wait."""
     run, view, key = drain.run, drain.view, drain.snapshot.workload_key(pod)
     fresh = view.refreshed(drain.snapshot, nodes=[pod.node_name], workloads=[key])
+    fresh = view.with_namespace(fresh, pod.namespace)
     _wait_if_blocked(drain.pod_context(fresh), pod)
     if blocker := unrecovered_workloads(run, view, fresh, only=key).get(key):
         raise Waiting(f"Waiting to evict {pod.key}: {blocker.message}", blocker.code)
@@ -107,6 +120,8 @@ def _evict(drain: Drain, pod: Pod, snapshot: Snapshot) -> Actions[bool]:
         run.evictions.pop()
         return False
     _confirm(run, view, eviction)
+    why = _WHY[Reason(drain.step.planned.reason)].format(node=pod.node_name)
+    yield RecordEvent(pod, "Evicted", f"karpweb run {run.id} evicted this pod, {why}.")
     return True
 
 

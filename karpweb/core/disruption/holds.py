@@ -12,6 +12,7 @@ from karpweb.core.eligibility.candidates import find_candidates, staying_nodes
 from karpweb.core.eligibility.inputs import NodeEligibility, PlanInputs
 from karpweb.core.eligibility.protection import is_kept, stops_karpenter
 from karpweb.core.eligibility.rotation import is_left_to_karpenter
+from karpweb.core.eligibility.team_rules import is_kept_by_team
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, Node, NodeClaim, NodePool
 from karpweb.core.model.snapshot import Snapshot
@@ -72,7 +73,8 @@ def _drifting(nodepool: str, snapshot: Snapshot, rules: HoldRules) -> list[str]:
     drifted = [
         node
         for node in snapshot.nodes_in(nodepool)
-        if is_left_to_karpenter(node, snapshot, policy, now) and not is_kept(node)
+        if is_left_to_karpenter(node, snapshot, policy, now)
+        and not (is_kept(node) or is_kept_by_team(node, snapshot, now))
     ]
     if not drifted or (nodepool in rules.halted and policy.drift == Drift.MANAGED):
         return []

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from karpweb.core.disruption.state import EvictionRecord, RunState
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.eligibility.rotation import outgoing_nodes
-from karpweb.core.model.errors import ClusterUnavailable, Refused
+from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, Refused
 from karpweb.core.model.gateway import ClusterReader
 from karpweb.core.model.objects import Pod
 from karpweb.core.model.plan import Blocker, Plan, Step
@@ -116,6 +116,16 @@ class ClusterView(ABC):
         known = snapshot.nodepools.get(self._run.nodepool)
         pool = self.reader.get_nodepool(self._run.nodepool)
         return snapshot if pool == known else snapshot.changed([Change(known, pool)])
+
+    def with_namespace(self, snapshot: Snapshot, name: str) -> Snapshot:
+        """The snapshot with the Namespace, and so its team's rules, as it is now."""
+        known = snapshot.namespaces.get(name)
+        try:
+            namespace = self.reader.get_namespace(name)
+        except ClusterForbidden:
+            # The first release needed to get only kube-system. The observer's copy will do.
+            return snapshot
+        return snapshot if namespace == known else snapshot.changed([Change(known, namespace)])
 
     def with_machines(self, snapshot: Snapshot) -> Snapshot:
         return with_fresh_machines(self.reader, snapshot)

@@ -16,6 +16,8 @@ class Ability(StrEnum):
     STEER = "steer"
     LEASE = "lease"
     EVENTS = "events"
+    STATUS = "status"
+    TEAM_EVENTS = "team-events"
 
 
 class Installation(Value, frozen=True, kw_only=True):

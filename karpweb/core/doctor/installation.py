@@ -31,6 +31,8 @@ _LOSSES = {
     Ability.SURGE: "singleReplica: surge cannot start a second pod",
     Ability.STEER: "Steering is off, so more pods are evicted",
     Ability.LEASE: "A second installation of karpweb on this cluster may go undetected",
+    Ability.STATUS: "ConsolidationPolicy resources take effect, but get no status",
+    Ability.TEAM_EVENTS: "No Event tells a team why its pod was moved",
     Ability.EVENTS: "A failed launch is reported without Karpenter's cause",
 }
 

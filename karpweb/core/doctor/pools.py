@@ -28,7 +28,10 @@ def check_pools(snapshot: Snapshot, policies: Policies) -> Iterator[Finding]:
         policy = policies.get(name, DEFAULT_POLICY)
         blocked = blocked_pool(name, policy, snapshot, blockers)
         finding = _who_consolidates(pool, policy.mode)
-        if blocked:
+        if policy.fault:
+            message = f"The pool is closed, since its policy cannot be used: {policy.fault}."
+            yield Finding(Severity.PROBLEM, "bad-policy", message, name)
+        elif blocked:
             yield _policy_blocks(pool, blocked)
         # Handing a blocked pool over to karpweb would leave nobody consolidating it.
         if not (blocked and finding.code in ("both-consolidate", "consolidator")):

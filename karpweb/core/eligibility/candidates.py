@@ -159,7 +159,12 @@ def _node_blockers(
 def _standing(blockers: Iterator[Blocker], view: PoolView) -> Iterator[Blocker]:
     if not view.plan_inputs.hypothetical:
         return blockers
-    return (each for each in blockers if not (each.clears_at or each.code in codes.TEMPORARY))
+    # A team's pause or window is not ours to lift, and the platform team should see its cost.
+    return (
+        each
+        for each in blockers
+        if each.code in codes.TEAM_RULES or not (each.clears_at or each.code in codes.TEMPORARY)
+    )
 
 
 def _tidied(blockers: Iterable[Blocker]) -> list[Blocker]:

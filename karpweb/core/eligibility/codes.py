@@ -52,6 +52,12 @@ SURGE_UNSAFE = "surge-unsafe"
 PDB = "pdb"
 MULTIPLE_PDBS = "multiple-pdbs"
 
+# A team's rule for a pod on it
+TEAM_KEEP = "team-keep"
+TEAM_PAUSE = "team-pause"
+TEAM_WINDOW = "team-window"
+TEAM_RULES = frozenset({TEAM_KEEP, TEAM_PAUSE, TEAM_WINDOW})
+
 # These say only "not now", even when nobody knows until when.
 TEMPORARY = frozenset({
     STALE, STOPPED, PAUSED, WINDOW, WINDOW_LIMIT, BREAKER, ROLLOUT, NOMINATED, DAILY_LIMIT,

@@ -12,6 +12,7 @@ from karpweb.core.eligibility import codes, replicas
 from karpweb.core.eligibility.nodes import object_name
 from karpweb.core.eligibility.pools import unreadable
 from karpweb.core.eligibility.protection import is_true
+from karpweb.core.eligibility.team_rules import team_blockers
 from karpweb.core.eligibility.waiting import clears_at, wait
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
@@ -161,6 +162,10 @@ def do_not_disrupt(pod: Pod, context: PodContext) -> Iterator[Blocker]:
         yield Blocker(codes.DO_NOT_DISRUPT, message, pod.key, clears_at(ends_at), remedy)
 
 
+def team_rules(pod: Pod, context: PodContext) -> Iterator[Blocker]:
+    return team_blockers(pod, context.snapshot, context.now)
+
+
 def recreatable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
     return _losses(pod, context.policy)
 
@@ -279,6 +284,7 @@ def readable(pod: Pod, context: PodContext) -> Iterator[Blocker]:
 
 POD_RULES: tuple[Callable[[Pod, PodContext], Iterator[Blocker]], ...] = (
     do_not_disrupt,
+    team_rules,
     disruption_budget,
     single_replica,
     recreatable,

@@ -118,8 +118,8 @@ def breaker(view: PoolView) -> Iterator[Blocker]:
 
 def sound_policy(view: PoolView) -> Iterator[Blocker]:
     if view.policy.fault:
-        message = f"The stored policy cannot be read: {view.policy.fault}."
-        yield Blocker(codes.BAD_POLICY, message, view.name, remedy="Save the policy again.")
+        message = f"The policy cannot be used: {view.policy.fault}."
+        yield Blocker(codes.BAD_POLICY, message, view.name, remedy="Correct it and save it again.")
 
 
 def usable_pool(view: PoolView) -> Iterator[Blocker]:

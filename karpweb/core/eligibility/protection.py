@@ -7,8 +7,6 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, NodePool
 from karpweb.core.model.plan import Blocker
 
-# Beside a hold: the other value of do-not-disrupt that it replaced, to be put back.
-HELD_OVER = "karpweb.io/held-over"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 
@@ -32,7 +30,7 @@ def is_kept(machine: Machine) -> bool:
 def user_protects(machine: Machine, pool: NodePool | None) -> bool:
     annotations = machine.annotations
     if keys.HELD in annotations and stops_karpenter(machine) and not template_protects(pool):
-        return is_true(annotations.get(HELD_OVER))
+        return is_true(annotations.get(keys.HELD_OVER))
     return is_true(annotations.get(keys.DO_NOT_DISRUPT))
 
 
@@ -60,7 +58,7 @@ def hold_patch(machine: Machine) -> dict[str, str | None]:
         return {}
     patch: dict[str, str | None] = {keys.DO_NOT_DISRUPT: "true", keys.HELD: "true"}
     if keys.DO_NOT_DISRUPT in machine.annotations:
-        patch[HELD_OVER] = machine.annotations[keys.DO_NOT_DISRUPT]
+        patch[keys.HELD_OVER] = machine.annotations[keys.DO_NOT_DISRUPT]
     return patch
 
 
@@ -73,8 +71,8 @@ def release_patch(machine: Machine, pool: NodePool | None) -> dict[str, str | No
     if keys.HELD not in annotations:
         return {}
     patch: dict[str, str | None] = {
-        key: None for key in (keys.HELD, HELD_OVER) if key in annotations
+        key: None for key in (keys.HELD, keys.HELD_OVER) if key in annotations
     }
     if stops_karpenter(machine) and not (template_protects(pool) or is_kept(machine)):
-        patch[keys.DO_NOT_DISRUPT] = annotations.get(HELD_OVER)
+        patch[keys.DO_NOT_DISRUPT] = annotations.get(keys.HELD_OVER)
     return patch

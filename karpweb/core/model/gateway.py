@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from karpweb.core.model.objects import (
     Labels,
     LabelSelector,
+    Namespace,
     Node,
     NodeClaim,
     NodeClassRef,
@@ -18,6 +19,7 @@ from karpweb.core.model.objects import (
     Value,
     Workload,
 )
+from karpweb.core.model.policy_resource import PolicyResource, PolicyStatus
 from karpweb.core.model.snapshot import Change, Snapshot
 
 # A value of None removes the annotation.
@@ -78,6 +80,11 @@ class ClusterReader(Protocol):
 
     def is_stopped(self) -> bool:
         """Whether kube-system carries the emergency stop; see `snapshot.carries_stop`."""
+
+    def get_namespace(self, name: str) -> Namespace | None: ...
+
+    def list_policy_resources(self) -> list[PolicyResource] | None:
+        """None if the cluster does not know the kind."""
 
     def get_nodepool(self, name: str) -> NodePool | None: ...
 
@@ -150,5 +157,8 @@ class ClusterGateway(ClusterReader, Protocol):
     ) -> None:
         """Sets replicas and annotations in one write. ClusterConflict if `workload` is stale."""
 
-    def record_event(self, node: Node, reason: str, message: str) -> None:
-        """A Kubernetes Event on the node. Best effort: never raises."""
+    def set_policy_status(self, name: str, status: PolicyStatus) -> None:
+        """Does nothing if the resource is gone."""
+
+    def record_event(self, subject: Node | Pod, reason: str, message: str) -> None:
+        """A Kubernetes Event on it. Best effort: never raises."""

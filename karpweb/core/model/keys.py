@@ -28,6 +28,10 @@ PREFIX = "karpweb.io/"
 HELD = "karpweb.io/held"
 KEEP = "karpweb.io/keep"
 PAUSED = "karpweb.io/paused"
+PAUSED_UNTIL = "karpweb.io/paused-until"
+WINDOWS = "karpweb.io/windows"
+# What a team may write on its Namespace, workloads and pods.
+TEAM_RULES = (KEEP, PAUSED_UNTIL, WINDOWS)
 # On kube-system: each kube-scheduler's name and scoring, as in `default-scheduler=MostAllocated`.
 SCHEDULERS = "karpweb.io/schedulers"
 # On a NodeClaim that a run launched, and its Node, until that run ends. The value is the run's id.
@@ -53,6 +57,13 @@ ON_DEMAND_BASE = "karpweb.io/on-demand-base"
 SPOT_FALLBACK_AFTER = "karpweb.io/spot-fallback-after"
 MIN_POD_AGE = "karpweb.io/min-pod-age"
 EVICTION_COST = "karpweb.io/eviction-cost"
+
+# Beside a hold: the other value of do-not-disrupt that it replaced, to be put back.
+HELD_OVER = "karpweb.io/held-over"
+WRITTEN_BY_US = frozenset({
+    HELD, HELD_OVER, *RUN_ANNOTATIONS, STEERING_COST, SURGED,
+    *(PREFIX + name for name in ("steered-to", "slot", "admission", "falling-back")),
+})  # fmt: skip
 
 
 def without_steering_cost(annotations: dict[str, str]) -> dict[str, str]:

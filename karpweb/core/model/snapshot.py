@@ -25,13 +25,22 @@ from karpweb.core.model.objects import (
     VolumeClaim,
     Workload,
 )
+from karpweb.core.model.policy_resource import PolicyResource
 from karpweb.core.model.provisioning import CapacityBuffer, CronJob, NodeOverlay, PodTemplate
 
 WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout")
+POLICY_KIND = "ConsolidationPolicy"
 # The AWS provider's, and EKS Auto Mode's.
 NODE_CLASS_KINDS = ("EC2NodeClass", "NodeClass")
 # Few clusters have all of these, and no node is kept because one cannot be read.
-OPTIONAL_KINDS = (*NODE_CLASS_KINDS, "NodeOverlay", "CapacityBuffer", "PodTemplate", "CronJob")
+OPTIONAL_KINDS = (
+    *NODE_CLASS_KINDS,
+    "NodeOverlay",
+    "CapacityBuffer",
+    "PodTemplate",
+    "CronJob",
+    POLICY_KIND,
+)
 # Without one of these we can vouch for no node at all. The Namespace carries the stop.
 ESSENTIAL_KINDS = ("Node", "Pod", "NodePool", "NodeClaim", "DaemonSet", "Namespace")
 # A snapshot older than this is no ground for removing a node or lifting a hold.
@@ -59,6 +68,7 @@ KINDS = {
     "CapacityBuffer": "capacity_buffers",
     "PodTemplate": "pod_templates",
     "CronJob": "cron_jobs",
+    POLICY_KIND: "policy_resources",
 }
 
 
@@ -89,6 +99,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
     capacity_buffers: dict[str, CapacityBuffer] = {}
     pod_templates: dict[str, PodTemplate] = {}
     cron_jobs: dict[str, CronJob] = {}
+    policy_resources: dict[str, PolicyResource] = {}
     # Kinds that we had no right to read. Whatever depends on them must fail closed.
     unreadable: frozenset[str] = frozenset()
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from karpweb.core.eligibility.annotations import annotation_warnings
 from karpweb.core.eligibility.inputs import NodeEligibility
 from karpweb.core.model.plan import CostPerHour, Due, KeptNode, Plan, Step
 from karpweb.core.model.snapshot import Snapshot
@@ -86,6 +87,7 @@ def plan(
             *buffer_notes(snapshot),
             *_notes(prices, snapshot),
             *limitations,
+            *(annotation_warnings(snapshot) if explain else ()),
         ),
     )
 

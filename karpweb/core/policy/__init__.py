@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Final, Literal
 
-from karpweb.core.model.objects import Value
+from karpweb.core.model.objects import LabelSelector, Value
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 AUTO: Final = "auto"
@@ -86,6 +86,7 @@ class Policy(Value, frozen=True, kw_only=True):
     # None: runs start only when triggered.
     interval_seconds: float | None = 2 * MINUTE
     windows: tuple[Window, ...] = ()
+    node_pool_selector: LabelSelector | None = None
     empty_after_seconds: float = 0.0
     underutilized_after_seconds: float = 0.0
     utilization_threshold_percent: float | None = None
@@ -128,7 +129,7 @@ class Policy(Value, frozen=True, kw_only=True):
     launch_timeout_seconds: float = 10 * MINUTE
     # How long a run waits for its drain to make progress.
     drain_timeout_seconds: float = 10 * MINUTE
-    # Why a stored policy can no longer be read in full. Its pool is closed meanwhile.
+    # Why it cannot be used, as when it is stored but unreadable. Its pool is closed meanwhile.
     fault: str = ""
 
     @property

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULTS, ApiVersion, Policy
 from karpweb.core.policy.schema import FIELDS, KIND, NAME_PATTERN, Document, Metadata
-from karpweb.core.policy.values import fields_of, shown
+from karpweb.core.policy.values import NEVER, fields_of, shown
 
 _BY_NAME = {field.name: field for field in FIELDS}
+# What `kubectl get -o yaml` adds to a resource's metadata.
+_SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _KARPENTER_HINTS = {
     "consolidateAfter": "that is Karpenter's; use emptyAfter and underutilizedAfter",
     "consolidationPolicy": "that is Karpenter's; for WhenEmpty use utilizationThreshold: 0",
@@ -76,8 +78,9 @@ def parse_document(mapping: object) -> PolicyDocument:
         _check_kind(mapping.get("kind"))
         version = parse_version(mapping.get("apiVersion"))
     misplaced = dict.fromkeys(_BY_NAME, "indent it under spec")
-    document = fields_of(mapping, Document.__struct_encode_fields__, hints=misplaced)
-    metadata = fields_of(document.get("metadata") or {}, Metadata.__struct_fields__, "metadata")
+    document = fields_of(mapping, (*Document.__struct_encode_fields__, "status"), hints=misplaced)
+    known = (*Metadata.__struct_fields__, *_SERVER_FIELDS)
+    metadata = fields_of(document.get("metadata") or {}, known, "metadata")
     cluster, revision = metadata.get("cluster"), metadata.get("revision")
     if revision is not None and (type(revision) is not int or revision < 0):
         raise InputError(f"{shown(revision)} is not a revision number", field="metadata.revision")
@@ -96,6 +99,18 @@ def dump_document(document: PolicyDocument) -> dict[str, Any]:
         "kind": KIND,
         "metadata": {name: value for name, value in names.items() if value is not None},
         "spec": dump_spec(document.policy),
+    }
+
+
+def dump_resource(name: str, policy: Policy) -> dict[str, Any]:
+    """Writes the policy for `kubectl apply`: as v2, without its defaults and without a null."""
+    defaults = dump_spec(DEFAULTS[ApiVersion.V2])
+    changed = {field: it for field, it in dump_spec(policy).items() if it != defaults[field]}
+    return {
+        "apiVersion": ApiVersion.V2.value,
+        "kind": KIND,
+        "metadata": {"name": name},
+        "spec": {field: NEVER if value is None else value for field, value in changed.items()},
     }
 
 

@@ -10,10 +10,12 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from karpweb.core import policy
 from karpweb.core.model.errors import InputError
+from karpweb.core.model.snapshot import POLICY_KIND
 from karpweb.core.policy import values
+from karpweb.core.policy.selector_spec import SELECTOR
 from karpweb.core.policy.window_spec import WINDOWS
 
-KIND = "ConsolidationPolicy"
+KIND = POLICY_KIND
 NAME_PATTERN = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 
 
@@ -26,7 +28,7 @@ class Field(NamedTuple):
 
     def parse(self, value: object, defaults: policy.Policy) -> Any:
         path, when_null = f"spec.{self.name}", self.kind.when_null
-        if value is not None:
+        if value is not None and not (when_null is None and values.is_never(value)):
             return values.read_field(path, self.kind.read, value)
         if when_null is values.REFUSED:
             cause = f"cannot be off; leave it out to get {self.dump(defaults)}"
@@ -54,10 +56,13 @@ GROUPS: dict[str, tuple[Field, ...]] = {
         Field("approvalTimeout", "approval_timeout_seconds", values.TIMEOUT,
               "How long a plan waits for approval before it expires."),
         Field("interval", "interval_seconds", values.DURATION,
-              "How often a run may start by itself while the pool is open. With null, runs start "
-              "only when triggered."),
+              "How often a run may start by itself while the pool is open. With never, runs "
+              "start only when triggered."),
         Field("windows", "windows", WINDOWS,
               "When the pool is open. Deny wins; with any allow window, all other time is closed."),
+        Field("nodePoolSelector", "node_pool_selector", SELECTOR,
+              "The policy also serves each NodePool that has these labels and no policy of its "
+              "own name."),
     ),
     "Which nodes": (
         Field("emptyAfter", "empty_after_seconds", values.TIMER,
@@ -92,7 +97,7 @@ GROUPS: dict[str, tuple[Field, ...]] = {
         Field("waitForRollouts", "wait_for_rollouts", values.FLAG,
               "Keep the nodes of a Deployment, StatefulSet or Argo Rollout while it rolls out."),
         Field("rolloutTimeout", "rollout_timeout_seconds", values.DURATION,
-              "How long a rollout that makes no progress keeps its nodes. With null, for ever."),
+              "How long a rollout that makes no progress keeps its nodes. With never, for ever."),
         Field("singleReplica", "single_replica", values.choice(policy.SingleReplica),
               "A workload's only pod keeps its node (block), is evicted (evict), or goes once a "
               "second pod is Ready (surge)."),
@@ -211,29 +216,3 @@ def json_schema() -> dict[str, Any]:
 
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, "title": KIND, **inlined(schema)}
-
-
-def structural_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Turns the JSON Schema of `spec`, or of a part of it, into one that a CRD accepts.
-
-    It has no defaults, since the API server would write them into every resource.
-    """
-    unsupported = ("anyOf", "default", "additionalProperties", "dependentRequired")
-    result = {key: each for key, each in schema.items() if key not in unsupported}
-    branches = [each for each in schema.get("anyOf", []) if each != {"type": "null"}]
-    if len(branches) < len(schema.get("anyOf", [])):
-        result["nullable"] = True
-    for branch in branches:
-        result |= {"minimum": 0, "maximum": 0} if branch == {"enum": [0]} else branch
-    if len(branches) > 1:
-        # A structural schema has no unions. Its patterns and ranges still apply.
-        del result["type"]
-        result["x-kubernetes-preserve-unknown-fields"] = True
-    elif "enum" in result:
-        # No enum matches null. The API server drops a null instead, which gives the default.
-        result |= {"type": "string", "nullable": False}
-    if "items" in result:
-        result["items"] = structural_schema(result["items"])
-    if "properties" in result:
-        result["properties"] = {k: structural_schema(v) for k, v in result["properties"].items()}
-    return result

@@ -15,15 +15,21 @@ from karpweb.core.policy.durations import format_duration, parse_duration
 
 # What null means for a field that cannot be off.
 TAKES_DEFAULT, REFUSED = object(), object()
+# Where null means off, so does this word, since `kubectl apply` drops a null.
+NEVER = "never"
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 _DURATION = r"0|([0-9]*\.?[0-9]+\s*[A-Za-z]+\s*)+"
 Duration = Annotated[str, Meta(pattern=rf"^\s*({_DURATION})$")] | Literal[0]
-_DurationOrAuto = Annotated[str, Meta(pattern=rf"^\s*({AUTO}|{_DURATION})$")] | Literal[0]
+_NEVER, _PERCENT = "[Nn]ever", r"[0-9]*\.?[0-9]+\s*%?\s*"
+Never = Annotated[str, Meta(pattern=f"^{_NEVER}$")]
+_DurationOrNever = Annotated[str, Meta(pattern=rf"^\s*({_NEVER}|{_DURATION})$")] | Literal[0]
+_DurationOrAuto = Annotated[str, Meta(pattern=rf"^\s*({AUTO}|{_NEVER}|{_DURATION})$")] | Literal[0]
 _Percent = Annotated[float, Meta(ge=0, le=100)]
-_PercentText = Annotated[str, Meta(pattern=r"^\s*[0-9]*\.?[0-9]+\s*%?\s*$")]
+_PercentText = Annotated[str, Meta(pattern=rf"^\s*{_PERCENT}$")]
+_PercentOrNever = Annotated[str, Meta(pattern=rf"^\s*({_NEVER}|{_PERCENT})$")]
 _Usd = Annotated[float, Meta(ge=0, le=1_000_000)]
 _InstanceType = Annotated[str, Meta(pattern=r"^\s*[A-Za-z0-9_.-]{1,63}\s*$")]
 
@@ -101,10 +107,15 @@ def _plain(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def is_never(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() == NEVER
+
+
 def _read_duration(value: object) -> float:
-    if str(value).strip().lower() == "never":
-        cause = "cannot be Never; null turns a limit off, and mode: observe turns karpweb off"
-        raise InputError(cause)
+    if is_never(value):
+        raise InputError(
+            "cannot be Never; give a duration, or use mode: observe to turn karpweb off"
+        )
     return parse_duration(value)
 
 
@@ -157,7 +168,9 @@ def _read_instance_types(value: object) -> tuple[str, ...]:
 def count(least: int = 0) -> Kind:
     whole = Annotated[int, Meta(ge=least, le=1_000_000)]
     expected = f"a whole number from {least} to 1000000"
-    return Kind("count", whole, lambda v: convert(_plain(_number(v)), whole, expected), None)
+    return Kind(
+        "count", whole | Never, lambda v: convert(_plain(_number(v)), whole, expected), None
+    )
 
 
 def choice(enum: type[StrEnum]) -> Kind:
@@ -171,13 +184,13 @@ def choice(enum: type[StrEnum]) -> Kind:
 
 
 TIMER = Kind("duration", Duration, _read_duration, 0.0, format_duration)
-DURATION = Kind("duration", Duration, _read_duration, None, format_duration)
+DURATION = Kind("duration", _DurationOrNever, _read_duration, None, format_duration)
 DURATION_OR_AUTO = Kind(
     "duration", _DurationOrAuto, _read_duration_or_auto, None, _write_duration_or_auto
 )
 TIMEOUT = Kind("duration", Duration, _read_timeout, REFUSED, format_duration)
 PERCENT = Kind("percent", _Percent | _PercentText, _read_percent, 0.0, _plain)
-THRESHOLD = Kind("percent", _Percent | _PercentText, _read_threshold, None, _write_threshold)
+THRESHOLD = Kind("percent", _Percent | _PercentOrNever, _read_threshold, None, _write_threshold)
 USD = Kind("USD", _Usd, _read_usd, 0.0, _plain)
 FLAG = Kind("boolean", bool, _read_flag, False)
 INSTANCE_TYPES = Kind(

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import ClusterObject, Namespace, Workload
-from karpweb.core.model.snapshot import NODE_CLASS_KINDS, WORKLOAD_KINDS
+from karpweb.core.model.snapshot import NODE_CLASS_KINDS, POLICY_KIND, WORKLOAD_KINDS
 from karpweb.kube.decode import (
     common,
     machines,
     node_classes,
     pods,
+    policies,
     provisioning,
     storage,
     workloads,
@@ -57,6 +58,7 @@ _READERS: dict[str, tuple[type[common.Manifest], Callable[[Any], ClusterObject]]
     "CapacityBuffer": (provisioning.CapacityBuffer, provisioning.capacity_buffer),
     "PodTemplate": (provisioning.PodTemplate, provisioning.pod_template),
     "CronJob": (provisioning.CronJob, provisioning.cron_job),
+    POLICY_KIND: (policies.Policy, policies.policy),
     "CSINode": (storage.CsiNode, storage.csi_node),
     **{kind: (workloads.Workload, partial(workloads.workload, kind)) for kind in WORKLOAD_KINDS},
     **{

@@ -15,7 +15,8 @@ from karpweb.core.model import keys, objects
 from karpweb.core.model.errors import InputError
 from karpweb.kube.decode.values import parse_time
 
-_KEPT_PREFIXES = (keys.PREFIX, "karpenter.sh/", "cluster-autoscaler.kubernetes.io/")
+# Ours without its domain, so that a misspelt one can be reported.
+_KEPT_PREFIXES = ("karpweb", "karpenter.sh/", "cluster-autoscaler.kubernetes.io/")
 REVISION = "deployment.kubernetes.io/revision"
 _KEPT_ANNOTATIONS = frozenset({keys.DELETION_COST, REVISION, "rollout.argoproj.io/revision"})
 # How many values of one kind are kept, so that equal ones share memory. A watch runs for months.

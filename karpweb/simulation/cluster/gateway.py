@@ -26,6 +26,7 @@ from karpweb.core.model.objects import (
     Taint,
     Workload,
 )
+from karpweb.core.model.policy_resource import PolicyResource, PolicyStatus
 from karpweb.core.model.selectors import selects
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy.durations import parse_go_duration
@@ -115,6 +116,12 @@ class SimulatedCluster:
 
     def is_stopped(self) -> bool:
         return self._read().is_stopped
+
+    def get_namespace(self, name: str) -> Namespace | None:
+        return self._read().namespaces.get(name)
+
+    def list_policy_resources(self) -> list[PolicyResource]:
+        return list(self._read().policy_resources.values())
 
     def get_nodepool(self, name: str) -> NodePool | None:
         return self._read().nodepools.get(name)
@@ -246,7 +253,11 @@ class SimulatedCluster:
         if stored.kind == "Deployment" and patched:
             self.workloads.copy_annotations(workload.key)
 
-    def record_event(self, node: Node, reason: str, message: str) -> None:
+    def set_policy_status(self, name: str, status: PolicyStatus) -> None:
+        if resource := self._write().policy_resources.get(name):
+            self.world.store.put(resource, status=status)
+
+    def record_event(self, subject: Node | Pod, reason: str, message: str) -> None:
         """Nobody can run kubectl against a simulated cluster, so its Events are not kept."""
 
     def _write_claim(self, claim: NodeClaim) -> NodeClaim:

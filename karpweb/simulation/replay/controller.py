@@ -17,6 +17,7 @@ from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.eligibility.inputs import ActivePause
 from karpweb.core.model.objects import NodePool
 from karpweb.core.policy import DEFAULT_POLICY, Drift, Mode, Policy
+from karpweb.core.policy.selection import by_nodepool
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.karpenter import Karpenter
 from karpweb.simulation.replay.runs import MemoryStore
@@ -66,12 +67,14 @@ class SimulatedController:
         self._event_queue.after(0, self._tick)
 
     def _imposed_on(self, nodepool: str) -> Policy | None:
-        return self._variant.policy_for(nodepool) if self._scope in ("", nodepool) else None
+        pools = self._cluster.world.live.nodepools
+        return self._variant.policy_for(nodepool, pools) if self._scope in ("", nodepool) else None
 
     def _update_policies(self) -> None:
+        pools = self._cluster.world.live.nodepools
+        in_force = by_nodepool(self._in_force, pools)
         self._store.policies = {
-            name: self._imposed_on(name) or self._in_force.get(name, DEFAULT_POLICY)
-            for name in self._cluster.world.live.nodepools
+            name: self._imposed_on(name) or in_force.get(name, DEFAULT_POLICY) for name in pools
         }
 
     def _as_karpenter_sees(self, pool: NodePool) -> NodePool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
 from karpweb.core.policy.durations import format_duration, parse_duration
+from karpweb.core.policy.selection import NodePools, by_nodepool
 
 CURRENT, DEFAULT = "current", "default"
 KARPENTER_DEFAULT = "karpenter-default"
@@ -52,10 +53,10 @@ class PolicyVariant(Struct, frozen=True, omit_defaults=True):
     policies: dict[str, Policy] = {}
     karpenter: KarpenterSettings | None = None
 
-    def policy_for(self, nodepool: str) -> Policy | None:
+    def policy_for(self, nodepool: str, pools: NodePools) -> Policy | None:
         if self.karpenter is not None:
             return replace(DEFAULT_POLICY, mode=Mode.OBSERVE)
-        return self.policies.get(nodepool) or self.policies.get("")
+        return by_nodepool(self.policies, pools).get(nodepool) or self.policies.get("")
 
 
 def of_policy(name: str, policy: Policy) -> PolicyVariant:

@@ -162,7 +162,9 @@ def _variant(text: str, has_history: bool) -> PolicyVariant:
 def _check_pools(variant: PolicyVariant, scenario: Scenario) -> None:
     pools = [scenario.nodepool] if scenario.nodepool else sorted(scenario.snapshot.nodepools)
     is_in_force = variant.name == variants.CURRENT
-    if not is_in_force and not any(variant.policy_for(name) for name in pools):
+    if not is_in_force and not any(
+        variant.policy_for(it, scenario.snapshot.nodepools) for it in pools
+    ):
         cause = f"has no policy for NodePool {' or '.join(pools)}"
         raise InputError(cause, source=variant.name, field="metadata.name")
 
