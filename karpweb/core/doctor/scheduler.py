@@ -61,6 +61,8 @@ def placements_explained(snapshot: Snapshot) -> dict[str, Counter[Scoring]]:
     placed = (pod for name in snapshot.nodes for pod in snapshot.movable_on(name))
     recent = (pod for pod in placed if pod.created_at > snapshot.taken_at - MAX_AGE_SECONDS)
     newest = heapq.nlargest(MAX_PODS, recent, key=lambda pod: (pod.created_at, pod.key))
+    if not newest:
+        return {}
     fit, hits = ClusterFit(snapshot), defaultdict[str, Counter[Scoring]](Counter)
     for pod in newest:
         shape, home = fit.unbind(pod.key)

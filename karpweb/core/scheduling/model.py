@@ -162,8 +162,8 @@ class PodShape:
     memory: int
     # The requests other than CPU, memory and `pods`.
     extras: tuple[tuple[str, int], ...]
-    # Pairs of CSI driver and volume.
     scoring: Scoring
+    # Pairs of CSI driver and volume.
     attachments: tuple[tuple[str, str], ...]
     # For each ReadWriteOncePod claim, the count of its users.
     sole_claims: list[TopologyCounter] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """The kube-schedulers that a cluster declares, and how each scores nodes."""
 
 from enum import StrEnum
+from functools import lru_cache
 
 from karpweb.core.model import keys
 from karpweb.core.model.snapshot import Snapshot
@@ -16,7 +17,12 @@ class Scoring(StrEnum):
 def declarations(snapshot: Snapshot) -> dict[str, Scoring | None]:
     """By scheduler name, as the annotation on kube-system has them. None if it cannot be read."""
     namespace = snapshot.namespaces.get("kube-system")
-    text = namespace.annotations.get(keys.SCHEDULERS, "") if namespace else ""
+    return _parse(namespace.annotations.get(keys.SCHEDULERS, "") if namespace else "")
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str) -> dict[str, Scoring | None]:
+    """Every shape of pod asks for this. The result is shared: do not change it."""
     known = {each.lower(): each for each in Scoring}
     entries = (entry.partition("=") for entry in text.split(",") if entry.strip())
     return {name.strip(): known.get(value.strip().lower()) for name, _, value in entries}
