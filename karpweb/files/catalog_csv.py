@@ -63,9 +63,6 @@ def write_catalog_csv(offerings: Iterable[Offering]) -> str:
         row["includes_overlays"] = "true" if offering.includes_overlays else None
         if offering.ends_at is not None:
             row["ends_at"] = datetime.fromtimestamp(offering.ends_at, UTC).isoformat()
-        if offering.reservation_id:
-            matching = "targeted" if offering.targeted else "open"
-            row["reservation_type"] = "capacity-block" if offering.capacity_block else matching
         writer.writerow(row)
     return out.getvalue()
 

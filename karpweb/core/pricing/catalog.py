@@ -72,6 +72,14 @@ class Offering(Value, frozen=True, kw_only=True):
         """What launching it adds to the bill, and so what removing it saves."""
         return 0.0 if self.capacity_type == keys.RESERVED else self.usd_per_hour
 
+    @property
+    def reservation_type(self) -> str:
+        """`open`, `targeted` or `capacity-block`. Empty if it is not a reservation."""
+        if not self.reservation_id:
+            return ""
+        matching = "targeted" if self.targeted else "open"
+        return "capacity-block" if self.capacity_block else matching
+
 
 class UnavailableReason(StrEnum):
     INTERRUPTION = "interruption"

@@ -69,19 +69,15 @@ def report(catalog: Catalog, snapshot: Snapshot, now: float) -> list[Reservation
     return [_use_of(each, used[name], now) for name, each in sorted(catalog.reservations.items())]
 
 
-def idle_usd_per_hour(catalog: Catalog, now: float) -> float:
-    return sum(_idle_slots(each, now) * each.usd_per_hour for each in catalog.reservations.values())
-
-
 def _use_of(reservation: Offering, used: int, now: float) -> ReservationUse:
-    idle = _idle_slots(reservation, now)
-    matching = "targeted" if reservation.targeted else "open"
+    state = _state_of(reservation, now)
+    idle = 0 if state == "ended" else reservation.available or 0
     return ReservationUse(
         reservation_id=reservation.reservation_id,
         instance_type=reservation.instance_type,
         zone=reservation.zone,
-        kind="capacity-block" if reservation.capacity_block else matching,
-        state=_state_of(reservation, now),
+        kind=reservation.reservation_type,
+        state=state,
         total=max(reservation.total or 0, used + idle),
         used=used,
         available=idle,
@@ -91,16 +87,8 @@ def _use_of(reservation: Offering, used: int, now: float) -> ReservationUse:
 
 
 def _state_of(reservation: Offering, now: float) -> str:
-    if _has_ended(reservation, now):
+    if reservation.ends_at is not None and reservation.ends_at <= now:
         return "ended"
     if is_expiring(reservation, now):
         return "expiring"
     return "unselected" if reservation.node_classes == () else "active"
-
-
-def _idle_slots(reservation: Offering, now: float) -> int:
-    return 0 if _has_ended(reservation, now) else reservation.available or 0
-
-
-def _has_ended(reservation: Offering, now: float) -> bool:
-    return reservation.ends_at is not None and reservation.ends_at <= now
