@@ -24,14 +24,10 @@ from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.notes import TRY_LIST_PRICES
 from karpweb.core.scheduling.overlays import apply_overlays
 from karpweb.files.catalogs import read_catalogs
-from karpweb.files.dumps import Dump, read_dump
+from karpweb.files.dumps import DUMP_COMMAND, Dump, read_dump
 from karpweb.files.policies import read_policies
 from karpweb.files.reading import STDIN
 
-DUMP_COMMAND = (
-    "kubectl get -A -o json nodes,pods,nodepools,nodeclaims,pdb,deploy,rs,sts,ds,hpa,pvc,pv,"
-    "csinodes,ns"
-)
 NO_HISTORY = (
     "One reading has no history, so emptyAfter, underutilizedAfter, the delays, spare capacity and "
     "daily limits count as met."

@@ -7,18 +7,18 @@ from typing import Annotated, Any
 import msgspec
 
 from karpweb.core.model import keys
+from karpweb.core.pricing.ec2_types import LABEL
 
 Json = dict[str, Any]
 Bound = Annotated[int, msgspec.Meta(ge=0)]
 
-_LABEL = "karpenter.k8s.aws/instance-"
 _RANGES = {"VCpuCount": "cpu", "MemoryMiB": "memory"}
 _MANUFACTURERS = {"amazon-web-services": "aws"}
 # For each form of a pattern, the label that it names.
 _PATTERNS = (
     (re.compile(r"([a-z0-9-]+\.[a-z0-9-]+)"), keys.INSTANCE_TYPE),
-    (re.compile(r"([a-z0-9-]+)\.\*"), _LABEL + "family"),
-    (re.compile(r"\*\.([a-z0-9-]+)"), _LABEL + "size"),
+    (re.compile(r"([a-z0-9-]+)\.\*"), LABEL + "family"),
+    (re.compile(r"\*\.([a-z0-9-]+)"), LABEL + "size"),
 )
 
 
@@ -49,11 +49,11 @@ def _convert(name: str, value: Any) -> list[Json] | None:
     match name:
         case "VCpuCount" | "MemoryMiB":
             return list(
-                _bounds(_LABEL + _RANGES[name], msgspec.convert(value, _Range, strict=False))
+                _bounds(LABEL + _RANGES[name], msgspec.convert(value, _Range, strict=False))
             )
         case "CpuManufacturers":
             makers = [_MANUFACTURERS.get(each, each) for each in msgspec.convert(value, list[str])]
-            return [one_of(_LABEL + "cpu-manufacturer", makers)]
+            return [one_of(LABEL + "cpu-manufacturer", makers)]
         case "AllowedInstanceTypes":
             by_label = _by_label(msgspec.convert(value, list[str]))
             # Requirements must all hold, so they cannot say "this family or that size".
@@ -65,10 +65,10 @@ def _convert(name: str, value: Any) -> list[Json] | None:
         case "BurstablePerformance" | "BareMetal" if value == "included":
             return []
         case "BurstablePerformance":
-            return [one_of(_LABEL + "category", ["t"], "In" if value == "required" else "NotIn")]
+            return [one_of(LABEL + "category", ["t"], "In" if value == "required" else "NotIn")]
         case "BareMetal" if value == "excluded":
             # Metal has no hypervisor.
-            return [one_of(_LABEL + "hypervisor", ["nitro", "xen"])]
+            return [one_of(LABEL + "hypervisor", ["nitro", "xen"])]
     return None
 
 

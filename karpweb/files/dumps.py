@@ -24,6 +24,10 @@ from karpweb.kube.decode import ListMetadata, decode_object
 MAX_JSON_BYTES = 2048 * reading.MIB
 MAX_YAML_BYTES = 256 * reading.MIB
 MAX_FILES = 200_000
+DUMP_COMMAND = (
+    "kubectl get -A -o json nodes,pods,nodepools,nodeclaims,pdb,deploy,rs,sts,ds,hpa,pvc,pv,"
+    "csinodes,ns"
+)
 
 _DUMP_NAME = re.compile(r".*\.(json|jsonl|ndjson|yaml|yml)(\.gz)?", re.IGNORECASE)
 # Other projects reuse these kinds' names, as Longhorn does with Node.
@@ -48,8 +52,7 @@ _KUBECTL_MESSAGE = re.compile(
 _GET_A_DUMP = "give the output of `kubectl get -o json` or `-o yaml`, or of `karpweb snapshot`"
 _CLUSTER_INFO_DUMP = (
     "is the output of `kubectl cluster-info dump`, which has no NodePools or PodDisruptionBudgets; "
-    "use `kubectl get -A -o json "
-    "nodes,pods,nodepools,nodeclaims,pdb,deploy,rs,sts,ds,hpa,pvc,pv,csinodes,ns`"
+    f"use `{DUMP_COMMAND}`"
 )
 
 

@@ -1,6 +1,5 @@
 """Reads the instance types of Karpenter's kwok provider."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +9,12 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.catalog import Offering
 from karpweb.core.pricing.facts import LABEL_VALUE, MAX_USD_PER_HOUR, PriceFacts
+from karpweb.core.scheduling.offerings.labels import kwok_type_labels
 from karpweb.files.reading import MIB
 from karpweb.kube.decode.values import parse_resources
 
 DEFAULT_PODS = 110
 RESERVED_MILLI, RESERVED_MIB = 100, 10
-_LABEL = "karpenter.kwok.sh/instance-"
-_EC2_SIZE = re.compile(r"^\w+\.(nano|micro|small|medium|large|\d*xlarge|metal)$")
 
 
 class _Requirement(msgspec.Struct):
@@ -71,14 +69,7 @@ def _offerings(kind: _Type) -> Iterator[Offering]:
     resources = parse_resources(written)
     if not resources.get("cpu") or resources.get("memory", 0) < MIB:
         raise InputError("resources must give cpu and memory")
-    size = _EC2_SIZE.match(kind.name)
-    family, *rest = re.split("[.-]", kind.name)
-    labels = {
-        "size": size[1] if size else written["cpu"],
-        "family": family if rest else kind.name[:1],
-        "cpu": written["cpu"],
-        "memory": written["memory"],
-    }
+    labels = kwok_type_labels(kind.name, written["cpu"], written["memory"])
     systems = kind.operatingsystems or ["linux"]
     for offered in kind.offerings:
         if not 0 < offered.price <= MAX_USD_PER_HOUR:
@@ -100,5 +91,5 @@ def _offerings(kind: _Type) -> Iterator[Offering]:
                     alloc_memory_mib=max(0, resources["memory"] // MIB - RESERVED_MIB),
                     zone=zone,
                     capacity_type=capacity_type or keys.ON_DEMAND,
-                    labels=tuple((_LABEL + name, value) for name, value in labels.items()),
+                    labels=tuple(labels.items()),
                 )

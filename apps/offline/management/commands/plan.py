@@ -4,10 +4,11 @@ from argparse import ArgumentParser
 from typing import Any
 
 from apps.offline.live import LiveCluster
-from apps.offline.planning import DUMP_COMMAND, make_plan
+from apps.offline.planning import make_plan
 from apps.offline.table import render
 from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import InputError
+from karpweb.files.dumps import DUMP_COMMAND
 from karpweb.terminal import as_json, write_utf8
 
 

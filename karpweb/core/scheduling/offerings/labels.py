@@ -108,19 +108,23 @@ def lacks_label(spec: TypeSpec, key: str, provider: str) -> bool:
     return is_described or (key.endswith("-bandwidth") and spec.instance_type in ec2_types())
 
 
-def _kwok_labels(offering: Offering) -> Labels:
-    cpu, mib = f"{offering.vcpu:g}", offering.memory_mib
-    size = _KWOK_SIZE.fullmatch(offering.instance_type)
-    family, *rest = re.split(r"[.-]", offering.instance_type, maxsplit=1)
-    memory = next(
-        f"{mib // unit}{suffix}"
-        for unit, suffix in ((2**20, "Ti"), (2**10, "Gi"), (1, "Mi"))
-        if mib % unit == 0
-    )
+def kwok_type_labels(instance_type: str, cpu: str, memory: str) -> Labels:
+    """The labels that kwok's provider derives from a type's name and its quantities."""
+    size = _KWOK_SIZE.fullmatch(instance_type)
+    family, *rest = re.split(r"[.-]", instance_type, maxsplit=1)
     return {
         f"{KWOK}/instance-size": size[1] if size else cpu,
         f"{KWOK}/instance-family": family if rest else family[:1],
         f"{KWOK}/instance-cpu": cpu,
         f"{KWOK}/instance-memory": memory,
-        "kwok.x-k8s.io/node": "fake",
     }
+
+
+def _kwok_labels(offering: Offering) -> Labels:
+    cpu, mib = f"{offering.vcpu:g}", offering.memory_mib
+    memory = next(
+        f"{mib // unit}{suffix}"
+        for unit, suffix in ((2**20, "Ti"), (2**10, "Gi"), (1, "Mi"))
+        if mib % unit == 0
+    )
+    return kwok_type_labels(offering.instance_type, cpu, memory) | {"kwok.x-k8s.io/node": "fake"}
