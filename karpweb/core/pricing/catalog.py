@@ -16,6 +16,8 @@ from karpweb.core.pricing.ec2_types import Hardware
 PRICE_LABEL = "eks-node-viewer/instance-price"
 CAPACITY_TYPES = (keys.ON_DEMAND, keys.SPOT, keys.RESERVED)
 WORST_BAND = 4
+# The middle of each of Spot Advisor's bands, as a share of nodes. The last is open, so a guess.
+MONTHLY_INTERRUPTIONS = (0.025, 0.075, 0.125, 0.175, 0.25)
 LINUX = "linux"
 
 # How nodes outside Karpenter name their capacity type.

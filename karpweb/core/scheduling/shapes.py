@@ -1,7 +1,7 @@
 """Sorts pods into shapes, and links each shape to the counters that it feeds and reads."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -142,7 +142,7 @@ class ShapeIndex:
 
     def _link_spreads(self, shape: PodShape) -> None:
         for spread in shape.spec.spreads:
-            selector = _narrowed(spread.selector, shape, spread.match_label_keys)
+            selector = narrowed(spread.selector, shape.labels, spread.match_label_keys)
             # To the scheduler an empty selector counts no pods here.
             match = Match(selector or None, (shape.example.namespace,), counts_terminating=False)
             scope = self._scope(spread, shape.spec)
@@ -224,22 +224,25 @@ def _match_of_term(term: PodTerm, shape: PodShape) -> Match:
     namespaces = tuple(dict.fromkeys(term.namespaces))
     if not namespaces and term.namespace_selector is None:
         namespaces = (shape.example.namespace,)
-    selector = _narrowed(term.selector, shape, term.match_label_keys, term.mismatch_label_keys)
+    selector = narrowed(
+        term.selector, shape.labels, term.match_label_keys, term.mismatch_label_keys
+    )
     return Match(selector, namespaces, term.namespace_selector)
 
 
-def _narrowed(
+def narrowed(
     selector: LabelSelector | None,
-    shape: PodShape,
+    labels: Mapping[str, str],
     same_keys: Iterable[str],
     other_keys: Iterable[str] = (),
 ) -> tuple[Requirement, ...] | None:
+    """The selector's requirements, plus those that the label keys take from a pod's labels."""
     if selector is None:
         return None
     added = [
-        Requirement(key, operator, (shape.labels[key],))
+        Requirement(key, operator, (labels[key],))
         for operator, label_keys in (("In", same_keys), ("NotIn", other_keys))
         for key in label_keys
-        if key in shape.labels
+        if key in labels
     ]
     return tuple(dict.fromkeys((*selector.requirements, *added)))

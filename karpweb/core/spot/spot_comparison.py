@@ -9,12 +9,10 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import Policy, SpotStrategy
 from karpweb.core.pricing import strategies
-from karpweb.core.pricing.catalog import LINUX, Catalog, Offering
+from karpweb.core.pricing.catalog import LINUX, MONTHLY_INTERRUPTIONS, Catalog, Offering
 
 HOURS_IN_30_DAYS = 720
 MAX_NODES = 100_000
-# The middle of each of Spot Advisor's bands, a month. The last is open, so it is a guess.
-INTERRUPTION_RATES = (0.025, 0.075, 0.125, 0.175, 0.25)
 # A strategy that minds capacity shares a fleet among this many pools.
 POOLS_SHARED = 5
 GIVEN = "given"
@@ -178,7 +176,7 @@ def _fleet(strategy: str, pools: Counter[Offering], catalog: Catalog, now: float
         for pool, nodes in pools.items()
     )
     expected = [
-        pick.nodes * INTERRUPTION_RATES[pick.interruption_band]
+        pick.nodes * MONTHLY_INTERRUPTIONS[pick.interruption_band]
         for pick in picks
         if pick.interruption_band is not None
     ]

@@ -7,6 +7,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Labels, NodeTerm, Pairs, Pod, Taint, Toleration
 from karpweb.core.model.selectors import matches_node_terms, tolerates
 from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.scheduling.volumes import claims_of
 
 
 class NodeNeeds(NamedTuple):
@@ -79,10 +80,7 @@ class Kinds:
         return kind
 
     def _needs_of(self, pod: Pod) -> NodeNeeds:
-        terms = [pod.spec.node_terms]
-        for name in pod.volume_claims:
-            claim = self._live.volume_claims.get(f"{pod.namespace}/{name}")
-            if claim and (volume := self._live.volumes.get(claim.volume_name)):
-                terms.append(volume.node_terms)
+        volumes = (volume for _, _, volume in claims_of(pod, self._live) if volume)
+        terms = [pod.spec.node_terms, *(volume.node_terms for volume in volumes)]
         required = tuple(each for each in terms if each is not None)
         return NodeNeeds(pod.spec.node_selector, required, pod.spec.tolerations)

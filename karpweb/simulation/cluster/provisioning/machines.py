@@ -8,6 +8,8 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodeClaim, Owner, Taint
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import budgets
+from karpweb.core.pricing.catalog import MONTHLY_INTERRUPTIONS
+from karpweb.core.scheduling.model import NOT_READY
 from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.pods import Pods
 from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes, SimOffering
@@ -16,15 +18,12 @@ from karpweb.simulation.cluster.provisioning.supply import Supply
 from karpweb.simulation.cluster.workloads import Workloads
 from karpweb.simulation.cluster.world import SimNode, World
 
-NOT_READY = Taint("node.kubernetes.io/not-ready", "NoSchedule")
 DISRUPTED = Taint(keys.DISRUPTED_TAINT, "NoSchedule")
 TERMINATING = "InstanceTerminating"
 LAUNCH_TIMEOUT_SECONDS = 5 * 60.0
 REGISTRATION_TIMEOUT_SECONDS = 15 * 60.0
 DRAIN_POLL_SECONDS = 5.0
 SPOT_NOTICE_SECONDS = 120.0
-# The middle of each of the Spot Advisor's bands, as a share of nodes a month.
-MONTHLY_INTERRUPTIONS = (0.025, 0.075, 0.125, 0.175, 0.25)
 MONTH_SECONDS = 30 * 86400
 
 

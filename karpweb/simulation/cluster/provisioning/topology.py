@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterator
 from enum import Enum, auto
 
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Labels, LabelSelector, Pod, PodTerm, Requirement
+from karpweb.core.model.objects import LabelSelector, Pod, PodTerm
 from karpweb.core.model.selectors import selects
+from karpweb.core.scheduling.shapes import narrowed
 from karpweb.simulation.cluster.kinds import PodKind
 from karpweb.simulation.cluster.world import SimNode, SimReplicaSet, World
 
@@ -57,8 +58,8 @@ class DomainCounts:
             return bool(self.pods.get(domain)) or not any(self.pods.values())
         return self.pods.get(domain, 0) < self._most
 
-    def add(self, domain: str, count: int = 1) -> None:
-        self.pods[domain] = self.pods.get(domain, 0) + count
+    def add(self, domain: str) -> None:
+        self.pods[domain] = self.pods.get(domain, 0) + 1
         self._most = self._most_in_one_domain()
 
     def _most_in_one_domain(self) -> int:
@@ -106,7 +107,8 @@ class Rules:
             )
 
     def _term_test(self, pod: Pod, term: PodTerm) -> Callable[[Pod], bool]:
-        selector = _narrowed(term, pod.labels)
+        rules = narrowed(term.selector, pod.labels, term.match_label_keys, term.mismatch_label_keys)
+        selector = None if rules is None else LabelSelector(rules)
         namespaces = set(term.namespaces) | {
             each.name
             for each in self._world.live.namespaces.values()
@@ -115,15 +117,3 @@ class Rules:
         if not term.namespaces and term.namespace_selector is None:
             namespaces = {pod.namespace}
         return lambda other: other.namespace in namespaces and selects(selector, other.labels)
-
-
-def _narrowed(term: PodTerm, labels: Labels) -> LabelSelector | None:
-    if term.selector is None:
-        return None
-    own = [
-        Requirement(key, operator, (labels[key],))
-        for operator, names in (("In", term.match_label_keys), ("NotIn", term.mismatch_label_keys))
-        for key in names
-        if key in labels
-    ]
-    return LabelSelector((*term.selector.requirements, *own))
