@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from apps.runs.services import AdviceReport, BlockerKey, Inventory, KnownCost, NodeRow
-from karpweb.core.advice import UnblockedSavings
+from karpweb.core.advice.blockers import UnblockedSavings
 from karpweb.core.model.plan import Blocker
 
 

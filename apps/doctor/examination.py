@@ -66,7 +66,7 @@ def examine_directly(gateway: ClusterGateway, catalog: Catalog, policies: Polici
     try:
         findings = _examine(gateway, None, catalog, policies)
     except InputError:
-        raise
+        raise  # Unusable credentials are a ClusterError too, but here the caller gave them.
     except ClusterError as error:
         findings = [_unreachable(str(error))]
     else:

@@ -11,7 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from apps.offline.live import LiveCluster
-from karpweb.core.advice import Advice, AdviceInputs, advise
+from karpweb.core.advice.measuring import Advice, advise
+from karpweb.core.advice.trials import AdviceInputs
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.plan import Blocker, Plan

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from apps.offline.planning import OfflinePlan
-from karpweb.core.advice import NOTHING_TO_CLEAR, codes_of, unblocked_savings
+from karpweb.core.advice.blockers import NOTHING_TO_CLEAR, codes_of, unblocked_savings
 from karpweb.core.eligibility import codes
 from karpweb.core.model import money
 from karpweb.core.model.plan import KeptNode, Step

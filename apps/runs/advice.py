@@ -18,7 +18,9 @@ from apps.policies.services import policies_of
 from apps.runs.assessment import BACKOFF_FACTOR, digest
 from apps.runs.models import StoredAdvice
 from apps.runs.plan_inputs import current_plan_inputs
-from karpweb.core.advice import Advice, AdviceInputs, UnblockedSavings, advise, unblocked_savings
+from karpweb.core.advice.blockers import UnblockedSavings, unblocked_savings
+from karpweb.core.advice.measuring import Advice, advise
+from karpweb.core.advice.trials import AdviceInputs
 
 # It is measured again at this age, or sooner if a policy or the prices change.
 MAX_AGE = timedelta(minutes=10)

@@ -8,7 +8,7 @@ from django.db import models
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from karpweb.core.advice import NOTHING_TO_CLEAR
+from karpweb.core.advice.blockers import NOTHING_TO_CLEAR
 from karpweb.core.eligibility import codes
 from karpweb.core.model.plan import Blocker, KeptNode, Move, Plan
 from karpweb.core.model.snapshot import Snapshot

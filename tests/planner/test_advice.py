@@ -2,7 +2,10 @@ import random
 
 import pytest
 
-from karpweb.core.advice import AdviceInputs, advise, measuring, trials, unblocked_savings
+from karpweb.core.advice import measuring, trials
+from karpweb.core.advice.blockers import unblocked_savings
+from karpweb.core.advice.measuring import advise
+from karpweb.core.advice.trials import AdviceInputs
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.model import keys
 from karpweb.core.model.plan import Move, Plan, Step

@@ -14,7 +14,7 @@ from apps.dashboard.templatetags.ui import usd_hourly
 from apps.dashboard.week import KIND_LABELS
 from apps.runs.models import Run
 from apps.runs.services import KnownCost, NodeRow, Standing
-from karpweb.core.advice import Advice
+from karpweb.core.advice.measuring import Advice
 from karpweb.core.model.plan import Move
 from karpweb.core.policy import windows
 from karpweb.core.policy.documents import parse_spec
