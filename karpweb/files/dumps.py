@@ -20,6 +20,7 @@ from karpweb.core.pricing.catalog import Catalog
 from karpweb.files import reading, snapshots
 from karpweb.files.completeness import Evidence, missing_pods
 from karpweb.kube.decode import ListMetadata, decode_object
+from karpweb.kube.resources import RESOURCES
 
 MAX_JSON_BYTES = 2048 * reading.MIB
 MAX_YAML_BYTES = 256 * reading.MIB
@@ -30,20 +31,6 @@ DUMP_COMMAND = (
 )
 
 _DUMP_NAME = re.compile(r".*\.(json|jsonl|ndjson|yaml|yml)(\.gz)?", re.IGNORECASE)
-# Other projects reuse these kinds' names, as Longhorn does with Node.
-_GROUPS = {
-    "NodePool": "karpenter.sh",
-    "NodeClaim": "karpenter.sh",
-    "EC2NodeClass": "karpenter.k8s.aws",
-    "NodeClass": "eks.amazonaws.com",
-    "NodeOverlay": "karpenter.sh",
-    "CapacityBuffer": "autoscaling.x-k8s.io",
-    "PodDisruptionBudget": "policy",
-    "HorizontalPodAutoscaler": "autoscaling",
-    "CSINode": "storage.k8s.io",
-    "Rollout": "argoproj.io",
-    **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps"),
-}
 # What kubectl prints among the objects, which makes the file invalid.
 _KUBECTL_MESSAGE = re.compile(
     rb"^(==== START logs for |Warning: |error: |Error from server|No resources found|[EW]\d{4} )",
@@ -294,8 +281,9 @@ def _meant_kind(kind: str) -> str | None:
 
 
 def _is_in_group(kind: str, api_version: str | None) -> bool:
+    """Other projects reuse some kinds' names, as Longhorn does with Node."""
     group = (api_version or "").rpartition("/")[0]
-    return group in ("", _GROUPS.get(kind))
+    return group in ("", RESOURCES[kind].group)
 
 
 def _version(subject: ClusterObject) -> tuple[int, str]:

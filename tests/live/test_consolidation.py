@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from tests.harness.fields import labels_of
 from tests.harness.manifests import NODEPOOL, one_of
 from tests.harness.offerings import INSTANCE_TYPE
-from tests.harness.waiting import stays_true
+from tests.harness.waiting import stays_true, wait_until
 from tests.live.faults import keep_new_pods_unready
 
 
@@ -159,16 +159,15 @@ def test_a_teams_pause_stops_a_drain_and_an_event_says_why_its_pod_was_moved(kub
     kube.add_pool()
     kube.add_namespace("shop")
     kube.add_deployment("web", on=kube.add_nodes(4), namespace="shop")
-    starting = {name_of(pod) for pod in kube.pods("web")}
-    kube.kubelet.keeps_unready = lambda pod: name_of(pod) not in starting
+    keep_new_pods_unready(kube)
     stack.start().apply_policy(mode="drive", interval=None)
-    run = stack.trigger()
+    run_id = stack.trigger()
     (eviction,) = wait_until(kube.evictions, what=stack.logs)
 
     kube.annotate("namespaces", "shop", {"karpweb.io/paused-until": "2999-01-01T00:00:00Z"})
     kube.kubelet.keeps_unready = lambda pod: False
 
-    assert "paused by its team" in stack.wait_for_run(run["id"])["message"]
+    assert "paused by its team" in stack.wait_for_run(run_id)["message"]
     assert len(kube.evictions()) == 1 and not kube.tainted_nodes()
     events = kube.api.list("events", "shop")
     (event,) = (each for each in events if each["source"].get("component") == "karpweb")

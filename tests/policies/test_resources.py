@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from apps.accounts.access import Role
 from apps.accounts.models import AuditEntry
+from apps.accounts.roles import Grant
 from apps.accounts.tokens import create_token
 from apps.policies.resources import PolicyResourceController
 from apps.policies.services import apply_file, policies_of, policy_in_force, save_policy
@@ -175,7 +176,7 @@ def test_remote_apply_and_export_print_what_the_local_ones_do(
     cluster, run, live_server, monkeypatch
 ):
     monkeypatch.setenv("KARPWEB_URL", live_server.url)
-    monkeypatch.setenv("KARPWEB_TOKEN", create_token("git", Role.OPERATOR, actor="ada")[1])
+    monkeypatch.setenv("KARPWEB_TOKEN", create_token("git", Grant(Role.OPERATOR), actor="ada")[1])
     save_policy(cluster, "old", {}, actor="ada")
     text = as_yaml([resource(mode="gate"), resource("all", nodePoolSelector={})])
     local = run("apply", "--prune", "--dry-run", "-f", text=text)
