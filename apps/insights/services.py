@@ -13,7 +13,7 @@ from apps.insights.models import NodeLife, Recording, RunAccount
 from apps.insights.periods import period_of
 from apps.insights.reports.churn import ChurnSummary, churn_summary
 from apps.insights.reports.history import History
-from apps.insights.reports.savings import RunSavings, describe_account
+from apps.insights.reports.savings import RunSavings, describe_account, saving_now
 from apps.runs.models import Run
 from karpweb.core.model.errors import InputError
 
@@ -24,6 +24,10 @@ def last_day_churn(cluster: Cluster) -> ChurnSummary | None:
     """Summarizes the last 24 hours, or returns None if we did not watch at all."""
     history = History(cluster, period_of({"range": "24h"}))
     return churn_summary(history) if history.watched.any() else None
+
+
+def realised_per_hour(cluster: Cluster) -> dict[str, float]:
+    return saving_now(History(cluster, period_of({})))
 
 
 def nodes_rotated_since(cluster: Cluster, nodepool: str, since: float) -> int:

@@ -13,12 +13,14 @@ from prometheus_client.registry import Collector
 from apps.capacity.models import PriceSource
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
+from apps.insights.reports.savings import has_fresh_plan, possible_saving
+from apps.insights.services import realised_per_hour
 from apps.operations.models import Heartbeat, Notification
 from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause
 from apps.policies.services import active_pauses, hold_fault, policies_of, steering_status
 from apps.runs.models import Eviction, PoolState, Run
-from apps.runs.services import load_plan_summary, rotation_statuses
+from apps.runs.services import load_inventory, load_plan_summary, rotation_statuses
 from karpweb.celery import DEFAULT_QUEUE, HEAVY_QUEUE
 from karpweb.core.disruption.steering.levels import taint_count
 from karpweb.core.doctor.blocked_pools import blocked_pool
@@ -48,6 +50,9 @@ DESCRIPTIONS = {
     "steering_writes_total": "Writes of steering's taints and deletion costs.",
     "nodes_unpriced": "Nodes whose price is unknown.",
     "cost_usd_per_hour": "What the pool's nodes cost. Absent while any of them is unpriced.",
+    "possible_savings_usd_per_hour": "What the plan saves, with timers, windows and pauses aside.",
+    "realised_savings_usd_per_hour": "What past runs save now, against keeping the removed nodes.",
+    "nodes_blocked": "Nodes that this cause keeps. A node counts once for each of its causes.",
     "pauses_active": "Pauses in force.",
     "pause_not_holding_seconds": "Age of the oldest active pause that is not holding, or 0.",
     "runs_total": "Runs that succeeded, were cancelled or failed, dry runs apart.",
@@ -131,6 +136,7 @@ def _of_cluster(cluster: Cluster, is_writable: bool) -> Iterator[Sample]:
         yield from _of_capacity(snapshot, catalog)
         yield from _of_policies(cluster, snapshot)
         yield from _of_rotations(cluster)
+        yield from _of_savings(cluster)
 
 
 def _of_pauses(cluster: Cluster) -> Iterator[Sample]:
@@ -182,6 +188,24 @@ def _of_policies(cluster: Cluster, snapshot: Snapshot) -> Iterator[Sample]:
         if plan_summary or policy.mode == Mode.OBSERVE:
             blocked = blocked_pool(pool, policy, snapshot, blockers)
             yield "policy_blocks_pool", {"nodepool": pool}, blocked is not None
+
+
+def _of_savings(cluster: Cluster) -> Iterator[Sample]:
+    for pool, realised in realised_per_hour(cluster).items():
+        yield "realised_savings_usd_per_hour", {"nodepool": pool}, round(realised, 6)
+    inventory = load_inventory(cluster)
+    if inventory is None or not has_fresh_plan(inventory):
+        return
+    for pool in inventory.pool_names:
+        if (possible := possible_saving(inventory, pool)) is not None:
+            yield "possible_savings_usd_per_hour", {"nodepool": pool}, round(possible, 6)
+    blocked = Counter(
+        (row.node.nodepool, code)
+        for row in inventory.blocked_rows()
+        for code in {key.code for key, _ in row.assessment.blocker_keys}
+    )
+    for (pool, code), nodes in sorted(blocked.items()):
+        yield "nodes_blocked", {"nodepool": pool, "cause": code}, nodes
 
 
 def _of_rotations(cluster: Cluster) -> Iterator[Sample]:

@@ -9,15 +9,19 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import register_cluster, store_catalog, store_snapshot
+from apps.insights.models import Recording
 from apps.operations import tasks
 from apps.operations.metrics import DESCRIPTIONS
 from apps.policies.models import Pause
 from apps.policies.pauses import create_pause
-from apps.runs.models import PoolState, Run
+from apps.runs.models import Assessment, PoolState, Run
+from apps.runs.services import load_inventory
 from karpweb.core.model import keys
 from karpweb.core.pricing.catalog import Catalog
 from tests import builders as build
+from tests.dashboard.scenes import assess, shop, staged
 from tests.harness.tools import REPOSITORY
+from tests.insights.script import Script, prices
 
 ALERTS = REPOSITORY / "deploy/helm/karpweb/files/alerts.yaml"
 
@@ -55,6 +59,43 @@ def test_an_unknown_cost_is_absent_rather_than_zero(cluster, client):
     assert values["nodes on-demand default"] == 2
     assert values["nodes_unpriced unpriced"] == 1
     assert "cost_usd_per_hour unpriced" not in values
+
+
+def test_possible_savings_and_blocked_nodes_are_those_of_a_fresh_plan(db, client):
+    def planned():
+        values = scrape(client)
+        return {k: v for k, v in values.items() if k.startswith(("possible", "nodes_blocked"))}
+
+    unpriced = build.node("x", "m5.2xlarge", pool="unpriced")
+    cluster = staged(*shop(), unpriced, catalog=prices(), assessed=False)
+    assert planned() == {}
+    assess(cluster)
+    overview = load_inventory(cluster).still_to_save("default").savings_per_hour
+    assert overview > 0
+    assert planned() == {
+        "possible_savings_usd_per_hour default": pytest.approx(overview),
+        "nodes_blocked pdb default": 2,
+        "nodes_blocked do-not-disrupt default": 2,
+    }
+    Assessment.objects.update(made_at=ago(hours=1))
+    assert planned() == {}
+
+
+def test_realised_savings_are_absent_when_unknown_or_not_being_recorded(db, client):
+    def realised():
+        return {k.split()[1]: v for k, v in scrape(client).items() if k.startswith("realised")}
+
+    script = Script(build.node("a"), build.node("b"), build.node("x", "m5.4xlarge", pool="other"))
+    run = script.run()
+    script.at(1).remove("a", run=run)
+    script.launch(build.node("new", "m5.large"), run)
+    script.remove("x", run=script.run())
+    script.at(2).stop()
+    store_snapshot(script.cluster, script.snapshot.changed([], time.time()))
+    Recording.objects.update(until=time.time())
+    assert realised() == {"default": 0.096}
+    Recording.objects.update(until=time.time() - 600)
+    assert realised() == {}
 
 
 def test_each_trouble_that_has_an_alert_shows(cluster, client):

@@ -5,13 +5,14 @@ from datetime import datetime
 from uuid import UUID
 
 from django.db.models import QuerySet
+from django.utils import timezone
 from msgspec import Struct
 
 from apps.insights.measures import HOUR, Measure
 from apps.insights.models import Recording, RunAccount
 from apps.insights.reports.history import Array, History, Series, time_of
 from apps.insights.reports.workloads import stored_runs
-from apps.runs.services import load_inventory
+from apps.runs.services import Inventory, load_inventory
 
 # An older plan means that no worker is assessing the cluster.
 PLAN_FRESH_SECONDS = HOUR / 2
@@ -74,11 +75,33 @@ def savings(history: History) -> Savings:
     )
 
 
+def saving_now(history: History) -> dict[str, float]:
+    """What runs save now, less overlap, by pool. A pool is left out while that is unknown."""
+    if not history.is_current:
+        return {}
+    saved, overlap, unpriced = (
+        history.levels_now(measure, "nodepool")
+        for measure in (Measure.SAVED, Measure.OVERLAP, Measure.UNPRICED_RUNS)
+    )
+    pools = {*history.last_seen.nodepools, *saved, *overlap} - set(unpriced)
+    return {pool: saved.get(pool, 0.0) - overlap.get(pool, 0.0) for pool in sorted(pools)}
+
+
+def has_fresh_plan(inventory: Inventory) -> bool:
+    at = inventory.assessed_at
+    return at is not None and (timezone.now() - at).total_seconds() <= PLAN_FRESH_SECONDS
+
+
+def possible_saving(inventory: Inventory, nodepool: str) -> float | None:
+    """Unknown if a node has no price, since the plan cannot tell whether a cheaper one exists."""
+    potential = inventory.still_to_save(nodepool) if has_fresh_plan(inventory) else None
+    is_priced = all(row.usd_per_hour is not None for row in inventory.rows_in(nodepool))
+    return potential.savings_per_hour if potential and is_priced else None
+
+
 def projection(history: History) -> Projection:
     inventory = load_inventory(history.cluster)
-    if not (inventory and inventory.plan_summary and inventory.assessed_at):
-        return Projection()
-    if history.period.now - inventory.assessed_at.timestamp() > PLAN_FRESH_SECONDS:
+    if not (inventory and inventory.plan_summary and has_fresh_plan(inventory)):
         return Projection()
     potential = inventory.still_to_save(history.nodepool)
     has_prices = bool(history.levels_now(Measure.COST))
