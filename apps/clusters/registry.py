@@ -8,6 +8,7 @@ from apps.clusters.models import DEFAULT_CLUSTER, Cluster, EvictionLock, StoredS
 from karpweb.core.model.errors import InputError
 
 CLUSTER_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+NAME_RULE = "use up to 63 lower-case letters, digits and hyphens"
 
 
 def get_cluster(name: str | None = None) -> Cluster:
@@ -24,7 +25,7 @@ def register_cluster(
 ) -> Cluster:
     """Add a cluster, or change how it is reached. Call `refuse_duplicate` first."""
     if not CLUSTER_NAME.fullmatch(name):
-        raise InputError("use up to 63 lower-case letters, digits and hyphens", field="name")
+        raise InputError(NAME_RULE, field="name")
     address = {"connection": connection, "kubeconfig": kubeconfig, "context": context}
     cluster, created = Cluster.objects.get_or_create(name=name, defaults=address)
     EvictionLock.objects.get_or_create(cluster=cluster)

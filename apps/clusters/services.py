@@ -1,9 +1,10 @@
 """What other apps use of this one."""
 
 from apps.clusters.gateways import gateway_for, kube_gateway_for
-from apps.clusters.identity import check_identity, duplicates_of
+from apps.clusters.identity import check_identity, duplicates_of, refuse_duplicate
 from apps.clusters.locks import bounded_transaction, eviction_lock
-from apps.clusters.registry import get_cluster, register_cluster
+from apps.clusters.registry import CLUSTER_NAME, NAME_RULE, get_cluster, register_cluster
+from apps.clusters.removal import remove_cluster
 from apps.clusters.storage import (
     load_catalog,
     load_machines,
@@ -15,3 +16,4 @@ from apps.clusters.storage import (
     store_snapshot,
     stored_versions,
 )
+from apps.clusters.uploads import seal_kubeconfig

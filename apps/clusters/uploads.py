@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ ALLOWED_FIELDS = {
     "user": {"token", "client-certificate-data", "client-key-data"},
     "context": {"cluster", "user", "namespace"},
 }
+# A query or fragment would cut off the API's path, and so let the server read any URL.
+_SERVER = re.compile(r"https?://[^\s?#]+")
 
 
 def seal_kubeconfig(text: str, context: str) -> str:
@@ -91,6 +94,8 @@ def _check_context(config: dict[str, Any], chosen: object) -> None:
     for part in ("cluster", "user"):
         if (fields := named[part].get(named["context"][chosen].get(part))) is None:
             raise _refusal(f"has a context that names a {part} which it does not have")
+        if part == "cluster" and not _SERVER.fullmatch(str(fields.get("server"))):
+            raise _refusal("needs a `server` such as https://host:443, with no `?` or `#`")
         for name, value in fields.items():
             if name.endswith("-data") and not _holds_pem(value):
                 raise _refusal(f"has a `{name}` that is not PEM in base64")

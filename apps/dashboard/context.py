@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.accounts.access import Role, access_of
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
 from apps.clusters.services import load_catalog, load_machines
-from apps.dashboard.navigation import SECTIONS, MenuEntry
+from apps.dashboard.navigation import ALL_CLUSTERS, SECTIONS, MenuEntry
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.notes import list_price_note
 
@@ -23,7 +23,14 @@ class Shell:
     def cluster_name(self) -> str:
         """A page about one object, such as a run, names its cluster in `request.shown_cluster`."""
         shown = getattr(self._request, "shown_cluster", "")
-        return shown or self._request.GET.get("cluster") or DEFAULT_CLUSTER
+        if name := shown or self._request.GET.get("cluster"):
+            return name
+        names = [each.name for each in self.clusters]
+        return names[0] if names and DEFAULT_CLUSTER not in names else DEFAULT_CLUSTER
+
+    @property
+    def shows_all_clusters(self) -> bool:
+        return self.current in ALL_CLUSTERS
 
     @cached_property
     def clusters(self) -> list[Cluster]:
@@ -31,6 +38,8 @@ class Shell:
 
     @cached_property
     def cluster(self) -> Cluster | None:
+        if self.shows_all_clusters:
+            return None
         return next((each for each in self.clusters if each.name == self.cluster_name), None)
 
     @cached_property

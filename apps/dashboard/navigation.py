@@ -22,8 +22,10 @@ class MenuEntry(NamedTuple):
         return path == self.path or (self.path != "/" and path.startswith(self.path))
 
 
+ALL_CLUSTERS = (MenuEntry("All clusters", "dashboard:clusters", "cluster"),)
 SECTIONS = {
-    "": (
+    "": ALL_CLUSTERS,
+    "Cluster": (
         MenuEntry("Overview", "dashboard:overview", "overview"),
         MenuEntry("Nodes", "dashboard:nodes", "nodes"),
         MenuEntry("Runs", "dashboard:runs", "play"),

@@ -1,10 +1,13 @@
 from django.urls import path
 
-from apps.dashboard.views import nodes, overview, policies, runs, schedule
+from apps.dashboard.views import clusters, nodes, overview, policies, runs, schedule
 
 app_name = "dashboard"
 urlpatterns = [
     path("", overview.overview, name="overview"),
+    path("clusters/", clusters.clusters, name="clusters"),
+    path("clusters/add/", clusters.add, name="add-cluster"),
+    path("clusters/<slug:name>/remove/", clusters.remove, name="remove-cluster"),
     path("pauses/", overview.pause, name="pause"),
     path("pauses/<int:pause_id>/end/", overview.resume, name="resume"),
     path("nodepools/<str:nodepool>/reset-breaker/", overview.reset_breaker, name="reset-breaker"),

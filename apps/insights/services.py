@@ -13,7 +13,13 @@ from apps.insights.models import NodeLife, Recording, RunAccount
 from apps.insights.periods import period_of
 from apps.insights.reports.churn import ChurnSummary, churn_summary
 from apps.insights.reports.history import History
-from apps.insights.reports.savings import RunSavings, describe_account, saving_now
+from apps.insights.reports.savings import (
+    RunSavings,
+    describe_account,
+    has_fresh_plan,
+    possible_saving,
+    saving_now,
+)
 from apps.runs.models import Run
 from karpweb.core.model.errors import InputError
 

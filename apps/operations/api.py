@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
@@ -8,16 +7,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 
-from apps.accounts import audit
 from apps.accounts.access import Role, access_of
-from apps.clusters.identity import refuse_duplicate
 from apps.clusters.models import Cluster
-from apps.clusters.registry import CLUSTER_NAME, register_cluster
+from apps.clusters.registry import CLUSTER_NAME
 from apps.clusters.removal import remove_cluster
-from apps.clusters.uploads import seal_kubeconfig
-from apps.policies.services import adopt_waiting_policies
+from apps.dashboard.registration import add_cluster, upload_credentials
 from karpweb.api.serializers import validated
-from karpweb.core.model.errors import Refused
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
@@ -71,10 +66,8 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         """Add a cluster."""
         access_of(request).require(Role.ADMIN)
         given = validated(NewClusterSerializer, request.data)
-        name = given["name"]
-        if Cluster.objects.filter(name=name).exists():
-            raise Refused("exists", f"There is a cluster named {name} already.")
-        return Response(self._register(name, given, "create"), status.HTTP_201_CREATED)
+        cluster = add_cluster(actor=access_of(request).actor, **given)
+        return Response(ClusterSerializer(cluster).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=CredentialsSerializer, responses=ClusterSerializer)
     def update(self, request: Request, name: str) -> Response:
@@ -82,7 +75,8 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         cluster = self.get_object()
         access_of(request).require(Role.ADMIN)
         given = validated(CredentialsSerializer, request.data)
-        return Response(self._register(cluster.name, given, "update"))
+        cluster = upload_credentials(cluster.name, actor=access_of(request).actor, **given)
+        return Response(ClusterSerializer(cluster).data)
 
     @extend_schema(parameters=[RemovalSerializer])
     def destroy(self, request: Request, name: str) -> Response:
@@ -92,17 +86,6 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         given = validated(RemovalSerializer, request.query_params)
         remove_cluster(cluster, access.actor, force=given["force"])
         return Response(status=status.HTTP_204_NO_CONTENT)
-
-    def _register(self, name: str, given: dict[str, Any], verb: str) -> dict[str, Any]:
-        context = given["context"]
-        sealed = seal_kubeconfig(given["kubeconfig"], context)
-        address = {"connection": "uploaded", "kubeconfig": sealed, "context": context}
-        refuse_duplicate(name, **address)
-        with transaction.atomic():
-            cluster = register_cluster(name, **address)
-            adopt_waiting_policies(cluster)
-            audit.record(access_of(self.request).actor, f"cluster.{verb}", name, cluster=name)
-        return ClusterSerializer(cluster).data
 
 
 router = SimpleRouter()

@@ -13,8 +13,7 @@ from prometheus_client.registry import Collector
 from apps.capacity.models import PriceSource
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
-from apps.insights.reports.savings import has_fresh_plan, possible_saving
-from apps.insights.services import realised_per_hour
+from apps.insights.services import has_fresh_plan, possible_saving, realised_per_hour
 from apps.operations.models import Heartbeat, Notification
 from apps.operations.notifications import MAX_ATTEMPTS
 from apps.policies.models import Pause

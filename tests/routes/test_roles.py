@@ -68,6 +68,8 @@ CHANGES = {
     "POST /api/v1/replays/": Change(OPERATOR, {"scenario": "sawtooth", "days": 0.01}),
     "POST /api/v1/replays/{}/apply/": Change(OPERATOR),
     "POST /api/v1/replays/{}/cancel/": Change(OPERATOR),
+    "POST /clusters/add/": Change(ADMIN, {"name": "new", "kubeconfig": KUBECONFIG}),
+    "POST /clusters/{}/remove/": Change(ADMIN, {"name": "default", "force": "on"}),
     "POST /users/": Change(ADMIN, {"username": "new", "role": "viewer"}),
     "POST /users/{}/": Change(ADMIN, {"change": "disable"}),
     "POST /tokens/": Change(ADMIN, {"name": "new", "role": "viewer", "expires_in": "7d"}),
@@ -91,7 +93,8 @@ CHANGES = {
 }
 # The sample cluster is simulated and so takes no credentials.
 REFUSED_FOR_ANOTHER_CAUSE = {"PUT /api/v1/clusters/{}/"}
-READ_BY_ADMINS = ("/tokens/", "/users/", "/api/v1/tokens/", "/api/v1/users/")
+CLUSTER_FORMS = ("/clusters/add/", "/clusters/{}/remove/")
+READ_BY_ADMINS = ("/tokens/", "/users/", "/api/v1/tokens/", "/api/v1/users/", *CLUSTER_FORMS)
 # They need no role, and have tests of their own.
 OPEN = ("/accounts/", "/metrics", "/api/v1/schema/", "/api/v1/docs/")
 GUARDED = [route for route in routes() if not route.pattern.startswith(OPEN)]
@@ -131,7 +134,7 @@ def is_form_target(pattern):
     return (
         f"POST {pattern}" in CHANGES
         and not pattern.startswith("/api/")
-        and pattern not in pages_with_forms
+        and pattern not in (*pages_with_forms, *CLUSTER_FORMS)
     )
 
 

@@ -9,5 +9,6 @@ urlpatterns = [
     path(
         "blockers/namespaces/", views.BlockingNamespacesView.as_view(), name="blockers-namespaces"
     ),
+    path("cluster-statuses/", views.ClusterStatusesView.as_view(), name="cluster-statuses"),
     path("policy-previews/", views.PolicyPreviewView.as_view(), name="policy-previews"),
 ]

@@ -14,9 +14,11 @@ from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.clusters.services import load_machines
 from apps.dashboard.api import serializers as shapes
 from apps.dashboard.blockers import Ranking, rank_blockers
+from apps.dashboard.cluster_status import ClusterStatus, cluster_statuses
 from apps.dashboard.models import PolicyPreview
 from apps.dashboard.tasks import request_preview
 from apps.runs.services import load_advice, load_inventory
+from karpweb.api.derived import serializer_of
 from karpweb.api.serializers import validated
 from karpweb.core.model.errors import InputError, Refused
 from karpweb.core.policy.documents import parse_spec
@@ -79,6 +81,16 @@ class AdviceView(APIView):
             cause = f"Advice for the present policies of cluster {cluster} is not measured yet."
             raise Refused("not-assessed", cause)
         return Response(shapes.AdviceReportSerializer(report).data)
+
+
+class ClusterStatusesView(ListAPIView[Any]):
+    """Every cluster that you may see, with its problems and figures, the worst first."""
+
+    serializer_class = serializer_of(ClusterStatus, doc=ClusterStatus.__doc__ or "")
+    filter_backends = ()
+
+    def get_queryset(self) -> Any:
+        return cluster_statuses(access_of(self.request))
 
 
 class PolicyPreviewView(APIView):
