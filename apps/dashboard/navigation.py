@@ -22,7 +22,10 @@ class MenuEntry(NamedTuple):
         return path == self.path or (self.path != "/" and path.startswith(self.path))
 
 
-ALL_CLUSTERS = (MenuEntry("All clusters", "dashboard:clusters", "cluster"),)
+ALL_CLUSTERS = (
+    MenuEntry("All clusters", "dashboard:clusters", "cluster"),
+    MenuEntry("Monthly report", "replays:report", "audit"),
+)
 SECTIONS = {
     "": ALL_CLUSTERS,
     "Cluster": (

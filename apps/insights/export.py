@@ -1,7 +1,7 @@
 """Costs as CSV that a spreadsheet opens as data, and never as formulas."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from django.http import HttpResponse
 
@@ -15,12 +15,16 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def cost_csv(history: History, by: str) -> HttpResponse:
-    name = f"karpweb-cost-{history.cluster.name}-{format_time(history.period.start)[:10]}.csv"
+    name = f"karpweb-cost-{history.cluster.name}-{format_time(history.period.start)[:10]}"
+    return csv_download(name, _rows(history, by))
+
+
+def csv_download(name: str, rows: Iterable[list[str]]) -> HttpResponse:
     response = HttpResponse(
         content_type="text/csv; charset=utf-8",
-        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+        headers={"Content-Disposition": f'attachment; filename="{name}.csv"'},
     )
-    csv.writer(response).writerows(_rows(history, by))
+    csv.writer(response).writerows(rows)
     return response
 
 

@@ -9,9 +9,12 @@ from rest_framework.request import Request
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.insights.causes import Cause
+from apps.insights.export import as_text, csv_download
+from apps.insights.measures import DAY, HOUR, KEEP_SECONDS
 from apps.insights.models import NodeLife, Recording, RunAccount
 from apps.insights.periods import period_of
 from apps.insights.reports.churn import ChurnSummary, churn_summary
+from apps.insights.reports.cost import NO_POOL
 from apps.insights.reports.history import History
 from apps.insights.reports.savings import (
     RunSavings,
@@ -20,6 +23,7 @@ from apps.insights.reports.savings import (
     possible_saving,
     saving_now,
 )
+from apps.insights.reports.totals import PoolTotals, StepTotals, Summable, totals_by_step
 from apps.runs.models import Run
 from karpweb.core.model.errors import InputError
 

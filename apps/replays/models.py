@@ -126,3 +126,26 @@ class Trial(models.Model):
     @cached_property
     def result(self) -> Result | None:
         return None if self.outcome is None else msgspec.convert(self.outcome, Result)
+
+
+class ReportDay(models.Model):
+    """One UTC day of a cluster in the monthly report. It outlives history, and the cluster."""
+
+    cluster = models.ForeignKey(Cluster, models.SET_NULL, null=True, related_name="+")
+    cluster_name = models.CharField(max_length=63)
+    start = models.DateTimeField(db_index=True)
+    stored_at = models.DateTimeField()
+    watched_seconds = models.FloatField()
+    # A `PoolTotals` for each NodePool.
+    pools = models.JSONField()
+    # A `Comparison`, or else why the latest attempt gave none.
+    comparison = models.JSONField(null=True, blank=True)
+    fault = models.TextField(blank=True)
+    attempts_left = models.PositiveSmallIntegerField(default=3)
+    attempted_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "start"], name="one_report_day")]
+
+    def __str__(self) -> str:
+        return f"{self.cluster_name} on {self.start:%Y-%m-%d}"

@@ -28,11 +28,14 @@ def packed(scenario: Scenario) -> bytes:
 
 
 def play_apart(
-    scenario: bytes, variant: PolicyVariant, on_progress: Callable[[float], object]
+    scenario: bytes,
+    variant: PolicyVariant,
+    on_progress: Callable[[float], object],
+    niceness: int = 0,
 ) -> Result:
     """Replays the variant in a child process. `scenario` is what `packed` made."""
     # From the folder that holds our packages, so that no other `apps` can come first.
-    home, command = Path(__file__).parents[2], [sys.executable, "-m", __name__]
+    home, command = Path(__file__).parents[2], [sys.executable, "-m", __name__, str(niceness)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=home
     ) as child:
@@ -66,6 +69,7 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
+    os.nice(int(sys.argv[1]))
     try:
         _serve()
     except (BrokenPipeError, KeyboardInterrupt):

@@ -7,6 +7,8 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.replays import history, trials
 from apps.replays.models import Replay, Status, Trial
+from apps.replays.monthly.days import store_days
+from apps.replays.monthly.queue import compare_next_day
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
 # In one worker process, so that threads are left for assessments and prices.
@@ -16,6 +18,7 @@ WAKES = 8
 KEEP_REPLAYS = timedelta(days=90)
 
 _places = threading.BoundedSemaphore(TRIALS_AT_ONCE)
+_comparing = threading.Lock()
 
 
 def wake_players() -> None:
@@ -37,6 +40,22 @@ def play_trials() -> None:
 def sweep_trials() -> None:
     trials.recover_trials()
     wake_players()
+
+
+@periodic(seconds=900, queue=HEAVY_QUEUE)
+def store_report_days() -> None:
+    for cluster in Cluster.objects.all():
+        store_days(cluster, time.time())
+
+
+# One day a tick, so that a month of ten clusters does not take a core for hours after an upgrade.
+@periodic(seconds=120, queue=HEAVY_QUEUE)
+def compare_report_day() -> None:
+    if _comparing.acquire(blocking=False):
+        try:
+            compare_next_day()
+        finally:
+            _comparing.release()
 
 
 @periodic(seconds=3600)

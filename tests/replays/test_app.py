@@ -17,6 +17,7 @@ from karpweb.core.policy import HOUR, Mode
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.scenarios.demand import Scale
 from tests import builders as b
+from tests.replays.playing import play_here
 
 URL = "/api/v1/replays/"
 
@@ -42,18 +43,7 @@ def cluster(db):
 @pytest.fixture
 def in_process(monkeypatch):
     """A process for each of a sweep's trials would take most of a minute."""
-    import zlib
-
-    import msgspec
-
-    from karpweb.simulation.replay.playing import replay
-    from karpweb.simulation.scenarios.demand import Scenario
-
-    def play(data, variant, on_progress):
-        scenario = msgspec.msgpack.decode(zlib.decompress(data), type=Scenario)
-        return replay(scenario, variant, on_progress)
-
-    monkeypatch.setattr(trials, "play_apart", play)
+    monkeypatch.setattr(trials, "play_apart", play_here)
 
 
 def start(client, **body):

@@ -86,6 +86,11 @@ class History:
         seen = {pool for pool, _ in self._totals[1][Measure.NODES] if pool}
         return sorted(seen.union(self.last_seen.nodepools))
 
+    @property
+    def recorded_nodepools(self) -> set[str]:
+        """Every pool that any measure of the period names. "" stands for nodes without one."""
+        return {pool for arrays in self._totals[1].values() for pool, _ in arrays}
+
     def frame(self) -> dict[str, Any]:
         start, end, step, *_ = self.period
         return {
@@ -108,6 +113,10 @@ class History:
 
     def sums(self, measure: Measure, by: Part = "detail") -> dict[str, Array]:
         return self._grouped(self._totals[1][measure], by)
+
+    def details_in(self, measure: Measure, nodepool: str) -> dict[str, Array]:
+        arrays = self._totals[1][measure].items()
+        return {detail: sums for (pool, detail), sums in arrays if pool == nodepool}
 
     def cluster_sum(self, measure: Measure) -> Array:
         """Sums a measure that belongs to no pool."""
