@@ -69,7 +69,7 @@ def text_parameter(request: HttpRequest | Request, name: str) -> str:
 
 def choice_parameter(request: HttpRequest | Request, name: str, choices: Collection[str]) -> str:
     """Reads one of the choices. Omitted, it is the first."""
-    text = request.GET.get(name)
+    text = text_parameter(request, name)
     if text and text not in choices:
-        raise InputError(f"must be one of {', '.join(choices)}", field=name)
+        raise InputError(f"must be one of {', '.join(filter(None, choices))}", field=name)
     return text or next(iter(choices))

@@ -94,7 +94,7 @@ class ReplayForm(forms.Form):
         documents = parse_documents(draft.encode(), "A policy to try") if draft else []
         if self.cleaned_data["goal"] == Replay.Goal.RECOMMEND or not documents:
             return []
-        entries = [each for name in USUAL_VARIANTS if (each := variants.named(name))]
+        entries = list(USUAL_VARIANTS)
         for number, document in enumerate(documents, 1):
             is_whole = isinstance(document, dict) and "kind" in document
             policy = parse_document(document).policy if is_whole else parse_spec(document)

@@ -38,7 +38,8 @@ from karpweb.simulation.scenarios.traces import Series, trace_scenario
 
 MAX_UNFINISHED = 5
 MAX_VARIANTS = 40
-USUAL_VARIANTS = ("current", "default", "karpenter-default", "karpenter-balanced")
+_USUAL = ("current", "default", "karpenter-default", "karpenter-balanced")
+USUAL_VARIANTS = tuple(filter(None, map(variants.named, _USUAL)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,8 +178,7 @@ def _variants_for(cluster: Cluster, nodepool: str, request: ReplayRequest) -> li
             raise InputError("a sweep chooses its own; leave this out", field="policies")
         base = policies_of(cluster).get(nodepool, DEFAULT_POLICY)
         return [PolicyVariant(variants.CURRENT), *recommend.sweep(base)]
-    usual = (each for name in USUAL_VARIANTS if (each := variants.named(name)))
-    entries = list(request.variants or usual)
+    entries = list(request.variants or USUAL_VARIANTS)
     if len(entries) > MAX_VARIANTS:
         raise InputError(f"give at most {MAX_VARIANTS}", field="policies")
     return entries

@@ -38,6 +38,7 @@ PERIOD_PARAMETERS = [
 POOL_PARAMETERS = [*PERIOD_PARAMETERS, OpenApiParameter("nodepool", str)]
 BY = OpenApiParameter("by", str, enum=list(cost.GROUPINGS), description="Omitted, `nodepool`.")
 CAUSE = OpenApiParameter("cause", str, enum=Cause.values)
+_CAUSE_OR_ANY = ("", *Cause.values)
 
 
 class KnownWorkload(msgspec.Struct):
@@ -151,7 +152,7 @@ class Removals(Listing):
         filters = {
             "workload__key": text_parameter(request, "workload"),
             "nodepool": history.nodepool,
-            "cause": _cause(request),
+            "cause": choice_parameter(request, "cause", _CAUSE_OR_ANY),
         }
         rows = workloads.removals_in(history.cluster, history.period)
         rows = rows.filter(**{name: value for name, value in filters.items() if value})
@@ -163,7 +164,7 @@ class Nodes(Listing):
     def get(self, request: Request) -> Response:
         """Each node that ran in the period, with its price, its lifetime and why it went."""
         rows = nodes.lives_in(requested_history(request))
-        if cause := _cause(request):
+        if cause := choice_parameter(request, "cause", _CAUSE_OR_ANY):
             rows = rows.filter(cause=cause)
         return self.paged(rows, lambda page: list(map(nodes.describe_life, page)))
 
@@ -175,10 +176,3 @@ class Savings(Listing):
         history = requested_history(request)
         rows = savings.accounts_in(history)
         return self.paged(rows, lambda page: savings.describe_accounts(history, page))
-
-
-def _cause(request: Request) -> str:
-    cause = text_parameter(request, "cause")
-    if cause and cause not in Cause.values:
-        raise InputError(f"must be one of {', '.join(Cause.values)}", field="cause")
-    return cause

@@ -11,6 +11,7 @@ from apps.insights.charts.drawing import (
     count_axis,
     count_bars,
     line,
+    stepped_line,
     tallest,
     time_axis,
     time_figure,
@@ -19,16 +20,15 @@ from apps.insights.measures import Measure
 from apps.insights.reports import churn
 from apps.insights.reports.history import Counts, Frame, History
 from apps.insights.reports.workloads import WorkloadReport
+from karpweb.core.model.wording import counted
 from karpweb.core.policy.durations import format_duration
-
-_STEPPED = {"shape": "hv"}
 
 
 def timeline(history: History) -> Json:
     report = churn.churn_report(history)
     names = _short_names([series.workload for series in report.workloads])
     replicas = [
-        line(report, name, series.wanted, str(number), line=_STEPPED)
+        stepped_line(report, name, series.wanted, str(number))
         for number, (name, series) in enumerate(zip(names, report.workloads, strict=True), 1)
     ]
     removed: Counts = [
@@ -97,7 +97,7 @@ def pod_turnover(history: History) -> Json:
     figure = _by_cause(frame, removals, "Pods", "No pod started or went in this range.")
     starts = history.counts(history.sum(Measure.POD_STARTS))
     if any(starts):
-        figure["data"].append(line(frame, "Started", starts, "unknown", line={"width": 1}))
+        figure["data"].append(line(frame, "Started", starts, "unknown", width=1))
         most = max(tallest([starts]), tallest(list(removals.values())))
         figure["layout"]["yaxis"] = count_axis("Pods", most)
     return figure
@@ -120,9 +120,9 @@ def lifetimes(history: History) -> Json:
 def workload_replicas(report: WorkloadReport) -> Json:
     series = report.replicas
     traces = [
-        line(report, "Wanted", series.wanted, "target", line=_STEPPED | {"dash": "dot"}),
-        line(report, "Ready", series.ready, "1", line=_STEPPED),
-        line(report, "Fewest ready", series.fewest_ready, "5", line=_STEPPED | {"width": 1}),
+        stepped_line(report, "Wanted", series.wanted, "target", dash="dot"),
+        stepped_line(report, "Ready", series.ready, "1"),
+        stepped_line(report, "Fewest ready", series.fewest_ready, "5", width=1),
     ]
     empty = "No replicas were recorded for it. Jobs and bare pods have none."
     return time_figure(
@@ -152,7 +152,7 @@ def _by_cause(frame: Frame, removals: Mapping[str, Counts], unit: str, empty: st
 def _lanes(report: churn.ChurnReport) -> list[Json]:
     step = timedelta(seconds=report.step_seconds)
     runs = [
-        (start, start + step * 0.8, f"{count} run{'' if count == 1 else 's'}")
+        (start, start + step * 0.8, counted(count, "run"))
         for start, count in zip(report.times, report.runs, strict=True)
         if count
     ]

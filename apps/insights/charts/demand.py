@@ -4,13 +4,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from apps.insights.charts.drawing import Json, line, time_figure
+from apps.insights.charts.drawing import Json, stepped_line, time_figure
 from apps.insights.reports.history import Frame, History, time_of
 from apps.policies.services import load_demand
 from karpweb.core.forecast.cycles import KEPT_SECONDS, SLOT_SECONDS, DemandHistory
 from karpweb.core.policy import HOUR
-
-_STEPPED = {"shape": "hv"}
 
 
 def demand(history: History) -> Json:
@@ -32,16 +30,10 @@ def demand(history: History) -> Json:
         return cores(lambda pool, at: getattr(pool.slot_at(at), field, None))
 
     traces = [
-        line(frame, "Capacity", recorded("allocatable"), "idle", line=_STEPPED),
-        line(frame, "Peak demand", recorded("peak"), "5", line=_STEPPED | {"width": 1}),
-        line(frame, "Lasting demand", recorded("lasting"), "1", line=_STEPPED),
-        line(
-            frame,
-            "Forecast",
-            cores(DemandHistory.as_forecast),
-            "2",
-            line=_STEPPED | {"dash": "dot"},
-        ),
+        stepped_line(frame, "Capacity", recorded("allocatable"), "idle"),
+        stepped_line(frame, "Peak demand", recorded("peak"), "5", width=1),
+        stepped_line(frame, "Lasting demand", recorded("lasting"), "1"),
+        stepped_line(frame, "Forecast", cores(DemandHistory.as_forecast), "2", dash="dot"),
     ]
     shown = [trace for trace in traces if any(value is not None for value in trace["y"])]
     return time_figure(frame, shown, {"title": {"text": "CPUs"}}, "Demand is kept for 15 days.")

@@ -15,36 +15,29 @@ USD_AN_HOUR = {"title": {"text": "USD an hour"}, "tickprefix": "$"}
 _LABELLED_GAP_SHARE = 0.22
 
 
-def bars(frame: Frame, name: str, values: Values, color: str = "", **more: Any) -> Json:
+def _trace(frame: Frame, name: str, values: Values, color: str) -> Json:
+    name = escape(name, quote=False)
+    return {"name": name, "x": frame.times, "y": values, "meta": {"color": color}}
+
+
+def bars(frame: Frame, name: str, values: Values, color: str, **more: Any) -> Json:
     """Makes stacked bars. Areas would hide gaps, as Plotly stacks a missing value as zero."""
-    return {
-        "type": "bar",
-        "name": escape(name, quote=False),
-        "x": frame.times,
-        "y": values,
-        "offset": 0,
-        "width": frame.step_seconds * 1000,
-        "meta": {"color": color},
-        **more,
-    }
+    shape = {"type": "bar", "offset": 0, "width": frame.step_seconds * 1000}
+    return _trace(frame, name, values, color) | shape | more
 
 
 def count_bars(frame: Frame, name: str, values: Values, color: str, **more: Any) -> Json:
-    return bars(frame, name, values, color, **more) | {"width": frame.step_seconds * 800}
+    return bars(frame, name, values, color, width=frame.step_seconds * 800, **more)
 
 
-def line(frame: Frame, name: str, values: Values, color: str = "", **more: Any) -> Json:
+def line(frame: Frame, name: str, values: Values, color: str, **style: Any) -> Json:
     # A line needs two points in a row, and a new install has only one.
-    is_sparse = sum(value is not None for value in values) < 3
-    return {
-        "type": "scatter",
-        "mode": "lines+markers" if is_sparse else "lines",
-        "name": escape(name, quote=False),
-        "x": frame.times,
-        "y": values,
-        "meta": {"color": color},
-        **more,
-    }
+    mode = "lines+markers" if sum(value is not None for value in values) < 3 else "lines"
+    return _trace(frame, name, values, color) | {"type": "scatter", "mode": mode, "line": style}
+
+
+def stepped_line(frame: Frame, name: str, values: Values, color: str, **style: Any) -> Json:
+    return line(frame, name, values, color, shape="hv", **style)
 
 
 def count_axis(title: str, largest: float, **more: Any) -> Json:

@@ -19,20 +19,22 @@ from karpweb.core.model import keys
 
 MEASURES = {"nodes": "Nodes", "cpu": "CPU", "cost": "Cost"}
 NO_PRICES = "These nodes have no known price. Add a source on the Prices page."
+_NO_NODES = "There were no nodes in this range."
 _CHARTED_GROUPS = 7
 _MONEY = {"hovertemplate": "$%{y:,.3f}"}
+_MEAN = {"hovertemplate": "%{y:,.1f}"}
 
 
 def capacity(history: History, measure: str) -> Json:
     report = spot_report(history)
-    hover = _MONEY if measure == "cost" else {"hovertemplate": "%{y:,.1f}"}
+    hover = _MONEY if measure == "cost" else _MEAN
     stacked = _stacked(report, measure)
     traces = [
         bars(report, kind, each, kind, **hover) for kind, each in stacked.items() if any(each)
     ]
     if measure != "cost":
         axis = count_axis(MEASURES[measure], tallest(list(stacked.values())))
-        return time_figure(report, traces, axis, "There were no nodes in this range.")
+        return time_figure(report, traces, axis, _NO_NODES)
     return _noting_unpriced(time_figure(report, traces, USD_AN_HOUR, NO_PRICES), history)
 
 
@@ -49,7 +51,7 @@ def spot_share(history: History) -> Json:
         ]
         traces.append(line(report, label, shares, color))
     axis = {"range": [-0.02, 1.02], "tickformat": ".0%", "title": {"text": "On spot"}}
-    return time_figure(report, traces, axis, "There were no nodes in this range.")
+    return time_figure(report, traces, axis, _NO_NODES)
 
 
 def interruptions(history: History) -> Json:
@@ -64,10 +66,9 @@ def interruptions(history: History) -> Json:
 def reservations(history: History) -> Json:
     report = spot_report(history)
     used, idle = report.used_reserved_slots, report.idle_reserved_slots
-    hover = {"hovertemplate": "%{y:,.1f}"}
     traces = [
-        bars(report, "used", used, "reserved", **hover),
-        bars(report, "idle", idle, "idle", **hover),
+        bars(report, "used", used, "reserved", **_MEAN),
+        bars(report, "idle", idle, "idle", **_MEAN),
     ]
     most, empty = tallest([used, idle]), "The prices held no reservation in this range."
     return time_figure(report, traces if most else [], count_axis("Slots", most), empty)
@@ -89,7 +90,7 @@ def cost(history: History, by: str) -> Json:
         series.append(("idle", idle.usd_per_hour(history), "idle"))
     traces = [bars(frame, name, each, color, **_MONEY) for name, each, color in series if any(each)]
     has_nodes = history.sum(Measure.NODES).any()
-    empty = NO_PRICES if has_nodes else "There were no nodes in this range."
+    empty = NO_PRICES if has_nodes else _NO_NODES
     figure = time_figure(frame, traces, USD_AN_HOUR, empty)
     if history.period.label and (bound := projection(history).lower_bound_per_hour):
         figure["layout"]["shapes"].append(_lower_bound(bound))

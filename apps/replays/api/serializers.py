@@ -4,10 +4,12 @@ import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from apps.policies.api.serializers import FieldChangeSerializer
 from apps.replays.forms import MAX_SEED
 from apps.replays.models import Replay, Status, Trial
 from apps.replays.services import MAX_VARIANTS, ReplayRequest, advice_of
 from karpweb.api.derived import serializer_of
+from karpweb.api.serializers import StrictSerializer
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
@@ -53,7 +55,7 @@ class PolicyVariantField(serializers.Field[PolicyVariant, Any, str, Any]):
         return value.name
 
 
-class NewReplaySerializer(Plain):
+class NewReplaySerializer(StrictSerializer):
     """With `scenario` or `trace`, it replays that; with neither, the recorded history."""
 
     cluster = serializers.CharField(required=False)
@@ -78,8 +80,6 @@ class NewReplaySerializer(Plain):
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if unknown := sorted(self.initial_data.keys() - self.fields.keys()):
-            raise serializers.ValidationError(dict.fromkeys(unknown, "There is no such field."))
         if "scenario" in attrs and "trace" in attrs:
             raise serializers.ValidationError({"trace": "Give a scenario or a trace, not both."})
         source = next((name for name in ("scenario", "trace") if name in attrs), "history")
@@ -125,12 +125,6 @@ class ReplayResultSerializer(ReplayFiguresSerializer):  # type: ignore[misc,vali
     second_half = ReplayFiguresSerializer()
 
 
-class RecommendedChangeSerializer(Plain):
-    field = serializers.CharField()
-    before = serializers.JSONField(allow_null=True)
-    after = serializers.JSONField(allow_null=True)
-
-
 class RecommendationSerializer(Plain):
     """Chosen on the first half of the time. Its figures are of the second."""
 
@@ -147,7 +141,7 @@ class RecommendationSerializer(Plain):
     )
     karpenter_yaml = serializers.CharField(allow_null=True)
     spec = serializers.DictField(help_text="What `apply` would save.")
-    changes = RecommendedChangeSerializer(many=True)
+    changes = FieldChangeSerializer(many=True)
     revision = serializers.IntegerField(help_text="What `changes` starts from; 0 for no policy.")
 
 
