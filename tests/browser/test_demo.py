@@ -280,7 +280,7 @@ def see_the_other_pages(visitor):
     page = visitor.page
     labels = page.locator("#sidebar li a").all_inner_texts()
     assert labels == [entry.label for entries in SECTIONS.values() for entry in entries]
-    for label in labels[1:]:
+    for label in (each for each in labels if each != "Overview"):
         visitor.go(label)
         visitor.inspect(label.lower().replace(" ", "-"))
     for name, path in {

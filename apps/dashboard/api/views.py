@@ -1,5 +1,6 @@
 """What the pages work out that no other endpoint gives."""
 
+from functools import cache
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -86,7 +87,9 @@ class AdviceView(APIView):
 class ClusterStatusesView(ListAPIView[Any]):
     """Every cluster that you may see, with its problems and figures, the worst first."""
 
-    serializer_class = serializer_of(ClusterStatus, doc=ClusterStatus.__doc__ or "")
+    serializer_class = serializer_of(
+        ClusterStatus, doc=ClusterStatus.__doc__ or "", nested=cache(serializer_of)
+    )
     filter_backends = ()
 
     def get_queryset(self) -> Any:
