@@ -12,7 +12,11 @@ from karpweb.core.model.errors import InputError
 
 
 def add_address_arguments(parser: argparse.ArgumentParser, port: int = 8000) -> None:
-    parser.add_argument("--host", default="127.0.0.1", help="address to bind (default 127.0.0.1)")
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="address to bind (default 127.0.0.1); empty binds all, in IPv4 and IPv6",
+    )
     parser.add_argument(
         "--port", type=_port_number, default=port, help=f"default {port}; 0 picks a free one"
     )
@@ -25,9 +29,11 @@ def _port_number(text: str) -> int:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    # An empty host falls back to IPv4 where the kernel has no IPv6.
+    both = (not host or ":" in host) and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=1024)
+        return socket.create_server((host, port), family=family, backlog=1024, dualstack_ipv6=both)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         raise InputError(f"cannot listen on {host} port {port}: {cause}") from error
