@@ -4,11 +4,12 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from karpweb.core.model.errors import InputError
 
 PREFIX = "KARPWEB_"
+DATABASE_FILE = "karpweb.sqlite3"
 TRUE_WORDS, FALSE_WORDS = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 # Lets a system check tell a misspelt variable from one that we read.
@@ -65,6 +66,22 @@ def url(name: str, schemes: Collection[str]) -> str:
     return value
 
 
+def redis_url() -> str:
+    """With rediss://, Celery checks the server's certificate only if the URL says so."""
+    address = url("REDIS_URL", ("redis", "rediss"))
+    parts = urlsplit(address)
+    if parts.scheme != "rediss":
+        return address
+    match parse_qs(parts.query).get("ssl_cert_reqs"):
+        case None:
+            return parts._replace(
+                query=f"{parts.query}&ssl_cert_reqs=required".lstrip("&")
+            ).geturl()
+        case ["required" | "optional" | "none" | "CERT_REQUIRED" | "CERT_OPTIONAL" | "CERT_NONE"]:
+            return address
+    raise refuse("REDIS_URL", "ssl_cert_reqs must be required, optional or none")
+
+
 def data_dir() -> Path:
     shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return Path(os.path.expanduser(text("DATA_DIR", f"{shared}/karpweb"))).absolute()
@@ -76,7 +93,7 @@ def database(data_dir: Path) -> dict[str, Any]:
     if not address:
         return {
             "ENGINE": "karpweb.sqlite",
-            "NAME": data_dir / "karpweb.sqlite3",
+            "NAME": data_dir / DATABASE_FILE,
             "CONN_MAX_AGE": 600,
             "OPTIONS": {
                 "init_command": "PRAGMA journal_mode=WAL",

@@ -79,7 +79,7 @@ TIME_ZONE = "UTC"
 DATABASES = {"default": env.database(DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 PREPARE_DATABASE = True
-REDIS_URL = env.url("REDIS_URL", ("redis", "rediss"))
+REDIS_URL = env.redis_url()
 # In the database, so that login throttling is shared and still works while Redis is down.
 CACHES = {
     "default": {

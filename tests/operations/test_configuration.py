@@ -45,6 +45,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:'karpweb.settings' found in sys.
         ("DATABASE_URL", "postgres://user:hunter2@db"),
         ("DATABASE_URL", "postgres://user:hunter2/x@db/karpweb"),
         ("REDIS_URL", "redis:6379"),
+        ("REDIS_URL", "rediss://:hunter2@redis?ssl_cert_reqs=yes"),
         ("PUBLIC_URL", "karpweb.example.com"),
         ("DEBUG", "maybe"),
         ("TRUSTED_PROXIES", "-1"),
