@@ -42,6 +42,7 @@ COMMANDS = {
         "setup": "migrate, and register a cluster without serving",
         "migrate": "bring the database to this release's schema",
         "backup": "copy the embedded database while it is in use",
+        "copy-to-postgres": "copy the embedded database into an empty PostgreSQL one",
         "check": "check the configuration",
         "notify-test": "send a test notification",
     },
@@ -66,7 +67,7 @@ def usage() -> str:
     lines = ["usage: karpweb COMMAND [--help]"]
     for group, commands in COMMANDS.items():
         lines += ["", f"{group}:"]
-        lines += [f"  {name:<16}{summary}" for name, summary in commands.items()]
+        lines += [f"  {name:<18}{summary}" for name, summary in commands.items()]
     return "\n".join(lines)
 
 
