@@ -20,6 +20,9 @@ CASES = {
     "KarpwebDrainStuck": ("karpweb_run_stalled_seconds", POOL, 1200, 1201, 2),
     "KarpwebBreakerTripped": ("karpweb_breaker_tripped", POOL, 0, 1, 0),
     "KarpwebPolicyBlocksPool": ("karpweb_policy_blocks_pool", POOL, 0, 1, 60),
+    "KarpwebRotationBlocked": ("karpweb_rotation_blocked_seconds", POOL, 86400, 86401, 15),
+    "KarpwebRotationLate": ("karpweb_rotation_late", POOL, 0, 1, 60),
+    "KarpwebDriftDeadlinePassed": ("karpweb_rotation_nodes_past_deadline", POOL, 0, 1, 0),
     "KarpwebPauseNotHolding": ("karpweb_pause_not_holding_seconds", 'cluster="prod"', 120, 121, 0),
     "KarpwebSpotShareDrift": (
         "karpweb_spot_share_drift_pods", 'cluster="prod",workload="shop/Deployment/web"', 0, 1, 120,
