@@ -23,6 +23,8 @@ PACKAGES = {
     "postgres": "postgresql",
     "helm": "kubernetes-helm",
     "docker-compose": "docker-compose",
+    "actionlint": "actionlint",
+    "prometheus": "prometheus",
 }
 
 
