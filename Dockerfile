@@ -12,6 +12,10 @@ COPY static static
 RUN pip install --no-deps .
 
 FROM python:3.11-slim
+# The kubeconfig of an EKS cluster runs `aws eks get-token`.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends awscli \
+    && rm -rf /var/lib/apt/lists/*
 RUN groupadd --gid 10001 karpweb \
     && useradd --uid 10001 --gid 10001 --no-create-home --home-dir /tmp karpweb \
     && install -d -o karpweb -m 0700 /data
@@ -21,4 +25,5 @@ ENV PATH=/opt/karpweb/bin:$PATH PYTHONUNBUFFERED=1 KARPWEB_DATA_DIR=/data KARPWE
 USER 10001:10001
 EXPOSE 8000
 ENTRYPOINT ["karpweb"]
-CMD ["web", "--host=0.0.0.0"]
+# An empty host is every address, in IPv4 and IPv6.
+CMD ["web", "--host="]

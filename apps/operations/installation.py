@@ -37,6 +37,7 @@ def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
         "--kubeconfig", metavar="FILE", help="default: as kubectl; in a pod, its service account"
     )
     parser.add_argument("--context", help="default: the kubeconfig's current context")
+    parser.add_argument("--in-cluster", action="store_true", help="use the pod's account")
     parser.add_argument(
         "--catalog", metavar="FILE", type=Path, help="prices, or aws-list; default: Karpenter's"
     )
@@ -55,13 +56,13 @@ class ClusterSetup:
 
 def read_setup(options: dict[str, Any]) -> ClusterSetup:
     """Reads every file, so that a bad one is refused before anything is stored."""
+    if options["in_cluster"] and (options["kubeconfig"] or options["context"]):
+        raise InputError("takes no kubeconfig or context", field="--in-cluster")
     for option, read in (("catalog", read_catalog), ("policy", read_policies)):
         # A pipe can be read only once, so it is checked as it is stored.
         if (path := options[option]) and not (path.is_fifo() or str(path) == "-"):
             read(path)
-    kubeconfig = (
-        None if options.get("in_cluster") else options["kubeconfig"] or default_kubeconfig()
-    )
+    kubeconfig = None if options["in_cluster"] else options["kubeconfig"] or default_kubeconfig()
     # A credential plugin may work later. The observer reports it until then.
     with suppress(ClusterUnavailable):
         load_credentials(kubeconfig, options["context"])

@@ -24,7 +24,9 @@ class Login:
     password: str | None
 
 
-def launch(host: str, port: int, prepare: Callable[[], Login], say: Callable[[str], None]) -> None:
+def launch(
+    host: str, port: int, prepare: Callable[[], Login | None], say: Callable[[str], None]
+) -> None:
     """Run `prepare` and then every process. Nothing is stored until port and folder are ours."""
     check_configuration()
     with listen(host, port) as listener, _sole_use_of_data_dir():
@@ -87,7 +89,9 @@ def _children(listener: socket.socket) -> list[Child]:
     ]
 
 
-def _greeting(address: str, login: Login) -> str:
+def _greeting(address: str, login: Login | None) -> str:
+    if login is None:
+        return f"karpweb is at {address}"
     password = login.password or f"unchanged; `karpweb user password {login.username}` resets it"
     return (
         f"karpweb is at {address}\n"

@@ -1,7 +1,10 @@
 """The rendered chart, without a cluster."""
 
+import gzip
 import json
+import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -17,8 +20,9 @@ EVERYTHING = (
     "holds.enabled=true,drive.enabled=true,drive.surge=true,webhook.enabled=true",
     "steering.enabled=true",
     "monitoring.enabled=true,ingress.enabled=true,publicUrl=https://karpweb.example.com",
-    "policies=x,catalog=y",
+    "policies=x,catalog=y,grafana.enabled=true",
 )
+EMBEDDED = "existingSecret="
 
 
 def rights_in(rules):
@@ -45,13 +49,16 @@ def pod_specs(objects):
     ]
 
 
-@pytest.mark.parametrize("values", [(), EVERYTHING, (*EVERYTHING, "webhook.certManager=true")])
+@pytest.mark.parametrize(
+    "values", [(), (*EVERYTHING, EMBEDDED), (*EVERYTHING, "webhook.certManager=true")]
+)
 def test_the_chart_passes_lint(helm, values):
     assert "0 chart(s) failed" in helm.run("lint", "--strict", CHART, values=values)
 
 
-def test_by_default_nothing_may_write_not_even_a_hook(helm):
-    assert {verb for verb, _, _ in all_rights(helm.render())} == {"get", "list", "watch"}
+@pytest.mark.parametrize("values", [(), (EMBEDDED,)])
+def test_by_default_nothing_may_write_not_even_a_hook(helm, values):
+    assert {verb for verb, _, _ in all_rights(helm.render(*values))} == {"get", "list", "watch"}
 
 
 def test_no_option_reaches_secrets_or_writes_a_nodepool_or_deletes_a_pod(helm):
@@ -94,22 +101,59 @@ def test_each_opt_in_grants_exactly_what_the_doctor_asks_for(role, ability):
     assert needed - granted("read") == granted(role)
 
 
-def test_every_container_is_unprivileged_and_runs_a_command_that_exists(helm):
-    specs = pod_specs(helm.render(*EVERYTHING))
-    assert len(specs) == 8
-    for spec in specs:
-        (container,) = spec["containers"]
-        assert spec["securityContext"]["runAsNonRoot"]
+@pytest.mark.parametrize(("values", "count"), [(EVERYTHING, 8), ((*EVERYTHING, EMBEDDED), 5)])
+def test_every_container_is_unprivileged_and_runs_a_command_that_exists(helm, values, count):
+    specs = pod_specs(helm.render(*values))
+    containers = [
+        c for spec in specs for c in (*spec.get("initContainers", ()), *spec["containers"])
+    ]
+    assert len(containers) == count
+    assert all(spec["securityContext"]["runAsNonRoot"] for spec in specs)
+    for container in containers:
         assert container["securityContext"]["readOnlyRootFilesystem"]
         name, *arguments = container["args"]
         command = load_command_class(get_commands()[name], name)
-        command.create_parser("karpweb", name).parse_args(arguments)
+        options = command.create_parser("karpweb", name).parse_args(arguments)
+        assert getattr(options, "host", "") == "", "a server must listen in both IP families"
+
+
+def test_the_first_releases_values_alone_still_give_ten_pods_and_no_volume(helm, tmp_path):
+    """Under --reuse-values, Helm puts the old chart's values in place of the new chart's."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(Path(__file__).with_name("values-0.1.0.yaml"), chart / "values.yaml")
+    old_opt_ins = EVERYTHING[0], EVERYTHING[2], "policies=x,catalog=y"
+    for values, pods in (((), 10), (old_opt_ins, 12)):
+        objects = helm.render(*values, chart=chart)
+        assert (
+            sum(each["spec"]["replicas"] for each in objects if each["kind"] == "Deployment")
+            == pods
+        )
+        assert "PersistentVolumeClaim" not in {each["kind"] for each in objects}
+        assert pod_specs(objects) == pod_specs(helm.render(*values))
+
+
+def test_a_claim_of_your_own_replaces_the_charts_and_a_secret_adds_settings(helm):
+    objects = helm.render(EMBEDDED, "embedded.existingClaim=mine,extraSecret=slack")
+    assert "PersistentVolumeClaim" not in {each["kind"] for each in objects}
+    pod, _check = pod_specs(objects)
+    assert pod["volumes"][1]["persistentVolumeClaim"] == {"claimName": "mine"}
+    assert pod["containers"][0]["envFrom"] == [{"secretRef": {"name": "slack"}}]
+
+
+def test_a_catalog_can_be_the_list_prices_and_cannot_be_gzipped(helm, tmp_path):
+    job = pod_specs(helm.render("catalog=aws-list:eu-west-1"))[-1]
+    assert job["containers"][0]["args"][-1] == "--catalog=aws-list:eu-west-1"
+    (path := tmp_path / "prices.csv.gz").write_bytes(gzip.compress(b"instance_type"))
+    with pytest.raises(ValueError, match="catalog is gzipped"):
+        helm.run("template", CHART, f"--set-file=catalog={path}", values=())
 
 
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        ("existingSecret=", "existingSecret is required"),
+        ("image.repository=", "image.repository is required"),
+        ("remoteGroup=karpweb", "takes no existingSecret"),
+        ("existingSecret=,embedded.size=big", "size"),
         ("drive.enabled=true", "needs holds.enabled"),
         ("hold.enabled=true", "hold"),
         ("ingress.enabled=true", "needs publicUrl"),

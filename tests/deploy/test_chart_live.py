@@ -4,14 +4,22 @@ No container runs here. The tests start the same commands as processes, and stan
 """
 
 import base64
+import json
+import random
+import subprocess
 
 import pytest
 import urllib3
 
+from karpweb.core.model import keys
+from tests.deploy.containers import containers_of
+from tests.harness.api import ApiError
 from tests.harness.chart import CHART
 from tests.harness.fields import name_of
+from tests.harness.manifests import manifest
 from tests.harness.mirror import tolerating_faults
 from tests.harness.processes import HOST, free_port, is_listening
+from tests.harness.tools import REPOSITORY
 from tests.harness.waiting import stays_true, wait_until
 
 pytestmark = pytest.mark.timeout(900)
@@ -181,3 +189,81 @@ def test_the_api_server_accepts_everything_and_the_webhook_starts_under_its_acco
     names = dict.fromkeys(("server_hostname", "assert_hostname"), "karpweb-webhook.karpweb.svc")
     pool = urllib3.HTTPSConnectionPool(HOST, port, ca_certs=str(shell.folder / "ca.crt"), **names)
     webhook.wait_for(lambda: is_listening(port) and pool.request("GET", "/readyz").status == 200)
+
+
+def test_an_unreachable_webhook_is_tried_only_for_pods_that_ask_for_a_share(helm, kube):
+    def is_tried(**metadata):
+        spec = {"containers": [{"name": "main", "image": "example.invalid/app"}]}
+        pod = manifest("v1", "Pod", "probe", "default", metadata=metadata, spec=spec)
+        try:
+            kube.api.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod)
+        except ApiError as error:
+            if "failed calling webhook" not in str(error):
+                raise
+            return True
+        return False
+
+    kind = "MutatingWebhookConfiguration"
+    (hooks,) = (each for each in helm.render("webhook.enabled=true") if each["kind"] == kind)
+    # With Fail, a refusal shows that the API server tried.
+    nobody = {"url": f"https://{HOST}:{free_port()}/mutate"}
+    hooks["webhooks"][0] |= {"clientConfig": nobody, "failurePolicy": "Fail"}
+    kube.api.create(hooks)
+    wait_until(lambda: is_tried(annotations={keys.SPOT_PERCENTAGE: "50"}))
+    for key in (keys.SPOT_PERCENTAGE, keys.ON_DEMAND_BASE):
+        assert is_tried(labels={key: "1"}) and is_tried(annotations={key: "1"}, labels={"a": "b"})
+    assert not is_tried() and not is_tried(labels={"a": "b"}, annotations={"c": "d"})
+
+
+def test_a_whole_regions_catalog_reaches_the_pod_unchanged(install, helm, kube, shell, tmp_path):
+    prices = random.Random(1)
+    rows = (
+        f't{number}.large,2,8192,us-east-1{zone},{kind},{prices.random():.6f},"é {"x" * 30}"\n'
+        for number in range(1400)
+        for zone in "abcdef"
+        for kind in ("spot", "on-demand")
+    )
+    text = "instance_type,vcpu,memory_mib,zone,capacity_type,usd_per_hour,note\n" + "".join(rows)
+    assert len(text) > 2**20
+    (path := tmp_path / "region.csv").write_text(text)
+    helm.run("install", "karpweb", CHART, f"--set-file=catalog={path}", values=["existingSecret="])
+
+    for each in kube.api.list("configmaps", "karpweb"):
+        assert len(json.dumps(each)) < 256 * 2**10, "`kubectl apply` could not record it"
+    setup, web = containers_of(kube, shell, kube.api.get("deployments", "karpweb-web", "karpweb"))
+    assert (done := setup.run()).returncode == 0, done.stderr
+    assert web.run("cat", "/tmp/catalog.csv").stdout == text
+
+
+def test_a_remote_cluster_gets_no_pod_and_gives_the_rights_to_a_group(install, helm, kube):
+    def may(verb, resource):
+        spec = {"groups": ["fleet"], "resourceAttributes": {"verb": verb, "resource": resource}}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return kube.api.request("POST", path, {"spec": spec})["status"]["allowed"]
+
+    helm.run("install", "karpweb", CHART, "--set=remoteGroup=fleet")
+    wait_until(lambda: may("watch", "pods"))
+    assert not may("patch", "nodes")
+    assert "kind: ServiceAccount" not in helm.run("get", "manifest", "karpweb")
+    assert kube.api.list("deployments", "karpweb") == []
+    helm.run("upgrade", "karpweb", CHART, values=["existingSecret=,remoteGroup=fleet", HOLDS])
+    wait_until(lambda: may("patch", "nodes"))
+
+
+@pytest.mark.long
+def test_an_upgrade_from_the_first_release_reuses_its_values(install, helm, kube, tmp_path):
+    archive = ["git", "archive", f"--output={tmp_path}/first.tar", "9cd64ec:deploy/helm"]
+    if subprocess.run(archive, cwd=REPOSITORY, capture_output=True).returncode:
+        pytest.skip("needs the repository's history")
+    subprocess.run(["tar", "-xf", "first.tar"], cwd=tmp_path, check=True)
+
+    def layout():
+        deployments = kube.api.list("deployments", "karpweb")
+        return {each["metadata"]["uid"]: each["spec"]["replicas"] for each in deployments}
+
+    values = (HOLDS, DRIVE, "webhook.enabled=true")
+    helm.run("install", "--no-hooks", "karpweb", tmp_path / "karpweb", values=values)
+    before = layout()
+    helm.run("upgrade", "--no-hooks", "--reuse-values", "karpweb", CHART)
+    assert layout() == before and sum(before.values()) == 12
+    assert kube.api.list("persistentvolumeclaims") == []

@@ -41,9 +41,9 @@ class Helm:
             raise ValueError(output + errors)
         return output
 
-    def render(self, *values):
-        text = self.run("template", "karpweb", CHART, values=values)
-        return [document for document in yaml.safe_load_all(text) if document]
+    def render(self, *values, chart=CHART):
+        text = self.run("template", "karpweb", chart, values=values)
+        return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
 
 
 def access_manifests(helm):

@@ -1,20 +1,36 @@
 image:
-  # Required. Build the Dockerfile and push it to your own registry.
+  # Required. Build the Dockerfile and push it to your own registry. A released chart has it set.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Required. A Secret whose keys become environment variables: KARPWEB_SECRET_KEY,
-# KARPWEB_DATABASE_URL, KARPWEB_REDIS_URL, and any other setting that is secret.
+# To run on your PostgreSQL and Redis: a Secret whose keys become environment variables. It needs
+# KARPWEB_SECRET_KEY, KARPWEB_DATABASE_URL and KARPWEB_REDIS_URL. See `processes` for the pods.
 existingSecret: ""
+
+# Without existingSecret, one pod runs every process, with its database and secret key on a volume.
+embedded:
+  size: 10Gi
+  # Default: the cluster's default class, or else its only EBS class. Not NFS or EFS.
+  storageClass: ""
+  # A PersistentVolumeClaim of your own, in place of the chart's.
+  existingClaim: ""
+  resources:
+    requests: {cpu: 250m, memory: 1Gi}
+
+# For a cluster that a karpweb elsewhere manages: run no karpweb here, and give its rights to this
+# Kubernetes group.
+remoteGroup: ""
 
 # The address that people use, such as https://karpweb.example.com.
 publicUrl: ""
 
 # Further settings from docs/configuration.md, by name.
 env: {}
+# A Secret with those that are secret, such as KARPWEB_NOTIFY_URLS.
+extraSecret: ""
 
 karpenter:
   # The name of Karpenter's Service, whose metrics have its prices. Empty withholds that right.
@@ -58,9 +74,10 @@ webhook:
 
 # Applied at each install and upgrade. Pass them with --set-file.
 policies: ""
+# Or set it to aws-list:REGION. Without it, karpweb reads Karpenter's prices.
 catalog: ""
 
-# Two of each, so that karpweb can drain a node that it runs on.
+# With existingSecret. Two of each, so that karpweb can drain a node that it runs on.
 processes:
   web:
     replicas: 2
@@ -84,7 +101,7 @@ processes:
       requests: {cpu: 10m, memory: 160Mi}
 
 serviceAccount:
-  # For example eks.amazonaws.com/role-arn, to read prices and reservations.
+  # For example eks.amazonaws.com/role-arn, to read prices and reservations, and other EKS clusters.
   annotations: {}
 
 ingress:
@@ -100,6 +117,12 @@ monitoring:
   # A ServiceMonitor and a PrometheusRule, for the Prometheus Operator.
   enabled: false
   labels: {}
+
+grafana:
+  # A ConfigMap with karpweb's dashboard, for Grafana's sidecar to find by these labels.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
 
 # For every pod.
 nodeSelector: {}

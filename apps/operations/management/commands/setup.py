@@ -17,8 +17,8 @@ class Command(KarpwebCommand):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--cluster", default=DEFAULT_CLUSTER, help="its name in karpweb")
         installation.add_cluster_arguments(parser)
-        parser.add_argument("--in-cluster", action="store_true", help="use the pod's account")
         parser.add_argument("--simulated", action="store_true", help="use the demo's cluster")
+        parser.add_argument("--check", action="store_true", help="only check files and settings")
 
     def handle(self, *args: Any, **options: Any) -> None:
         is_real = options["cluster"] != DEFAULT_CLUSTER or any(
@@ -26,10 +26,10 @@ class Command(KarpwebCommand):
         )
         if options["simulated"] and is_real:
             raise InputError("takes no other option", field="--simulated")
-        if options["in_cluster"] and (options["kubeconfig"] or options["context"]):
-            raise InputError("takes no kubeconfig or context", field="--in-cluster")
         setup = None if options["simulated"] else installation.read_setup(options)
         check_configuration()
+        if options["check"]:
+            return
         prepare_database(migrate=True)
         # Every replica of a Helm install runs this at once.
         with explained_failures(), migration_lock():

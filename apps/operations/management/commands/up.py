@@ -15,13 +15,16 @@ class Command(KarpwebCommand):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         installation.add_cluster_arguments(parser)
         add_address_arguments(parser)
+        parser.add_argument(
+            "--no-admin", action="store_true", help="make no login, so that no password is logged"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         setup = installation.read_setup(options)
 
-        def prepare() -> Login:
+        def prepare() -> Login | None:
             installation.set_up_cluster(setup, self.say)
             installation.report_prices(setup.name, self.say)
-            return installation.admin_login()
+            return None if options["no_admin"] else installation.admin_login()
 
         launch(options["host"], options["port"], prepare, self.say)

@@ -7,6 +7,11 @@
 {{ include "karpweb.name" . }}.{{ .Release.Namespace }}
 {{- end -}}
 
+{{/* `remote` runs no karpweb here, `external` a Deployment for each process, and `embedded` one pod. */}}
+{{- define "karpweb.layout" -}}
+{{- if .Values.remoteGroup }}remote{{ else if .Values.existingSecret }}external{{ else }}embedded{{ end -}}
+{{- end -}}
+
 {{- define "karpweb.labels" -}}
 app.kubernetes.io/name: karpweb
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -46,27 +51,47 @@ securityContext:
 {{- end -}}
 
 {{- define "karpweb.settings" -}}
-{{- $secret := required "existingSecret is required" .Values.existingSecret -}}
-{{- $env := dict "KARPWEB_DATA_DIR" "/tmp/karpweb" "KARPWEB_HEALTH_FILE" "/tmp/alive" "KARPWEB_PUBLIC_URL" .Values.publicUrl -}}
+{{- $secret := .Values.existingSecret -}}
+{{- $env := dict "KARPWEB_DATA_DIR" (empty $secret | ternary "/data" "/tmp/karpweb") "KARPWEB_HEALTH_FILE" "/tmp/alive" "KARPWEB_PUBLIC_URL" .Values.publicUrl -}}
 {{- if .Values.ingress.enabled }}{{ $_ := set $env "KARPWEB_TRUSTED_PROXIES" .Values.ingress.trustedProxies }}{{ end -}}
 {{- $env = mergeOverwrite $env .Values.env -}}
 {{- $service := printf "%s.%s" (include "karpweb.name" .) .Release.Namespace -}}
 {{- $hosts := list "$(POD_ADDRESS)" "[$(POD_ADDRESS)]" (include "karpweb.name" .) $service (print $service ".svc") (print $service ".svc.cluster.local") (get $env "KARPWEB_ALLOWED_HOSTS") -}}
 {{- $_ := set $env "KARPWEB_ALLOWED_HOSTS" (join "," $hosts) -}}
 envFrom:
-  - secretRef: {name: {{ quote $secret }}}
+  {{- range compact (list .Values.extraSecret $secret) }}
+  - secretRef: {name: {{ quote . }}}
+  {{- end }}
 env:
   - name: POD_ADDRESS
     valueFrom: {fieldRef: {fieldPath: status.podIP}}
   {{- /* Named, so that a missing key stops the pod rather than giving it a database of its own. */}}
+  {{- if $secret }}
   {{- range list "KARPWEB_SECRET_KEY" "KARPWEB_DATABASE_URL" "KARPWEB_REDIS_URL" }}
   - name: {{ . }}
     valueFrom: {secretKeyRef: {name: {{ quote $secret }}, key: {{ . }}}}
+  {{- end }}
   {{- end }}
   {{- range $name, $value := $env }}
   - name: {{ $name }}
     value: {{ or (kindIs "map" $value) (kindIs "slice" $value) | ternary (toJson $value) (toString $value) | quote }}
   {{- end }}
+{{- end -}}
+
+{{/* An empty host is every address: in IPv4 and IPv6, or in an image of the first release IPv4. */}}
+{{- define "karpweb.host" -}}
+--host=
+{{- end -}}
+
+{{- define "karpweb.webPort" -}}
+ports: [{name: http, containerPort: 8000}]
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  timeoutSeconds: 8
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  timeoutSeconds: 10
+  failureThreshold: 12
 {{- end -}}
 
 {{/* Takes (list $ component). */}}
@@ -96,7 +121,7 @@ spec:
 
 {{/* A ClusterRole with the rules of files/rbac/ROLE.yaml, bound to an account.
      Takes (dict "root" "role" "account"), and optionally "annotations".
-     With "namespace" it is a Role in that namespace. */}}
+     With "group" it is bound to that group instead. With "namespace" it is a Role in that namespace. */}}
 {{- define "karpweb.role" -}}
 {{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
 {{- $name := printf "%s.%s-%s" .account .root.Release.Namespace .role -}}
@@ -123,7 +148,11 @@ metadata:
   annotations: {{ .annotations | default dict | toJson }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
+  {{- with .group }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- else }}
   - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace }}}
+  {{- end }}
 {{- end -}}
 
 {{/* Our emptyDir holds only scratch files, and would otherwise keep the node from being drained. */}}

@@ -1,4 +1,4 @@
-{{- if .Values.monitoring.enabled -}}
+{{- if and .Values.monitoring.enabled (ne (include "karpweb.layout" .) "remote") -}}
 {{- $labels := merge (include "karpweb.labels" . | fromYaml) .Values.monitoring.labels -}}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

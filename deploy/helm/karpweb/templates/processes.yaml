@@ -1,5 +1,6 @@
+{{- if eq (include "karpweb.layout" .) "external" }}
 {{- $arguments := dict
-  "web" (list "web" "--host=0.0.0.0" "--port=8000")
+  "web" (list "web" (include "karpweb.host" .) "--port=8000")
   "worker" (list "worker" "--queue=default")
   "worker-heavy" (list "worker" "--queue=heavy" "--concurrency=4")
   "observer" (list "observer")
@@ -36,14 +37,7 @@ spec:
           resources: {{ toJson $process.resources }}
           volumeMounts: {{ prepend $.Values.extraVolumeMounts (dict "name" "tmp" "mountPath" "/tmp") | toJson }}
           {{- if eq $component "web" }}
-          ports: [{name: http, containerPort: 8000}]
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            timeoutSeconds: 8
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 10
-            failureThreshold: 12
+          {{- include "karpweb.webPort" $ | nindent 10 }}
           lifecycle:
             # Keeps serving until the Service has stopped sending requests here.
             preStop: {exec: {command: [sleep, "5"]}}
@@ -60,4 +54,5 @@ spec:
       volumes: {{ prepend $.Values.extraVolumes (dict "name" "tmp" "emptyDir" dict) | toJson }}
 ---
 {{ include "karpweb.disruptionBudget" (list $ $component) }}
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if ne (include "karpweb.layout" .) "remote" -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -31,4 +32,5 @@ spec:
           - path: /
             pathType: Prefix
             backend: {service: {name: {{ include "karpweb.name" . }}, port: {name: http}}}
+{{- end }}
 {{- end }}

@@ -1,18 +1,19 @@
-{{- /* A Job rather than an init container, so that a restarted pod never applies `policies` again. */}}
-{{- $name := print (include "karpweb.name" .) "-setup" -}}
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "karpweb.labels" . | nindent 4 }}
-  annotations:
-    helm.sh/hook: pre-install,pre-upgrade
-    helm.sh/hook-weight: "-1"
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-data:
-  policies.yaml: {{ toJson .Values.policies }}
-  catalog.csv: {{ toJson .Values.catalog }}
+{{- /*
+A Job rather than an init container, so that a restarted pod never applies `policies` again.
+It cannot reach the embedded database. There it only checks the new image, settings and files, so
+that a bad upgrade fails before the only pod stops.
+*/}}
+{{- $layout := include "karpweb.layout" . }}
+{{- if ne $layout "remote" }}
+{{- $name := print (include "karpweb.name" .) "-setup" }}
+{{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $setup := dict "root" . "name" $name }}
+{{- if eq $layout "embedded" }}
+{{- $_ := set $hook "helm.sh/hook" "pre-upgrade" }}
+{{- $_ = set $setup "options" (list "--check") }}
+{{- end }}
+{{- $_ := set $setup "annotations" (merge (dict "helm.sh/hook-weight" "-1") $hook) }}
+{{- include "karpweb.setupConfigMaps" $setup }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -20,9 +21,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "karpweb.labels" . | nindent 4 }}
-  annotations:
-    helm.sh/hook: pre-install,pre-upgrade
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  annotations: {{ toJson $hook }}
 spec:
   backoffLimit: 2
   template:
@@ -34,18 +33,6 @@ spec:
       # It checks that a token is mounted, and calls nothing with it.
       automountServiceAccountToken: true
       containers:
-        - name: setup
-          {{- include "karpweb.container" . | nindent 10 }}
-          {{- include "karpweb.settings" . | nindent 10 }}
-          args:
-            - setup
-            - --in-cluster
-            {{- if .Values.policies }}
-            - --policy=/config/policies.yaml
-            {{- end }}
-            {{- if .Values.catalog }}
-            - --catalog=/config/catalog.csv
-            {{- end }}
-          resources: {requests: {cpu: 100m, memory: 256Mi}}
-          volumeMounts: {{ concat (list (dict "name" "tmp" "mountPath" "/tmp") (dict "name" "config" "mountPath" "/config")) .Values.extraVolumeMounts | toJson }}
-      volumes: {{ concat (list (dict "name" "tmp" "emptyDir" dict) (dict "name" "config" "configMap" (dict "name" $name))) .Values.extraVolumes | toJson }}
+        - {{- include "karpweb.setupContainer" $setup | nindent 10 }}
+      volumes: {{ concat (list (dict "name" "tmp" "emptyDir" dict) (include "karpweb.setupVolume" $setup | fromYaml)) .Values.extraVolumes | toJson }}
+{{- end }}

@@ -72,7 +72,7 @@ spec:
           {{- include "karpweb.container" . | nindent 10 }}
           args:
             - webhook
-            - --host=0.0.0.0
+            - {{ include "karpweb.host" . }}
             - --port=8443
             - --cert=/tls/tls.crt
             - --key=/tls/tls.key
@@ -123,7 +123,14 @@ webhooks:
     failurePolicy: Ignore
     sideEffects: NoneOnDryRun
     reinvocationPolicy: Never
-    timeoutSeconds: 10
+    timeoutSeconds: 5
+    # The API server decides this itself, so no other pod waits for a webhook that it cannot reach.
+    matchConditions:
+      - name: asks-for-a-spot-share
+        expression: >-
+          ["karpweb.io/spot-percentage", "karpweb.io/on-demand-base"].exists(key,
+          has(object.metadata.annotations) && key in object.metadata.annotations ||
+          has(object.metadata.labels) && key in object.metadata.labels)
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     namespaceSelector:
