@@ -119,9 +119,10 @@ monitoring:
   labels: {}
 
 grafana:
-  # A ConfigMap with karpweb's dashboard, for Grafana's sidecar to find by these labels.
+  # A ConfigMap with karpweb's dashboard, for Grafana's sidecar.
   enabled: false
-  labels: {grafana_dashboard: "1"}
+  # Default: {grafana_dashboard: "1"}
+  labels: {}
   annotations: {}
 
 # For every pod.
