@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from apps.dashboard.navigation import SECTIONS
-from tests.browser.visitor import CHROMIUM_FLAGS, NARROW, WIDE, Visitor
+from tests.browser.visitor import NARROW, WIDE, Visitor
 from tests.operations.fixtures import Shell
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(3000)]
@@ -20,16 +20,8 @@ MAX_EVICTIONS = 8
 
 
 @pytest.fixture(scope="module")
-def chromium(program):
-    # Playwright's event loop upsets Django's ORM, so it must not outlive this module.
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=PATIENCE_MS)
-        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
-
-
-@pytest.fixture(scope="module")
 def demo(chromium, tmp_path_factory):
+    expect.set_options(timeout=PATIENCE_MS)
     with closing(Shell(tmp_path_factory.mktemp("demo"))) as shell:
         yield shell.serve("demo")
 

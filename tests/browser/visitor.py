@@ -6,6 +6,7 @@ from pathlib import Path
 
 from axe_playwright_python.sync_playwright import Axe
 
+PATIENCE_MS = 60_000
 WIDE, NARROW = {"width": 1440, "height": 900}, {"width": 390, "height": 800}
 LOOKS = {"wide-light": (WIDE, "light"), "narrow-dark": (NARROW, "dark")}
 FURTHER_LOOKS = {"wide-dark": (WIDE, "dark"), "narrow-light": (NARROW, "light")}
