@@ -88,9 +88,8 @@ class Pods:
             self.remove(member)
             return
         member.host.drop_movable(member)
-        if member.kind.has_topology:
-            # A spread no longer counts it.
-            world.fit.add_pod(member.pod, member.host.name)
+        # No spread counts it now, the scheduler's default ones included.
+        world.fit.add_pod(member.pod, member.host.name)
         member.host.last_pod_event_at = world.event_queue.now
         world.event_queue.after(world.timings.pod_stop_seconds, self.remove, member)
 
