@@ -13,7 +13,6 @@ from apps.dashboard.pools import PoolStatus, pool_statuses
 from apps.insights.services import has_fresh_plan, last_day_churn, possible_saving
 from apps.policies.models import Pause
 from apps.policies.services import active_pauses, hold_fault, steering_status
-from apps.runs.models import Run
 from apps.runs.services import (
     Inventory,
     KnownCost,
@@ -158,7 +157,7 @@ def _pool_problems(inventory: Inventory, pools: list[PoolStatus]) -> Iterator[Cl
     for pool in pools:
         for blocker in (each for each in pool.blockers if each.code in _POOL_FAULTS):
             yield ClusterProblem(ERROR, f"{pool.name}: {blocker.message}")
-        if pool.active_run and pool.active_run.status == Run.Status.AWAITING_APPROVAL:
+        if pool.awaits_approval:
             yield ClusterProblem(WARNING, f"{pool.name}: A plan awaits approval.")
     if unpriced := inventory.cost.unpriced_nodes:
         yield ClusterProblem(WARNING, f"There is no price for {counted(unpriced, 'node')}.")

@@ -1,6 +1,7 @@
 """Whether each NodePool may be consolidated now, and what the viewer may do about it."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -122,6 +123,19 @@ class PoolStatus:
             return None
         return windows.window_state(self.policy.windows, self.now)
 
+    @cached_property
+    def opens_at(self) -> float | None:
+        """When its windows are next open with nothing else closing it. None if that is unknown."""
+        ends = [blocker.clears_at for blocker in self.blockers]
+        if not ends or self.is_unattended or not all(ends):
+            return None
+        earliest = max(datetime.fromisoformat(end).timestamp() for end in ends if end)
+        return windows.first_open(self.policy.windows if self.window else (), earliest)
+
+    @property
+    def awaits_approval(self) -> bool:
+        return bool(self.active_run and self.active_run.status == Run.Status.AWAITING_APPROVAL)
+
 
 def pool_statuses(cluster: Cluster, inventory: Inventory, access: Access) -> list[PoolStatus]:
     now, policies, machines = timezone.now().timestamp(), policies_of(cluster), inventory.machines
@@ -153,9 +167,9 @@ def pool_statuses(cluster: Cluster, inventory: Inventory, access: Access) -> lis
 
 
 def next_opening(pools: list[PoolStatus]) -> tuple[float, str] | None:
-    """When a closed pool's windows next open, and which pool's."""
-    closed = [(pool.window, pool.name) for pool in pools if pool.window and not pool.window.is_open]
-    return min(((w.changes_at, name) for w, name in closed if w and w.changes_at), default=None)
+    """When a pool that has windows next opens, and which."""
+    closed = (pool for pool in pools if pool.window)
+    return min(((pool.opens_at, pool.name) for pool in closed if pool.opens_at), default=None)
 
 
 class Verdict(NamedTuple):
@@ -183,6 +197,10 @@ def verdict_on(cluster: Cluster, pools: list[PoolStatus], *, is_stopped: bool) -
         return Verdict("The cluster is not being read", detail, "warn", "warn")
     if not pools:
         return Verdict("There is nothing to consolidate", "No NodePool was found.", "plain", "info")
+    if waiting := [pool.name for pool in pools if pool.awaits_approval]:
+        detail = f"karpweb evicts nothing in {listed(waiting, 3)} until someone approves it."
+        states = _states([pool for pool in pools if not pool.is_open])
+        return Verdict("A plan awaits approval", f"{detail} {states}", "warn", "clock")
     only = pools[0].explanation if len(pools) == 1 else ""
     if len(opened) == len(pools):
         detail = only or "Every NodePool is open."

@@ -12,10 +12,13 @@ from apps.runs.models import Eviction, Run, StepNode
 from karpweb.core.disruption.state import REMOVED_STATES
 from karpweb.core.model import money
 from karpweb.core.model.plan import KeptNode, Launch, Plan
+from karpweb.core.model.wording import counted
 
 State, Action = StepNode.State, StepNode.Action
 
 SHOWN_NODES = 50
+# A run that misses less of its planned saving needs no explanation.
+SHORTFALL_SHARE = 0.02
 
 _REMOVAL_STATES: dict[str, tuple[str, str]] = {
     State.PLANNED: ("Next", "info"),
@@ -35,6 +38,7 @@ _LAUNCH_STATES: dict[str, tuple[str, str]] = {
 }
 _PLANNED, _UNUSED = ("Planned", "plain"), ("Unused, deleted", "plain")
 _STAYING = (State.CREATED, State.READY, State.KEPT)
+_GIVEN_BACK = (State.MARKED_FOR_DELETION, *REMOVED_STATES)
 
 
 class PlanNode(NamedTuple):
@@ -111,6 +115,30 @@ class RunReport:
     @cached_property
     def launched(self) -> list[StepNode]:
         return [r for r in self.rows if r.action == Action.LAUNCH and r.state in _STAYING]
+
+    @property
+    def given_back(self) -> int:
+        """How many nodes it launched and then deleted unused."""
+        return sum(r.action == Action.LAUNCH and r.state in _GIVEN_BACK for r in self.rows)
+
+    @property
+    def shortfall(self) -> list[tuple[str, float]]:
+        """The parts of the planned saving that a finished run did not make, in USD an hour."""
+        planned, saved = self.plan.savings_per_hour, self.saving_per_hour
+        if not (self.run.is_finished and self.rows) or planned is None or saved is None:
+            return []
+        removed = {row.node for row in self.removed}
+        left = [step for step in self.plan.steps if not removed.issuperset(step.remove)]
+        undone = sum(step.savings_per_hour or 0.0 for step in left)
+        rest = planned - saved - undone
+        parts = {
+            f"{counted(len(left), 'planned step')} not completed, for the reason above": undone,
+            "New nodes cost more than planned, or outlasted their step"
+            if rest > 0
+            else "Made up for by other steps or cheaper nodes": rest,
+        }
+        is_short = planned - saved > SHORTFALL_SHARE * abs(planned)
+        return [part for part in parts.items() if is_short and round(part[1], 4)]
 
     @cached_property
     def evicted(self) -> int:

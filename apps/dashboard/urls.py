@@ -18,6 +18,7 @@ urlpatterns = [
     path("runs/start/", runs.start, name="start"),
     path("runs/<uuid:run_id>/", runs.run, name="run"),
     path("runs/<uuid:run_id>/approve/", runs.approve, name="approve"),
+    path("runs/<uuid:run_id>/carry-out/", runs.carry_out, name="carry-out"),
     path("runs/<uuid:run_id>/cancel/", runs.cancel, name="cancel"),
     path("policies/", policies.policies, name="policies"),
     path("policies/<str:nodepool>/", policies.policy, name="policy"),

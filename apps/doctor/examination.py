@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import duplicates_of, gateway_for, load_catalog, load_snapshot
-from apps.policies.models import HoldRecord
+from apps.policies.models import ConsolidationPolicy, HoldRecord
 from apps.policies.services import hold_fault, stored_policies
 from karpweb.core.disruption.release import releasing_changes
 from karpweb.core.doctor import by_severity, diagnose
@@ -130,6 +130,10 @@ def _check_our_work(cluster: Cluster) -> Iterator[Finding]:
         )
         command = f"karpweb release --cluster {cluster}"
         yield Finding(Severity.WARNING, "marks-left", message, command=command)
+    invalid = ConsolidationPolicy.objects.filter(cluster=cluster).exclude(resource_fault="")
+    for name, fault in invalid.values_list("nodepool", "resource_fault"):
+        message = f"The latest change to this ConsolidationPolicy is not in force: {fault}"
+        yield Finding(Severity.PROBLEM, "bad-resource", message, name)
     for name, error in cluster.price_sources.exclude(error="").values_list("name", "error"):
         message = f"This source of prices could not be refreshed: {error}"
         yield Finding(Severity.WARNING, "price-source-failing", message, name)

@@ -24,11 +24,6 @@ from karpweb.core.policy import budgets
 from karpweb.core.pricing.catalog import Catalog, capacity_type_of
 
 _UNASSESSED = NodeAssessment()
-_ONLY_WHEN_TRIGGERED = Blocker(
-    codes.NOT_UNDERUTILIZED,
-    "A full plan can remove it, but its idle timer is not running.",
-    remedy="Trigger a run, which skips the timers.",
-)
 
 
 @dataclass(frozen=True)
@@ -110,12 +105,9 @@ class NodeRow:
         now, lasting = self.assessment.now, self.assessment.lasting
         if now is None or self.standing in (Standing.IN_RUN, Standing.LEAVING):
             return []
-        blockers = dict.fromkeys((*(lasting.blockers if lasting else ()), *now.blockers))
         # The timers' quick search finds less than the planner, whose word on room stands.
-        found = [each for each in blockers if each.code != codes.NOT_UNDERUTILIZED]
-        if len(found) < len(blockers) and self.standing == Standing.WAITING:
-            found.append(_ONLY_WHEN_TRIGGERED)
-        return found
+        present = (each for each in now.blockers if each.code != codes.NOT_UNDERUTILIZED)
+        return list(dict.fromkeys((*(lasting.blockers if lasting else ()), *present)))
 
     def _share(self, resource: str) -> float:
         allocatable = self.node.allocatable.get(resource)

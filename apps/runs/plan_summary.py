@@ -18,6 +18,16 @@ from karpweb.core.planner.outcomes import BlockerCode
 _ABOUT_PDBS = (codes.PDB, codes.MULTIPLE_PDBS)
 # Their `object` may be a Namespace.
 _ABOUT_TEAMS = (*codes.TEAM_RULES, codes.BAD_ANNOTATION)
+# These pass by themselves, even when nobody knows when.
+_PASSING = (codes.TEMPORARY - {codes.STOPPED, codes.WINDOW, codes.BREAKER}) | {
+    *(codes.BUDGET, codes.SPARE_CAPACITY, codes.EMPTY_AFTER, codes.UNDERUTILIZED_AFTER),
+    *(BlockerCode.EVICTION_LIMIT, BlockerCode.WORKLOAD_LIMIT, BlockerCode.NODE_LIMIT),
+}
+_ONLY_WHEN_TRIGGERED = Blocker(
+    codes.NOT_UNDERUTILIZED,
+    "A full plan can remove it, but its idle timer is not running.",
+    remedy="Trigger a run, which skips the timers.",
+)
 
 
 class Standing(models.TextChoices):
@@ -75,7 +85,12 @@ class NodeMoves(Struct, array_like=True):
 
 def summarize_plans(plan: Plan, potential: Plan, snapshot: Snapshot) -> PlanSummary:
     now, lasting = ({n.name: replace(n, moves=()) for n in p.nodes} for p in (plan, potential))
-    planned = dict.fromkeys(potential.removed_nodes, Standing.WAITING)
+    planned = {}
+    for name in now.keys() & potential.removed_nodes:
+        if staying := tuple(filter(None, map(_after_waiting, now[name].blockers))):
+            lasting[name] = replace(now[name], blockers=staying)
+        else:
+            planned[name] = Standing.WAITING
     planned |= dict.fromkeys(plan.removed_nodes, Standing.REMOVABLE)
     nodes = {
         name: NodeAssessment(
@@ -106,6 +121,13 @@ def moves_by_node(plan: Plan, potential: Plan) -> dict[str, Raw]:
         name: Raw(msgspec.msgpack.encode(NodeMoves(once_cleared.get(name, ()), moves)))
         for name, moves in likeliest.items()
     }
+
+
+def _after_waiting(blocker: Blocker) -> Blocker | None:
+    """What is left of the blocker of a node that a full plan removes."""
+    if blocker.code == codes.NOT_UNDERUTILIZED:
+        return _ONLY_WHEN_TRIGGERED
+    return None if blocker.clears_at or blocker.code in _PASSING else blocker
 
 
 def _why_kept(lasting: KeptNode | None) -> Standing:

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.accounts import audit
 from apps.clusters.models import Cluster
-from apps.clusters.services import load_snapshot
+from apps.clusters.services import load_machines
 from apps.policies.services import lift_timer_holds, policy_in_force
 from apps.runs.executor import advance_run
 from apps.runs.models import Run, RunEvent
@@ -35,15 +35,12 @@ def request_run(
     dry_run: bool = False,
     ignore_windows: bool = False,
 ) -> Run:
-    snapshot = load_snapshot(cluster)
-    if snapshot is not None and nodepool not in snapshot.nodepools:
+    machines = load_machines(cluster)
+    if machines is not None and nodepool not in machines.nodepools:
         raise InputError(f"cluster {cluster} has no NodePool named {nodepool!r}", field="nodepool")
     policy, _ = policy_in_force(cluster, nodepool)
     if not dry_run:
-        if snapshot is not None and snapshot.is_stopped:
-            raise Refused("stopped", STOPPED)
-        if refused := refusal(cluster, nodepool, policy, ignore_windows=ignore_windows):
-            raise refused
+        _check_open(cluster, nodepool, ignore_windows=ignore_windows)
         if policy.mode == Mode.OBSERVE:
             message = f"NodePool {nodepool} is in observe mode, which allows only dry runs."
             raise Refused("observe-mode", message)
@@ -51,6 +48,40 @@ def request_run(
     if policy.mode == Mode.GATE and not dry_run:
         return _lift_timers(cluster, nodepool, actor, request)
     return queue_run(cluster, nodepool, Cause.TRIGGER, **request)
+
+
+def carry_out(dry_run: Run, actor: str, *, ignore_windows: bool = False) -> Run:
+    """Starts a run of a dry run's plan. Like an approved plan, it can shrink but never grow."""
+    cluster, nodepool = dry_run.cluster, dry_run.nodepool
+    if refused := refusal_to_carry_out(dry_run):
+        raise refused
+    _check_open(cluster, nodepool, ignore_windows=ignore_windows)
+    assert dry_run.plan is not None
+    return queue_run(
+        cluster,
+        nodepool,
+        Cause.TRIGGER,
+        requested_by=actor,
+        ignore_windows=ignore_windows,
+        plan=dry_run.plan,
+        planned_nodes=dry_run.planned_nodes,
+        planned_savings_per_hour=dry_run.planned_savings_per_hour,
+        upcoming_steps=dry_run.plan["steps"],
+        approved_by=actor,
+        approved_at=timezone.now(),
+    )
+
+
+def refusal_to_carry_out(dry_run: Run) -> Refused | None:
+    """Why its plan cannot be carried out even while the pool is open."""
+    policy, _ = policy_in_force(dry_run.cluster, dry_run.nodepool)
+    if not (dry_run.dry_run and dry_run.finished_at and dry_run.planned_nodes):
+        return Refused("no-plan", "This is not a finished dry run with nodes to remove.")
+    if policy.mode != Mode.DRIVE:
+        return Refused("mode", f"NodePool {dry_run.nodepool} is not in drive mode.")
+    if (timezone.now() - dry_run.finished_at).total_seconds() > policy.approval_timeout_seconds:
+        return Refused("plan-expired", "The plan is older than approvalTimeout. Make a new one.")
+    return None
 
 
 def request_share_repair(cluster: Cluster, nodepool: str, plan: Plan) -> Run | None:
@@ -94,6 +125,8 @@ def save_past_run(cluster: Cluster, run: RunState) -> None:
 @transaction.atomic
 def approve_run(run: Run, actor: str) -> Run:
     now = timezone.now()
+    if run.status == Run.Status.AWAITING_APPROVAL:
+        _check_open(run.cluster, run.nodepool, ignore_windows=run.ignore_windows)
     waiting = Run.objects.filter(
         pk=run.pk,
         status=Run.Status.AWAITING_APPROVAL,
@@ -119,6 +152,14 @@ def cancel_run(run: Run, actor: str) -> Run:
     if unfinished.filter(cancelled_by="").update(cancelled_by=actor):
         return _note(run, actor, "cancel", f"{actor} asked to cancel.")
     return Run.objects.get(pk=run.pk)
+
+
+def _check_open(cluster: Cluster, nodepool: str, *, ignore_windows: bool) -> None:
+    if (machines := load_machines(cluster)) is not None and machines.is_stopped:
+        raise Refused("stopped", STOPPED)
+    policy, _ = policy_in_force(cluster, nodepool)
+    if refused := refusal(cluster, nodepool, policy, ignore_windows=ignore_windows):
+        raise refused
 
 
 @transaction.atomic

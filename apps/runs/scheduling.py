@@ -14,7 +14,6 @@ from apps.runs.plan_inputs import pool_plan_inputs
 from apps.runs.requesting import SCHEDULER, may_start_unasked, queue_run
 from karpweb.core.disruption.methods import launch_ahead
 from karpweb.core.model.plan import Plan
-from karpweb.core.policy import Mode
 
 
 def start_due_runs(cluster: Cluster, plan: Plan) -> None:
@@ -38,16 +37,20 @@ def _start_unless_recent(cluster: Cluster, nodepool: str, interval: timedelta) -
 def start_launches_ahead(cluster: Cluster) -> None:
     """Starts a run in each pool whose expected rise calls for a node now."""
     policies, now = policies_of(cluster), timezone.now()
-    wanting = [name for name, each in policies.items() if each.forecast and each.mode == Mode.DRIVE]
+    since = now - timedelta(seconds=launch_ahead.INTERVAL_SECONDS)
+    recent = cluster.runs.filter(cause=Run.Cause.FORECAST, created_at__gt=since)
+
+    def is_free(name: str) -> bool:
+        return may_start_unasked(cluster, name) and not recent.filter(nodepool=name).exists()
+
+    wanting = [name for name, each in policies.items() if each.forecast and is_free(name)]
     if not wanting or (snapshot := load_snapshot(cluster)) is None:
         return
     plan_inputs = pool_plan_inputs(cluster, policies, now.timestamp())
-    since = now - timedelta(seconds=launch_ahead.INTERVAL_SECONDS)
-    recent = cluster.runs.filter(cause=Run.Cause.FORECAST, created_at__gt=since)
     for name in wanting:
         if launch_ahead.step_ahead(name, snapshot, load_catalog(cluster), policies, plan_inputs):
             with transaction.atomic():
                 # Two workers must not both find the pool free.
                 Cluster.objects.select_for_update(no_key=True).filter(pk=cluster.pk).first()
-                if may_start_unasked(cluster, name) and not recent.filter(nodepool=name).exists():
+                if is_free(name):
                     queue_run(cluster, name, Run.Cause.FORECAST, requested_by=SCHEDULER)

@@ -190,7 +190,7 @@ def trigger_and_follow(visitor):
     assert visitor.figure("Pods evicted") == run["evicted"] > 0
     assert visitor.figure("Nodes removed") == len(run["removed"]) > 0
     saving = run["realised_savings_per_hour"]
-    assert visitor.figure("Realised saving") == pytest.approx(saving, abs=0.005) and saving > 0
+    assert visitor.figure("Saving when it ended") == pytest.approx(saving, abs=0.005) and saving > 0
     visitor.inspect("run")
     visitor.go("Nodes")
     for name in run["removed"]:

@@ -8,8 +8,10 @@ from apps.insights.controllers import HistoryController
 from apps.policies.pauses import create_pause
 from apps.runs.inventory import load_inventory
 from apps.runs.models import Assessment, StoredMoves, StoredPlanSummary
+from apps.runs.plan_summary import summarize_plans
 from karpweb.core.model import keys
 from karpweb.core.model.gateway import Observation
+from karpweb.core.model.plan import Blocker, KeptNode, Plan, Step
 from karpweb.core.pricing.catalog import Catalog
 from tests import builders as make
 from tests.dashboard.scenes import XLARGE, aged, assess, shop, staged, words
@@ -154,3 +156,23 @@ def test_a_nodes_labels_stay_text_on_the_map(browser_as):
     staged([make.node("a", labels={keys.INSTANCE_TYPE: odd, keys.CAPACITY_TYPE: odd})])
     markup = browser_as("viewer").get("/nodes/", {"cluster": "default"}).text
     assert odd not in markup and 'href="/nodes/named/a/" tabindex="-1"' in markup
+
+
+@pytest.mark.parametrize(
+    ("blocker", "standing"),
+    [
+        (Blocker("window", "Closed.", clears_at="2099-01-01T00:00:00Z"), "waiting"),
+        (Blocker("max-evictions-per-run", "The next run will."), "waiting"),
+        (Blocker("window", "Closed for good."), "blocked"),
+        (Blocker("stopped", "Stopped."), "blocked"),
+        (Blocker("not-underutilized", "No timer runs."), "blocked"),
+        (Blocker("payback", "It would not pay."), "blocked"),
+        (Blocker("receives-pods", "It takes pods in."), "needed"),
+    ],
+)
+def test_a_node_is_waiting_only_if_waiting_clears_its_reason(blocker, standing):
+    now, full = (
+        Plan(nodes=(KeptNode(name="a", blockers=(blocker,)),)),
+        Plan(steps=(Step(remove=("a",)),)),
+    )
+    assert summarize_plans(now, full, make.cluster(make.node("a"))).nodes["a"].standing == standing

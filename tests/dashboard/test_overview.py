@@ -78,7 +78,7 @@ def test_a_closed_pool_names_its_next_window_in_the_viewers_zone(browser_as):
     browser.cookies["karpweb_zone"] = "Asia%2FTokyo"
     response = browser.get("/")
     assert "Consolidation is not allowed now" in words(response)
-    assert re.search(r"The next window opens \w+ 29 Feb (\d{4} )?09:00", words(response))
+    assert re.search(r"It next opens \w+ 29 Feb (\d{4} )?09:00", words(response))
     assert b'name="ignore_windows" required' in response.content
 
 
@@ -139,3 +139,13 @@ def test_a_pause_that_is_still_on_shows_even_if_the_cluster_was_never_read(brows
     cluster = register_cluster("default", connection=Cluster.Connection.IN_CLUSTER)
     page = words(browser_as("pauser").post("/pauses/", PAUSE, follow=True))
     assert active_pauses(cluster) and "deploying" in page and "Resume" in page
+
+
+@pytest.mark.parametrize(("paused_days", "opens_in_days"), [(1, 2), (3, 3), (5, 10)])
+def test_the_next_opening_is_after_the_pause(browser_as, paused_days, opens_in_days):
+    now, day = timezone.now().timestamp(), 86400
+    openings = [Window(allow=True, start=now + n * day, end=now + (n + 2) * day) for n in (2, 10)]
+    cluster = staged(policy=make.policy(windows=tuple(openings)))
+    create_pause(cluster, None, duration_seconds=paused_days * day, reason="sale", owner="ada")
+    moment, _ = browser_as("viewer").get("/").context["next_opening"]
+    assert moment == pytest.approx(now + opens_in_days * day, abs=60)

@@ -99,7 +99,7 @@ def test_a_cancelled_run_sets_what_it_realised_against_the_plan(browser_as):
     carry_out_first_step(run)
     browser = browser_as("operator")
     response = browser.get(f"/runs/{run.pk}/")
-    assert "Realised saving $0.092/h Planned: $0.288/h" in words(response)
+    assert "Saving when it ended $0.092/h Planned: $0.288/h" in words(response)
     assert [node.state for node in response.context["report"].before] == ["Gone", "Left in service"]
     assert b"data-live=" not in response.content and b"/cancel/" not in response.content
     assert "$0.288/h $0.092/h" in words(browser.get("/runs/"))
@@ -108,7 +108,7 @@ def test_a_cancelled_run_sets_what_it_realised_against_the_plan(browser_as):
 def test_a_run_that_ended_before_its_first_step_promises_no_saving(browser_as):
     run = planned_run(status="cancelled", finished_at=timezone.now())
     page = words(browser_as("viewer").get(f"/runs/{run.pk}/"))
-    assert "Nodes removed 0 Planned: 2" in page and "Realised saving $0.00/h" in page
+    assert "Nodes removed 0 Planned: 2" in page and "Saving when it ended $0.00/h" in page
 
 
 def test_an_unknown_price_makes_the_saving_unknown(browser_as):
@@ -127,3 +127,37 @@ def test_cancelling_is_shown_until_the_worker_has_cleaned_up(browser_as):
 def test_a_move_is_shown_as_text():
     rows = move_rows([Move("shop/<b>web</b>", "new-1", "a&b")])
     assert rows == "<tr><td>shop/&lt;b&gt;web&lt;/b&gt;</td><td>a&amp;b</td><td>new-1</td></tr>"
+
+
+def test_a_run_that_saves_less_than_planned_says_where_the_rest_went(browser_as):
+    run = planned_run(status="cancelled", realised_savings_per_hour=0.092, message="No room.")
+    carry_out_first_step(run)
+    page = words(browser_as("viewer").get(f"/runs/{run.pk}/"))
+    assert "1 planned step not completed, for the reason above $0.192/h" in page
+    assert "New nodes cost more than planned, or outlasted their step $0.004/h" in page
+
+
+def test_nodes_that_were_launched_in_vain_are_counted(browser_as):
+    run = planned_run(status="cancelled", realised_savings_per_hour=0)
+    step = Step.objects.create(run=run, number=1, spec=msgspec.to_builtins(PLAN.steps[0]))
+    step.nodes.create(action="launch", state="deleted", node="g", usd_per_hour=0.1, **SMALL)
+    page = words(browser_as("viewer").get(f"/runs/{run.pk}/"))
+    assert "Nodes launched 1 Planned: 1; 1 deleted unused" in page
+
+
+def test_a_dry_run_offers_its_plan_to_an_operator(browser_as):
+    dry_run = planned_run(status="succeeded", dry_run=True, finished_at=timezone.now())
+    page, operator = f"/runs/{dry_run.pk}/", browser_as("operator")
+    assert "Carry out this plan" in words(operator.get(page))
+    assert "Carry out this plan" not in words(browser_as("viewer").get(page))
+    response = operator.post(f"{page}carry-out/")
+    assert response.url == f"/runs/{Run.objects.get(dry_run=False).pk}/"
+    Run.objects.update(finished_at=timezone.now() - timedelta(hours=2))
+    assert "older than approvalTimeout" in words(operator.get(page))
+
+
+def test_the_overviews_headline_leads_to_a_plan_that_awaits_approval(browser_as):
+    run = planned_run(status="awaiting_approval")
+    response = browser_as("viewer").get("/")
+    assert "A plan awaits approval" in words(response)
+    assert f'href="/runs/{run.pk}/">Review the plan for default' in response.content.decode()

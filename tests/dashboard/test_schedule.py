@@ -58,3 +58,11 @@ def test_the_calendar_merges_windows_pauses_budgets_and_expiries(browser_as):
     assert blocks == {("open", "05:00 to 07:00"), ("zero-budget", "12:00 to 13:00"), whole_day}
     assert "pause" in {block.kind for block in days[0].blocks}
     assert "a expires" in {block.description for block in days[2].blocks}
+
+
+def test_a_freeze_that_outlasts_the_week_says_when_it_ends(browser_as):
+    freeze = Window(allow=False, start=1e9, end=timezone.now().timestamp() + 20.5 * 86400)
+    staged(policy=make.policy(windows=(freeze,)))
+    response = browser_as("viewer").get("/schedule/")
+    assert "closed for all of these days. It next opens" in words(response)
+    assert response.context["opens_at"] == pytest.approx(freeze.end, abs=1)

@@ -10,6 +10,7 @@ from apps.accounts.access import Role
 from apps.accounts.models import AuditEntry
 from apps.accounts.roles import Grant
 from apps.accounts.tokens import create_token
+from apps.doctor.examination import examine_cluster
 from apps.policies.resources import PolicyResourceController
 from apps.policies.services import apply_file, policies_of, policy_in_force, save_policy
 from karpweb.core.model import keys
@@ -185,3 +186,10 @@ def test_remote_apply_and_export_print_what_the_local_ones_do(
     assert AuditEntry.objects.get(action="policy.delete").actor == "token:git"
     for flag in ("--with-revisions", "--as-resources"):
         assert run("export", "--remote", flag) == run("export", flag) != ""
+
+
+def test_doctor_reports_a_resource_that_cannot_be_used(bench, monkeypatch):
+    monkeypatch.setattr("apps.doctor.examination.gateway_for", lambda _: bench.sim)
+    put_resource(bench, "default", windows=[{"action": "allow", "schedule": "soon"}])
+    (found,) = (it for it in examine_cluster(bench.cluster).findings if it.code == "bad-resource")
+    assert "windows" in found.message

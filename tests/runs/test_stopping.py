@@ -289,3 +289,46 @@ def test_no_run_starts_or_goes_on_while_another_installation_manages_the_cluster
     assert (bench.finish(run).code, bench.evicted) == ("other-installation", [])
     with pytest.raises(Refused, match="elsewhere"):
         bench.trigger()
+
+
+def test_a_plan_that_awaits_approval_outlasts_a_pause_and_does_not_delay_it(bench_of):
+    bench, run = awaiting_approval(bench_of)
+    pause = bench.pause()
+    bench.until(lambda: bench.state_of(pause) == "holding")
+    for _ in range(3):
+        bench.tick(5)
+    with pytest.raises(Refused, match="Paused by ci"):
+        services.approve_run(run, "bob")
+    end_pause(pause, "ci")
+    services.approve_run(run, "bob")
+    assert (bench.finish(run).status, len(bench.nodes)) == ("succeeded", 2)
+
+
+def test_a_dry_runs_plan_is_carried_out_and_never_widened(bench_of, api_as):
+    bench = bench_of(thin_nodes(), ONE_TYPE, approval=True)
+    dry_run = bench.run(dry_run=True)
+    protected, *others = dry_run.planned.removed_nodes
+    bench.sim.put(replace(bench.nodes[protected], annotations={keys.KEEP: "true"}))
+    path = f"/api/v1/runs/{dry_run.pk}/carry-out/"
+    assert api_as("pauser").post(path, {}, format="json").status_code == 403
+    reply = api_as("operator").post(path, {}, format="json")
+    run = bench.finish(Run.objects.get(pk=reply.json()["id"]))
+    assert (run.status, run.dry_run, run.plan) == ("succeeded", False, dry_run.plan)
+    assert {f"node-{number}" for number in range(6)} - bench.nodes.keys() == set(others)
+
+
+@pytest.mark.parametrize("code", ["paused", "mode", "plan-expired", "window-closed", "no-plan"])
+def test_a_dry_runs_plan_is_refused_like_any_other(bench_of, code):
+    bench = bench_of(thin_nodes(1 if code == "no-plan" else 6), ONE_TYPE)
+    dry_run = bench.run(dry_run=True)
+    always = Window(allow=False, schedule="0 0 * * *", duration_seconds=2 * 86400)
+    {
+        "paused": bench.pause,
+        "mode": lambda: bench.set_policy(mode=Mode.GATE),
+        "plan-expired": lambda: bench.tick(3700),
+        "window-closed": lambda: bench.set_policy(windows=(always,)),
+        "no-plan": lambda: None,
+    }[code]()
+    with pytest.raises(Refused) as refused:
+        services.carry_out(dry_run, "bob")
+    assert (refused.value.code, Run.objects.count()) == (code, 1)

@@ -17,10 +17,11 @@ from apps.dashboard.pools import PoolStatus, pool_statuses
 from apps.dashboard.run_report import RunReport
 from apps.dashboard.views.scope import inventory_page, paged, refusal_shown
 from apps.insights.services import realised_savings
-from apps.policies.services import LIFT_TIME
+from apps.policies.services import LIFT_TIME, policy_in_force
 from apps.runs import services
 from apps.runs.models import RUN_STATUSES, Run, Step
 from apps.runs.services import Inventory, load_inventory
+from karpweb.core.policy.windows import window_state
 
 # A run that no worker has taken in this long probably has no worker.
 SLOW_START_SECONDS = 30
@@ -75,6 +76,10 @@ def run(request: HttpRequest, run_id: UUID) -> HttpResponse:
         "may_operate": access_of(request).allows(Role.OPERATOR, shown.cluster.name, shown.nodepool),
         "page": paged(request, shown.events.order_by("-id")),
     }
+    if shown.dry_run and shown.is_finished and shown.planned_nodes:
+        policy, _ = policy_in_force(shown.cluster, shown.nodepool)
+        context["cannot_carry_out"] = services.refusal_to_carry_out(shown)
+        context["is_closed"] = not window_state(policy.windows, now.timestamp()).is_open
     return render(request, "dashboard/run.html", context)
 
 
@@ -101,6 +106,14 @@ def approve(request: HttpRequest, run_id: UUID) -> HttpResponse:
     with refusal_shown(request, "Nothing was approved."):
         services.approve_run(waiting, actor)
     return _to_run(waiting)
+
+
+@require_POST
+def carry_out(request: HttpRequest, run_id: UUID) -> HttpResponse:
+    shown, actor = _run_to_change(request, run_id)
+    with refusal_shown(request, "No run was started."):
+        shown = services.carry_out(shown, actor, ignore_windows="ignore_windows" in request.POST)
+    return _to_run(shown)
 
 
 @require_POST

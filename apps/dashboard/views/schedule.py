@@ -9,9 +9,11 @@ from django.utils import timezone
 from apps.clusters.models import Cluster
 from apps.dashboard import week
 from apps.dashboard.views.scope import inventory_page, paged
+from apps.policies.services import active_pauses, policy_in_force
 from apps.runs.services import Inventory, schedule_of
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.model.errors import InputError
+from karpweb.core.policy.windows import first_open
 
 WEEK = timedelta(days=week.DAYS)
 MAX_WARNINGS = 4
@@ -45,6 +47,11 @@ def schedule(request: HttpRequest, cluster: Cluster, inventory: Inventory) -> Ht
         "later": (first_day + WEEK).isoformat(),
         "page": paged(request, sorted(entries, key=lambda entry: entry.start)),
     }
+    if not any(entry.kind == "open" for entry in entries):
+        pauses = active_pauses(cluster, nodepool).values_list("expires_at", flat=True)
+        windows = policy_in_force(cluster, nodepool)[0].windows
+        context["is_closed"] = True
+        context["opens_at"] = first_open(windows, max([end, *pauses]).timestamp())
     return render(request, "dashboard/schedule.html", context)
 
 

@@ -13,7 +13,7 @@ from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.runs import services
 from apps.runs.api.descriptions import describe_nodes, describe_pools
-from apps.runs.api.plan_schema import BlockerField, MoveField, PlanField
+from apps.runs.api.plan_schema import BlockerField, DueField, MoveField, PlanField
 from apps.runs.assessment import load_assessment
 from apps.runs.inventory import load_inventory
 from karpweb.core.model.errors import Refused
@@ -57,6 +57,7 @@ class NodeSerializer(ObservedSerializer):
     )
     removable = serializers.BooleanField(help_text="A run would remove it now.")
     blockers = serializers.ListField(child=BlockerField())
+    due = DueField(allow_null=True, help_text="Why it has to be replaced.")
     savings_per_hour = serializers.FloatField(
         allow_null=True, help_text="What clearing its blockers would save."
     )

@@ -6,7 +6,7 @@ import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from karpweb.core.model.plan import Blocker, Move, Plan, Step
+from karpweb.core.model.plan import Blocker, Due, Move, Plan, Step
 
 
 def schema_of(kind: type) -> dict[str, Any]:
@@ -39,6 +39,11 @@ class StepField(serializers.JSONField):
 
 @extend_schema_field(schema_of(Blocker), component_name="Blocker")
 class BlockerField(serializers.JSONField):
+    pass
+
+
+@extend_schema_field(schema_of(Due), component_name="Due")
+class DueField(serializers.JSONField):
     pass
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.db.models import QuerySet
@@ -13,6 +14,7 @@ from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.runs import services
 from apps.runs.api.serializers import (
+    CarryOutSerializer,
     EvictionSerializer,
     RunDetailSerializer,
     RunEventSerializer,
@@ -68,6 +70,14 @@ class RunViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     def cancel(self, request: Request, pk: str) -> Response:
         """Evict no more, take the taints off and delete unused replacements."""
         return self._act(services.cancel_run)
+
+    @extend_schema(request=CarryOutSerializer, responses={202: RunDetailSerializer})
+    @action(detail=True, methods=["post"], url_path="carry-out")
+    def carry_out(self, request: Request, pk: str) -> Response:
+        """Start a new run of this dry run's plan. It is checked again first."""
+        given = CarryOutSerializer(data=request.data)
+        given.is_valid(raise_exception=True)
+        return self._act(partial(services.carry_out, **given.validated_data))
 
     @extend_schema(responses=RunEventSerializer(many=True), filters=False)
     @action(detail=True)

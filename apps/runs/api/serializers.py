@@ -5,11 +5,14 @@ from apps.runs.models import Eviction, Run, RunEvent, Step, StepNode
 from karpweb.api.serializers import StrictSerializer
 
 
-class RunRequestSerializer(StrictSerializer):
+class CarryOutSerializer(StrictSerializer):
+    ignore_windows = serializers.BooleanField(default=False)
+
+
+class RunRequestSerializer(CarryOutSerializer):
     cluster = serializers.CharField(required=False, help_text="Omitted, it is `default`.")
     nodepool = serializers.CharField(max_length=253)
     dry_run = serializers.BooleanField(default=False)
-    ignore_windows = serializers.BooleanField(default=False)
 
 
 class StepNodeSerializer(serializers.ModelSerializer[StepNode]):

@@ -16,7 +16,7 @@ from karpweb.core.disruption.actions import (
 )
 from karpweb.core.disruption.permission import STOPPED
 from karpweb.core.disruption.run import reconcile
-from karpweb.core.disruption.state import End, Phase, RunState, cancellation, failure
+from karpweb.core.disruption.state import End, Phase, RunState, Status, cancellation, failure
 from karpweb.core.disruption.view import ClusterView
 from karpweb.core.model.errors import ClusterUnavailable, KarpwebError
 from karpweb.core.model.gateway import ClusterGateway, EvictionResult
@@ -126,7 +126,9 @@ class _Driver:
         view.policy, view.policy_revision = view.read_policy()
         if (mode := view.policy.mode) != Mode.DRIVE:
             raise cancellation("mode", f"NodePool {run.nodepool} is now in {mode} mode.")
-        if refused := view.read_refusal():
+        # A plan that awaits approval has no marks, and cannot be approved during a pause.
+        refused = view.read_refusal()
+        if refused and not (refused.code == "paused" and run.status == Status.AWAITING_APPROVAL):
             raise cancellation(refused.code, str(refused))
 
     def _check_stop(self) -> None:

@@ -71,6 +71,12 @@ def next_openings(
     return openings
 
 
+def first_open(windows: Sequence[Window], earliest: float) -> float | None:
+    """The first open moment from `earliest` on. None if none is in sight."""
+    state = window_state(windows, earliest)
+    return earliest if state.is_open else state.changes_at
+
+
 def counting_since(windows: Sequence[Window], now: float) -> float:
     """Returns the time from which removals count against `maxNodesPerWindow`.
 
