@@ -28,6 +28,12 @@ def template_of(app: str) -> Any:
     return template
 
 
+def add_pool(api: Any) -> Any:
+    pool = manifests.nodepool()
+    pool["metadata"]["annotations"] = {manifests.POOL_HASH: "1", manifests.POOL_HASH_VERSION: "v3"}
+    return api.create(pool)
+
+
 def add_node(api: Any, pool: Any, number: int) -> None:
     name, room = f"node-{number}", {"cpu": "8", "memory": "32Gi", "pods": "110"}
     labels = {
@@ -84,17 +90,24 @@ def report(stage: str, observer: Any) -> None:
     print(f"{stage:<32} {now / 1024:4.0f} MiB, peak {peak / 1024:4.0f} MiB", flush=True)
 
 
-def follow(shell: Any, plane: Any, threads: ThreadPoolExecutor) -> None:
-    from apps.clusters.services import load_snapshot, register_cluster, store_catalog
-    from apps.policies.pauses import create_pause
-    from apps.policies.services import save_policy
+def observed(shell: Any, plane: Any) -> tuple[Any, Any]:
+    """Registers the cluster and starts an observer."""
+    from apps.clusters.services import register_cluster, store_catalog
     from tests.builders import CATALOG
 
     kubeconfig = str(plane.kubeconfig_of("karpweb"))
     cluster = register_cluster("default", connection="kubeconfig", kubeconfig=kubeconfig)
     store_catalog(cluster, CATALOG)
+    return cluster, shell.start("observer")
+
+
+def follow(shell: Any, plane: Any, threads: ThreadPoolExecutor) -> None:
+    from apps.clusters.services import load_snapshot
+    from apps.policies.pauses import create_pause
+    from apps.policies.services import save_policy
+
+    cluster, observer = observed(shell, plane)
     save_policy(cluster, "default", {"mode": "gate"}, actor="benchmark")
-    observer = shell.start("observer")
 
     def await_pods(revision: str, count: int) -> None:
         def is_seen() -> bool:
@@ -125,10 +138,7 @@ def main() -> None:
         plane = ControlPlane(shell.folder)
         try:
             stop_controllers(plane.start())
-            pool = manifests.nodepool()
-            hashes = {manifests.POOL_HASH: "1", manifests.POOL_HASH_VERSION: "v3"}
-            pool["metadata"]["annotations"] = hashes
-            pool = plane.api.create(pool)
+            pool = add_pool(plane.api)
             list(threads.map(lambda number: add_node(plane.api, pool, number), range(NODES)))
             list(threads.map(lambda n: add_workload(plane.api, n), range(0, PODS, REPLICAS)))
             follow(shell, plane, threads)

@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 
@@ -32,6 +33,7 @@ from karpweb.core.model.gateway import Observation
 from karpweb.core.model.snapshot import ESSENTIAL_KINDS, Snapshot
 from karpweb.core.policy import Mode, Policies
 
+HOLD_THREADS = 8
 CONFIRM_EVERY = timedelta(seconds=10)
 # Any later, the cluster no longer tells what became of a run's nodes.
 MAX_CORRECTION_AGE = timedelta(days=1)
@@ -46,7 +48,11 @@ class DatabaseMarkController(Controller):
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
-        self._marks = MarkController(gateway_for(cluster), lambda: timezone.now().timestamp())
+        is_real = cluster.connection != Cluster.Connection.SIMULATED
+        self._threads = ThreadPoolExecutor(HOLD_THREADS) if is_real else None
+        self._marks = MarkController(
+            gateway_for(cluster), lambda: timezone.now().timestamp(), self._threads
+        )
         self._released = ReleasedNodes(cluster)
         # As last read, for when the database is gone.
         self._pauses: list[Pause] = []
@@ -77,6 +83,10 @@ class DatabaseMarkController(Controller):
         if self.cluster.is_led_by_us and holding.exists():
             message = f"The cluster cannot be read: {cause}"
             holding.update(checked_state=PauseState.PENDING, checked_cause=message)
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown(wait=False)
 
     def _paused(self, snapshot: Snapshot) -> frozenset[str]:
         pools = frozenset(pause.nodepool for pause in self._pauses if pause.is_active)

@@ -1,5 +1,6 @@
 """Raw JSON calls to an API server, with short timeouts and our own errors. Thread-safe."""
 
+import math
 import socket
 import threading
 import time
@@ -22,9 +23,11 @@ from karpweb.core.model.errors import (
     ClusterUnavailable,
 )
 from karpweb.kube.credentials import Credentials, Endpoint, load_credentials
+from karpweb.kube.write_limit import WriteLimit
 
 CONNECT_SECONDS = 5.0
 READ_SECONDS = 15.0
+MAX_RETRY_AFTER_SECONDS = 60.0
 # The kernel then notices within about 11 seconds that the other end of an idle watch is gone.
 KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
 
@@ -42,6 +45,8 @@ class Expired(ClusterUnavailable):
 
 class Throttled(ClusterUnavailable):
     """429: from the server's flow control, or from a PDB."""
+
+    retry_after_seconds = 1.0
 
 
 _ERROR_OF_STATUS: dict[int, type[ClusterError]] = {
@@ -89,7 +94,7 @@ class KubeClient:
 
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._kubeconfig, self._context = kubeconfig, context or None
-        self._lock = threading.Lock()
+        self._lock, self._writes = threading.Lock(), WriteLimit()
         self._session: tuple[Credentials, urllib3.PoolManager] | None = None
         self._headers = {
             "Accept": "application/json",
@@ -125,12 +130,21 @@ class KubeClient:
         body: object = None,
         query: Query = NO_QUERY,
         timeout_seconds: float = READ_SECONDS,
+        is_hold: bool = False,
     ) -> bytes:
         """Sends one call. PATCH is a merge patch. A write that may have landed is never resent."""
         timeout = urllib3.Timeout(total=timeout_seconds, connect=CONNECT_SECONDS)
         # The server gives up when we do, which bounds how late a write can land: IN_DOUBT_SECONDS.
         query = {**query, "timeout": f"{timeout_seconds:g}s"}
-        return self._send(method, path, query, body, timeout, streaming=False).data
+        if method != "GET" and (seconds := self._writes.admit(is_hold=is_hold)):
+            raise Throttled(f"The API server has asked us to wait {math.ceil(seconds)}s more")
+        try:
+            return self._send(method, path, query, body, timeout, streaming=False).data
+        except Throttled as refusal:
+            # A PDB's refusal is about one pod, and not about the server's load.
+            if method != "GET" and "disruption budget" not in str(refusal):
+                self._writes.back_off(refusal.retry_after_seconds, is_hold=is_hold)
+            raise
 
     def stream(self, path: str, query: Query, silence_seconds: float) -> Stream:
         timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=silence_seconds)
@@ -169,6 +183,9 @@ class KubeClient:
                 if response.status < 300:
                     return response
                 failure = error_for(response.status, _message_in(response.data))
+                asked = response.headers.get("Retry-After", "")
+                if isinstance(failure, Throttled) and asked.isdecimal():
+                    failure.retry_after_seconds = min(max(int(asked), 1), MAX_RETRY_AFTER_SECONDS)
             except (HTTPError, OSError) as error:
                 pool.clear()  # its idle connections are likely dead too
                 host = credentials.endpoint.host

@@ -34,7 +34,15 @@ from karpweb.core.model.policy_resource import PolicyResource, PolicyStatus
 from karpweb.core.model.snapshot import KINDS, POLICY_KIND, WORKLOAD_KINDS, Snapshot, carries_stop
 from karpweb.kube import encode
 from karpweb.kube.client import KubeClient, NotFound
-from karpweb.kube.resources import Progress, decoded, is_granted, is_hidden, list_objects, path_of
+from karpweb.kube.resources import (
+    PATIENCE_SECONDS,
+    Progress,
+    decoded,
+    is_granted,
+    is_hidden,
+    list_objects,
+    path_of,
+)
 from karpweb.kube.watch import KubeWatch
 
 logger = logging.getLogger(__name__)
@@ -64,7 +72,9 @@ class KubeGateway:
         objects: list[ClusterObject] = []
         for kind in KINDS:
             try:
-                objects += list_objects(self.client, kind, progress=progress).items
+                objects += list_objects(
+                    self.client, kind, progress=progress, patience_seconds=PATIENCE_SECONDS
+                ).items
             except (ClusterForbidden, NotFound) as refusal:
                 if is_hidden(self.client, kind, refusal):
                     hidden.add(kind)
@@ -247,7 +257,8 @@ class KubeGateway:
     ) -> ClusterObject:
         patch = encode.guarded_patch(item, spec, **maps)
         path = path_of(kind, item.name, item.namespace)
-        return decoded(kind, self.client.request("PATCH", path, body=patch))
+        is_hold = bool((maps["annotations"] or {}).get(keys.HELD))
+        return decoded(kind, self.client.request("PATCH", path, body=patch, is_hold=is_hold))
 
 
 def _meaning_of(refusal: ClusterError) -> EvictionResult:

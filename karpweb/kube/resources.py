@@ -1,17 +1,20 @@
 """Where each kind lives in the API, and listing one in pages."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote
 
 from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, InputError
 from karpweb.core.model.objects import ClusterObject
-from karpweb.kube.client import NO_QUERY, Expired, KubeClient, NotFound, Query
+from karpweb.kube.client import NO_QUERY, Expired, KubeClient, NotFound, Query, Throttled
 from karpweb.kube.decode import Page, decode_object, decode_page
 
 ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 PAGE_SIZE = 500
 PAGE_SECONDS = 30.0
+# For a list of a whole kind. A continue token lasts five minutes.
+PATIENCE_SECONDS = 120.0
 # Without these there is nothing to show. Any other kind may be absent or closed to us.
 ESSENTIAL_KINDS = frozenset({"Node", "Pod"})
 # Told between two pages the kind, and how many of it have been read.
@@ -76,20 +79,34 @@ def list_objects(
     namespace: str | None = None,
     query: Query = NO_QUERY,
     progress: Progress | None = None,
+    patience_seconds: float = 0,
 ) -> Page:
+    """A throttled page is asked for again as the server says, for up to `patience_seconds`."""
+    path = path_of(kind, namespace=namespace)
     try:
-        return _list_pages(client, kind, namespace, query, progress)
+        return _list_pages(client, kind, path, query, progress, patience_seconds)
     except Expired:  # the server compacted its history between two pages
-        return _list_pages(client, kind, namespace, query, progress)
+        return _list_pages(client, kind, path, query, progress, patience_seconds)
 
 
 def _list_pages(
-    client: KubeClient, kind: str, namespace: str | None, query: Query, progress: Progress | None
+    client: KubeClient,
+    kind: str,
+    path: str,
+    query: Query,
+    progress: Progress | None,
+    patience_seconds: float,
 ) -> Page:
     items: list[ClusterObject] = []
-    path, query = path_of(kind, namespace=namespace), {**query, "limit": PAGE_SIZE}
+    query = {**query, "limit": PAGE_SIZE}
     while True:
-        reply = client.request("GET", path, query=query, timeout_seconds=PAGE_SECONDS)
+        try:
+            reply = client.request("GET", path, query=query, timeout_seconds=PAGE_SECONDS)
+        except Throttled as refusal:
+            if (patience_seconds := patience_seconds - refusal.retry_after_seconds) < 0:
+                raise
+            time.sleep(refusal.retry_after_seconds)
+            continue
         try:
             page = decode_page(kind, reply)
         except InputError as error:

@@ -12,8 +12,16 @@ from karpweb.core.model.errors import ClusterError, ClusterForbidden, ClusterUna
 from karpweb.core.model.gateway import Observation
 from karpweb.core.model.objects import ClusterObject
 from karpweb.core.model.snapshot import KINDS, POLICY_KIND, Change, Snapshot
-from karpweb.kube.client import CONNECT_SECONDS, Expired, KubeClient, NotFound, Stream, error_for
-from karpweb.kube.resources import decoded, is_hidden, list_objects, path_of
+from karpweb.kube.client import (
+    CONNECT_SECONDS,
+    Expired,
+    KubeClient,
+    NotFound,
+    Stream,
+    Throttled,
+    error_for,
+)
+from karpweb.kube.resources import PATIENCE_SECONDS, decoded, is_hidden, list_objects, path_of
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +81,8 @@ class _KindWatch:
                 self._follow_or_do_without()
             except ClusterError as error:
                 self._report(error)
+                if isinstance(error, Throttled):
+                    self._closed.wait(error.retry_after_seconds)
             except Exception as error:
                 # A thread that ended would leave this kind frozen, yet looking current.
                 logger.exception("Following %s failed", self._kind)
@@ -101,7 +111,9 @@ class _KindWatch:
             raise Expired(f"Listing {self._kind} again after missing changes") from None
 
     def _follow(self) -> None:
-        listing = None if self._version else list_objects(self._client, self._kind)
+        listing = None
+        if not self._version:
+            listing = list_objects(self._client, self._kind, patience_seconds=PATIENCE_SECONDS)
         version = listing.resource_version if listing else self._version
         query = {
             "watch": "true",

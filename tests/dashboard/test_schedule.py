@@ -10,7 +10,7 @@ from apps.runs.schedule import ScheduleEntry
 from karpweb.core.model.objects import Budget
 from karpweb.core.policy import Window
 from tests import builders as make
-from tests.dashboard.scenes import LONG_AGO, staged
+from tests.dashboard.scenes import LONG_AGO, staged, words
 
 BERLIN = ZoneInfo("Europe/Berlin")
 

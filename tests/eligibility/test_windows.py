@@ -1,4 +1,6 @@
+from bisect import bisect_right
 from datetime import datetime
+from random import Random
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -187,3 +189,37 @@ def test_the_state_agrees_with_looking_back_hour_by_hour(rules, hours):
     )
     expected = (any(allows) or not allows) and not any(denies)
     assert window_state(windows(*written), now).is_open == expected
+
+
+def random_window(chance, now):
+    allow = chance.random() < 0.6
+    if chance.random() < 0.2:
+        start = now + chance.uniform(-3, 3) * 86400
+        return Window(allow=allow, start=start, end=start + chance.uniform(0.01, 4) * 86400)
+    minute, hour = (
+        chance.choice(["0", "30", "*/20", "*"]),
+        chance.choice(["*", "0", "2", "1-3", "23"]),
+    )
+    return Window(
+        allow=allow,
+        schedule=f"{minute} {hour} * * {chance.choice(['*', '0', '1-5'])}",
+        duration_seconds=chance.choice([30, 60, 1800, 8 * 3600, 2 * 86400]),
+        time_zone=chance.choice(["UTC", "Europe/Berlin", "America/Havana", "Australia/Lord_Howe"]),
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_state_agrees_with_the_spans_around_changes_of_the_clocks(seed):
+    chance = Random(seed)
+    for _ in range(25):
+        day = chance.choice(["2027-03-14", "2027-03-28", "2027-04-03", "2027-10-31", "2027-11-07"])
+        start = datetime.fromisoformat(f"{day}T00:00Z").timestamp() - 86400
+        windows = [random_window(chance, start) for _ in range(chance.randint(1, 4))]
+        end = start + 4 * 86400
+        edges = [edge for span in open_spans(windows, start - 1, end) for edge in span]
+        moments = [start + chance.uniform(0, 2) * 86400 for _ in range(8)]
+        for now in (*sorted(moments), *(edge for edge in edges[1:6] if edge < end)):
+            state, passed = window_state(windows, now), bisect_right(edges, now)
+            assert state.is_open == bool(passed % 2), (windows, now)
+            if passed < len(edges) and edges[passed] < end and state.changes_at is not None:
+                assert state.changes_at == edges[passed], (windows, now)

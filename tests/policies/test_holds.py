@@ -1,5 +1,6 @@
 """The controllers, on a simulated cluster whose clock the test moves."""
 
+from concurrent.futures import Executor
 from datetime import UTC, datetime
 
 import pytest
@@ -357,3 +358,26 @@ def test_a_surge_that_may_not_be_undone_does_not_fail_a_pause(scene_of, monkeypa
     monkeypatch.setattr(scene.sim, "scale", refuse)
     pause = scene.pause()
     assert (scene.state(pause), scene.look(after=15).state(pause)) == ("pending", "holding")
+
+
+def test_a_pause_first_holds_the_nodes_that_karpenter_could_take_and_then_many_at_once():
+    class Recording:
+        def __init__(self):
+            self.held = []
+
+        def update_node(self, node, **_):
+            self.held.append(node.name)
+
+    class Batches(Executor):
+        sizes = []
+
+        def map(self, function, batch):
+            self.sizes.append(len(batch))
+            return map(function, batch)
+
+    pools = [b.nodepool(consolidate_after="0s"), b.nodepool("safe", consolidate_after="Never")]
+    nodes = [b.node("a-safe", pool="safe"), b.node("busy"), b.node("empty")]
+    snapshot, gateway = b.cluster(pools, nodes, b.deployment("web", ["busy"] * 2)), Recording()
+    controller = mark_controller.MarkController(gateway, lambda: b.NOW, Batches())
+    controller.hold(snapshot, frozenset({""}))
+    assert (gateway.held, Batches.sizes) == (["empty", "busy", "a-safe"], [1, 2])

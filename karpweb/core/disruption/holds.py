@@ -14,7 +14,7 @@ from karpweb.core.eligibility.protection import is_kept, stops_karpenter
 from karpweb.core.eligibility.rotation import is_left_to_karpenter
 from karpweb.core.eligibility.team_rules import is_kept_by_team
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Machine, Node, NodeClaim, NodePool
+from karpweb.core.model.objects import ClusterObject, Machine, Node, NodeClaim, NodePool
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import (
     DEFAULT_POLICY,
@@ -93,6 +93,16 @@ def holdable(snapshot: Snapshot) -> Iterator[Machine]:
     """Karpenter's nodes, and its claims until it has copied their annotations to the Node."""
     yield from (node for node in snapshot.nodes.values() if node.nodepool)
     yield from (claim for claim in snapshot.claims.values() if _is_awaited(claim))
+
+
+def urgency_of(subject: ClusterObject, snapshot: Snapshot) -> tuple[bool, int]:
+    """Sorts first the nodes that Karpenter could take: drifted ones, then those with few pods."""
+    if not isinstance(subject, Node):
+        return True, 0
+    if (claim := snapshot.claim_of(subject)) and claim.is_drifted:
+        return False, -1
+    pool = snapshot.nodepools.get(subject.nodepool)
+    return not consolidates(pool), len(snapshot.movable_on(subject.name))
 
 
 def consolidates(pool: NodePool | None) -> bool:

@@ -1,14 +1,15 @@
 """Makes a cluster's marks what `marks.wanted_marks` says, and tells whether a pause holds."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from karpweb.core.disruption import marks
-from karpweb.core.disruption.holds import HoldRules
+from karpweb.core.disruption.holds import HoldRules, urgency_of
 from karpweb.core.disruption.marks import MarkChange, MarkInputs
 from karpweb.core.disruption.pauses import (
     PauseInputs,
@@ -25,7 +26,8 @@ from karpweb.core.model.objects import ClusterObject
 from karpweb.core.model.snapshot import ESSENTIAL_KINDS, STALE_SECONDS, Snapshot
 
 # The observer's other controllers wait while we write.
-MAX_PASS_SECONDS = 3.0
+MAX_PASS_SECONDS, MAX_PAUSE_PASS_SECONDS = 3.0, 10.0
+HOLDS_AT_ONCE = 64
 # How long we give the watch to show a write, and a refusing cluster to change its mind.
 RETRY_SECONDS = 5.0
 # So many refusals in one pass mean that the rest would be refused too.
@@ -47,8 +49,13 @@ class Attempt(NamedTuple):
 class MarkController:
     """Each write names the version that we saw, so it never undoes someone else's."""
 
-    def __init__(self, gateway: ClusterGateway, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, gateway: ClusterGateway, clock: Callable[[], float], threads: Executor | None = None
+    ) -> None:
+        """With `threads`, holds are written in parallel."""
         self._gateway, self._clock = gateway, clock
+        self._map = threads.map if threads else map
+        self._holds_at_once = HOLDS_AT_ONCE if threads else 1
         self._attempts: dict[SubjectId, Attempt] = {}
         self._inactive_since: dict[str, float] = {}
         self._release_in_doubt_until = -math.inf
@@ -71,7 +78,7 @@ class MarkController:
         changes = marks.mark_changes(snapshot, marks.wanted_marks(snapshot, inputs), now)
         due = {_id_of(change.subject) for change in changes}
         self._attempts = {key: each for key, each in self._attempts.items() if key in due}
-        made = self._write(changes)
+        made = self._write(changes, MAX_PASS_SECONDS)
         if inputs.steering and inputs.is_complete and inputs.has_acted and self.steering.is_due:
             self.steering.reconcile(snapshot, inputs.steering)
         return made
@@ -80,8 +87,10 @@ class MarkController:
         """Holds these paused pools and ends their steering, for a caller that knows no more."""
         inputs = MarkInputs(holds=HoldRules(paused=paused), is_complete=False)
         wanted = marks.wanted_marks(snapshot, inputs)
+        changes = marks.mark_changes(snapshot, wanted, self._clock())
+        changes.sort(key=lambda change: urgency_of(change.subject, snapshot))
         # Holds come first, and a node that has just been held is no longer as the snapshot has it.
-        if not self._write(marks.mark_changes(snapshot, wanted, self._clock())):
+        if not self._write(changes, MAX_PAUSE_PASS_SECONDS):
             self.steering.lift(snapshot, paused)
 
     def check_pause(self, pause: PauseInputs, snapshot: Snapshot) -> PauseStatus:
@@ -110,36 +119,51 @@ class MarkController:
         errors = (attempt.error for attempt in self._attempts.values() if attempt.error)
         return next(map(describe_error, errors), "")
 
-    def _write(self, changes: list[MarkChange]) -> list[MarkChange]:
-        started, made = self._clock(), list[MarkChange]()
+    def _write(self, changes: list[MarkChange], seconds: float) -> list[MarkChange]:
+        deadline, made = self._clock() + seconds, list[MarkChange]()
         refusals: dict[tuple[type, type], list[ClusterError]] = defaultdict(list)
         # Those tried longest ago go first, so that objects which refuse cannot starve the others.
-        for change in sorted(changes, key=lambda each: (not each.holds, self._sent_at(each))):
-            key, now = _id_of(change.subject), self._clock()
-            last = self._attempts.get(key)
-            if last and last.change == change and now < last.at + RETRY_SECONDS:
+        ordered = sorted(changes, key=lambda each: (not each.holds, self._sent_at(each)))
+        due = deque(filter(self._is_due, ordered))
+        while due and (now := self._clock()) <= deadline:
+            batch = [due.popleft()]
+            if len(errors := refusals[_kind_of(batch[0])]) >= MAX_REFUSALS:
+                attempt = Attempt(batch[0], now, errors[-1], self._sent_at(batch[0]))
+                self._attempts[_id_of(batch[0].subject)] = attempt
                 continue
-            if now > started + MAX_PASS_SECONDS:
-                break
-            errors = refusals[key[0], type(change.writes[-1])]
-            if len(errors) >= MAX_REFUSALS:
-                self._attempts[key] = Attempt(change, now, errors[-1], self._sent_at(change))
-                continue
-            error = None
-            try:
-                made += [change] if change.apply(self._gateway) else []
-            except ClusterConflict:
-                pass  # The watch is about to bring the newer version.
-            except ClusterError as refusal:
-                errors.append(error := refusal)
-                if change.releases and isinstance(refusal, ClusterUnavailable):
-                    self._release_in_doubt_until = self._clock() + IN_DOUBT_SECONDS
-            self._attempts[key] = Attempt(change, now, error, now)
+            # Holds go together, once one has shown that we may write.
+            is_healthy = bool(made) and not any(refusals.values())
+            while is_healthy and due and due[0].holds and len(batch) < self._holds_at_once:
+                batch.append(due.popleft())
+            for change, result in zip(batch, self._map(self._apply, batch), strict=True):
+                error = result if isinstance(result, ClusterError) else None
+                made += [change] if result is True else []
+                refusals[_kind_of(change)] += [error] if error else []
+                self._attempts[_id_of(change.subject)] = Attempt(change, now, error, now)
         return made
+
+    def _is_due(self, change: MarkChange) -> bool:
+        last = self._attempts.get(_id_of(change.subject))
+        return not (last and last.change == change and self._clock() < last.at + RETRY_SECONDS)
+
+    def _apply(self, change: MarkChange) -> bool | ClusterError:
+        """Whether the change was made, or why it was refused."""
+        try:
+            return change.apply(self._gateway)
+        except ClusterConflict:
+            return False  # The watch is about to bring the newer version.
+        except ClusterError as refusal:
+            if change.releases and isinstance(refusal, ClusterUnavailable):
+                self._release_in_doubt_until = self._clock() + IN_DOUBT_SECONDS
+            return refusal
 
     def _sent_at(self, change: MarkChange) -> float:
         attempt = self._attempts.get(_id_of(change.subject))
         return attempt.sent_at if attempt else -math.inf
+
+
+def _kind_of(change: MarkChange) -> tuple[type, type]:
+    return type(change.subject), type(change.writes[-1])
 
 
 def _id_of(subject: ClusterObject) -> SubjectId:

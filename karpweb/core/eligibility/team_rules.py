@@ -20,6 +20,8 @@ from karpweb.core.policy.window_spec import WINDOWS
 from karpweb.core.policy.windows import window_state
 
 MAX_WINDOWS_BYTES = 8192
+# Less than for a policy, as a cluster may have thousands of these.
+_EFFORT = 50
 
 
 def team_blockers(pod: Pod, snapshot: Snapshot, now: float) -> Iterator[Blocker]:
@@ -81,7 +83,7 @@ def _blockers_of(subject: ClusterObject, now: float) -> Iterator[Blocker]:
         elif isinstance(rule, float) and now < rule:
             message = f"{who} is paused by its team until {format_time(rule)}."
             yield Blocker(codes.TEAM_PAUSE, message, name, clears_at(rule), remedy)
-        elif isinstance(rule, tuple) and not (state := window_state(rule, now)).is_open:
+        elif isinstance(rule, tuple) and not (state := window_state(rule, now, _EFFORT)).is_open:
             message = f"{who} is closed by its team's windows. {state.reason}"
             yield Blocker(codes.TEAM_WINDOW, message, name, clears_at(state.changes_at), remedy)
 
@@ -97,7 +99,7 @@ def _read_time(text: str) -> float:
     return moment.timestamp()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16_384)
 def _read_windows(text: str) -> tuple[Window, ...]:
     if len(text.encode(errors="replace")) > MAX_WINDOWS_BYTES:
         raise InputError(f"is longer than the limit of {MAX_WINDOWS_BYTES} bytes")

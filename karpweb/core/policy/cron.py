@@ -1,6 +1,8 @@
 """Turns cron schedules into spans of time. cronsim parses them; this module applies the zone."""
 
+import math
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
@@ -9,6 +11,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from karpweb.core.model.errors import InputError
+from karpweb.core.policy import DAY
 from karpweb.core.policy.spans import Span, clipped, merged
 
 _MACROS = {
@@ -21,7 +24,6 @@ _MACROS = {
     "@hourly": "0 * * * *",
 }
 _MAX_LENGTH = 400
-_ONE_DAY = timedelta(days=1)
 
 
 class Schedule:
@@ -36,7 +38,7 @@ class Schedule:
         if as_karpenter:
             self._follow_robfig(text, fields)
         self._is_hourly = len(self._cron.hours) == 24
-        self._seconds_of_day = sorted(
+        self.seconds_of_day = sorted(
             hour * 3600 + minute * 60 for hour in self._cron.hours for minute in self._cron.minutes
         )
 
@@ -48,22 +50,40 @@ class Schedule:
 
     def spans(self, seconds: float, zone: ZoneInfo, start: float, end: float) -> list[Span]:
         """The time between `start` and `end` that is within `seconds` after a start."""
-        daily = merged((second, second + seconds) for second in self._seconds_of_day)
-        found: list[tuple[float, float]] = []
-        day = datetime.fromtimestamp(start - seconds, zone).date() - _ONE_DAY
-        last_day = datetime.fromtimestamp(end, zone).date()
-        while day <= last_day:
-            if day.month in self._cron.months and self._cron.match_day(day):
-                if (midnight := _midnight_of_plain_day(day, zone)) is not None:
-                    found += ((midnight + first, midnight + last) for first, last in daily)
-                else:
-                    found += ((at, at + seconds) for at in self._starts_on(day, zone))
-            day += _ONE_DAY
+        found = [(start, self.on_until(seconds, zone, start))]
+        for base, spans in self._days(seconds, zone, start - DAY, end):
+            found += ((base + first, base + last) for first, last in spans)
         return clipped(merged(found), start, end)
 
-    def _starts_on(self, day: date, zone: ZoneInfo) -> Iterator[float]:
+    def on_until(self, seconds: float, zone: ZoneInfo, moment: float) -> float:
+        """How long it is on at least, from `moment`. No later than that if it is off."""
+        for base, spans in self._days(seconds, zone, moment, moment - seconds - DAY):
+            if index := bisect_right(spans, (moment - base, math.inf)):
+                return base + spans[index - 1].end
+        return moment
+
+    def next_start(self, seconds: float, zone: ZoneInfo, moment: float, limit: float) -> float:
+        """For a moment at which it is off. Infinite if there is none by `limit`."""
+        for base, spans in self._days(seconds, zone, moment - DAY, limit):
+            if (index := bisect_right(spans, (moment - base, math.inf))) < len(spans):
+                return base + spans[index].start
+        return math.inf
+
+    def _days(
+        self, seconds: float, zone: ZoneInfo, start: float, end: float
+    ) -> Iterator[tuple[float, list[Span]]]:
+        """Each day's spans, with the moment that they count from. It also runs backwards."""
+        first, last = (datetime.fromtimestamp(it, zone).toordinal() for it in (start, end))
+        step = 1 if start <= end else -1
+        for day in map(date.fromordinal, range(first, last + step, step)):
+            if day.month in self._cron.months and self._cron.match_day(day):
+                midnight = _midnight_of_plain_day(day, zone)
+                changing = (day, zone) if midnight is None else None
+                yield midnight or 0.0, _spans_of_day(self, seconds, changing)
+
+    def starts_on(self, day: date, zone: ZoneInfo) -> Iterator[float]:
         """Yields the starts of a day on which the clocks change."""
-        for second in self._seconds_of_day:
+        for second in self.seconds_of_day:
             wall = datetime.combine(day, time(), zone) + timedelta(seconds=second)
             # A start in the skipped hour happens as the clocks jump, so no freeze is lost.
             while wall.timestamp() > wall.replace(fold=1).timestamp():
@@ -83,6 +103,15 @@ class Schedule:
 @lru_cache(maxsize=1024)
 def schedule_of(text: str, *, as_karpenter: bool = False) -> Schedule:
     return Schedule(text, as_karpenter=as_karpenter)
+
+
+@lru_cache(maxsize=1024)
+def _spans_of_day(
+    schedule: Schedule, seconds: float, changing: tuple[date, ZoneInfo] | None
+) -> list[Span]:
+    """From midnight; or in Unix time, for a day on which the clocks are changing."""
+    starts = schedule.starts_on(*changing) if changing else schedule.seconds_of_day
+    return merged((start, start + seconds) for start in starts)
 
 
 def _midnight_of_plain_day(day: date, zone: ZoneInfo) -> float | None:

@@ -1,11 +1,13 @@
 """When a policy's windows leave its pool open. Deny wins; with any allow, all else is closed."""
 
-from bisect import bisect_right
+import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from msgspec.structs import replace
 
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DAY, Window
@@ -13,9 +15,16 @@ from karpweb.core.policy.cron import schedule_of
 from karpweb.core.policy.durations import format_duration
 from karpweb.core.policy.spans import Span, clipped, merged, without
 
-# We look further ahead only while nothing changes, and while the spans stay few.
-_HORIZONS_SECONDS = tuple(days * DAY for days in (3, 16, 64, 400, 1500))
-_MAX_SPANS = 5_000
+_HORIZON_SECONDS = 1500 * DAY
+# How many starts and ends of single windows we pass in search of the next change.
+_EFFORT = 5_000
+
+
+class _Phase(NamedTuple):
+    """Whether one window is on, and until when that lasts at least."""
+
+    is_on: bool
+    until: float
 
 
 class WindowState(NamedTuple):
@@ -25,21 +34,19 @@ class WindowState(NamedTuple):
     reason: str
 
 
-def window_state(windows: Sequence[Window], now: float) -> WindowState:
+def window_state(windows: Sequence[Window], now: float, effort: int = _EFFORT) -> WindowState:
+    """Whether the pool is open is exact. `effort` bounds only the search for the next change."""
     if not windows:
         return WindowState(True, None, "The policy has no windows.")
-    try:
-        edges = _edges_from(tuple(windows), now // DAY * DAY)
-    except InputError as error:
-        return WindowState(False, None, f"A window cannot be read: {error}.")
-    index = bisect_right(edges, now)
-    changes_at = edges[index] if index < len(edges) else None
-    if index % 2:
-        return WindowState(True, changes_at, "The policy's windows allow it.")
-    for window in windows:
-        if not window.allow and spans_of(window, now, now + 0.001):
-            return WindowState(False, changes_at, f"A deny window is on: {_when(window)}.")
-    return WindowState(False, changes_at, "It is outside every allow window.")
+    latest = _latest_answer(tuple(windows), effort)
+    span, state = latest[0]
+    if not span.start <= now < span.end:
+        try:
+            until, state = _look_ahead(_distinct(windows), now, effort)
+        except InputError as error:
+            return WindowState(False, None, f"A window cannot be read: {error}.")
+        latest[0] = Span(now, until), state
+    return state
 
 
 def open_spans(windows: Sequence[Window], start: float, end: float) -> list[Span]:
@@ -133,6 +140,7 @@ def _latest_start(window: Window, now: float) -> float | None:
 def _allowed_and_denied(
     windows: Sequence[Window], start: float, end: float
 ) -> tuple[list[Span], list[Span]]:
+    windows = _distinct(windows)
     allowed, denied = (
         merged(span for w in windows if w.allow == allow for span in spans_of(w, start, end))
         for allow in (True, False)
@@ -140,13 +148,58 @@ def _allowed_and_denied(
     return allowed if any(window.allow for window in windows) else [Span(start, end)], denied
 
 
-@lru_cache(maxsize=1024)
-def _edges_from(windows: tuple[Window, ...], midnight: float) -> list[float]:
-    """Openings and closings in turn, reaching past the end of the day if any do."""
-    for horizon in _HORIZONS_SECONDS:
-        end = midnight + horizon
-        allowed, denied = _allowed_and_denied(windows, midnight, end)
-        edges = [edge for span in without(allowed, denied) for edge in span if edge < end]
-        if (edges and edges[-1] >= midnight + DAY) or len(allowed) + len(denied) > _MAX_SPANS:
-            break
-    return edges
+def _distinct(windows: Sequence[Window]) -> list[Window]:
+    """Of windows that differ only in their duration, the longest covers the others."""
+    by_duration = sorted(windows, key=lambda window: window.duration_seconds)
+    return list({replace(it, duration_seconds=0): it for it in by_duration}.values())
+
+
+@lru_cache(maxsize=16_384)
+def _latest_answer(windows: tuple[Window, ...], effort: int) -> list[tuple[Span, WindowState]]:
+    """A place for the windows' last state, with the time for which that holds."""
+    return [(Span(0, 0), WindowState(False, None, ""))]
+
+
+def _look_ahead(windows: list[Window], now: float, effort: int) -> tuple[float, WindowState]:
+    """The state, and until when it holds. It jumps to each moment at which that could change."""
+    limit = now + _HORIZON_SECONDS
+    phases = {window: _phase_of(window, now, limit) for window in windows}
+    is_open, moment = _combined(phases)
+    # A reason must be worked out again once its own window is over, and the horizon moves on.
+    reason, until = "The policy's windows allow it.", now + DAY
+    if deny := next((it for it, phase in phases.items() if phase.is_on and not it.allow), None):
+        reason, until = f"A deny window is on: {_when(deny)}.", min(until, phases[deny].until)
+    elif not is_open:
+        reason = "It is outside every allow window."
+        until = min([until, *(phase.until for it, phase in phases.items() if not it.allow)])
+    while moment < limit and effort > 0:
+        passed = [window for window, phase in phases.items() if phase.until <= moment]
+        phases |= {window: _phase_of(window, moment, limit) for window in passed}
+        will_be_open, later = _combined(phases)
+        if will_be_open != is_open:
+            return min(until, moment), WindowState(is_open, moment, reason)
+        moment, effort = later, effort - len(passed)
+    return min(until, moment), WindowState(is_open, None, reason)
+
+
+def _combined(phases: dict[Window, _Phase]) -> tuple[bool, float]:
+    """Whether the windows leave the pool open, and the first moment at which that could change."""
+    allows, denies = ([it for w, it in phases.items() if w.allow == kind] for kind in (True, False))
+    if denied := [phase.until for phase in denies if phase.is_on]:
+        return False, max(denied)
+    allowed = [phase.until for phase in allows if phase.is_on]
+    if allows and not allowed:
+        return False, min(phase.until for phase in allows)
+    return True, min([max(allowed, default=math.inf), *(phase.until for phase in denies)])
+
+
+def _phase_of(window: Window, moment: float, limit: float) -> _Phase:
+    if window.start is not None and window.end is not None:
+        if window.start <= moment < window.end:
+            return _Phase(True, window.end)
+        return _Phase(False, window.start if moment < window.start else math.inf)
+    schedule = schedule_of(window.schedule)
+    given = window.duration_seconds, zone_named(window.time_zone), moment
+    if (end := schedule.on_until(*given)) > moment:
+        return _Phase(True, end)
+    return _Phase(False, schedule.next_start(*given, limit))
