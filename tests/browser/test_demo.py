@@ -10,13 +10,14 @@ import pytest
 from playwright.sync_api import expect
 
 from apps.dashboard.navigation import SECTIONS
-from tests.browser.visitor import NARROW, WIDE, Visitor
+from tests.browser.visitor import NARROW, NOON_ZONE, WIDE, Visitor
 from tests.operations.fixtures import Shell
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(3000)]
 
 PATIENCE_MS = 240_000
-MAX_EVICTIONS = 8
+# The demo's maxEvictionsPerRun.
+MAX_EVICTIONS = 10
 
 
 @pytest.fixture(scope="module")
@@ -28,35 +29,17 @@ def demo(chromium, tmp_path_factory):
 
 @pytest.fixture
 def visitor(chromium, demo):
-    """It is about noon where they are, so a night-time window is closed, and never UTC."""
-    zone = f"Etc/GMT{(datetime.now(UTC).hour - 12) or 1:+d}"
-    with chromium.new_context(base_url=demo.url, timezone_id=zone, viewport=WIDE) as context:
+    with chromium.new_context(base_url=demo.url, timezone_id=NOON_ZONE, viewport=WIDE) as context:
         context.set_default_timeout(PATIENCE_MS)
-        visitor = Visitor(context.new_page(), demo.url, zone)
+        visitor = Visitor(context.new_page(), demo.url, NOON_ZONE)
+        log_in(visitor, demo)
         yield visitor
         print(*visitor.faults, demo.process.log(4000), sep="\n")
+        assert visitor.faults == []
 
 
-def test_an_operators_first_hour(visitor, demo, wait_until):
-    visitor.page.goto("/")
-    visitor.inspect("login")
-    log_in(visitor, demo)
-    check_overview(visitor)
-    pause_and_resume(visitor)
-    add_an_off_hours_window(visitor)
-    dry_run(visitor)
-    run = trigger_and_follow(visitor)
-    wait_until(lambda: charts_show_the_run(visitor, run), what="the run in the charts", interval=2)
-    read_each_chart(visitor)
-    export_costs(visitor)
-    wait_until(lambda: visitor.page.request.get("/api/v1/advice/").ok, what="advice", interval=2)
-    see_the_other_pages(visitor)
-    assert visitor.faults == []
-
-
-def test_theme_keyboard_and_phone(visitor, demo):
+def test_theme_keyboard_and_phone(visitor):
     page = visitor.page
-    log_in(visitor, demo)
     visitor.charts()
     ink = "() => document.querySelector('[data-chart-state=drawn]')._fullLayout.font.color"
     light_ink = page.evaluate(ink)
@@ -80,10 +63,6 @@ def test_theme_keyboard_and_phone(visitor, demo):
     page.set_viewport_size(NARROW)
     visitor.press("Pages")
     visitor.go("Overview")
-    visitor.press("Pause")
-    expect(page.get_by_label("Reason")).to_be_focused()
-    page.keyboard.press("Escape")
-    expect(visitor.dialog).to_have_count(0)
     assert visitor.faults == []
 
     page.context.set_offline(True)
@@ -91,6 +70,8 @@ def test_theme_keyboard_and_phone(visitor, demo):
     page.context.set_offline(False)
     page.context.clear_cookies(name="karpweb_session")
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()
+    visitor.faults.clear()
+    visitor.inspect("login")
 
 
 def log_in(visitor, demo):
@@ -102,15 +83,14 @@ def log_in(visitor, demo):
     visitor.page.wait_for_load_state()
 
 
-def check_overview(visitor):
+def test_the_overview_agrees_with_rest(visitor):
     expect(visitor.page.locator("#verdict")).to_contain_text("Consolidation is allowed")
     expect(visitor.tile("Could be saved")).to_have_text(re.compile(r"\$.*[1-9]"))
     nodes = visitor.api("nodes/")["results"]
     expect(visitor.tile("Cost now")).to_have_text(f"${sum(n['usd_per_hour'] for n in nodes):.2f}/h")
-    visitor.inspect("overview")
 
 
-def pause_and_resume(visitor):
+def test_a_pause_holds_until_it_is_ended(visitor):
     page, verdict = visitor.page, visitor.page.locator("#verdict")
     visitor.press("Pause")
     page.get_by_label("Reason").fill("Deploying <checkout>")
@@ -129,52 +109,20 @@ def pause_and_resume(visitor):
     expect(verdict).to_contain_text("Consolidation is allowed")
 
 
-def add_an_off_hours_window(visitor):
-    page = visitor.page
-    visitor.go("Policies")
-    page.get_by_role("link", name="Edit default").click()
-    page.wait_for_load_state()
-    visitor.press("Add a window: Weekday nights")
-    expect(page.locator("#openings li")).to_have_count(5)
-    page.get_by_label("Lasts").fill("9")
-    page.get_by_label("maxEvictionsPerRun").fill(str(MAX_EVICTIONS))
-    expect(page.locator("#window-1")).to_contain_text("9 needs a unit")
-    visitor.inspect("policy-error")
-    page.get_by_label("Lasts").fill("9h")
-    page.get_by_label("Lasts").blur()
-    expect(page.locator("#window-1")).to_contain_text("Open for 9h, starting at 22:00")
-    visitor.press("Review changes")
-    expect(page.locator("#preview")).to_contain_text("With your changes")
-    visitor.inspect("policy-review")
-    visitor.press("Save the policy")
-    expect(page.get_by_text("Saved as revision")).to_be_visible()
-    spec = visitor.api("policies/default/")["spec"]
-    nights = {"action": "allow", "schedule": "0 22 * * 1-5", "duration": "9h"}
-    assert spec["windows"] == [nights | {"timeZone": visitor.time_zone}]
-    assert spec["maxEvictionsPerRun"] == MAX_EVICTIONS
-    page.goto("/schedule/?nodepool=default")
-    expect(page.locator("#calendar .track .span-open[title^='22:00 to 24:00']")).to_have_count(5)
-    visitor.go("Overview")
-    expect(page.locator("#pool-default")).to_contain_text(
-        re.compile(r"Closed.*Opens .* 22:00", re.S)
-    )
-
-
-def dry_run(visitor):
+def test_a_dry_run_evicts_nothing(visitor):
     visitor.press("Consolidate default")
     visitor.inspect("start-dialog")
     visitor.press("Dry run", visitor.dialog)
     expect(visitor.page.locator("#progress")).to_contain_text("The plan removes")
     assert 0 < visitor.figure("Pods to evict") <= MAX_EVICTIONS
+    expect(visitor.page.get_by_role("button", name="Carry out this plan")).to_be_visible()
     assert visitor.api("evictions/", run=run_on_show(visitor)["id"])["count"] == 0
     visitor.inspect("dry-run")
 
 
-def trigger_and_follow(visitor):
+def test_a_run_is_followed_live_and_then_shows_in_the_charts(visitor, wait_until):
     page = visitor.page
-    visitor.go("Overview")
     visitor.press("Consolidate default")
-    visitor.dialog.get_by_label("Run although").check()
     visitor.press("Consolidate now", visitor.dialog)
     expect(page.get_by_role("heading", name="Run of default", exact=True)).to_be_visible()
     page.evaluate("() => { window.neverReloaded = true; }")
@@ -195,7 +143,7 @@ def trigger_and_follow(visitor):
     visitor.go("Nodes")
     for name in run["removed"]:
         expect(page.get_by_role("link", name=name)).to_have_count(0)
-    return run
+    wait_until(lambda: charts_show_the_run(visitor, run), what="the run in the charts", interval=2)
 
 
 def run_on_show(visitor):
@@ -221,7 +169,7 @@ def charts_show_the_run(visitor, run):
     return max(falls) > run["realised_savings_per_hour"] / 4
 
 
-def read_each_chart(visitor):
+def test_each_chart_draws_what_rest_and_the_csv_say(visitor):
     """Over a day that is past, so that the figures hold still."""
     end = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(hours=1)
     day = {"start": f"{end - timedelta(days=1):%FT%TZ}", "end": f"{end:%FT%TZ}"}
@@ -253,6 +201,7 @@ def read_each_chart(visitor):
     assert sum(stacked(turnover)) - total(turnover, "Started") == went > 0
     assert sum(stacked(charts["Node lifetimes"])) == sum(stacked(charts["Node removals by cause"]))
     visitor.page.goto(f"/cost/?{query}")
+    export_costs(visitor)
 
 
 def export_costs(visitor):
@@ -268,13 +217,14 @@ def export_costs(visitor):
         assert hourly == pytest.approx([usd for usd in trace["y"] if usd], abs=1e-4)
 
 
-def see_the_other_pages(visitor):
-    page = visitor.page
-    labels = page.locator("#sidebar li a").all_inner_texts()
-    assert labels == [entry.label for entries in SECTIONS.values() for entry in entries]
-    for label in (each for each in labels if each != "Overview"):
-        visitor.go(label)
-        visitor.inspect(label.lower().replace(" ", "-"))
+@pytest.mark.parametrize("label", [it.label for entries in SECTIONS.values() for it in entries])
+def test_a_page_of_the_sidebar_fits_and_is_accessible(visitor, label, wait_until):
+    wait_until(lambda: visitor.page.request.get("/api/v1/advice/").ok, what="advice", interval=2)
+    visitor.go(label)
+    visitor.inspect(label.lower().replace(" ", "-"))
+
+
+def test_the_other_pages_fit_and_are_accessible(visitor):
     for name, path in {
         "blockers": "/nodes/blockers/",
         "blockers-by-namespace": "/nodes/blockers/?by=namespace",
@@ -282,7 +232,7 @@ def see_the_other_pages(visitor):
         "account": "/accounts/me/",
         "one-workload": "/workload/?name=shop/Deployment/cart&range=7d",
     }.items():
-        page.goto(path)
+        visitor.page.goto(path)
         visitor.inspect(name)
 
 

@@ -2,11 +2,14 @@
 
 import os
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
 from axe_playwright_python.sync_playwright import Axe
 
 PATIENCE_MS = 60_000
+# It is about noon there, so a night-time window is closed. It is never UTC.
+NOON_ZONE = f"Etc/GMT{(datetime.now(UTC).hour - 12) or 1:+d}"
 WIDE, NARROW = {"width": 1440, "height": 900}, {"width": 390, "height": 800}
 LOOKS = {"wide-light": (WIDE, "light"), "narrow-dark": (NARROW, "dark")}
 FURTHER_LOOKS = {"wide-dark": (WIDE, "dark"), "narrow-light": (NARROW, "light")}

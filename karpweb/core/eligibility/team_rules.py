@@ -21,7 +21,7 @@ from karpweb.core.policy.windows import window_state
 
 MAX_WINDOWS_BYTES = 8192
 # Less than for a policy, as a cluster may have thousands of these.
-_EFFORT = 50
+_EFFORT = 20
 
 
 def team_blockers(pod: Pod, snapshot: Snapshot, now: float) -> Iterator[Blocker]:
@@ -101,11 +101,11 @@ def _read_time(text: str) -> float:
 
 @lru_cache(maxsize=16_384)
 def _read_windows(text: str) -> tuple[Window, ...]:
-    if len(text.encode(errors="replace")) > MAX_WINDOWS_BYTES:
+    if len(data := text.encode(errors="replace")) > MAX_WINDOWS_BYTES:
         raise InputError(f"is longer than the limit of {MAX_WINDOWS_BYTES} bytes")
     try:
         # This loader makes nothing but text, lists and mappings.
-        written = yaml.load(text, yaml.BaseLoader)
+        written = yaml.load(data, yaml.CBaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(
             f"is not YAML or JSON: {getattr(error, 'problem', 'it cannot be read')}"

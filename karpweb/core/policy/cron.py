@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from karpweb.core.model.errors import InputError
-from karpweb.core.policy import DAY
+from karpweb.core.policy import DAY, MINUTE
 from karpweb.core.policy.spans import Span, clipped, merged
 
 _MACROS = {
@@ -77,20 +77,24 @@ class Schedule:
         step = 1 if start <= end else -1
         for day in map(date.fromordinal, range(first, last + step, step)):
             if day.month in self._cron.months and self._cron.match_day(day):
-                midnight = _midnight_of_plain_day(day, zone)
+                midnight = _start_if_plain(day, zone, 0, 23)
                 changing = (day, zone) if midnight is None else None
                 yield midnight or 0.0, _spans_of_day(self, seconds, changing)
 
     def starts_on(self, day: date, zone: ZoneInfo) -> Iterator[float]:
         """Yields the starts of a day on which the clocks change."""
-        for second in self.seconds_of_day:
-            wall = datetime.combine(day, time(), zone) + timedelta(seconds=second)
-            # A start in the skipped hour happens as the clocks jump, so no freeze is lost.
-            while wall.timestamp() > wall.replace(fold=1).timestamp():
-                wall += timedelta(minutes=1)
-            yield wall.timestamp()
-            if self._is_hourly:
-                yield wall.replace(fold=1).timestamp()
+        for hour in self._cron.hours:
+            if (base := _start_if_plain(day, zone, hour, hour)) is not None:
+                yield from (base + 60 * minute for minute in self._cron.minutes)
+                continue
+            for minute in self._cron.minutes:
+                wall = datetime.combine(day, time(hour, minute), zone)
+                # A start in the skipped hour happens as the clocks jump, so no freeze is lost.
+                while wall.timestamp() > wall.replace(fold=1).timestamp():
+                    wall += timedelta(minutes=1)
+                yield wall.timestamp()
+                if self._is_hourly:
+                    yield wall.replace(fold=1).timestamp()
 
     def _follow_robfig(self, text: str, fields: list[str]) -> None:
         day, weekday = fields[2], fields[4]
@@ -110,14 +114,17 @@ def _spans_of_day(
     schedule: Schedule, seconds: float, changing: tuple[date, ZoneInfo] | None
 ) -> list[Span]:
     """From midnight; or in Unix time, for a day on which the clocks are changing."""
+    if seconds > MINUTE:
+        minutes = _spans_of_day(schedule, MINUTE, changing)
+        return merged((start, end - MINUTE + seconds) for start, end in minutes)
     starts = schedule.starts_on(*changing) if changing else schedule.seconds_of_day
     return merged((start, start + seconds) for start in starts)
 
 
-def _midnight_of_plain_day(day: date, zone: ZoneInfo) -> float | None:
-    """Returns the day's first moment, or None if the clocks change on that day."""
-    first = datetime.combine(day, time(), zone)
-    last = datetime.combine(day, time(23, 59, fold=1), zone)
+def _start_if_plain(day: date, zone: ZoneInfo, first_hour: int, last_hour: int) -> float | None:
+    """Returns the first moment of these hours, or None if the clocks change during them."""
+    first = datetime.combine(day, time(first_hour), zone)
+    last = datetime.combine(day, time(last_hour, 59, fold=1), zone)
     return first.timestamp() if first.utcoffset() == last.utcoffset() else None
 
 

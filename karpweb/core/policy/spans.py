@@ -1,5 +1,6 @@
 """Stretches of time, each from its start up to but not including its end."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -12,13 +13,15 @@ class Span(NamedTuple):
 def merged(spans: Iterable[tuple[float, float]]) -> list[Span]:
     """Sorts the spans, and joins those that overlap or touch."""
     result: list[Span] = []
-    for start, end in sorted(spans):
-        if result and start <= result[-1].end:
-            if end > result[-1].end:
-                result[-1] = Span(result[-1].start, end)
-        elif start < end:
-            result.append(Span(start, end))
-    return result
+    first = last = -math.inf
+    for start, end in [*sorted(spans), (math.inf, math.inf)]:
+        if start > last:
+            if first < last:
+                result.append(Span(first, last))
+            first, last = start, end
+        elif end > last:
+            last = end
+    return result if first == math.inf else [*result, Span(first, last)]
 
 
 def clipped(spans: Iterable[Span], start: float, end: float) -> list[Span]:
