@@ -27,12 +27,26 @@ def demo(chromium, tmp_path_factory):
         yield shell.serve("demo")
 
 
+@pytest.fixture(scope="module")
+def logged_in(chromium, demo):
+    """What a browser keeps once the printed login has been typed in."""
+    with chromium.new_context(base_url=demo.url, timezone_id=NOON_ZONE) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.goto("/")
+        page.locator("[name=login]").fill(demo.printed(r"Username: (\S+)"))
+        page.locator("[name=password]").fill(demo.printed(r"Password: (\S+)"))
+        page.get_by_role("button", name="Log in").click()
+        expect(page.get_by_text("This cluster is simulated.")).to_be_visible()
+        return context.storage_state()
+
+
 @pytest.fixture
-def visitor(chromium, demo):
-    with chromium.new_context(base_url=demo.url, timezone_id=NOON_ZONE, viewport=WIDE) as context:
+def visitor(chromium, demo, logged_in):
+    options = {"timezone_id": NOON_ZONE, "viewport": WIDE, "storage_state": logged_in}
+    with chromium.new_context(base_url=demo.url, **options) as context:
         context.set_default_timeout(PATIENCE_MS)
         visitor = Visitor(context.new_page(), demo.url, NOON_ZONE)
-        log_in(visitor, demo)
         yield visitor
         print(*visitor.faults, demo.process.log(4000), sep="\n")
         assert visitor.faults == []
@@ -40,6 +54,7 @@ def visitor(chromium, demo):
 
 def test_theme_keyboard_and_phone(visitor):
     page = visitor.page
+    page.goto("/")
     visitor.charts()
     ink = "() => document.querySelector('[data-chart-state=drawn]')._fullLayout.font.color"
     light_ink = page.evaluate(ink)
@@ -74,16 +89,8 @@ def test_theme_keyboard_and_phone(visitor):
     visitor.inspect("login")
 
 
-def log_in(visitor, demo):
-    visitor.page.goto("/")
-    visitor.page.locator("[name=login]").fill(demo.printed(r"Username: (\S+)"))
-    visitor.page.locator("[name=password]").fill(demo.printed(r"Password: (\S+)"))
-    visitor.press("Log in")
-    expect(visitor.page.get_by_text("This cluster is simulated.")).to_be_visible()
-    visitor.page.wait_for_load_state()
-
-
 def test_the_overview_agrees_with_rest(visitor):
+    visitor.page.goto("/")
     expect(visitor.page.locator("#verdict")).to_contain_text("Consolidation is allowed")
     expect(visitor.tile("Could be saved")).to_have_text(re.compile(r"\$.*[1-9]"))
     nodes = visitor.api("nodes/")["results"]
@@ -92,6 +99,7 @@ def test_the_overview_agrees_with_rest(visitor):
 
 def test_a_pause_holds_until_it_is_ended(visitor):
     page, verdict = visitor.page, visitor.page.locator("#verdict")
+    page.goto("/")
     visitor.press("Pause")
     page.get_by_label("Reason").fill("Deploying <checkout>")
     visitor.inspect("pause-dialog")
@@ -110,6 +118,7 @@ def test_a_pause_holds_until_it_is_ended(visitor):
 
 
 def test_a_dry_run_evicts_nothing(visitor):
+    visitor.page.goto("/")
     visitor.press("Consolidate default")
     visitor.inspect("start-dialog")
     visitor.press("Dry run", visitor.dialog)
@@ -122,6 +131,7 @@ def test_a_dry_run_evicts_nothing(visitor):
 
 def test_a_run_is_followed_live_and_then_shows_in_the_charts(visitor, wait_until):
     page = visitor.page
+    page.goto("/")
     visitor.press("Consolidate default")
     visitor.press("Consolidate now", visitor.dialog)
     expect(page.get_by_role("heading", name="Run of default", exact=True)).to_be_visible()
@@ -220,6 +230,7 @@ def export_costs(visitor):
 @pytest.mark.parametrize("label", [it.label for entries in SECTIONS.values() for it in entries])
 def test_a_page_of_the_sidebar_fits_and_is_accessible(visitor, label, wait_until):
     wait_until(lambda: visitor.page.request.get("/api/v1/advice/").ok, what="advice", interval=2)
+    visitor.page.goto("/accounts/me/")
     visitor.go(label)
     visitor.inspect(label.lower().replace(" ", "-"))
 
