@@ -5,6 +5,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import ClusterConflict, ClusterForbidden, ClusterRejected
 from karpweb.core.model.gateway import EvictionResult
 from karpweb.core.model.objects import LabelSelector, Requirement, Taint
+from karpweb.core.scheduling.replacements import as_recreated
 from karpweb.kube import resources
 from karpweb.kube.gateway import connect
 
@@ -125,3 +126,16 @@ def test_the_stop_is_read_afresh_and_events_reach_the_node(kube, gateway):
 
     (event,) = kube.api.list("events", fieldSelector="reason=Draining")
     assert (event["involvedObject"]["name"], event["message"]) == ("a", "run 7")
+
+
+def test_a_pod_that_was_resized_down_is_planned_at_its_templates_size(kube, gateway):
+    kube.add_pool()
+    kube.add_deployment("web", on=kube.add_nodes(1, "m5.xlarge"), cpu="2")
+    (pod,) = gateway.list_pods()
+    (container,) = kube.api.get("pods", pod.name, "default")["spec"]["containers"]
+    container["resources"]["requests"]["cpu"] = "100m"
+    smaller = {"spec": {"containers": [container]}}
+    kube.api.patch("pods", pod.name, smaller, "default", subresource="resize")
+    snapshot = gateway.snapshot()
+    sizes = (dict(it.pods[pod.key].spec.requests) for it in (snapshot, as_recreated(snapshot)))
+    assert [each["cpu"] for each in sizes] == [100, 2000]

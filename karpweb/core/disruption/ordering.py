@@ -8,7 +8,7 @@ from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy.budgets import is_leaving
 from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
 from karpweb.core.scheduling.model import PodShape
-from karpweb.core.scheduling.shares import as_recreated
+from karpweb.core.scheduling.replacements import as_recreated
 
 MAX_REORDERINGS = 12
 

@@ -159,6 +159,8 @@ class Pod(ClusterObject, frozen=True, kw_only=True):
     # The reason of a true DisruptionTarget condition, such as EvictionByEvictionAPI.
     disruption_reason: str = ""
     is_mirror: bool = False
+    # Whether its spec has changed since it was made, as by a resize. Kubernetes 1.34 tells.
+    was_edited: bool = False
 
     @property
     def is_finished(self) -> bool:

@@ -20,9 +20,9 @@ from karpweb.core.policy import Policies
 from karpweb.core.policy.durations import format_time
 from karpweb.core.pricing.catalog import Catalog, kind_of
 from karpweb.core.pricing.notes import price_notes
-from karpweb.core.scheduling import shares
 from karpweb.core.scheduling.buffers import buffer_notes
 from karpweb.core.scheduling.offerings.support import launch_limitation
+from karpweb.core.scheduling.replacements import as_recreated
 
 _MAX_TYPES_NAMED = 5
 
@@ -52,7 +52,7 @@ def plan(
     draft, max_savings = Plan(), None
     candidates = [node for name, node in snapshot.nodes.items() if name not in blockers]
     if candidates or explain:
-        recreated = shares.as_recreated(snapshot)
+        recreated = as_recreated(snapshot)
         context = PlanningContext(
             recreated, catalog, policies, node_eligibility, candidates, models
         )

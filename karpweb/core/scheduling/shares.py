@@ -26,7 +26,7 @@ from karpweb.core.model.objects import (
     Workload,
 )
 from karpweb.core.model.plan import Blocker
-from karpweb.core.model.snapshot import Change, Snapshot
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy.durations import parse_duration
 from karpweb.core.pricing.catalog import capacity_type_of
 
@@ -251,18 +251,6 @@ def groups_of(snapshot: Snapshot) -> list[ShareGroup]:
 
 def _has_own_rule(owner: Workload | None) -> bool:
     return owner is not None and owner.template is not None and has_capacity_rule(owner.template)
-
-
-def as_recreated(snapshot: Snapshot) -> Snapshot:
-    """The snapshot to plan on: each pod with a share is bound to the side that it is on."""
-    changes = [
-        Change(pod, replace(pod, spec=steered_spec(pod.spec, side, was_steered=False)))
-        for group in groups_of(snapshot)
-        for side in CAPACITY_TYPES_OF
-        for pod in group.sides[side]
-        if STEERED not in pod.annotations
-    ]
-    return snapshot.changed(changes) if changes else snapshot
 
 
 def drift_blockers(snapshot: Snapshot) -> dict[str, Blocker]:

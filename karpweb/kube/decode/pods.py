@@ -50,6 +50,7 @@ def pod(wire: Pod) -> objects.Pod:
         nominated_node=status.nominated_node_name,
         disruption_reason=disruption.reason if disruption.is_true else "",
         is_mirror=_MIRROR in wire.metadata.annotations or is_owned_by_node,
+        was_edited=wire.metadata.generation > 1 and not wire.metadata.deletion_timestamp,
     )
 
 
