@@ -4,9 +4,12 @@ import re
 import secrets
 from collections.abc import Sequence
 
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.password_validation import validate_password
+from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 
 from apps.accounts import audit
 from apps.accounts.access import Access
@@ -74,7 +77,7 @@ def update_user(
     is_active: bool | None = None,
     password: str | None = None,
 ) -> User:
-    """Changes the values that are not None. A new password ends the user's sessions."""
+    """Changes the values that are not None. A new password or state ends the user's sessions."""
     user = _locked(user)
     if user.single_sign_on and (grants is not None or password is not None):
         raise Refused("single_sign_on", "The identity provider sets this user's login and roles.")
@@ -84,6 +87,9 @@ def update_user(
         changes["grants_before"] = user.grants
         changes["grants"] = user.grants = [grant.to_json() for grant in grants]
     if is_active is not None:
+        # On enabling too, since the first release left a disabled user's sessions in place.
+        if is_active != user.is_active:
+            _end_sessions(user)
         changes["is_active"] = user.is_active = is_active
     if password is not None:
         _use_password(user, password)
@@ -111,6 +117,12 @@ def _locked(user: User) -> User:
     if current is None:
         raise Refused("deleted", "This user has just been deleted.")
     return current
+
+
+def _end_sessions(user: User) -> None:
+    for session in Session.objects.filter(expire_date__gt=timezone.now()):
+        if session.get_decoded().get(SESSION_KEY) == str(user.pk):
+            session.delete()
 
 
 def _require_another_local_admin(user: User) -> None:

@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 
 from apps.accounts import users
-from apps.accounts.models import AuditEntry
+from apps.accounts.models import AuditEntry, User
 from apps.accounts.roles import Grant, Role
 
 PASSWORD = "correct horse battery"
@@ -82,3 +82,19 @@ def test_changing_a_password_needs_the_old_one_and_ends_other_sessions(sam):
     assert is_in(there)
     here.post("/accounts/me/", new | {"current": PASSWORD})
     assert is_in(here) and not is_in(there)
+
+
+@pytest.mark.parametrize("disabled_by", ["this release", "the first release"])
+def test_a_user_who_is_enabled_again_must_log_in_again(sam, client, browser_as, disabled_by):
+    log_in(client)
+    admin, page = browser_as("admin"), f"/users/{sam.pk}/"
+    admin.post(page, {"change": "enable"})
+    assert is_in(client)
+    if disabled_by == "this release":
+        admin.post(page, {"change": "disable"})
+    else:
+        User.objects.filter(pk=sam.pk).update(is_active=False)
+    admin.post(page, {"change": "enable"})
+    assert not is_in(client) and is_in(admin)
+    log_in(client)
+    assert is_in(client)
