@@ -1,3 +1,6 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django import forms
 
 from apps.accounts.roles import Grant, Role, make_grant
@@ -12,6 +15,13 @@ class AccountsForm(forms.Form):
             self.add_error(error.field, error.cause)
         else:
             self.add_error(None, str(error))
+
+    @contextmanager
+    def refusal_shown(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, Refused) as error:
+            self.show(error)
 
 
 def _limit(label: str) -> forms.CharField:

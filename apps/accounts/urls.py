@@ -1,8 +1,8 @@
 from allauth.account.views import LoginView, LogoutView
 from django.urls import include, path
 
+from apps.accounts import audit_page, views
 from apps.accounts import single_sign_on as oidc
-from apps.accounts import views
 
 PROVIDER = {"provider_id": "oidc"}
 
@@ -20,6 +20,6 @@ pages = [
     path("users/<int:pk>/", views.user_detail, name="user"),
     path("tokens/", views.token_list, name="tokens"),
     path("tokens/<int:pk>/revoke/", views.revoke, name="revoke-token"),
-    path("audit/", views.audit_trail, name="audit"),
+    path("audit/", audit_page.audit_trail, name="audit"),
 ]
 urlpatterns = [path("accounts/", include(logins)), path("", include((pages, "accounts")))]

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
@@ -22,11 +23,10 @@ class Shell:
     @property
     def cluster_name(self) -> str:
         """A page about one object, such as a run, names its cluster in `request.shown_cluster`."""
-        shown = getattr(self._request, "shown_cluster", "")
-        if name := shown or self._request.GET.get("cluster"):
-            return name
+        chosen = getattr(self._request, "shown_cluster", "") or self._request.GET.get("cluster", "")
         names = [each.name for each in self.clusters]
-        return names[0] if names and DEFAULT_CLUSTER not in names else DEFAULT_CLUSTER
+        usable = (name for name in (chosen, DEFAULT_CLUSTER, *names) if name in names)
+        return next(usable, DEFAULT_CLUSTER)
 
     @property
     def shows_all_clusters(self) -> bool:
@@ -41,6 +41,10 @@ class Shell:
         if self.shows_all_clusters:
             return None
         return next((each for each in self.clusters if each.name == self.cluster_name), None)
+
+    @cached_property
+    def pools_by_cluster(self) -> dict[str, set[str]]:
+        return {it.name: set((load_machines(it) or Snapshot()).nodepools) for it in self.clusters}
 
     @cached_property
     def list_price_note(self) -> str:
@@ -63,6 +67,14 @@ class Shell:
         entries = (entry for entries in self.sections.values() for entry in entries)
         above = [entry for entry in entries if entry.covers(self._request.path)]
         return max(above, key=lambda entry: len(entry.path), default=None)
+
+    @property
+    def posted_from(self) -> str:
+        """The address of our page whose form made this request, if one did."""
+        request, page = self._request, self._request.headers.get("Referer", "")
+        is_form = request.method == "POST" and "HX-Request" not in request.headers
+        is_ours = "://" in page and url_has_allowed_host_and_scheme(page, request.get_host())
+        return page if is_form and is_ours else ""
 
     @property
     def time_zone(self) -> str:

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from karpweb.core.model.errors import ClusterError, InputError, Refused
+from apps.clusters.api.scope import NoClusterChosen
+from apps.dashboard.context import Shell
+from karpweb.core.model.errors import ClusterError, InputError, KarpwebError, Refused
 
 ZONE_COOKIE = "karpweb_zone"
 _ERROR_PAGES = (
@@ -31,11 +34,26 @@ class PageMiddleware:
             return self.get_response(request)
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, NoClusterChosen):
+            return _to_first_cluster(request)
+        # A button on a page that has gone stale leads back to that page, as it is now.
+        if isinstance(error, KarpwebError | Http404) and (page := Shell(request).posted_from):
+            cause = "It no longer exists." if isinstance(error, Http404) else error
+            messages.error(request, f"That was not done. {cause}")
+            return redirect(page)
         for kind, status, title in _ERROR_PAGES:
             if isinstance(error, kind):
                 context = {"title": title, "cause": str(error)}
                 return render(request, "problem.html", context, status=status)
         return None
+
+
+def _to_first_cluster(request: HttpRequest) -> HttpResponse:
+    if not (clusters := Shell(request).clusters):
+        return render(request, "dashboard/no_cluster.html")
+    query = request.GET.copy()
+    query["cluster"] = clusters[0].name
+    return redirect(f"{request.path}?{query.urlencode()}")
 
 
 def _viewers_zone(request: HttpRequest) -> ZoneInfo:

@@ -9,7 +9,8 @@
     const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     // The login has expired, or what the page is about has gone.
     if (response.redirected || response.status === 404) return location.reload();
-    if (!response.ok) throw new Error(response.statusText);
+    // A refusal is an answer: its page has none of the live parts, and so is loaded below.
+    if (response.status >= 500) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     // What someone is being asked to confirm must not change under them.
     if (document.querySelector("dialog[open]")) return;

@@ -1,12 +1,14 @@
-// Menus, dialogs, confirmations and the other behaviour that every page shares.
+// Menus, dialogs and the other behaviour that every page shares.
 "use strict";
 
+const karpwebOn = (type, selector, handle, options) =>
+  document.addEventListener(type, (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) handle(element, event);
+  }, options);
+
 (() => {
-  const on = (type, selector, handle) =>
-    document.addEventListener(type, (event) => {
-      const element = event.target.closest?.(selector);
-      if (element) handle(element, event);
-    });
+  const on = karpwebOn;
 
   const sidebar = document.querySelector(".sidebar");
   const navToggle = document.querySelector(".nav-toggle");
@@ -43,7 +45,6 @@
     document.getElementById(button.dataset.open).showModal();
   });
   on("click", "[data-close]", (button) => button.closest("dialog").close());
-  on("change", "form[data-autosubmit]", (form) => form.requestSubmit());
 
   on("click", "[data-copy]", async (button) => {
     const source = document.querySelector(button.dataset.copy);
@@ -55,34 +56,6 @@
       getSelection().selectAllChildren(source);
       button.textContent = "Selected: now copy it";
     }
-  });
-
-  const question = document.getElementById("confirm");
-  let confirmed = null;
-  on("submit", "form", (form, event) => {
-    const asking = event.submitter?.dataset.confirm ? event.submitter : form;
-    if (!asking.dataset.confirm || confirmed === form) return;
-    event.preventDefault();
-    const label = asking.dataset.confirmLabel || "Continue";
-    const yes = question.querySelector("[value=yes]");
-    question.querySelector("h2").textContent = `${label}?`;
-    question.querySelector("p").textContent = asking.dataset.confirm;
-    yes.textContent = label;
-    yes.onclick = () => {
-      question.close();
-      confirmed = form;
-      if (form.isConnected) form.requestSubmit(event.submitter);
-      confirmed = null;
-    };
-    question.showModal();
-  });
-
-  // A double click must not start two runs.
-  const sentAt = new WeakMap();
-  on("submit", "form[method=post]", (form, event) => {
-    if (event.defaultPrevented) return;
-    if (event.timeStamp - (sentAt.get(form) ?? -Infinity) < 1500) event.preventDefault();
-    else sentAt.set(form, event.timeStamp);
   });
 
   // What scrolls sideways must be reachable by keyboard.
@@ -97,7 +70,14 @@
     document.addEventListener(type, markScrollers, true);
   }
 
-  for (const type of ["htmx:sendError", "htmx:responseError"]) {
-    document.addEventListener(type, () => (document.getElementById("offline").hidden = false));
-  }
+  document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
+    const isRefused = xhr.status >= 400 && xhr.status < 500;
+    const refused = document.getElementById("refused");
+    document.getElementById("offline").hidden = xhr.status > 0 && xhr.status < 500;
+    refused.hidden = !isRefused;
+    if (!isRefused) return;
+    const reply = new DOMParser().parseFromString(xhr.responseText, "text/html");
+    refused.textContent = [...reply.querySelectorAll("h1, h1 + p")].map((e) => e.textContent).join(". ");
+    refused.scrollIntoView();
+  });
 })();

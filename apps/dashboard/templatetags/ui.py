@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from functools import wraps
 from typing import Any
 
@@ -13,6 +14,7 @@ from django.utils import timezone
 from django.utils.html import conditional_escape, format_html
 from django.utils.safestring import mark_safe
 
+from apps.accounts.roles import Grant
 from apps.dashboard import navigation
 
 register = template.Library()
@@ -161,6 +163,24 @@ def prose(sentence: object) -> str:
             return found[0]
 
     return mark_safe(_CODE_OR_TIME.sub(mark_up, conditional_escape(str(sentence))))
+
+
+@register.filter
+def unknown_names(grant: Grant, pools_by_cluster: dict[str, set[str]]) -> list[str]:
+    """Warnings only, since a role may name a cluster or pool that is yet to come."""
+    clusters = grant.clusters or pools_by_cluster
+    pools = {pool for name in clusters for pool in pools_by_cluster.get(name, ())}
+    limits = (
+        (grant.clusters, set(pools_by_cluster), "No cluster is named {}."),
+        (grant.nodepools, pools, "No NodePool named {} has been seen in this role's clusters."),
+    )
+    return [
+        text.format(name)
+        + "".join(f" Did you mean {it}?" for it in get_close_matches(name, known, 1))
+        for names, known, text in limits
+        for name in names
+        if name not in known
+    ]
 
 
 @register.simple_tag

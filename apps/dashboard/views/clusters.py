@@ -12,6 +12,7 @@ from apps.accounts.forms import AccountsForm
 from apps.clusters.models import Cluster
 from apps.clusters.services import CLUSTER_NAME, NAME_RULE, remove_cluster
 from apps.dashboard.cluster_status import ERROR, HourlyAmount, cluster_statuses
+from apps.dashboard.navigation import page_url
 from apps.dashboard.registration import add_cluster
 from karpweb.core.model.errors import InputError, Refused
 
@@ -72,13 +73,10 @@ def add(request: HttpRequest) -> HttpResponse:
     access.require(Role.ADMIN)
     form = AddForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
-        try:
+        with form.refusal_shown():
             cluster = add_cluster(actor=access.actor, **form.cleaned_data)
-        except (InputError, Refused) as error:
-            form.show(error)
-        else:
             messages.success(request, f"Added {cluster}. Its row shows whether it can be read.")
-            return redirect("dashboard:clusters")
+            return redirect(page_url("dashboard:clusters", request.GET.get("cluster", "")))
     status = 400 if form.is_bound else 200
     return render(request, "dashboard/add_cluster.html", {"form": form}, status=status)
 
@@ -90,14 +88,11 @@ def remove(request: HttpRequest, name: str) -> HttpResponse:
     access.require(Role.ADMIN, name)
     form = RemoveForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
-        try:
+        with form.refusal_shown():
             if form.cleaned_data["name"] != name:
                 raise InputError(f"must be {name}", field="name")
             remove_cluster(cluster, access.actor, force=form.cleaned_data["force"])
-        except (InputError, Refused) as error:
-            form.show(error)
-        else:
             messages.success(request, f"Removed {name}.")
-            return redirect("dashboard:clusters")
+            return redirect(page_url("dashboard:clusters", request.GET.get("cluster", "")))
     context, status = {"form": form, "name": name}, 400 if form.is_bound else 200
     return render(request, "dashboard/remove_cluster.html", context, status=status)

@@ -9,12 +9,11 @@ from django.contrib import messages
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from apps.accounts.access import access_of
 from apps.clusters.api.scope import requested_cluster
-from apps.clusters.models import DEFAULT_CLUSTER, Cluster
+from apps.clusters.models import Cluster
 from apps.runs.services import load_inventory
 from karpweb.core.model.errors import InputError, Refused
 
@@ -24,19 +23,10 @@ PAGE_SIZE = 50
 
 
 def cluster_page(view: View) -> View:
-    """Passes the cluster. Someone who sees none named `default` lands on their first one."""
+    """Passes the cluster."""
 
     @wraps(view)
     def with_cluster(request: HttpRequest, **path: Any) -> HttpResponse:
-        if request.method != "POST" and not request.GET.get("cluster"):
-            visible = access_of(request).visible(Cluster.objects.all(), "name")
-            names = list(visible.values_list("name", flat=True))
-            if not names:
-                return render(request, "dashboard/no_cluster.html")
-            if DEFAULT_CLUSTER not in names:
-                query = request.GET.copy()
-                query["cluster"] = names[0]
-                return redirect(f"{request.path}?{query.urlencode()}")
         return view(request, requested_cluster(request), **path)
 
     return with_cluster
