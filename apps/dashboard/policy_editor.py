@@ -130,12 +130,11 @@ class PolicyEditor:
         """Applies this edit's changes to whatever was saved in the meantime."""
         if self.base_number == self.current_number or self.spec is None:
             return
-        mine = {change.field: change.after for change in self.changes}
-        self.concurrent_changes = changes_between(
-            self._spec_at(self.base_number), self.current_spec
-        )
+        theirs = self.current_spec
+        mine = {it.field: _merged(it.before, it.after, theirs[it.field]) for it in self.changes}
+        self.concurrent_changes = changes_between(self._spec_at(self.base_number), theirs)
         self.base_number = self.current_number
-        self.form = PolicyForm(form_data(self.current_spec | mine))
+        self.form = PolicyForm(form_data(theirs | mine))
 
     def save(self, access: Access) -> PolicyRevision:
         policy, actor = parse_settings(self.form.cleaned_data), access.actor
@@ -152,6 +151,14 @@ class PolicyEditor:
     def _revisions(self) -> QuerySet[PolicyRevision]:
         ours = {"policy__cluster": self.cluster, "policy__nodepool": self.nodepool}
         return PolicyRevision.objects.filter(**ours)
+
+
+def _merged(base: Any, mine: Any, theirs: Any) -> Any:
+    """A list, such as the windows, keeps what either person added and loses what either removed."""
+    if not isinstance(mine, list):
+        return mine
+    kept = [item for item in mine if item in theirs or item not in base]
+    return kept + [item for item in theirs if item not in base and item not in mine]
 
 
 def _spec_of(revision: PolicyRevision | None) -> dict[str, Any]:

@@ -122,7 +122,11 @@ def with_windows_edited(posted: QueryDict) -> QueryDict:
     data = posted.copy()
     data.setlist("window", [key for key in _window_keys(data) if key != data.get("remove_window")])
     if (preset := data.get("add_window")) in WINDOW_PRESETS:
-        _append_window(data, _preset(str(preset)))
+        window = _preset(str(preset))
+        keys = _window_keys(data)
+        present = ({name: data.get(f"window-{key}-{name}", "") for name in window} for key in keys)
+        if window not in present:
+            _append_window(data, window)
     return data
 
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from apps.dashboard import tasks
 from apps.dashboard.models import PolicyPreview
-from apps.dashboard.policy_forms import PolicyForm, form_data
+from apps.dashboard.policy_forms import WINDOW_PRESETS, PolicyForm, form_data
 from apps.dashboard.tasks import plan_preview
 from apps.policies.services import revision_of, save_policy
 from karpweb.core.policy import DEFAULT_POLICY
@@ -25,6 +25,7 @@ VALUES = {
     "count": [1, 200, None],
     "boolean": [True, False],
     "list": [[], ["m5.large", "c6g.xlarge"]],
+    "selector": [None, {}, {"matchLabels": {"team": "shop"}}],
 }
 WINDOWS = [
     {"action": "allow", "schedule": "0 22 * * 1-5", "duration": "8h", "timeZone": "Europe/Berlin"},
@@ -131,6 +132,38 @@ def test_a_concurrent_edit_is_shown_and_both_changes_survive(browser_as):
     editing.save()
     spec = revision_of(cluster, "default").spec
     assert (spec["approval"], spec["emptyAfter"]) == (True, "1h")
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs", "merged"),
+    [
+        ({"add_window": "off-hours"}, [1, 2, 3], [1, 2, 0, 3]),
+        ({"add_window": "off-hours"}, [2], [2, 0]),
+        ({"add_window": "off-hours"}, [1, 2, 0], [1, 2, 0]),
+        ({"remove_window": "1"}, [1, 2, 3], [2, 3]),
+    ],
+)
+def test_two_peoples_changes_of_windows_both_survive(browser_as, mine, theirs, merged):
+    def policy(numbers):
+        return parse_spec({"windows": [WINDOWS[number] for number in numbers]})
+
+    cluster, browser = staged(policy=policy([1, 2]), assessed=False), browser_as("operator")
+    browser.cookies["karpweb_zone"] = "Europe%2FBerlin"
+    editing = Editing(browser)
+    editing.send(**mine)
+    save_policy(cluster, "default", policy(theirs), actor="grace")
+    editing.send(step="review")
+    editing.save()
+    assert revision_of(cluster, "default").resolved == policy(merged)
+
+
+@pytest.mark.parametrize("preset", WINDOW_PRESETS)
+def test_a_preset_that_is_in_the_form_is_not_added_again(browser_as, preset):
+    staged(assessed=False)
+    editing = Editing(browser_as("operator"))
+    for _ in range(2):
+        editing.send(add_window=preset)
+    assert len(editing.response.context["form"].windows) == 1
 
 
 def test_an_earlier_revision_fills_the_form_without_saving(browser_as):
