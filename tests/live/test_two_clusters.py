@@ -57,11 +57,13 @@ def with_its_certificate(kube):
     return json.dumps(config)
 
 
-def test_both_show_on_the_page_and_a_pause_on_one_leaves_the_other_alone(kube, second, stack):
+def test_each_has_its_own_row_doctor_and_pauses(kube, second, stack):
     # The same names in both, so that a write to the wrong cluster would find its object.
     for cluster, nodes in ((kube, ["a", "b"]), (second, ["a", "b", "c"])):
         cluster.add_pool("default", consolidate_after="1h")
         cluster.add_nodes(nodes, "m5.xlarge")
+    second.add_pool("batch")
+    second.add_deployment("descheduler", on=["a"])
     stack.start(roles=("web", "observer"))
     browser = Browser(stack)
 
@@ -75,10 +77,14 @@ def test_both_show_on_the_page_and_a_pause_on_one_leaves_the_other_alone(kube, s
     assert "default 2 nodes" in page and "no price for 3 nodes" in page
     assert f"Cost now over ${kube.cost_per_hour():.3f}/h" in page
 
+    check_doctor(browser)
+
     stack.command("pause", "--cluster", "second")
     assert set(second.held_nodes()) == {"a", "b", "c"}
     stays_true(lambda: not kube.held_nodes(), 2)
-    assert kube.writes() == [] and kube.leftovers() == []
+    # The doctor asks for its rights with a POST, which stores nothing.
+    assert {each.resource for each in kube.writes()} == {"selfsubjectaccessreviews"}
+    assert kube.leftovers() == []
     statuses = stack.get("cluster-statuses/")["results"]
     states = {each["name"]: [pause["state"] for pause in each["pauses"]] for each in statuses}
     assert states == {"default": [], "second": ["holding"]}
@@ -89,3 +95,13 @@ def test_both_show_on_the_page_and_a_pause_on_one_leaves_the_other_alone(kube, s
     stack.command("resume", "--cluster", "default,second")
     wait_until(lambda: not kube.held_nodes() and not second.held_nodes())
     assert "Removed second" in browser.submit("/clusters/second/remove/", name="second")
+
+
+def check_doctor(browser):
+    first, second = browser.read("/doctor/"), browser.read("/doctor/?cluster=second")
+    for only_there in ("batch: Nothing consolidates", "descheduler evicts pods", "No prices are"):
+        assert only_there in second and only_there not in first
+    assert "Every node has a price" in first
+    # These come from the API server itself, by way of the kubeconfig that the page stored.
+    assert "serves karpenter.sh/v1" in second and "may read, hold and drive" in second
+    assert "All is well" in first and "2 warnings." in second, (first, second)
