@@ -114,7 +114,7 @@ class SimulatedGateway:
     def watch(self) -> "PollingWatch":
         return PollingWatch(self)
 
-    def record_event(self, node: Node, reason: str, message: str) -> None:
+    def record_event(self, subject: Node | Pod, reason: str, message: str) -> None:
         """Nobody can run kubectl against a simulated cluster, so its Events are not kept."""
 
     def read(self, ask: Callable[[SimulatedCluster], Answer]) -> Answer:

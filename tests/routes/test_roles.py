@@ -24,6 +24,11 @@ KUBECONFIG = json.dumps(
     }
 )
 POOL, SPEC = {"nodepool": "default"}, {"spec": {"mode": "gate"}}
+DOCUMENT = SPEC | {
+    "apiVersion": "karpweb.io/v2",
+    "kind": "ConsolidationPolicy",
+    "metadata": {"name": "default"},
+}
 PAUSE = POOL | {"duration": "5m", "reason": "deploy"}
 SOURCE = {"kind": "aws", "location": "eu-west-1"}
 REPLAY_FORM = {"goal": "compare", "demand": "sawtooth", "cost_tolerance_percent": 2}
@@ -55,9 +60,11 @@ CHANGES = {
     "PUT /api/v1/policies/{}/": Change(OPERATOR, SPEC),
     "PATCH /api/v1/policies/{}/": Change(OPERATOR, SPEC),
     "DELETE /api/v1/policies/{}/": Change(OPERATOR),
+    "POST /api/v1/apply/": Change(OPERATOR, {"documents": [DOCUMENT]}),
     "POST /api/v1/policy-previews/": Change(OPERATOR, POOL | SPEC),
     "POST /api/v1/runs/": Change(OPERATOR, POOL),
     "POST /api/v1/runs/{}/approve/": Change(OPERATOR),
+    "POST /api/v1/runs/{}/carry-out/": Change(OPERATOR),
     "POST /api/v1/runs/{}/cancel/": Change(OPERATOR),
     "POST /api/v1/nodepools/{}/reset-breaker/": Change(OPERATOR),
     "POST /api/v1/price-sources/": Change(ADMIN, SOURCE),
@@ -88,11 +95,16 @@ CHANGES = {
     "POST /nodepools/{}/reset-breaker/": Change(OPERATOR),
     "POST /runs/start/": Change(OPERATOR, POOL),
     "POST /runs/{}/approve/": Change(OPERATOR),
+    "POST /runs/{}/carry-out/": Change(OPERATOR),
     "POST /runs/{}/cancel/": Change(OPERATOR),
     "POST /policies/{}/": Change(OPERATOR),
 }
-# The sample cluster is simulated and so takes no credentials.
-REFUSED_FOR_ANOTHER_CAUSE = {"PUT /api/v1/clusters/{}/"}
+# The sample cluster is simulated and so takes no credentials. The sample run is no dry run.
+REFUSED_FOR_ANOTHER_CAUSE = {
+    "PUT /api/v1/clusters/{}/",
+    "POST /api/v1/runs/{}/carry-out/",
+    "POST /runs/{}/carry-out/",
+}
 CLUSTER_FORMS = ("/clusters/add/", "/clusters/{}/remove/")
 READ_BY_ADMINS = ("/tokens/", "/users/", "/api/v1/tokens/", "/api/v1/users/", *CLUSTER_FORMS)
 # They need no role, and have tests of their own.

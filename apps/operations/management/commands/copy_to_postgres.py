@@ -51,7 +51,9 @@ def _copy(source: sqlite3.Connection) -> int:
     """Copies rows as stored. Models would set new times, and one of those names us in the Lease."""
     models, quote, rows = apps.get_models(include_auto_created=True), connection.ops.quote_name, 0
     tables = {
-        quote(model._meta.db_table): ", ".join(quote(f.column) for f in model._meta.concrete_fields)
+        quote(model._meta.db_table): ", ".join(
+            quote(str(f.column)) for f in model._meta.concrete_fields
+        )
         for model in models
     }
     with connection.cursor() as cursor, connection.wrap_database_errors:
