@@ -12,7 +12,7 @@ from apps.clusters.locks import bounded_transaction
 from apps.clusters.models import Cluster, SimulatedState
 from apps.clusters.storage import load_catalog, store_catalog
 from karpweb.core.model.gateway import Observation
-from karpweb.core.model.objects import Node
+from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.simulation.cluster.conditions import Faults, Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
