@@ -19,6 +19,7 @@ from karpweb.core.pricing.discounts import apply_discounts
 from karpweb.core.pricing.facts import PriceFacts
 from karpweb.core.pricing.merging import list_prices_among, merge
 from karpweb.core.pricing.notes import regions_of
+from karpweb.core.pricing.plausibility import discount_warnings, source_warnings
 from karpweb.core.pricing.reservations import recount, slots_in_use
 from karpweb.core.pricing.strategies import UNAVAILABLE_MEMORY_SECONDS
 from karpweb.core.scheduling.overlays import apply_overlays
@@ -75,8 +76,9 @@ def _adopt_stored_catalog(cluster: Cluster) -> None:
 
 def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> Catalog:
     sources = sorted(cluster.price_sources.all(), key=lambda source: source.precedence)
-    facts = [facts_of(source) for source in sources]
-    offerings, state.notes = merge(facts, _region_of(snapshot))
+    facts = [replace(facts_of(source), source=source.name) for source in sources]
+    region = _region_of(snapshot)
+    offerings, state.notes = merge(facts, region)
     if state.selections is not None:
         offerings = tuple(
             replace(each, node_classes=tuple(state.selections.get(each.reservation_id, ())))
@@ -95,6 +97,8 @@ def _build(cluster: Cluster, state: CatalogState, snapshot: Snapshot | None) -> 
             used_then |= _slots_used_then(source, its_facts, catalog, snapshot)
         catalog = recount(catalog, used_then, snapshot)
     discounts = msgspec.convert(list(cluster.discounts.all()), list[Discount], from_attributes=True)
+    state.warnings = [warning for each in facts for warning in source_warnings(each, region)]
+    state.warnings += discount_warnings(discounts, offerings)
     catalog = apply_discounts(catalog, discounts, snapshot)
     return apply_overlays(catalog, snapshot) if snapshot else catalog
 

@@ -27,7 +27,7 @@ class DemandForm(forms.Form):
 class UploadForm(forms.Form):
     file = forms.FileField(
         help_text="A catalog CSV, a saved AWS CLI reply, Spot Advisor data or kwok's list. It "
-        "replaces an earlier file of the same name."
+        "overrules earlier files, and replaces one of the same name."
     )
 
 

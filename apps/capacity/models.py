@@ -26,6 +26,8 @@ class PriceSource(models.Model):
     kind = models.CharField(max_length=16, choices=Kind)
     # Karpenter's metrics URL or AUTO, the AWS region, or the name of the file that was read.
     location = models.CharField(max_length=1000, blank=True)
+    # Rises with each file that is added, or added again.
+    position = models.PositiveIntegerField(default=0, db_default=0)
     # The last good PriceFacts, compressed.
     facts = models.BinaryField(default=b"")
     # How many prices, sizes, bands and reservations they hold.
@@ -51,9 +53,10 @@ class PriceSource(models.Model):
         return self.name
 
     @property
-    def precedence(self) -> int:
+    def precedence(self) -> tuple[int, int, int]:
         """What karpweb found by itself gives way to every source that a person names."""
-        return -1 if self.is_discovered else self.Kind.values.index(self.kind)
+        rank = -1 if self.is_discovered else self.Kind.values.index(self.kind)
+        return rank, self.position, self.pk
 
     @property
     def is_discovered(self) -> bool:
@@ -117,6 +120,8 @@ class CatalogState(models.Model):
     selections = models.JSONField(null=True)
     # What joining the sources left out, or why Karpenter's prices were not found.
     notes = models.JSONField(default=list)
+    # On sources and discounts that are probably mistaken.
+    warnings = models.JSONField(default=list, db_default=[])
     # Whether to look for Karpenter's prices while the cluster has no source.
     discovers_prices = models.BooleanField(default=True, db_default=True)
 

@@ -5,15 +5,24 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from apps.capacity.models import CatalogState, PriceSource
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_machines
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing import reservations, strategies
-from karpweb.core.pricing.catalog import LINUX, Catalog, UnavailableReason, capacity_type_of, os_of
+from karpweb.core.pricing.catalog import (
+    LINUX,
+    Catalog,
+    Offering,
+    UnavailableReason,
+    capacity_type_of,
+    os_of,
+)
 from karpweb.core.pricing.discounts import commitment_uses
 from karpweb.core.pricing.notes import price_notes
-from karpweb.core.pricing.reservations import ReservationUse
+from karpweb.core.pricing.reservations import ReservationUse, hours_left_of_30_days
 
 
 class DiscountUse(NamedTuple):
@@ -33,6 +42,12 @@ class DiscountUse(NamedTuple):
         return self.commitment_usd_per_hour * self.percent / (100 - self.percent)
 
 
+class Reservation(ReservationUse, frozen=True, kw_only=True):
+    # Up to its end, if that comes sooner.
+    idle_usd_next_30_days: float
+    source: str
+
+
 class Unpriced(NamedTuple):
     """The nodes of one description that have no price."""
 
@@ -45,11 +60,19 @@ class Prices(NamedTuple):
     observed_at: datetime | None
     offerings: int
     sources: list[PriceSource]
-    reservations: list[ReservationUse]
+    # Under "" those that are built in, or were joined before the sources were noted.
+    offerings_by_source: dict[str, int]
+    reservations: list[Reservation]
     idle_usd_per_hour: float
+    idle_usd_next_30_days: float
     discounts: list[DiscountUse]
     unpriced: list[Unpriced]
     notes: list[str]
+    warnings: list[str]
+
+    def in_use_from(self, source: PriceSource) -> int | None:
+        counts = self.offerings_by_source
+        return None if "" in counts else counts.get(source.name, 0)
 
 
 class TroubledPool(NamedTuple):
@@ -69,8 +92,8 @@ class TroubledPool(NamedTuple):
 def describe_prices(cluster: Cluster) -> Prices:
     catalog, snapshot = load_catalog(cluster), load_machines(cluster) or Snapshot()
     sources = list(cluster.price_sources.defer("facts"))
-    joining = CatalogState.objects.filter(cluster=cluster).values_list("notes", flat=True).first()
-    reserved = reservations.report(catalog, snapshot, time.time())
+    state = CatalogState.objects.filter(cluster=cluster).first() or CatalogState()
+    reserved = _reservations(catalog, snapshot, time.time())
     unpriced = Counter(
         f"{capacity_type_of(node) or 'unlabelled'} {node.instance_type or 'untyped'}"
         + ("" if os_of(node) == LINUX else f" {os_of(node).capitalize()}")
@@ -82,14 +105,30 @@ def describe_prices(cluster: Cluster) -> Prices:
         observed_at=cluster.observed_at,
         offerings=len(catalog.offerings),
         sources=sources,
+        offerings_by_source=Counter(each.source for each in catalog.offerings),
         reservations=reserved,
         idle_usd_per_hour=sum(each.idle_usd_per_hour for each in reserved),
+        idle_usd_next_30_days=sum(each.idle_usd_next_30_days for each in reserved),
         discounts=_discounts(cluster, catalog, snapshot),
         unpriced=[Unpriced(*each) for each in unpriced.most_common()],
         notes=[f"{s.name}: {note}" for s in sources for note in s.notes]
-        + (joining or [])
+        + state.notes
         + list(price_notes(catalog, snapshot)),
+        warnings=state.warnings,
     )
+
+
+def offerings_matching(cluster: Cluster, text: str) -> list[Offering]:
+    """Those whose type starts with `text`. Without it, those that the nodes run on, or else all."""
+    catalog, snapshot = load_catalog(cluster), load_machines(cluster) or Snapshot()
+    running = (
+        set() if text else set(filter(None, map(catalog.offering_of, snapshot.nodes.values())))
+    )
+    start = text.lower()
+    found = running or [
+        it for it in catalog.offerings if it.instance_type.lower().startswith(start)
+    ]
+    return sorted(found, key=lambda each: (each.instance_type, each.capacity_type, each.zone))
 
 
 def troubled_pools(cluster: Cluster) -> list[TroubledPool]:
@@ -117,6 +156,17 @@ def troubled_pools(cluster: Cluster) -> list[TroubledPool]:
             )
         )
     return sorted(pools, key=lambda pool: pool.last_at, reverse=True)
+
+
+def _reservations(catalog: Catalog, snapshot: Snapshot, now: float) -> list[Reservation]:
+    return [
+        Reservation(
+            **asdict(use),
+            idle_usd_next_30_days=use.idle_usd_per_hour * hours_left_of_30_days(use.ends_at, now),
+            source=catalog.reservations[use.reservation_id].source,
+        )
+        for use in reservations.report(catalog, snapshot, now)
+    ]
 
 
 def _discounts(cluster: Cluster, catalog: Catalog, snapshot: Snapshot) -> list[DiscountUse]:

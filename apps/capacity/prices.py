@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.core.files.uploadedfile import UploadedFile
+from django.db.models import Max
 from django.utils import timezone
 
 from apps.accounts import audit
@@ -29,15 +30,20 @@ _FAMILY = re.compile(r"[a-z][a-z0-9-]{0,39}")
 
 
 def load_catalog_file(
-    cluster: Cluster, path: str | Path, *, name: str = CATALOG_SOURCE, actor: str = ""
+    cluster: Cluster, path: str | Path, *, name: str = "", actor: str = ""
 ) -> PriceSource:
-    """Read a price file, or a folder of them, in place of the source of that name."""
+    """Read a price file, or a folder of them, in place of the source of that name.
+
+    Without a name it is `--catalog`, which is read at each start. While that is unchanged, it
+    must not overrule the files added since.
+    """
     facts = read_price_facts(path)
     is_stored = Path(path).is_file() or Path(path).is_dir()
     changed_at = datetime.fromtimestamp(Path(path).stat().st_mtime, UTC) if is_stored else None
     if facts.list_prices:
         changed_at = datetime.fromisoformat(facts.list_prices.date).replace(tzinfo=UTC)
-    return _save_file(cluster, name, str(path), facts, changed_at, actor or command_line_actor())
+    actor = actor or command_line_actor()
+    return _save_file(cluster, name, str(path), facts, changed_at, actor)
 
 
 def upload_price_file(
@@ -131,11 +137,14 @@ def _save_file(
     if not any(contents_of(facts).values()) and not facts.zones and facts.reservations is None:
         raise InputError("holds nothing that we can use", source=location)
     with changing_prices(cluster):
-        source = _named_source(cluster, name)
+        source = _named_source(cluster, name or CATALOG_SOURCE)
         # The same file at each start must not count its free slots as fresh ones.
-        if source.kind != PriceSource.Kind.FILE or bytes(source.facts) != packed(facts):
+        is_new = source.kind != PriceSource.Kind.FILE or bytes(source.facts) != packed(facts)
+        if is_new:
             source.kind, source.slots_used, source.due_at = PriceSource.Kind.FILE, None, None
             keep_facts(source, facts)
+        if is_new or name:
+            source.position = 1 + cluster.price_sources.aggregate(n=Max("position", default=0))["n"]
             _record(actor, "price_source.save", source)
         source.location, source.refreshed_at = location[-1000:], changed_at or timezone.now()
         source.save()

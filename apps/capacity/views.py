@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 from apps.accounts.access import Role, access_of
 from apps.capacity import prices, refreshing, spot
 from apps.capacity.forms import DemandForm, DiscountForm, RemoteSourceForm, UploadForm
-from apps.capacity.overview import describe_prices, troubled_pools
+from apps.capacity.overview import describe_prices, offerings_matching, troubled_pools
 from apps.capacity.tasks import refresh_source
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
@@ -19,6 +19,8 @@ from apps.clusters.services import load_catalog
 from karpweb.celery import wake
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
+from karpweb.core.spot.spot_comparison import GIVEN
+from karpweb.forms import show_error
 
 
 @require_safe
@@ -32,11 +34,14 @@ def strategies(request: HttpRequest) -> HttpResponse:
         try:
             comparison = spot.compare_for(catalog, form.cleaned_data)
         except InputError as error:
-            _blame(form, error)
+            show_error(form, error)
+    fleets = comparison.fleets if comparison else ()
     context = {
         "form": form,
         "has_spot": has_spot,
         "comparison": comparison,
+        "strategy_fleets": [each for each in fleets if each.strategy != GIVEN],
+        "own_fleets": [each for each in fleets if each.strategy == GIVEN],
         "sources": cluster.price_sources.defer("facts"),
         "spot_summary": spot.recent_spot_summary(cluster),
         "troubled": troubled_pools(cluster)[: spot.MAX_ROWS],
@@ -111,16 +116,23 @@ def _submit(
         try:
             return _done(request, cluster, save(cluster, actor, form.cleaned_data))
         except InputError as error:
-            _blame(form, error)
+            show_error(form, error, "file" if "file" in form.fields else None)
     return _show_prices(request, cluster, {name: form})
 
 
 def _show_prices(
     request: HttpRequest, cluster: Cluster, refused: dict[str, forms.Form] | None = None
 ) -> HttpResponse:
-    access = access_of(request)
+    access, prices_now = access_of(request), describe_prices(cluster)
+    sources = sorted(prices_now.sources, key=lambda source: source.precedence, reverse=True)
+    search = request.GET.get("instance_type", "").strip()
+    offerings = offerings_matching(cluster, search)
     context = {
-        "prices": describe_prices(cluster),
+        "prices": prices_now,
+        "sources": [(each, prices_now.in_use_from(each)) for each in sources],
+        "search": search,
+        "offerings": offerings[: spot.MAX_ROWS],
+        "offering_count": len(offerings),
         "may_change": access.allows(Role.ADMIN, cluster.name),
         "may_refresh": access.allows(Role.OPERATOR, cluster.name),
         "upload_form": UploadForm(),
@@ -135,13 +147,6 @@ def _authorized(request: HttpRequest, role: Role) -> tuple[Cluster, str]:
     cluster, access = requested_cluster(request), access_of(request)
     access.require(role, cluster.name)
     return cluster, access.actor
-
-
-def _blame(form: forms.Form, error: InputError) -> None:
-    if error.field in form.fields and not error.source:
-        form.add_error(error.field, f"{error.cause[:1].upper()}{error.cause[1:]}.")
-    else:
-        form.add_error(None, str(error))
 
 
 def _done(request: HttpRequest, cluster: Cluster, message: str) -> HttpResponse:

@@ -11,10 +11,11 @@ from karpweb.core.model import money
 from karpweb.core.model.plan import KeptNode, Step
 from karpweb.core.model.wording import counted
 from karpweb.core.policy.durations import format_time
+from karpweb.core.pricing.catalog import HOURS_IN_30_DAYS
 from karpweb.core.pricing.notes import TRY_LIST_PRICES, list_price_note
+from karpweb.core.pricing.reservations import usd_after_reservations_end
 from karpweb.terminal import printable, table
 
-HOURS_IN_30_DAYS = 720
 _SCREEN_LINES = 40
 # More nodes than this are shown only by cause.
 _MAX_NODES_LISTED = 20
@@ -48,7 +49,11 @@ def _summary(result: OfflinePlan) -> Iterator[str]:
     yield ""
     rows = [
         ["Now", f"{before:,}", *_costs(cost.before)],
-        ["After the plan", f"{before - removed + launched:,}", *_costs(cost.after)],
+        [
+            "After the plan",
+            f"{before - removed + launched:,}",
+            *_costs(cost.after, _usd_later(result)),
+        ],
     ]
     if cost.lower_bound is not None:
         rows.append(["Lower bound under this policy", "", *_costs(cost.lower_bound)])
@@ -78,10 +83,11 @@ def _saving(result: OfflinePlan) -> Iterator[str]:
     )
     if (saving := plan.savings_per_hour) is not None:
         share = f" ({abs(saving) / cost.before:.1%})" if cost.before else ""
-        (hourly, monthly), verb = _costs(abs(saving)), "Adds" if saving < 0 else "Saves"
+        verb, later = ("Adds", _usd_later(result)) if saving < 0 else ("Saves", -_usd_later(result))
+        hourly, monthly = _costs(abs(saving), later)
         yield f"{verb} ${hourly} an hour{share}, or ${monthly} in 30 days."
     elif known := sum(step.savings_per_hour or 0 for step in plan.steps):
-        hourly, monthly = _costs(known)
+        hourly, monthly = _costs(known, -_usd_later(result))
         yield f"The steps that have prices save ${hourly} an hour, or ${monthly} in 30 days."
 
 
@@ -190,7 +196,11 @@ def _notes(result: OfflinePlan, width: int) -> Iterator[str]:
     yield "- Use -o json for each move, and for each node's blockers and their remedies."
 
 
-def _costs(usd_per_hour: float | None) -> tuple[str, str]:
+def _usd_later(result: OfflinePlan) -> float:
+    return usd_after_reservations_end(result.plan, result.scenario.catalog, result.now)
+
+
+def _costs(usd_per_hour: float | None, usd_later: float = 0.0) -> tuple[str, str]:
     if usd_per_hour is None:
         return "unknown", "unknown"
-    return f"{usd_per_hour:,.3f}", f"{usd_per_hour * HOURS_IN_30_DAYS:,.2f}"
+    return f"{usd_per_hour:,.3f}", f"{usd_per_hour * HOURS_IN_30_DAYS + usd_later:,.2f}"

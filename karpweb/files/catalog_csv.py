@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.catalog import CAPACITY_TYPES, WORST_BAND, Offering
-from karpweb.core.pricing.facts import LABEL_VALUE, MAX_USD_PER_HOUR, PriceFacts, arch_of
+from karpweb.core.pricing.facts import EC2_TYPE, LABEL_VALUE, MAX_USD_PER_HOUR, PriceFacts, arch_of
 from karpweb.files.tables import Row, Table
 
 REQUIRED = ("instance_type", "vcpu", "memory_mib", "usd_per_hour")
@@ -25,9 +25,7 @@ ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64"
 BANDS = {"<5%": 0, "5-10%": 1, "10-15%": 2, "15-20%": 3, ">20%": 4}
 MAX_COUNT = 10**9
 
-_EC2_NAME = re.compile(
-    r"[a-z0-9-]+\.(nano|micro|small|medium|\d*x?large|metal.*)|[a-z]{2}(-[a-z]+)+-\d[a-z]?"
-)
+_EC2_NAME = re.compile(EC2_TYPE.pattern + r"|[a-z]{2}(-[a-z]+)+-\d[a-z]?")
 
 
 def parse_catalog_csv(text: str) -> PriceFacts:

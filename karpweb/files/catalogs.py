@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing import ec2, karpenter
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.facts import PriceFacts, joined
 from karpweb.core.pricing.merging import list_prices_among, merge
+from karpweb.core.pricing.plausibility import source_warnings
 from karpweb.files import aws_list, kwok_types, reading, spot_advisor
 from karpweb.files.catalog_csv import parse_catalog_csv
 from karpweb.files.documents import without_nulls
@@ -38,6 +41,8 @@ def read_catalogs(paths: Iterable[str | Path], region: str = "") -> tuple[Catalo
         cause = " ".join(notes) or "gives no prices; put it in a folder with files that do"
         raise InputError(cause, source=", ".join(map(reading.source_name, paths)))
     catalog = Catalog(offerings=offerings, list_prices=list_prices_among(sources))
+    for path, facts in zip(paths, sources, strict=True):
+        notes += source_warnings(replace(facts, source=reading.source_name(path)), region)
     return catalog, [n for facts in sources for n in facts.notes] + notes
 
 

@@ -77,7 +77,8 @@ def test_only_a_spot_node_gone_for_no_reason_counts_as_interrupted(cluster, obse
     [troubled] = troubled_pools(cluster)
     assert (troubled.instance_type, troubled.interruptions) == ("m5.xlarge", 1)
     assert troubled.backed_off_until - troubled.last_at == timedelta(minutes=15)
-    assert load_catalog(cluster).offerings == MIXED_CATALOG.offerings
+    adopted = tuple(replace(each, source="catalog") for each in MIXED_CATALOG.offerings)
+    assert load_catalog(cluster).offerings == adopted
 
 
 def test_a_failed_launch_of_any_capacity_type_backs_its_pool_off(cluster):

@@ -203,4 +203,4 @@ def test_a_discount_on_built_in_prices_comes_and_goes(cluster):
     assert "m5 " in run("discount", "25", "--family", "m5")
     assert price(cluster) == 0.072
     run("discount", "0", "--family", "m5")
-    assert load_catalog(cluster) == CATALOG
+    assert price(cluster) == 0.096 and not load_catalog(cluster).discounts

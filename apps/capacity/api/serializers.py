@@ -13,10 +13,9 @@ from rest_framework.fields import (
 )
 
 from apps.capacity.models import PriceSource
-from apps.capacity.overview import DiscountUse, Prices, TroubledPool
+from apps.capacity.overview import DiscountUse, Prices, Reservation, TroubledPool
 from apps.capacity.repairs import RepairState
 from karpweb.api.derived import serializer_of
-from karpweb.core.pricing.reservations import ReservationUse
 from karpweb.core.spot.spot_breadth import NarrowChoice
 from karpweb.core.spot.spot_comparison import Comparison, Fleet
 
@@ -86,8 +85,8 @@ DiscountSerializer = serializer_of(
     credit_usd_per_hour=FloatField(help_text="How far the bill is then below those prices."),
 )
 ReservationSerializer = serializer_of(
-    ReservationUse,
-    "Reservation",
+    Reservation,
+    idle_usd_next_30_days="Up to its end, if that comes sooner.",
     kind="`open`, `targeted` or `capacity-block`.",
     state="`active`, `expiring`, `ended`, or `unselected` by any NodeClass.",
     used="By this cluster.",
@@ -95,6 +94,8 @@ ReservationSerializer = serializer_of(
 )
 PricesSerializer = serializer_of(
     Prices,
+    offerings_by_source="How many offerings take their price from each source.",
+    warnings="On sources and discounts that are probably mistaken.",
     sources=PriceSourceSerializer(many=True),
     reservations=ReservationSerializer(many=True),
     discounts=DiscountSerializer(many=True),
@@ -121,6 +122,7 @@ class OfferingSerializer(Shape):
     launchable = BooleanField()
     reservation_id = CharField(allow_blank=True)
     available = IntegerField(allow_null=True)
+    source = CharField(allow_blank=True, help_text="The name of the price source that gave it.")  # type: ignore[assignment]
 
 
 class SpotShareSerializer(Shape):
@@ -153,7 +155,10 @@ class DemandSerializer(Shape):
 TroubledPoolSerializer = serializer_of(TroubledPool)
 NarrowChoiceSerializer = serializer_of(NarrowChoice, requirement="The one to widen.")
 FleetSerializer = serializer_of(
-    Fleet, strategy="A `spotStrategy`, or `given` for the caller's own fleet."
+    Fleet,
+    strategy="A `spotStrategy`, or `given` for the caller's own fleet.",
+    zones="Null if a price names no zone.",
+    largest_loss_nodes="The most nodes that one pool's loss would take.",
 )
 SpotComparisonSerializer = serializer_of(
     Comparison, "SpotComparison", fleets=FleetSerializer(many=True)

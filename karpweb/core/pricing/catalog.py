@@ -19,6 +19,7 @@ WORST_BAND = 4
 # The middle of each of Spot Advisor's bands, as a share of nodes. The last is open, so a guess.
 MONTHLY_INTERRUPTIONS = (0.025, 0.075, 0.125, 0.175, 0.25)
 LINUX = "linux"
+HOURS_IN_30_DAYS = 720
 
 # How nodes outside Karpenter name their capacity type.
 _MANAGED_GROUP_LABEL = "eks.amazonaws.com/capacityType"
@@ -68,11 +69,16 @@ class Offering(Value, frozen=True, kw_only=True):
     includes_overlays: bool = False
     # The extended resources that NodeOverlays give it.
     added_capacity: tuple[tuple[str, int], ...] = ()
+    # The name of the price source that gave it. Empty outside an installation.
+    source: str = ""
 
     @property
     def added_usd_per_hour(self) -> float:
         """What launching it adds to the bill, and so what removing it saves."""
         return 0.0 if self.capacity_type == keys.RESERVED else self.usd_per_hour
+
+    def has_ended(self, now: float) -> bool:
+        return self.ends_at is not None and self.ends_at <= now
 
     @property
     def reservation_type(self) -> str:

@@ -56,7 +56,9 @@ def commitment_uses(catalog: Catalog, snapshot: Snapshot | None) -> list[Commitm
     running = [catalog.offering_of(node) for node in snapshot.nodes.values()] if snapshot else []
     # An idle reserved slot is billed, and so draws on a commitment, like a running node.
     billed = [(each, 1) for each in running if each]
-    billed += ((each, each.available or 0) for each in catalog.reservations.values())
+    now = snapshot.taken_at if snapshot else 0.0
+    reservations = (each for each in catalog.reservations.values() if not each.has_ended(now))
+    billed += ((each, each.available or 0) for each in reservations)
     for offering, count in billed:
         if discount := covering(catalog.discounts, offering):
             used[discount] += count * discounted_price(offering, discount)

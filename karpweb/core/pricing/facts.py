@@ -16,6 +16,7 @@ MAX_USD_PER_HOUR = 10_000.0
 
 # Types, zones and reservation ids all end up in a NodeClaim.
 LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
+EC2_TYPE = re.compile(r"[a-z0-9-]+\.(nano|micro|small|medium|\d*x?large|metal.*)")
 
 # A `g` after EC2's generation, Apple's chips, and a `p` after the size in Azure.
 _ARM_NAME = re.compile(r"[a-z]+\d+g[a-z0-9-]*\.|mac2|Standard_[A-Z]+\d+p")
@@ -79,6 +80,8 @@ class PriceFacts(Struct, kw_only=True, omit_defaults=True):
     # What was left out, and why.
     notes: list[str] = []
     list_prices: ListPrices | None = None
+    # The source's name. Set for joining and for warnings, and not stored.
+    source: str = ""
 
 
 def joined(parts: Iterable[PriceFacts]) -> PriceFacts:

@@ -54,7 +54,7 @@ class _Merger:
         self.shapes: dict[str, InstanceSize] = {}
         self.zones: dict[str, list[str]] = {}
         self.bands: dict[str, int] = {}
-        self.sold: dict[Kind, list[Offering]] = {}
+        self.sold: dict[Kind, dict[str, Offering]] = {}
         self.reserved: dict[str, Offering] = {}
         self.unsized: set[str] = set()
         self.notes: list[str] = []
@@ -75,23 +75,30 @@ class _Merger:
         self.bands |= facts.bands.get(self.region, {})
 
     def learn_prices(self, facts: PriceFacts) -> None:
+        # A price for one zone leaves the other zones as they were, unless its source lists
+        # every zone that sells the type, as Karpenter and AWS do.
+        everywhere = {
+            (each.instance_type, each.capacity_type, LINUX)
+            for each in facts.prices
+            if not each.zone or facts.zones or karpenter.is_from_metrics(each)
+        }
         sold: dict[Kind, dict[str, Offering]] = defaultdict(dict)
         for offering in (*map(self._described, facts.offerings), *self._priced(facts.prices)):
             if offering.capacity_type != keys.RESERVED:
                 kind = offering.instance_type, offering.capacity_type, offering.os
-                sold[kind][offering.zone] = offering
-        self.sold |= {kind: list(by_zone.values()) for kind, by_zone in sold.items()}
+                sold[kind][offering.zone] = replace(offering, source=facts.source)
+        for kind, by_zone in sold.items():
+            is_whole = "" in by_zone or kind in everywhere
+            self.sold[kind] = by_zone if is_whole else self.sold.get(kind, {}) | by_zone
 
     def learn_reservations(self, facts: PriceFacts) -> None:
         if facts.reservations is not None:
             # A full list also tells us which of those known before are cancelled.
             self.reserved = {}
-        for reservation in facts.reservations or ():
-            if self.region and region_of(reservation.zone) not in ("", self.region):
-                self.notes.append(f"Reservation {reservation.reservation_id} is in another region.")
-            elif offering := self._reserved(reservation):
-                self.reserved[offering.reservation_id] = offering
-        self.reserved |= {o.reservation_id: o for o in facts.offerings if o.reservation_id}
+        listed = map(self._reserved, facts.reservations or ())
+        for offering in (*listed, *facts.offerings):
+            if offering and offering.reservation_id:
+                self.reserved[offering.reservation_id] = replace(offering, source=facts.source)
 
     def result(self) -> tuple[tuple[Offering, ...], list[str]]:
         if self.unsized:
@@ -100,7 +107,7 @@ class _Merger:
                 f"{len(self.unsized)} priced instance types ({some}) were left out, because no "
                 "source gives their size; add the reply of describe-instance-types."
             )
-        sold = (self._rated(each) for offerings in self.sold.values() for each in offerings)
+        sold = (self._rated(each) for by_zone in self.sold.values() for each in by_zone.values())
         return (*sold, *self.reserved.values()), self.notes
 
     def _priced(self, prices: Sequence[Price]) -> Iterator[Offering]:
@@ -130,6 +137,9 @@ class _Merger:
                     yield replace(offering, launchable=False)
 
     def _reserved(self, reservation: Reservation) -> Offering | None:
+        if self.region and region_of(reservation.zone) not in ("", self.region):
+            self.notes.append(f"Reservation {reservation.reservation_id} is in another region.")
+            return None
         on_demand = self.sold.get((reservation.instance_type, keys.ON_DEMAND, LINUX))
         if not on_demand:
             self.notes.append(
@@ -137,7 +147,7 @@ class _Merger:
                 f"the on-demand price of {reservation.instance_type}."
             )
             return None
-        nearest = min(on_demand, key=lambda each: each.zone != reservation.zone)
+        nearest = on_demand.get(reservation.zone) or on_demand.get("") or on_demand[min(on_demand)]
         return replace(nearest, capacity_type=keys.RESERVED, launchable=True, **asdict(reservation))
 
     def _sized(self, instance_type: str, **fields: Any) -> Offering:

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, NodePool
+from karpweb.core.model.plan import Plan
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.policy import HOUR
+from karpweb.core.pricing.catalog import HOURS_IN_30_DAYS, Catalog, Offering
 from karpweb.core.pricing.strategies import is_expiring
 
 
@@ -69,6 +71,21 @@ def report(catalog: Catalog, snapshot: Snapshot, now: float) -> list[Reservation
     return [_use_of(each, used[name], now) for name, each in sorted(catalog.reservations.items())]
 
 
+def hours_left_of_30_days(ends_at: float | None, now: float) -> float:
+    hours = HOURS_IN_30_DAYS if ends_at is None else (ends_at - now) / HOUR
+    return min(max(hours, 0.0), HOURS_IN_30_DAYS)
+
+
+def usd_after_reservations_end(plan: Plan, catalog: Catalog, now: float) -> float:
+    """What the plan's reserved launches cost in 30 days, at their rates, once no longer prepaid."""
+    launches = (each for step in plan.steps for each in step.launch)
+    reserved = (catalog.reservations.get(each.reservation_id or "") for each in launches)
+    return sum(
+        each.usd_per_hour * (HOURS_IN_30_DAYS - hours_left_of_30_days(each.ends_at, now))
+        for each in filter(None, reserved)
+    )
+
+
 def _use_of(reservation: Offering, used: int, now: float) -> ReservationUse:
     state = _state_of(reservation, now)
     idle = 0 if state == "ended" else reservation.available or 0
@@ -87,7 +104,7 @@ def _use_of(reservation: Offering, used: int, now: float) -> ReservationUse:
 
 
 def _state_of(reservation: Offering, now: float) -> str:
-    if reservation.ends_at is not None and reservation.ends_at <= now:
+    if reservation.has_ended(now):
         return "ended"
     if is_expiring(reservation, now):
         return "expiring"

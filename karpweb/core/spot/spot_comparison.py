@@ -1,17 +1,23 @@
 """What each spot strategy would pick for a fleet. EC2's own formula is secret: this is a model."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
+from karpweb.core.model.wording import counted
 from karpweb.core.policy import Policy, SpotStrategy
 from karpweb.core.pricing import strategies
-from karpweb.core.pricing.catalog import LINUX, MONTHLY_INTERRUPTIONS, Catalog, Offering
+from karpweb.core.pricing.catalog import (
+    HOURS_IN_30_DAYS,
+    LINUX,
+    MONTHLY_INTERRUPTIONS,
+    Catalog,
+    Offering,
+)
 
-HOURS_IN_30_DAYS = 720
 MAX_NODES = 100_000
 # A strategy that minds capacity shares a fleet among this many pools.
 POOLS_SHARED = 5
@@ -52,6 +58,13 @@ class Fleet(Struct, frozen=True, kw_only=True):
     # The most nodes that one pool's loss would take, from 0 to 1.
     largest_pool_share: float
     interruptions_per_30_days: float | None
+    nodes: int
+    vcpu: float
+    instance_types: int
+    # None if a price names no zone.
+    zones: int | None
+    # The same loss as `largest_pool_share`, in nodes.
+    largest_loss_nodes: int
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -60,6 +73,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     pools_backed_off: int
     # The same number of the cheapest on-demand type that would do.
     on_demand_usd_per_30_days: float | None
+    # Why the default differs from `lowest-price`, and which of the named types do not serve.
+    notes: tuple[str, ...]
 
 
 def compare(
@@ -71,23 +86,30 @@ def compare(
     spot = [each for each in suitable if each.capacity_type == keys.SPOT]
     pools = [each for each in spot if strategies.backed_off_until(each, catalog, now) is None]
     if not pools:
-        cause = "has just failed" if spot else "is in the catalog"
-        size = f"{demand.vcpu:g} vCPU and {demand.memory_gib:g} GiB on {demand.arch}"
-        raise InputError(
-            f"{'every' if spot else 'no'} spot offering with {size} {cause}", field="vcpu"
-        )
-    fleets = [
-        _fleet(strategy, _allocate(strategy, pools, demand, catalog, now), catalog, now)
-        for strategy in SpotStrategy
-    ]
+        raise _no_pools(demand, catalog, have_failed=bool(spot))
+    fleets = {
+        str(each): _fleet(each, _allocate(each, pools, demand, catalog, now), catalog, now)
+        for each in SpotStrategy
+    }
+    default = fleets[SpotStrategy.PRICE_CAPACITY_OPTIMIZED]
+    notes = list(_notes_on_default(default, fleets[SpotStrategy.LOWEST_PRICE]))
+    for name in dict.fromkeys((*demand.instance_types, *demand.priorities)):
+        if all(each.instance_type != name for each in pools):
+            notes.append(f"Left out: {_why_unused(name, demand, catalog)}.")
     if given:
-        fleets.append(_fleet(GIVEN, _given_pools(given, catalog), catalog, now))
+        own = _given_pools(given, catalog)
+        fleets[GIVEN] = _fleet(GIVEN, own, catalog, now)
+        if own.total() != demand.nodes:
+            size = counted(own.total(), "node")
+            notes.append(f"Your own fleet has {size}, and each strategy's has {demand.nodes:,}.")
+        notes += (f"In your own fleet, {it}." for pool in own if (it := _shortfall(pool, demand)))
     on_demand = [each.usd_per_hour for each in suitable if each.capacity_type == keys.ON_DEMAND]
     return Comparison(
-        fleets=tuple(fleets),
+        fleets=tuple(fleets.values()),
         pools_considered=len(pools),
         pools_backed_off=len(spot) - len(pools),
         on_demand_usd_per_30_days=_monthly(min(on_demand) * demand.nodes) if on_demand else None,
+        notes=tuple(notes),
     )
 
 
@@ -119,10 +141,60 @@ def _check(demand: Demand, catalog: Catalog) -> None:
             raise InputError(f"{unknown[0][:40]!r} is not in the catalog", field=field)
 
 
+def _no_pools(demand: Demand, catalog: Catalog, *, have_failed: bool) -> InputError:
+    if names := demand.instance_types:
+        causes = (_why_unused(name, demand, catalog) for name in names[:3])
+        return InputError(f"none of these will do: {'; '.join(causes)}", field="instance_types")
+    size = f"{demand.vcpu:g} vCPU (and under {2 * demand.vcpu:g}) and {demand.memory_gib:g} GiB"
+    which, cause = ("every", "has just failed") if have_failed else ("no", "is on offer")
+    return InputError(f"{which} spot offering with {size} on {demand.arch} {cause}", field="vcpu")
+
+
+def _why_unused(name: str, demand: Demand, catalog: Catalog) -> str:
+    """Why a type of the catalog is in none of the pools that are compared."""
+    sold = [each for each in catalog.offerings if each.instance_type == name]
+    spot = [each for each in sold if each.capacity_type == keys.SPOT]
+    if shortfall := _shortfall((spot or sold)[0], demand):
+        return shortfall
+    if not any(each.launchable for each in spot):
+        return f"{name} {'cannot be launched on spot now' if spot else 'has no spot price'}"
+    if any(_suits(each, demand) for each in spot):
+        return f"{name} has just failed"
+    if demand.instance_types:
+        return f"{name} is not among the types to consider"
+    return f"{name} is not Linux on {demand.arch} with no GPU and under {2 * demand.vcpu:g} vCPU"
+
+
+def _shortfall(offering: Offering, demand: Demand) -> str:
+    """Says how the offering is too small. Empty if it is not."""
+    sizes = (
+        (offering.vcpu, demand.vcpu, "vCPU"),
+        (offering.memory_mib / 1024, demand.memory_gib, "GiB"),
+    )
+    lacks = [f"{has:g} of the {wanted:g} {unit}" for has, wanted, unit in sizes if has < wanted]
+    return f"{offering.instance_type} is too small, with {' and '.join(lacks)}" if lacks else ""
+
+
+def _notes_on_default(default: Fleet, cheapest: Fleet) -> Iterator[str]:
+    if (extra := default.usd_per_30_days - cheapest.usd_per_30_days) <= 0:
+        return
+    ours, theirs = default.interruptions_per_30_days, cheapest.interruptions_per_30_days
+    note = f"The default costs ${extra:,.2f} more than lowest-price in 30 days"
+    if ours is not None and theirs is not None and ours != theirs:
+        note += f", and expects {abs(ours - theirs):.2f} {'more' if ours > theirs else 'fewer'}"
+        note += " interruptions"
+    if default.pools == 1:
+        yield f"{note}. It prefers a pool in a steadier band."
+    else:
+        yield (
+            f"{note}. It pays for a spread over {default.pools} pools, because EC2 can take back "
+            f"a whole pool at once. That would take at most {default.largest_loss_nodes:,} of its "
+            f"{default.nodes:,} nodes, and all of lowest-price's."
+        )
+
+
 def _suits(offering: Offering, demand: Demand) -> bool:
-    if not offering.launchable or offering.vcpu < demand.vcpu:
-        return False
-    if offering.memory_mib < demand.memory_gib * 1024:
+    if not offering.launchable or _shortfall(offering, demand):
         return False
     if demand.instance_types:
         return offering.instance_type in demand.instance_types
@@ -180,6 +252,7 @@ def _fleet(strategy: str, pools: Counter[Offering], catalog: Catalog, now: float
         for pick in picks
         if pick.interruption_band is not None
     ]
+    zones = {pool.zone for pool in pools}
     return Fleet(
         strategy=str(strategy),
         picks=picks,
@@ -187,6 +260,11 @@ def _fleet(strategy: str, pools: Counter[Offering], catalog: Catalog, now: float
         pools=len(picks),
         largest_pool_share=round(max(pools.values()) / pools.total(), 4),
         interruptions_per_30_days=round(sum(expected), 3) if len(expected) == len(picks) else None,
+        nodes=pools.total(),
+        vcpu=sum(pool.vcpu * nodes for pool, nodes in pools.items()),
+        instance_types=len({pool.instance_type for pool in pools}),
+        zones=None if "" in zones else len(zones),
+        largest_loss_nodes=max(pools.values()),
     )
 
 

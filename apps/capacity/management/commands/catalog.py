@@ -7,6 +7,7 @@ from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.catalog import Discount
 from karpweb.core.pricing.discounts import apply_discounts
+from karpweb.core.pricing.plausibility import discount_warnings
 from karpweb.files.catalog_csv import write_catalog_csv
 from karpweb.files.catalogs import read_catalogs
 from karpweb.terminal import printable
@@ -36,6 +37,7 @@ class Command(KarpwebCommand):
     def handle(self, *args: Any, paths: list[str], region: str, **options: Any) -> None:
         discounts = {each.family: each for each in map(_parse_discount, options["discount"])}
         catalog, notes = read_catalogs(paths, region)
+        notes += discount_warnings(discounts.values(), catalog.offerings)
         catalog = apply_discounts(catalog, list(discounts.values()), None)
         if listed := catalog.list_prices:
             if region not in ("", listed.region):

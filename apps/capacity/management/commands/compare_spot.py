@@ -5,6 +5,7 @@ from django.core.management.base import CommandParser
 from apps.capacity.spot import compare_for
 from apps.clusters.services import get_cluster, load_catalog
 from karpweb.commands import KarpwebCommand
+from karpweb.core.model.wording import counted
 from karpweb.core.spot.spot_comparison import Fleet
 from karpweb.database import prepare_database
 from karpweb.files.catalogs import read_catalogs
@@ -31,7 +32,9 @@ class Command(KarpwebCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         if options["catalog"]:
-            catalog, _ = read_catalogs(options["catalog"])
+            catalog, notes = read_catalogs(options["catalog"])
+            for note in notes:
+                self.report(note)
         else:
             prepare_database()
             catalog = load_catalog(get_cluster(options["cluster"]))
@@ -41,7 +44,10 @@ class Command(KarpwebCommand):
         if options["output"] == "json":
             self.stdout.write(as_json(result))
             return
-        header = ["STRATEGY", "USD/30 DAYS", "POOLS", "INTERRUPTIONS/30 DAYS", "PICKS"]
+        header = [
+            "STRATEGY", "NODES", "VCPU", "USD/30 DAYS", "INTERRUPTIONS/30 DAYS", "POOLS",
+            "LARGEST LOSS", "PICKS",
+        ]  # fmt: skip
         self.stdout.write(table(header, map(_row, result.fleets)) + "\n\n")
         if result.on_demand_usd_per_30_days is not None:
             self.stdout.write(f"On-demand: {result.on_demand_usd_per_30_days:,.2f} USD.")
@@ -49,14 +55,19 @@ class Command(KarpwebCommand):
             f"From {result.pools_considered} pools; {result.pools_backed_off} more have just "
             "failed. The picks are a model: EC2 makes the last choice."
         )
+        for note in result.notes:
+            self.stdout.write(note)
 
 
 def _row(fleet: Fleet) -> list[object]:
     expected = fleet.interruptions_per_30_days
     return [
         fleet.strategy,
+        fleet.nodes,
+        f"{fleet.vcpu:g}",
         f"{fleet.usd_per_30_days:,.2f}",
-        fleet.pools,
         "unknown" if expected is None else f"{expected:.2f}",
+        fleet.pools,
+        counted(fleet.largest_loss_nodes, "node"),
         ", ".join(f"{p.nodes} {p.instance_type} {p.zone}".strip() for p in fleet.picks),
     ]

@@ -6,7 +6,7 @@ from apps.accounts.arguments import command_line_actor
 from apps.capacity import prices, refreshing
 from apps.capacity.api import serializers
 from apps.capacity.models import PriceSource
-from apps.capacity.overview import describe_prices
+from apps.capacity.overview import Prices, describe_prices
 from apps.clusters.models import Cluster
 from apps.clusters.services import get_cluster
 from karpweb.commands import KarpwebCommand
@@ -43,10 +43,13 @@ class Command(KarpwebCommand):
     def handle(self, *args: Any, action: str | None, **options: Any) -> None:
         cluster = get_cluster(options["cluster"])
         refreshed = _change(cluster, action, options)
+        found = describe_prices(cluster)
         if options["output"] == "json":
-            self.stdout.write(as_json(serializers.PricesSerializer(describe_prices(cluster)).data))
+            self.stdout.write(as_json(serializers.PricesSerializer(found).data))
         else:
-            self.stdout.write(_as_text(cluster))
+            self.stdout.write(_as_text(found))
+        for warning in found.warnings:
+            self.report(warning)
         if failed := [source.name for source in refreshed if source.error]:
             raise KarpwebError(f"could not refresh {', '.join(failed)}; workers will try again")
 
@@ -79,16 +82,18 @@ def _change(cluster: Cluster, action: str | None, options: dict[str, Any]) -> li
     return []
 
 
-def _as_text(cluster: Cluster) -> str:
-    found = describe_prices(cluster)
+def _as_text(found: Prices) -> str:
     if not found.sources:
-        lack = f"Cluster {cluster} has no price source. Add one with `karpweb prices add`."
+        lack = f"Cluster {found.cluster} has no price source. Add one with `karpweb prices add`."
         return "\n".join([lack, *map(printable, found.notes)])
     sources = [
-        (each.name, each.kind, each.state, _age(each), each.contents.get("prices", 0), each.error)
+        (
+            *(each.name, each.kind, each.state, _age(each), each.contents.get("prices", 0)),
+            *("unknown" if (n := found.in_use_from(each)) is None else n, each.error),
+        )
         for each in found.sources
     ]
-    sections = [table(["SOURCE", "KIND", "STATE", "AGE", "PRICES", "ERROR"], sources)]
+    sections = [table(["SOURCE", "KIND", "STATE", "AGE", "PRICES", "IN USE", "ERROR"], sources)]
     if found.reservations:
         header = ["RESERVATION", "TYPE", "ZONE", "STATE", "USED", "FREE", "IDLE USD/HOUR"]
         rows = [
