@@ -1,16 +1,17 @@
 from typing import Any
 
 from django import forms
+from msgspec.structs import replace
 
 from apps.replays.models import Replay
-from apps.replays.services import USUAL_VARIANTS, ReplayRequest
+from apps.replays.services import ReplayRequest
 from karpweb.core.model.errors import InputError
+from karpweb.core.policy import Mode
 from karpweb.core.policy.documents import parse_document, parse_spec
-from karpweb.files.reading import parse_documents
+from karpweb.files.reading import errors_in, parse_documents
 from karpweb.files.traces import MAX_TRACE_BYTES, TraceOptions, parse_trace
 from karpweb.simulation.replay import variants
 from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT
-from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.library import SCENARIOS
 
 MAX_SEED = 2**31 - 1
@@ -48,7 +49,8 @@ class ReplayForm(forms.Form):
         required=False,
         max_length=64 * 1024,
         widget=forms.Textarea(attrs={"rows": 6, "class": "mono", "spellcheck": "false"}),
-        help_text="For Compare: a policy document as YAML. A spec alone has the v1 defaults.",
+        help_text="For Compare: policy documents as YAML. A spec alone has the v1 defaults. "
+        "Without a mode, it is played in drive mode.",
     )
     cost_tolerance_percent = forms.FloatField(
         label="Cost tolerance, %",
@@ -69,35 +71,46 @@ class ReplayForm(forms.Form):
             initial="default" if "default" in nodepools else next(iter(nodepools), ""),
         )
 
-    def request(self) -> ReplayRequest:
-        """Builds the request. Raises InputError for a bad file or policy."""
+    def clean(self) -> None:
         given = self.cleaned_data
-        is_scenario, upload = given["demand"] in SCENARIOS, given["trace"]
-        trace, name = [], given["demand"]
-        if given["demand"] == Replay.Source.TRACE:
-            if upload is None:
-                raise InputError("choose a file", field="trace")
-            options = TraceOptions(peak_pods=given["peak_pods"] or TraceOptions.peak_pods)
-            trace = parse_trace(upload.read(MAX_TRACE_BYTES + 1), upload.name, options).series
-            name = upload.name
+        given |= {"series": [], "drafts": [], "notes": []}
+        for field, read in (("trace", self._read_trace), ("draft", self._read_drafts)):
+            try:
+                if field in given:
+                    read(given)
+            except InputError as error:
+                self.add_error(field, str(error))
+
+    def request(self) -> ReplayRequest:
+        given = self.cleaned_data
+        demand = given["demand"]
         plain = ("goal", "nodepool", "start", "end", "seed", "cost_tolerance_percent")
         return ReplayRequest(
-            source=Replay.Source.SCENARIO if is_scenario else given["demand"],
-            scenario=name,
-            trace=trace,
-            variants=self._variants(),
-            **{key: given[key] for key in plain if given[key] is not None},
+            source=Replay.Source.SCENARIO if demand in SCENARIOS else demand,
+            scenario=given["trace"].name if demand == Replay.Source.TRACE else demand,
+            trace=given["series"],
+            **{key: given[key] for key in (*plain, "drafts", "notes") if given[key] is not None},
         )
 
-    def _variants(self) -> list[PolicyVariant]:
-        draft = self.cleaned_data["draft"]
-        documents = parse_documents(draft.encode(), "A policy to try") if draft else []
-        if self.cleaned_data["goal"] == Replay.Goal.RECOMMEND or not documents:
-            return []
-        entries = list(USUAL_VARIANTS)
+    def _read_trace(self, given: dict[str, Any]) -> None:
+        if given.get("demand") != Replay.Source.TRACE:
+            return
+        if (upload := given["trace"]) is None:
+            raise InputError("Choose a file.")
+        options = TraceOptions(peak_pods=given.get("peak_pods") or TraceOptions.peak_pods)
+        given["series"] = parse_trace(upload.read(MAX_TRACE_BYTES + 1), upload.name, options).series
+
+    def _read_drafts(self, given: dict[str, Any]) -> None:
+        if given.get("goal") == Replay.Goal.RECOMMEND:
+            return
+        documents = parse_documents(given["draft"].encode(), "")
         for number, document in enumerate(documents, 1):
-            is_whole = isinstance(document, dict) and "kind" in document
-            policy = parse_document(document).policy if is_whole else parse_spec(document)
             name = "draft" if len(documents) == 1 else f"draft {number}"
-            entries.append(variants.of_policy(name, policy))
-        return entries
+            is_whole = isinstance(document, dict) and "kind" in document
+            with errors_in(name):
+                policy = parse_document(document).policy if is_whole else parse_spec(document)
+            # The default, observe, would play none of the draft's settings.
+            if (document.get("spec") or {} if is_whole else document).get("mode") is None:
+                policy = replace(policy, mode=Mode.DRIVE)
+                given["notes"].append(f"{name} sets no mode, so it is played in drive mode.")
+            given["drafts"].append(variants.of_policy(name, policy))

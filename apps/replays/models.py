@@ -1,12 +1,14 @@
 """Recorded demand, and the replays that people ask for."""
 
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from django.db import models
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
+from karpweb.core.policy.documents import PolicyDocument, dump_document
 from karpweb.simulation.replay.results import Result
 from karpweb.simulation.replay.variants import PolicyVariant
 
@@ -122,6 +124,14 @@ class Trial(models.Model):
     @cached_property
     def variant(self) -> PolicyVariant:
         return msgspec.convert(self.entry, PolicyVariant)
+
+    @property
+    def documents(self) -> list[dict[str, Any]]:
+        """The variant's policies, as `karpweb apply` takes them."""
+        policies, pool = self.variant.policies, self.replay.nodepool
+        own = {name: it for name, it in policies.items() if name and pool in ("", name)}
+        shown = own or ({pool or "default": policies[""]} if "" in policies else {})
+        return [dump_document(PolicyDocument(name, None, it)) for name, it in shown.items()]
 
     @cached_property
     def result(self) -> Result | None:

@@ -50,7 +50,12 @@ def verdict(found: Recommendation) -> list[str]:
         f"{_summary(ours)}. Karpenter's default makes {_summary(baseline)}."
     ]
     if not found.within_tolerance:
-        sentences.append("No policy kept within the cost tolerance, so this is the cheapest.")
+        sentences.append(
+            "On the first half, each variation of karpweb's policy cost more than the tolerance "
+            f"allows, and {found.policy} cost least of them."
+        )
+        if found.in_force_within_tolerance:
+            sentences.append("The policy in force kept within the tolerance.")
     if found.karpenter_suffices:
         sentences.append(f"Karpenter's own {found.karpenter_suffices} does as well here.")
     elif found.rival and found.rival_figures:

@@ -38,8 +38,7 @@ from karpweb.simulation.scenarios.traces import Series, trace_scenario
 
 MAX_UNFINISHED = 5
 MAX_VARIANTS = 40
-_USUAL = ("current", "default", "karpenter-default", "karpenter-balanced")
-USUAL_VARIANTS = tuple(filter(None, map(variants.named, _USUAL)))
+_USUAL = ("default", "karpenter-default", "karpenter-balanced")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +53,11 @@ class ReplayRequest:
     start: datetime | None = None
     end: datetime | None = None
     seed: int = 1
+    # Empty for the usual ones.
     variants: Sequence[PolicyVariant] = ()
+    # Played as well.
+    drafts: Sequence[PolicyVariant] = ()
+    notes: Sequence[str] = ()
     cost_tolerance_percent: float = recommend.DEFAULT_COST_TOLERANCE_PERCENT
 
 
@@ -91,7 +94,7 @@ def start_replay(cluster: Cluster, request: ReplayRequest, *, actor: str) -> Rep
             start=datetime.fromtimestamp(scenario.start, UTC),
             end=datetime.fromtimestamp(scenario.end, UTC),
             cost_tolerance_percent=request.cost_tolerance_percent,
-            notes=[*notes, *variants.notes_on(entries)],
+            notes=[*notes, *request.notes, *variants.notes_on(entries, scenario)],
             requested_by=actor,
         )
         StoredScenario.objects.create(replay=replay, data=data)
@@ -173,15 +176,22 @@ def nodepool_at_stake(cluster: Cluster, nodepool: str, *, needed: bool) -> str:
 
 
 def _variants_for(cluster: Cluster, nodepool: str, request: ReplayRequest) -> list[PolicyVariant]:
+    is_history, saved = request.source == Replay.Source.HISTORY, policies_of(cluster)
+    # On made-up demand the two are the same.
+    in_force = _named(variants.CURRENT, *([variants.LATEST] if is_history else []))
     if request.goal == Replay.Goal.RECOMMEND:
         if request.variants:
             raise InputError("a sweep chooses its own; leave this out", field="policies")
-        base = policies_of(cluster).get(nodepool, DEFAULT_POLICY)
-        return [PolicyVariant(variants.CURRENT), *recommend.sweep(base)]
-    entries = list(request.variants or USUAL_VARIANTS)
+        entries = [*in_force, *recommend.sweep(saved.get(nodepool, DEFAULT_POLICY))]
+    else:
+        entries = [*(request.variants or [*in_force, *_named(*_USUAL)]), *request.drafts]
     if len(entries) > MAX_VARIANTS:
         raise InputError(f"give at most {MAX_VARIANTS}", field="policies")
-    return entries
+    return variants.with_latest(entries, saved) if is_history else entries
+
+
+def _named(*names: str) -> list[PolicyVariant]:
+    return list(filter(None, map(variants.named, names)))
 
 
 def _scenario_for(

@@ -1,3 +1,6 @@
+import json
+from collections.abc import Sequence
+from textwrap import shorten
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,6 +13,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import requested_cluster
+from apps.policies.services import changes_between
 from apps.replays import services
 from apps.replays.charts import CHARTS, shown_figures
 from apps.replays.forms import ReplayForm
@@ -17,11 +21,14 @@ from apps.replays.history import recorded_range
 from apps.replays.models import Replay
 from apps.replays.printing import verdict
 from karpweb.core.model.errors import InputError, Refused
-from karpweb.core.policy.documents import dump_spec
+from karpweb.core.policy.documents import dump_settings
+from karpweb.files.policies import as_yaml
+from karpweb.forms import show_error
 from karpweb.simulation.replay.variants import KARPENTER_DEFAULT, PolicyVariant
 
 PAGE_SIZE = 20
 _SWEPT = (
+    "mode",
     "emptyAfter",
     "underutilizedAfter",
     "spareCapacityHalfLife",
@@ -46,7 +53,7 @@ def replay_list(request: HttpRequest) -> HttpResponse:
         try:
             return _back_to(services.start_replay(cluster, form.request(), actor=access.actor))
         except (InputError, Refused) as error:
-            form.add_error(None, str(error))
+            show_error(form, error)
     replays = services.visible_replays(access).filter(cluster=cluster).defer("notes")
     page = Paginator(replays, PAGE_SIZE).get_page(request.GET.get("page"))
     context = {
@@ -82,7 +89,8 @@ def _rows(replay: Replay, recommended: str) -> list[dict[str, Any]]:
     baseline = next((v for k, v in figures.items() if k.variant.name == KARPENTER_DEFAULT), None)
     rows = []
     for trial in trials:
-        own, row = figures.get(trial), dict[str, Any](trial=trial, about=_about(trial.variant))
+        own, about = figures.get(trial), _about(trial.variant, replay)
+        row = dict[str, Any](trial=trial, about=about, yaml=as_yaml(trial.documents))
         row |= {"figures": own, "is_recommended": trial.variant.name == recommended}
         if own and baseline and own is not baseline and baseline.compute_cost:
             row["cost_change"] = f"{own.compute_cost / baseline.compute_cost - 1:+.1%}"
@@ -90,14 +98,26 @@ def _rows(replay: Replay, recommended: str) -> list[dict[str, Any]]:
     return rows
 
 
-def _about(variant: PolicyVariant) -> str:
-    if variant.karpenter:
-        settings = variant.karpenter
-        return f"{settings.consolidation_policy}, consolidateAfter {settings.consolidate_after}"
-    if "" not in variant.policies:
-        return "The policy in force"
-    spec = dump_spec(variant.policies[""])
-    return ", ".join(f"{name} {str(spec[name]).lower()}" for name in ("mode", *_SWEPT))
+def _about(variant: PolicyVariant, replay: Replay) -> str:
+    if theirs := variant.karpenter:
+        return f"{theirs.consolidation_policy}, consolidateAfter {theirs.consolidate_after}"
+    if variant.is_latest:
+        return "The policy in force when the replay was started, for the whole range"
+    if not variant.policies:
+        if replay.source == Replay.Source.HISTORY:
+            return "As it was: each past revision in its time, with the runs that people started"
+        return "The policy in force when the replay was started"
+    settings = dump_settings(variant.policies[""])
+    if replay.goal == Replay.Goal.RECOMMEND:
+        return _in_words(settings, _SWEPT)
+    changed = [change.field for change in changes_between(None, settings)]
+    defaults = f"{settings['apiVersion'].partition('/')[2]} defaults"
+    return f"{defaults}, with {_in_words(settings, changed)}" if changed else defaults
+
+
+def _in_words(settings: dict[str, Any], names: Sequence[str]) -> str:
+    values = (shorten(json.dumps(settings[name]).replace('"', ""), 80) for name in names)
+    return ", ".join(map("{} {}".format, names, values))
 
 
 @require_safe

@@ -132,6 +132,7 @@ class RecommendationSerializer(Plain):
     figures = ReplayFiguresSerializer()
     karpenter_default = ReplayFiguresSerializer()
     within_tolerance = serializers.BooleanField()
+    in_force_within_tolerance = serializers.BooleanField(allow_null=True)
     rival = serializers.CharField(
         allow_null=True, help_text="The calmest Karpenter setting that costs no more."
     )
@@ -148,10 +149,13 @@ class RecommendationSerializer(Plain):
 class TrialSerializer(serializers.ModelSerializer[Trial]):
     policy = serializers.CharField(source="variant.name")
     status = serializers.CharField(help_text=", ".join(Status.values))
+    documents = serializers.ListField(
+        child=serializers.DictField(), help_text="The karpweb policies that it plays."
+    )
 
     class Meta:
         model = Trial
-        fields = read_only_fields = ("policy", "status", "progress", "error")
+        fields = read_only_fields = ("policy", "status", "progress", "error", "documents")
 
 
 class ReplaySerializer(serializers.ModelSerializer[Replay]):

@@ -47,8 +47,10 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     policy: str
     figures: Figures
     karpenter_default: Figures
-    # False when no policy kept within the cost tolerance, and this is only the cheapest.
+    # False when no policy of the sweep kept within the cost tolerance, and this came closest.
     within_tolerance: bool
+    # Whether the policy in force kept within it. None if it was not played.
+    in_force_within_tolerance: bool | None
     # Of Karpenter's settings that cost no more than the policy, the one that disrupts least.
     rival: str | None
     rival_figures: Figures | None
@@ -86,14 +88,16 @@ def recommend(
     cost_tolerance_percent: float = DEFAULT_COST_TOLERANCE_PERCENT,
 ) -> Recommendation:
     """The policy that disrupts least, for at most so much more than Karpenter's default costs."""
-    ours = [result for variant, result in entries if variant.policies]
+    ours = [result for variant, result in entries if variant.policies and not variant.is_latest]
     theirs = {result.policy: result for variant, result in entries if variant.karpenter}
     baseline = theirs[variants.KARPENTER_DEFAULT]
     most_usd = baseline.first_half.compute_cost * (1 + cost_tolerance_percent / 100)
     if affordable := [each for each in ours if each.first_half.compute_cost <= most_usd]:
         chosen = min(affordable, key=lambda each: _rank(each.first_half))
     else:
-        chosen = min(ours, key=lambda each: each.first_half.total_cost)
+        chosen = min(ours, key=lambda each: each.first_half.compute_cost)
+    costs = {result.policy: result.first_half.compute_cost for _, result in entries}
+    in_force_usd = costs.get(variants.LATEST, costs.get(variants.CURRENT))
     figures = chosen.second_half
     held_out = {name: result.second_half for name, result in theirs.items()}
     rival = _calmest(held_out, figures.compute_cost)
@@ -105,6 +109,7 @@ def recommend(
         figures=figures,
         karpenter_default=baseline.second_half,
         within_tolerance=bool(affordable),
+        in_force_within_tolerance=None if in_force_usd is None else in_force_usd <= most_usd,
         rival=rival,
         rival_figures=held_out[rival] if rival else None,
         karpenter_suffices=alike if suffices else None,

@@ -1,22 +1,24 @@
 """The ways of consolidating that a replay compares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from karpweb.core.model.wording import listed
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
 from karpweb.core.policy.durations import format_duration, parse_duration
 from karpweb.core.policy.selection import NodePools, by_nodepool
+from karpweb.simulation.scenarios.demand import Scenario
 
-CURRENT, DEFAULT = "current", "default"
+CURRENT, LATEST, DEFAULT = "current", "latest", "default"
 KARPENTER_DEFAULT = "karpenter-default"
 _CONSOLIDATION_POLICIES = {
     KARPENTER_DEFAULT: "WhenEmptyOrUnderutilized",
     "karpenter-balanced": "Balanced",
     "karpenter-when-empty": "WhenEmpty",
 }
-NAMES = (DEFAULT, CURRENT, *_CONSOLIDATION_POLICIES)
+NAMES = (DEFAULT, CURRENT, LATEST, *_CONSOLIDATION_POLICIES)
 
 
 class KarpenterSettings(Struct, frozen=True):
@@ -45,13 +47,15 @@ class KarpenterSettings(Struct, frozen=True):
 class PolicyVariant(Struct, frozen=True, omit_defaults=True):
     """One way to consolidate: karpweb's policies, Karpenter's settings, or neither.
 
-    With neither, it stands for whatever was in force.
+    With neither, it stands for whatever was in force at each moment.
     """
 
     name: str
     # By NodePool name, or by "" for any pool.
     policies: dict[str, Policy] = {}
     karpenter: KarpenterSettings | None = None
+    # Stands for the policies that are saved now. `with_latest` fills them in.
+    is_latest: bool = False
 
     def policy_for(self, nodepool: str, pools: NodePools) -> Policy | None:
         if self.karpenter is not None:
@@ -69,12 +73,36 @@ def of_karpenter(name: str, consolidate_after_seconds: float = 0.0) -> PolicyVar
     return PolicyVariant(name + wait, karpenter=settings)
 
 
-def notes_on(entries: Iterable[PolicyVariant]) -> Iterator[str]:
-    for each in entries:
-        policies = each.policies.values()
-        if policies and all(policy.mode == Mode.OBSERVE for policy in policies):
-            yield f"{each.name} is in observe mode, so its figures are Karpenter's own."
-        if any(policy.approval for policy in policies):
+def with_latest(
+    entries: Iterable[PolicyVariant], saved: Mapping[str, Policy]
+) -> list[PolicyVariant]:
+    policies = {"": DEFAULT_POLICY, **saved}
+    return [replace(each, policies=policies) if each.is_latest else each for each in entries]
+
+
+def notes_on(entries: Iterable[PolicyVariant], scenario: Scenario) -> Iterator[str]:
+    pools = scenario.snapshot.nodepools
+    for each in (each for each in entries if each.policies):
+        served = {
+            name: policy
+            for name in pools
+            if scenario.nodepool in ("", name) and (policy := each.policy_for(name, pools))
+        }
+        if served and all(policy.mode == Mode.OBSERVE for policy in served.values()):
+            yield (
+                f"{each.name} is in observe mode, so karpweb does nothing, and Karpenter follows "
+                "each NodePool's own settings. Set `mode: drive` to try the policy."
+            )
+        if never := [
+            name
+            for name, policy in served.items()
+            if policy.mode != Mode.DRIVE and pools[name].consolidate_after == "Never"
+        ]:
+            yield (
+                f"Under {each.name}, nothing consolidates {listed(never)}: the policy is not in "
+                "drive mode, and the NodePool has `consolidateAfter: Never`."
+            )
+        if any(policy.approval for policy in served.values()):
             yield f"{each.name} asks for approval, which a replay takes as given at once."
 
 
@@ -82,8 +110,8 @@ def named(text: str) -> PolicyVariant | None:
     """Looks up a built-in variant, such as `default` or `karpenter-balanced:15m`."""
     if text == DEFAULT:
         return of_policy(text, replace(DEFAULT_POLICY, mode=Mode.DRIVE))
-    if text == CURRENT:
-        return PolicyVariant(text)
+    if text in (CURRENT, LATEST):
+        return PolicyVariant(text, is_latest=text == LATEST)
     name, colon, wait = text.partition(":")
     if name not in _CONSOLIDATION_POLICIES:
         return None

@@ -30,7 +30,7 @@ from karpweb.simulation.replay import recommend, variants
 from karpweb.simulation.replay.playing import replay
 from karpweb.simulation.replay.results import Result
 from karpweb.simulation.replay.variants import PolicyVariant
-from karpweb.simulation.scenarios.demand import Scenario, SetPolicy, with_scoring
+from karpweb.simulation.scenarios.demand import Scenario, with_scoring
 from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
 from karpweb.simulation.scenarios.traces import trace_scenario
 
@@ -38,7 +38,8 @@ USUAL_POLICIES = ("default", "karpenter-default", "karpenter-balanced")
 POLICY_HELP = (
     "a policy file, `default` (our defaults in drive mode), `karpenter-default`, "
     "`karpenter-balanced` or `karpenter-when-empty` (add `:15m` for a consolidateAfter), or with "
-    "--history `current`; repeat it to compare"
+    "--history `current` (each revision in its time) or `latest` (as saved now); repeat it to "
+    "compare"
 )
 
 
@@ -108,11 +109,13 @@ class Command(KarpwebCommand):
         scenario, notes = _scenario(options)
         if options["scoring"]:
             scenario = with_scoring(scenario, Scoring(options["scoring"]))
+        saved = _saved_policies(options)
+        entries = variants.with_latest(entries, saved)
         for each in entries:
             _check_pools(each, scenario)
         if options["recommend"]:
-            entries += recommend.sweep(_in_force(scenario))
-        notes += variants.notes_on(entries)
+            entries += recommend.sweep(saved.get(scenario.nodepool, DEFAULT_POLICY))
+        notes += variants.notes_on(entries, scenario)
         notes += [str(listed)] if (listed := scenario.catalog.list_prices) else []
         results = _play(scenario, entries, options["jobs"] or os.cpu_count() or 1)
         swept = list(zip(entries, results, strict=True))[len(names) :]
@@ -145,8 +148,8 @@ def _check_flags(options: dict[str, Any]) -> None:
 
 
 def _variant(text: str, has_history: bool) -> PolicyVariant:
-    if text == variants.CURRENT and not has_history:
-        raise InputError("`current` needs --history", field="--policy")
+    if text in (variants.CURRENT, variants.LATEST) and not has_history:
+        raise InputError(f"`{text}` needs --history", field="--policy")
     if (found := variants.named(text)) is not None:
         return found
     if text != "-" and not Path(text).exists():
@@ -169,13 +172,13 @@ def _check_pools(variant: PolicyVariant, scenario: Scenario) -> None:
         raise InputError(cause, source=variant.name, field="metadata.name")
 
 
-def _in_force(scenario: Scenario) -> Policy:
-    set_for_pool = (
-        each.policy
-        for each in reversed(scenario.controls)
-        if isinstance(each, SetPolicy) and each.nodepool == scenario.nodepool
-    )
-    return next(set_for_pool, DEFAULT_POLICY)
+def _saved_policies(options: dict[str, Any]) -> dict[str, Policy]:
+    if not options["history"]:
+        return {}
+    from apps.clusters.services import get_cluster
+    from apps.policies.services import policies_of
+
+    return policies_of(get_cluster(options["cluster"]))
 
 
 def _scenario(options: dict[str, Any]) -> tuple[Scenario, list[str]]:
