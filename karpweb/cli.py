@@ -7,6 +7,7 @@ import sys
 
 from karpweb.core.model.errors import InputError
 from karpweb.liveness import stop_with_supervisor
+from karpweb.terminal import one_line
 
 # What `karpweb --help` lists. Django's own commands work too.
 COMMANDS = {
@@ -87,7 +88,7 @@ def main() -> None:
         try:
             _run(name.replace("-", "_"), arguments)
         except InputError as error:
-            print(f"karpweb: {error}", file=sys.stderr)
+            print(f"karpweb: {one_line(str(error))}", file=sys.stderr)
             sys.exit(2)
 
 

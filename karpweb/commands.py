@@ -8,9 +8,10 @@ from typing import Any
 
 from django.conf import settings
 from django.core import checks
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import BaseCommand, CommandError, CommandParser, OutputWrapper
 
 from karpweb.core.model.errors import InputError, KarpwebError
+from karpweb.terminal import one_line, without_escapes
 
 DJANGO_OPTIONS = {
     "--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--force-color",
@@ -39,6 +40,11 @@ def check_configuration() -> None:
         raise InputError("; ".join(errors))
 
 
+class _Output(OutputWrapper):
+    def write(self, msg: str = "", *args: Any, **kwargs: Any) -> None:
+        super().write(without_escapes(msg), *args, **kwargs)
+
+
 class KarpwebCommand(BaseCommand):
     """Exits 2 on InputError and 1 on any other KarpwebError, without a traceback."""
 
@@ -58,9 +64,11 @@ class KarpwebCommand(BaseCommand):
 
     def report(self, message: str) -> None:
         """Writes to standard error, so that a script reads only the result."""
-        self.stderr.write(f"karpweb: {message}", style_func=str)
+        self.stderr.write(f"karpweb: {one_line(message)}")
 
     def execute(self, *args: Any, **options: Any) -> Any:
+        self.stdout = _Output(options.pop("stdout", None) or sys.stdout)
+        self.stderr = _Output(options.pop("stderr", None) or sys.stderr)
         try:
             if self.needs_database:
                 from karpweb.database import explained_failures, prepare_database
@@ -83,7 +91,7 @@ class KarpwebCommand(BaseCommand):
         except CommandError as error:
             if options["traceback"]:
                 raise
-            print(f"karpweb: {error}", file=sys.stderr)
+            self.report(str(error))
             sys.exit(error.returncode)
         except KeyboardInterrupt:
             sys.exit(130)

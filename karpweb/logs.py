@@ -5,10 +5,18 @@ import logging
 import os
 from datetime import UTC, datetime
 
+from karpweb.terminal import one_line
+
 STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # Django and Celery attach these. They can hold headers and task arguments.
 OMITTED_ATTRIBUTES = {"request", "data"}
-CONTROL_CHARACTERS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
+
+
+def lower_refusals(record: logging.LogRecord) -> bool:
+    """Django logs a request that it refuses, such as too large a form, as if it were a crash."""
+    if record.name.startswith("django.security."):
+        record.levelno, record.levelname, record.exc_info = logging.WARNING, "WARNING", None
+    return True
 
 
 def fields_of(record: logging.LogRecord) -> dict[str, object]:
@@ -43,5 +51,5 @@ class TextFormatter(logging.Formatter):
         fields = "".join(f" {name}={value}" for name, value in fields_of(record).items() if value)
         line = f"{time_of(record)} {record.levelname} {record.name}: {record.getMessage()}{fields}"
         # A pause's reason must not be able to forge a line or drive the terminal.
-        line = line.translate(CONTROL_CHARACTERS)
+        line = one_line(line)
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line

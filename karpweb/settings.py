@@ -11,6 +11,7 @@ from django.utils.functional import SimpleLazyObject
 
 from karpweb import environment as env
 from karpweb.datadir import stored_secret_key
+from karpweb.logs import lower_refusals
 
 PACKAGE_DIR = Path(__file__).resolve().parent
 # A wheel holds templates and static files in the package; a checkout has them at its root.
@@ -234,7 +235,13 @@ LOGGING = {
         "text": {"()": "karpweb.logs.TextFormatter"},
         "json": {"()": "karpweb.logs.JsonFormatter"},
     },
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
+    "handlers": {
+        "stderr": {
+            "class": "logging.StreamHandler",
+            "formatter": LOG_FORMAT,
+            "filters": [lower_refusals],
+        }
+    },
     # Libraries stay at WARNING: at DEBUG some of them print credentials.
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {

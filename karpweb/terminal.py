@@ -1,11 +1,15 @@
 """Tables and JSON for commands. Plain text, so that it survives a pipe or a paste."""
 
 import io
+import re
 import sys
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROLS_BUT_LAYOUT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def table(
@@ -36,6 +40,16 @@ def table(
 
 def as_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode()
+
+
+def one_line(text: str) -> str:
+    """Spells out control characters, so that users' text can forge no line of a message."""
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def without_escapes(text: str) -> str:
+    """Spells out what could drive a terminal, in the way that leaves JSON's meaning as it is."""
+    return _CONTROLS_BUT_LAYOUT.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def printable(text: str) -> str:

@@ -17,7 +17,7 @@ from apps.clusters.blobs import packed
 from apps.clusters.models import Cluster
 from karpweb.core.model.errors import InputError
 from karpweb.core.pricing.facts import PriceFacts, region_of
-from karpweb.files.catalogs import MAX_BYTES, parse_price_facts, read_price_facts
+from karpweb.files.catalogs import read_price_facts, read_price_file
 
 # The source that `--catalog` fills.
 CATALOG_SOURCE = "catalog"
@@ -50,7 +50,7 @@ def upload_price_file(
     cluster: Cluster, upload: "UploadedFile[bytes]", *, name: str = "", actor: str
 ) -> PriceSource:
     file_name = upload.name or "file"
-    facts = parse_price_facts(upload.read(MAX_BYTES + 1), file_name)
+    facts = read_price_file(upload, file_name)
     return _save_file(cluster, name or name_for(file_name), file_name, facts, None, actor)
 
 

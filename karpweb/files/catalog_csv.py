@@ -33,7 +33,7 @@ def parse_catalog_csv(text: str) -> PriceFacts:
     _check_columns(table.columns)
     found: dict[tuple[str, ...], tuple[int, Offering]] = {}
     notes = []
-    for row in table.rows:
+    for row in table.rows():
         if row.text("instance_type").lower() in ("total", "grand total", "sum"):
             continue
         if not row.text("usd_per_hour") and "usd_per_hour" in row.cells and row.text("vcpu"):

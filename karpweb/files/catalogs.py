@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 from msgspec.structs import replace
 
@@ -15,9 +16,11 @@ from karpweb.core.pricing.plausibility import source_warnings
 from karpweb.files import aws_list, kwok_types, reading, spot_advisor
 from karpweb.files.catalog_csv import parse_catalog_csv
 from karpweb.files.documents import without_nulls
-from karpweb.files.tables import columns_of, decode_table
+from karpweb.files.tables import MAX_ROWS, TOO_MANY_ROWS, columns_of, decode_table
 
 MAX_BYTES = 64 * reading.MIB
+# Above what AWS's replies have in MAX_BYTES. Decoded, each takes some 60 bytes.
+MAX_VALUES = 4_000_000
 SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".yaml", ".yml", ".prom", ".gz"}
 _NOT_A_PRICE_FILE = (
     "is not a price file. Give a catalog CSV with the columns instance_type, vcpu, memory_mib and "
@@ -50,7 +53,8 @@ def read_price_facts(path: str | Path) -> PriceFacts:
     if aws_list.is_named(path):
         return aws_list.read(path)
     if not Path(path).is_dir():
-        return parse_price_facts(reading.read_bytes(path, MAX_BYTES), reading.source_name(path))
+        data = reading.read_bytes(path, MAX_BYTES, _limit_of)
+        return parse_price_facts(data, reading.source_name(path))
     files = [
         each
         for each in sorted(Path(path).iterdir())
@@ -61,15 +65,28 @@ def read_price_facts(path: str | Path) -> PriceFacts:
     return joined(map(read_price_facts, files))
 
 
+def read_price_file(file: IO[bytes], source: str) -> PriceFacts:
+    with reading.errors_in(source):
+        return parse_price_facts(reading.read_file(file, MAX_BYTES, _limit_of), source)
+
+
+def _limit_of(start: bytes) -> reading.Limit:
+    is_json = reading.looks_like_json(start)
+    if not is_json and columns_of(decode_table(start[: 2**16]), "instance_type"):
+        return reading.Limit(MAX_ROWS + 1, TOO_MANY_ROWS, b"\n" if b"\n" in start else b"\r")
+    cause = f"has more than {MAX_VALUES:,} values"
+    return reading.Limit(MAX_VALUES, cause, b",[{" if is_json else b",[{\n")
+
+
 def parse_price_facts(data: bytes, source: str) -> PriceFacts:
     with reading.errors_in(source):
-        data = reading.unzip(data, MAX_BYTES)
+        data = reading.unzip(data, MAX_BYTES, _limit_of)
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise InputError("is a workbook or an archive; save the sheet as CSV")
-        text = decode_table(data)
-        if not text.strip():
-            raise InputError("is empty")
-        if not reading.looks_like_json(text.encode()):
+        if not reading.looks_like_json(data):
+            text = decode_table(data)
+            if not text or text.isspace():
+                raise InputError("is empty")
             if karpenter.is_metrics(text):
                 return karpenter.read_metrics(text)
             if columns := columns_of(text, "instance_type"):

@@ -12,6 +12,11 @@ MAX_DEPTH = 100
 
 # Each file that `cat` joined may bring its own byte order mark.
 _VALUE_START = re.compile(r"[^\s\ufeff]")
+# About a MiB, and never up to the middle of an escape.
+_PIECE = re.compile(rb".{1,1000000}\\*.?", re.DOTALL)
+_ESCAPE = re.compile(rb'\\[\\"]')
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -35,6 +40,19 @@ def is_too_deep(document: Any, max_depth: int) -> bool:
     return True
 
 
+def check_json_depth(valid_json: bytes) -> None:
+    """Checks a large file by its brackets, without building its values."""
+    marks = b"".join(
+        _ESCAPE.sub(b"", piece[0]).translate(_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+        for piece in _PIECE.finditer(valid_json)
+    )
+    brackets = b"".join(marks.split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    if brackets:
+        raise _too_deep(MAX_DEPTH)
+
+
 def without_nulls(value: Any) -> Any:
     """Drops the fields that are null or "", which is how Go's SDKs write an absent field."""
     if isinstance(value, dict):
@@ -47,21 +65,24 @@ def load_json_documents(text: str, max_depth: int = MAX_DEPTH) -> list[Any]:
     decoder = json.JSONDecoder(
         object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite
     )
-    too_deep = InputError(f"is nested more than {max_depth} levels deep")
     documents, position = [], 0
     while start := _VALUE_START.search(text, position):
         try:
             document, position = decoder.raw_decode(text, start.start())
         except RecursionError:
-            raise too_deep from None
+            raise _too_deep(max_depth) from None
         except json.JSONDecodeError:
             raise
         except ValueError:
             raise InputError("not valid JSON: a number is too long") from None
         if is_too_deep(document, max_depth):
-            raise too_deep
+            raise _too_deep(max_depth)
         documents.append(document)
     return [document for document in documents if document is not None]
+
+
+def _too_deep(max_depth: int) -> InputError:
+    return InputError(f"is nested more than {max_depth} levels deep")
 
 
 def _unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from karpweb.core.model.snapshot import KINDS, Snapshot
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.files import reading, snapshots
 from karpweb.files.completeness import Evidence, missing_pods
+from karpweb.files.documents import check_json_depth
 from karpweb.kube.decode import ListMetadata, decode_object
 from karpweb.kube.resources import RESOURCES
 
@@ -123,7 +124,7 @@ class _Collector:
 
     def add_file(self, path: str | Path, *, may_skip: bool = False) -> None:
         source = reading.source_name(path)
-        data = reading.read_bytes(path, MAX_JSON_BYTES)
+        data = reading.read_bytes(path, MAX_JSON_BYTES, _limit_of)
         with reading.errors_in(source):
             for document in _documents(data):
                 try:
@@ -227,9 +228,14 @@ class _Collector:
         return dump
 
 
+def _limit_of(start: bytes) -> reading.Limit | None:
+    cause = f"is larger than the limit of {MAX_YAML_BYTES // reading.MIB} MiB for YAML; use -o json"
+    return None if reading.looks_like_json(start) else reading.Limit(MAX_YAML_BYTES, cause)
+
+
 def _documents(data: bytes) -> list[Raw]:
     """Splits a file into JSON documents. Where kubectl's messages break it, the error says so."""
-    if not reading.looks_like_json(data):
+    if json.detect_encoding(data) != "utf-8":
         data = reading.decode_text(data).encode()
     try:
         return _as_json(data)
@@ -247,16 +253,16 @@ def _as_json(data: bytes) -> list[Raw]:
     if is_json := reading.looks_like_json(data):
         try:
             # For speed, valid JSON is never built into dicts: each object is decoded in place.
-            return _split_documents(data)
+            documents = _split_documents(data)
         except (msgspec.DecodeError, RecursionError) as error:
             # A smaller file is parsed again below, which finds the line.
             if len(data) > 16 * reading.MIB:
                 is_cut = "truncated" in str(error)
                 cause = "it ends too soon; the file may be cut short" if is_cut else error
                 raise InputError(f"not valid JSON: {cause}") from None
-    if len(data) > MAX_YAML_BYTES:
-        limit = MAX_YAML_BYTES // reading.MIB
-        raise InputError(f"is larger than the limit of {limit} MiB for YAML; use -o json")
+        else:
+            check_json_depth(data)
+            return documents
     parsed = reading.parse_documents(data, "", scalars_as_text=True)
     if not parsed:
         raise InputError("is empty; did the command that wrote it fail?")

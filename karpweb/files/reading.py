@@ -7,9 +7,10 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from karpweb.core.model.errors import InputError
 from karpweb.files.documents import load_json_documents
@@ -21,7 +22,21 @@ MAX_BYTES = 256 * MIB
 MAX_GZIP_RATIO = 400
 STDIN = "-"
 
-_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"])')
+_GZIP_START = b"\x1f\x8b"
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"])', re.ASCII)
+
+
+class Limit(NamedTuple):
+    """A further limit on one kind of content, which is checked as the file is read."""
+
+    most: int
+    cause: str
+    # The bytes that count toward it. Empty for all.
+    counted: bytes = b""
+
+
+# Chooses by the start of the content.
+LimitOf = Callable[[bytes], Limit | None]
 
 
 def source_name(path: str | Path) -> str:
@@ -41,30 +56,34 @@ def errors_in(source: str) -> Iterator[None]:
         raise InputError(cause, source=source) from None
 
 
-def read_bytes(path: str | Path, max_bytes: int = MAX_BYTES) -> bytes:
+def read_bytes(path: str | Path, max_bytes: int, limit_of: LimitOf | None = None) -> bytes:
     """Reads a file, or standard input for "-", and unzips it if it is gzipped."""
     with errors_in(source_name(path)):
         try:
-            if str(path) != STDIN:
-                _check_size(Path(path).stat().st_size, max_bytes)
-            with nullcontext(sys.stdin.buffer) if str(path) == STDIN else open(path, "rb") as file:
-                data = _read_all(file, lambda: max_bytes)
+            if str(path) == STDIN:
+                return read_file(sys.stdin.buffer, max_bytes, limit_of)
+            with open(path, "rb") as file:
+                return read_file(file, max_bytes, limit_of, Path(path).stat().st_size)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot be read: {getattr(error, 'strerror', '') or error}") from None
-        return unzip(data, max_bytes)
 
 
-def unzip(data: bytes, max_bytes: int) -> bytes:
+def read_file(
+    file: IO[bytes], max_bytes: int, limit_of: LimitOf | None = None, size: int = 0
+) -> bytes:
+    """Reads and unzips it. With its `size`, one that is too large is refused unread."""
+    _check_size(size, max_bytes)
+    data = _joined(iter(partial(file.read, MIB), b""), max_bytes, limit_of, size)
+    return unzip(data, max_bytes, limit_of)
+
+
+def unzip(data: bytes, max_bytes: int, limit_of: LimitOf | None = None) -> bytes:
     """Unzips gzip data and returns any other data as it is. Neither may exceed `max_bytes`."""
     _check_size(len(data), max_bytes)
-    if not data.startswith(b"\x1f\x8b"):
+    if not data.startswith(_GZIP_START):
         return data
-    zipped = io.BytesIO(data)
     try:
-        return _read_all(
-            gzip.GzipFile(fileobj=zipped),
-            lambda: min(max_bytes, max(16 * MIB, MAX_GZIP_RATIO * zipped.tell())),
-        )
+        return _joined(_unzipped(data), max_bytes, limit_of, 0)
     except InputError as error:
         raise InputError(f"unzipped, it {error}") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -81,8 +100,9 @@ def decode_text(data: bytes) -> str:
         raise InputError(cause) from None
 
 
-def looks_like_json(utf8: bytes) -> bool:
-    return _JSON_START.match(utf8) is not None
+def looks_like_json(data: bytes) -> bool:
+    start = data[:MIB].decode(json.detect_encoding(data), "ignore")
+    return _JSON_START.match(start) is not None
 
 
 def read_documents(path: str | Path, max_bytes: int = MAX_BYTES) -> list[Any]:
@@ -99,7 +119,7 @@ def parse_documents(
     """
     with errors_in(source):
         text = decode_text(unzip(data, max_bytes))
-        if not looks_like_json(text.encode()):
+        if not _JSON_START.match(text):
             return load_yaml_documents(text, scalars_as_text)
         try:
             return load_json_documents(text)
@@ -117,10 +137,25 @@ def parse_documents(
             ) from None
 
 
-def _read_all(file: IO[bytes] | gzip.GzipFile, max_bytes: Callable[[], int]) -> bytes:
-    content = io.BytesIO()
+def _unzipped(data: bytes) -> Iterator[bytes]:
+    file = gzip.GzipFile(fileobj=(zipped := io.BytesIO(data)))
     while chunk := file.read(MIB):
-        _check_size(content.tell() + len(chunk), max_bytes())
+        if file.tell() > max(16 * MIB, MAX_GZIP_RATIO * zipped.tell()):
+            raise InputError(f"is over {MAX_GZIP_RATIO} times its zipped size; unzip it first")
+        yield chunk
+
+
+def _joined(chunks: Iterator[bytes], max_bytes: int, limit_of: LimitOf | None, size: int) -> bytes:
+    content, limit, count = io.BytesIO(), None, 0
+    for chunk in chunks:
+        if limit_of and not content.tell() and not chunk.startswith(_GZIP_START):
+            limit = limit_of(chunk)
+        read = content.tell() + len(chunk)
+        _check_size(read, max_bytes)
+        if limit:
+            count += sum(map(chunk.count, limit.counted))
+            if (count if limit.counted else max(read, size)) > limit.most:
+                raise InputError(limit.cause)
         content.write(chunk)
     return content.getvalue()
 

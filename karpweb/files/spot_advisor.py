@@ -43,7 +43,7 @@ def parse_advice_table(text: str) -> PriceFacts:
     table = Table(text, "instance_type", ())
     indexed = "interruption_band_index" in table.columns
     bands: dict[str, dict[str, int]] = defaultdict(dict)
-    for row in table.rows:
+    for row in table.rows():
         band = band_in(row, "interruption_band_index" if indexed else "interruption_band")
         if band is not None:
             region = name_in(row, "region", required=True)

@@ -1,8 +1,8 @@
 """Reads CSV as spreadsheets save it: any separator, titles, and local number formats."""
 
 import csv
-import io
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +13,8 @@ from karpweb.core.model.errors import InputError
 from karpweb.kube.decode.values import parse_time
 
 MAX_ROWS = 200_000
+TOO_MANY_ROWS = f"has more than {MAX_ROWS:,} rows"
+MAX_ROW_CHARACTERS = 1_000_000
 # A header further down than this is not looked for.
 MAX_TITLE_ROWS = 20
 SEPARATORS = ",;\t|"
@@ -20,6 +22,8 @@ BLANKS = {"", "-", "n/a", "na", "#n/a", "null", "none"}
 # cp1252 is Excel's plain CSV. Latin-1 fits any bytes, so a title in another code page does no harm.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
+# StringIO would copy the text, at four bytes a character.
+_LINE = re.compile(r"(?!\Z)([^\r\n]*)(\r\n?|\n)?")
 _CURRENCY_AND_SPACES = re.compile(r"^'|us\$|usd|\$|[\s'\u2019]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -90,18 +94,20 @@ class Row:
 class Table:
     def __init__(self, text: str, key_column: str, number_columns: Collection[str]) -> None:
         """`columns_of` must find `key_column`. `number_columns` tell the decimal mark."""
-        self.separator, header_line, self.columns = _find_header(text, key_column)
-        named = [column for column in self.columns if column]
-        if repeated := next((column for column in named if named.count(column) > 1), None):
-            raise InputError("the column appears twice", field=f"line {header_line}, {repeated}")
-        self.rows = list(self._read_rows(text, header_line))
+        self.separator, line, self.columns = _find_header(text, key_column)
+        if repeated := [
+            name for name, count in Counter(self.columns).items() if name and count > 1
+        ]:
+            raise InputError("the column appears twice", field=f"line {line}, {repeated[0]}")
+        self._text, self._header_line = text, line
         self.decimal_mark = self._find_decimal_mark(number_columns)
 
-    def _read_rows(self, text: str, header_line: int) -> Iterator[Row]:
-        for count, (line, cells) in enumerate(_records(text, self.separator)):
+    def rows(self) -> Iterator[Row]:
+        """Reads them anew, so that a refusal need not hold them all."""
+        for count, (line, cells) in enumerate(_records(self._text, self.separator)):
             if count > MAX_ROWS:
-                raise InputError(f"has more than {MAX_ROWS:,} rows")
-            if line <= header_line or not any(cells) or cells[0].startswith("#"):
+                raise InputError(TOO_MANY_ROWS)
+            if line <= self._header_line or not any(cells) or cells[0].startswith("#"):
                 continue
             if _names(cells[:1]) == self.columns[:1] and _names(cells) == self.columns:
                 continue
@@ -111,7 +117,7 @@ class Table:
             yield Row(self, line, dict(zip(self.columns, cells, strict=False)))
 
     def _find_decimal_mark(self, columns: Collection[str]) -> str | None:
-        for row in self.rows:
+        for row in self.rows() if columns else ():
             for column in columns:
                 cell = _bare_number(row.text(column))
                 marks = re.findall("[.,]", cell)
@@ -129,7 +135,7 @@ def columns_of(text: str, key_column: str) -> list[str]:
 
 def _find_header(text: str, key_column: str) -> tuple[str, int, list[str]]:
     """The separator, the header's line number and its columns."""
-    head = "".join(islice(io.StringIO(text[:100_000], newline=None), MAX_TITLE_ROWS))
+    head = "".join(line[0] for line in islice(_LINE.finditer(text[:100_000]), MAX_TITLE_ROWS))
     found = [
         (separator, line, _names(cells))
         for separator in SEPARATORS
@@ -140,10 +146,19 @@ def _find_header(text: str, key_column: str) -> tuple[str, int, list[str]]:
 
 
 def _records(text: str, separator: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-    lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    row_start = row_end = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal row_end
+        for line in _LINE.finditer(text):
+            if (row_end := line.end()) - row_start > MAX_ROW_CHARACTERS:
+                raise InputError(f"has a row of more than {MAX_ROW_CHARACTERS:,} characters")
+            yield line[1] + "\n"
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for cells in reader:
+            row_start = row_end
             yield reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
         raise InputError(f"is not valid CSV: {error}", field=f"line {reader.line_num}") from None

@@ -79,7 +79,7 @@ class _Reader:
         named = _first((*_REPLICA_COLUMNS, *_RATE_COLUMNS), others)
         # Otherwise each column is a workload, as in a dashboard's export.
         self._values = [named] if named else others
-        self._rows = Table(text, self._time, self._values).rows
+        self._rows = list(Table(text, self._time, self._values).rows())
         if not self._rows:
             raise InputError("has no rows below its header")
         self._time_units: set[str] = set()

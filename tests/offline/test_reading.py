@@ -112,7 +112,7 @@ REFUSED = {
     "NaN": ('{"a": NaN}', "not a number"),
     "a long number": ('{"a": ' + "1" * 9000 + "}", "too long"),
     "binary": (b"a: 1\n\x89PNG", "line 2 is not UTF-8"),
-    "a zip bomb": (gzip.compress(bytes(20 * 2**20)), "unzipped, it is larger"),
+    "a zip bomb": (gzip.compress(bytes(20 * 2**20)), "unzipped, it is over 400 times"),
 }
 
 

@@ -18,9 +18,14 @@ from tests.operations.test_launch import children_of
 
 MIB = 1024 * 1024
 DEEP = 100_000
+CATALOG_HEADER = b"instance_type,vcpu,memory_mib,usd_per_hour\n"
 ALIASES = "a0: &a0 [x, x]\n" + "".join(
     f"a{level}: &a{level} [{', '.join([f'*a{level - 1}'] * 9)}]\n" for level in range(1, 14)
 )
+
+
+def kib_of(pid, name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 def parse(body):
@@ -80,7 +85,7 @@ def test_a_server_under_a_memory_cap_refuses_every_bomb_and_carries_on(shell):
     site = shell.serve("web", "--threads=2", OPENBLAS_NUM_THREADS="1")
     site.use_token()
     (worker,) = children_of(site.process.pid)
-    used = int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{worker}/status").read_text())[1]) * 1024
+    used = kib_of(worker, "VmData") * 1024
     resource.prlimit(worker, resource.RLIMIT_DATA, (used + 400 * MIB,) * 2)
 
     def status_of_json(path, body):
@@ -99,6 +104,15 @@ def test_a_server_under_a_memory_cap_refuses_every_bomb_and_carries_on(shell):
         upload = {"data": {"kind": "file"}, "files": {"file": (name, content)}}
         reply = site.post("/api/v1/price-sources/", **upload)
         assert reply.status_code == 400 and name in reply.text, reply.text
+    before_mib = kib_of(worker, "VmHWM") // 1024
+    for content in (CATALOG_HEADER + b"a,1,1,1\n" * (63 * MIB // 8), b"[" + b"[]," * (21 * MIB)):
+        reply = site.post("/api/v1/price-sources/", files={"file": ("big", content)})
+        assert reply.status_code == 400 and "has more than" in reply.text, reply.text
+    assert kib_of(worker, "VmHWM") // 1024 < before_mib + 30
+    for form in ({str(number): "" for number in range(1001)}, {"login": "x" * 3 * MIB}):
+        site.get("/accounts/login/")
+        assert site.post("/accounts/login/", data=form).status_code == 400
+    assert " ERROR " not in site.process.log()
     assert list(children_of(site.process.pid)) == [worker]
     assert "Traceback" not in site.process.log()
 

@@ -4,6 +4,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -140,6 +141,10 @@ def _fields_of(text: str) -> list[str]:
 
 
 def _refusal(text: str, fields: list[str], cause: str) -> str:
+    if "day-of-month" in cause and fields[3] != "*":
+        with suppress(CronSimError):
+            CronSim(f"0 0 {fields[2]} * *", datetime(2000, 1, 1, tzinfo=UTC))
+            return f"{text!r} never starts: none of its months has such a day"
     message = f"{text!r} has a {cause.lower()} field"
     if "week" in cause and re.search(r"-(sun|0)\b", fields[4].lower()):
         message += "; a range cannot run on to Sunday, so write sat,sun or 6-7"

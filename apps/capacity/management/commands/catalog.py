@@ -10,7 +10,6 @@ from karpweb.core.pricing.discounts import apply_discounts
 from karpweb.core.pricing.plausibility import discount_warnings
 from karpweb.files.catalog_csv import write_catalog_csv
 from karpweb.files.catalogs import read_catalogs
-from karpweb.terminal import printable
 
 
 class Command(KarpwebCommand):
@@ -44,7 +43,7 @@ class Command(KarpwebCommand):
                 raise InputError(f"aws-list has the prices of {listed.region}", field="--region")
             notes.append(str(listed))
         for note in notes:
-            self.stderr.write(printable(note))
+            self.report(note)
         self.stdout.write(write_catalog_csv(each for each in catalog.offerings if each.launchable))
 
 

@@ -50,7 +50,7 @@ class Command(ClusterCommand):
             actor, details = command_line_actor(), {"done": outcome.done}
             audit.record(actor, "cluster.release", where, cluster=cluster.name, details=details)
         if outcome.left:
-            raise KarpwebError("\n  could not ".join([f"marks remain on {where}:", *outcome.left]))
+            raise KarpwebError("; could not ".join([f"marks remain on {where}", *outcome.left]))
         self.say(f"Nothing of karpweb's is left on {where}.")
         running = remove_expired_lease(gateway)
         if cluster and not cluster.is_stale:

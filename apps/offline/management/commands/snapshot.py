@@ -16,7 +16,7 @@ from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.pricing.notes import list_price_note
 from karpweb.files.catalogs import read_catalogs
 from karpweb.files.snapshots import encode_snapshot
-from karpweb.terminal import printable, write_utf8
+from karpweb.terminal import write_utf8
 
 
 class Command(KarpwebCommand):
@@ -61,7 +61,7 @@ class Command(KarpwebCommand):
             dump = live.read(with_prices=catalog is None)
             snapshot, catalog = dump.snapshot, catalog or dump.catalog
             for note in dump.notes:
-                self.report(printable(note))
+                self.report(note)
         if catalog and catalog.list_prices:
             self.report(list_price_note(catalog, snapshot))
         data = encode_snapshot(snapshot, catalog)
