@@ -87,6 +87,7 @@ def _scatter(name: str, points: Points) -> Figure:
         "type": "scatter",
         "name": name,
         "mode": "markers",
+        "cliponaxis": False,
         "x": [figures.evictions for _, figures in points],
         "y": [figures.compute_cost for _, figures in points],
         # Plotly reads some HTML in its text, and users name their policies.

@@ -11,6 +11,7 @@ from karpweb.simulation.replay.recommend import Recommendation
 from karpweb.simulation.replay.results import Figures, Result
 from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.demand import Scenario
+from karpweb.terminal import table
 
 _HEADINGS = (
     "POLICY", "COMPUTE USD", "CHURN USD", "EVICTIONS", "LAUNCHES", "PENDING S", "NEEDED AGAIN",
@@ -19,14 +20,10 @@ _HEADINGS = (
 
 
 def report(scenario: Scenario, results: Sequence[Result], notes: Sequence[str]) -> str:
-    rows = [_HEADINGS, *((each.policy, *_cells(each.whole)) for each in results)]
-    widths = [max(len(row[column]) for row in rows) for column in range(len(_HEADINGS))]
-    lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:-1]), worst])
-        for name, *numbers, worst in rows
-    ]
+    rows = ((each.policy, *_cells(each.whole)) for each in results)
+    figures = table(_HEADINGS, rows, right=range(1, len(_HEADINGS) - 1))
     length = format_duration((scenario.end - scenario.start) // MINUTE * MINUTE)
-    return "\n".join([f"{scenario.name}, {length}, seed {scenario.seed}", "", *lines, *notes])
+    return "\n".join([f"{scenario.name}, {length}, seed {scenario.seed}", "", figures, *notes])
 
 
 def _cells(figures: Figures) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 from io import StringIO
 
+import msgspec
 import pytest
 import yaml
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -52,6 +53,19 @@ def test_the_verdict_says_who_kept_within_the_tolerance(in_force_usd, did):
     assert ("The policy in force kept within" in said) == did
 
 
+def test_the_page_does_not_recommend_what_costs_too_much(driven_since_today, api_as, browser_as):
+    url = start(api_as("operator"), goal="recommend", **RANGE)
+    for trial in Replay.objects.get().trials.all():
+        usd = 100 if trial.variant.karpenter or trial.variant.name == "latest" else 120
+        trial.outcome = msgspec.to_builtins(entry(trial.variant, (usd, 0), (usd, 0))[1])
+        trial.save()
+    Replay.objects.update(status="succeeded")
+    viewer, path = browser_as("viewer"), url.removeprefix("/api/v1")
+    page = viewer.get(path).text
+    assert "Recommendation: keep the policy in force" in page and ">Recommended<" not in page
+    assert viewer.get(f"{path}charts/frontier/").json()["data"][-1]["name"] == "Closest"
+
+
 def test_the_policy_in_force_is_played_beside_the_past_revisions(
     driven_since_today, api_as, browser_as
 ):
@@ -91,7 +105,7 @@ def test_a_pool_that_nothing_consolidates_is_named(driven_since_today, mode):
     pools = {"default": b.nodepool("default", consolidate_after="Never")}
     scenario = replace(scenario, snapshot=replace(scenario.snapshot, nodepools=pools))
     said = " ".join(variants.notes_on([variants.of_policy("x", b.policy(mode=mode))], scenario))
-    assert "nothing consolidates default" in said and "figures are Karpenter's" not in said
+    assert "nothing consolidates NodePool default" in said and "figures are Karpenter's" not in said
 
 
 def test_drafts_can_be_read_back_and_told_apart(driven_since_today, browser_as, api_as):

@@ -129,3 +129,8 @@ def test_public_traces_become_scenarios(shared, name, hours):
     scenario = trace_scenario(name, trace)
     assert (scenario.end - scenario.start) / 3600 == pytest.approx(hours, abs=0.1)
     assert 90 <= max(count for _, count in trace[0].replicas) <= 101
+
+
+def test_an_accent_gives_one_name_however_it_is_encoded():
+    rows = (f"time,workload,replicas\n0,{it},1\n600,{it},2\n" for it in ("\u00e9a", "e\u0301a"))
+    assert [parse_trace(text.encode(), "t").series[0].name for text in rows] == ["a", "a"]

@@ -88,20 +88,14 @@ def notes_on(entries: Iterable[PolicyVariant], scenario: Scenario) -> Iterator[s
             for name in pools
             if scenario.nodepool in ("", name) and (policy := each.policy_for(name, pools))
         }
-        if served and all(policy.mode == Mode.OBSERVE for policy in served.values()):
+        undriven = [name for name, policy in served.items() if policy.mode != Mode.DRIVE]
+        if never := [name for name in undriven if pools[name].consolidate_after == "Never"]:
             yield (
-                f"{each.name} is in observe mode, so karpweb does nothing, and Karpenter follows "
-                "each NodePool's own settings. Set `mode: drive` to try the policy."
+                f"Under {each.name}, nothing consolidates NodePool {listed(never)}: it has "
+                "`consolidateAfter: Never`, and the policy does not have `mode: drive`."
             )
-        if never := [
-            name
-            for name, policy in served.items()
-            if policy.mode != Mode.DRIVE and pools[name].consolidate_after == "Never"
-        ]:
-            yield (
-                f"Under {each.name}, nothing consolidates {listed(never)}: the policy is not in "
-                "drive mode, and the NodePool has `consolidateAfter: Never`."
-            )
+        elif served and all(policy.mode == Mode.OBSERVE for policy in served.values()):
+            yield f"{each.name} is in observe mode, so Karpenter acts by each NodePool's settings."
         if any(policy.approval for policy in served.values()):
             yield f"{each.name} asks for approval, which a replay takes as given at once."
 
