@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from apps.capacity.models import CatalogState, PriceSource
 from apps.clusters.models import Cluster
@@ -90,10 +90,11 @@ class TroubledPool(NamedTuple):
 
 
 def describe_prices(cluster: Cluster) -> Prices:
-    catalog, snapshot = load_catalog(cluster), load_machines(cluster) or Snapshot()
+    catalog = load_catalog(cluster)
+    snapshot = replace(load_machines(cluster) or Snapshot(), taken_at=time.time())
     sources = list(cluster.price_sources.defer("facts"))
     state = CatalogState.objects.filter(cluster=cluster).first() or CatalogState()
-    reserved = _reservations(catalog, snapshot, time.time())
+    reserved = _reservations(catalog, snapshot, snapshot.taken_at)
     unpriced = Counter(
         f"{capacity_type_of(node) or 'unlabelled'} {node.instance_type or 'untyped'}"
         + ("" if os_of(node) == LINUX else f" {os_of(node).capitalize()}")

@@ -6,12 +6,9 @@ from io import StringIO
 
 import pytest
 from django.core.management import call_command
-from msgspec.structs import replace
 
 from apps.clusters.services import register_cluster, store_catalog
 from karpweb.core.policy import DAY, HOUR
-from karpweb.core.pricing.catalog import Discount
-from karpweb.core.pricing.discounts import commitment_uses
 from karpweb.files.snapshots import encode_snapshot
 from tests import builders as b
 from tests.capacity.scenes import pool, reservation, with_offerings
@@ -40,7 +37,8 @@ def test_a_move_into_a_reservation_saves_only_until_it_ends(tmp_path):
     assert f"Saves $0.096 an hour (100.0%), or ${0.096 * 48:.2f} in 30 days" in out.getvalue()
 
 
-def test_an_ended_reservation_uses_no_commitment():
-    catalog = with_offerings(b.CATALOG, reservation(2, ends_at=b.NOW - 1))
-    [use] = commitment_uses(replace(catalog, discounts=(Discount(percent=10),)), b.cluster())
-    assert use.used_usd_per_hour == 0
+def test_an_ended_reservation_uses_no_commitment(db, api_as):
+    catalog = with_offerings(b.CATALOG, reservation(2, ends_at=time.time() - 1))
+    store_catalog(register_cluster("default", connection="in-cluster"), catalog)
+    discount = api_as("admin").post("/api/v1/discounts/", {"percent": 10}).json()
+    assert discount["used_usd_per_hour"] == 0

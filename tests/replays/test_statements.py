@@ -56,8 +56,8 @@ def test_the_verdict_says_who_kept_within_the_tolerance(in_force_usd, did):
 def test_the_page_does_not_recommend_what_costs_too_much(driven_since_today, api_as, browser_as):
     url = start(api_as("operator"), goal="recommend", **RANGE)
     for trial in Replay.objects.get().trials.all():
-        usd = 100 if trial.variant.karpenter or trial.variant.name == "latest" else 120
-        trial.outcome = msgspec.to_builtins(entry(trial.variant, (usd, 0), (usd, 0))[1])
+        half = (100, 500) if trial.variant.karpenter or trial.variant.is_latest else (120, 0)
+        trial.outcome = msgspec.to_builtins(entry(trial.variant, half, half)[1])
         trial.save()
     Replay.objects.update(status="succeeded")
     viewer, path = browser_as("viewer"), url.removeprefix("/api/v1")
