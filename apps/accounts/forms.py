@@ -5,23 +5,18 @@ from django import forms
 
 from apps.accounts.roles import Grant, Role, make_grant
 from karpweb.core.model.errors import InputError, Refused
+from karpweb.forms import show_error
 
 LIFETIMES = [("7d", "7 days"), ("30d", "30 days"), ("90d", "90 days"), ("365d", "1 year")]
 
 
 class AccountsForm(forms.Form):
-    def show(self, error: InputError | Refused) -> None:
-        if isinstance(error, InputError) and error.field in self.fields:
-            self.add_error(error.field, error.cause)
-        else:
-            self.add_error(None, str(error))
-
     @contextmanager
     def refusal_shown(self) -> Iterator[None]:
         try:
             yield
         except (InputError, Refused) as error:
-            self.show(error)
+            show_error(self, error)
 
 
 def _limit(label: str) -> forms.CharField:

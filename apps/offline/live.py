@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from apps.capacity.discovery import discover_catalog
+from apps.capacity.services import discover_catalog
 from karpweb.core.model.wording import counted, listed
 from karpweb.files.dumps import Dump
 from karpweb.kube.credentials import default_kubeconfig

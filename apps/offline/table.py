@@ -197,7 +197,9 @@ def _notes(result: OfflinePlan, width: int) -> Iterator[str]:
 
 
 def _usd_later(result: OfflinePlan) -> float:
-    return usd_after_reservations_end(result.plan, result.scenario.catalog, result.now)
+    return usd_after_reservations_end(
+        result.plan.reserved_slots, result.scenario.catalog, result.now
+    )
 
 
 def _costs(usd_per_hour: float | None, usd_later: float = 0.0) -> tuple[str, str]:

@@ -64,6 +64,10 @@ class Potential:
     def evictions(self) -> int:
         return sum(step.evictions for step in self.steps)
 
+    @property
+    def reserved_slots(self) -> list[str]:
+        return [slot for step in self.steps for slot in step.reserved_slots]
+
     @cached_property
     def savings_per_hour(self) -> float | None:
         return money.total(step.savings_per_hour for step in self.steps)

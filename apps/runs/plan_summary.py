@@ -67,6 +67,7 @@ class StepSummary(Struct, array_like=True, gc=False):
     launches: int
     evictions: int
     savings_per_hour: float | None
+    reserved_slots: tuple[str, ...] = ()
 
 
 class PlanSummary(Struct):
@@ -102,7 +103,9 @@ def summarize_plans(plan: Plan, potential: Plan, snapshot: Snapshot) -> PlanSumm
         for name in (*now, *plan.removed_nodes)
     }
     steps = tuple(
-        StepSummary(s.nodepool, s.remove, len(s.launch), len(s.moves), s.savings_per_hour)
+        StepSummary(
+            s.nodepool, s.remove, len(s.launch), len(s.moves), s.savings_per_hour, s.reserved_slots
+        )
         for s in potential.steps
     )
     return PlanSummary(nodes, steps, potential.cost_per_hour.lower_bound)

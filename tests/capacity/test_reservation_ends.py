@@ -12,6 +12,7 @@ from karpweb.core.policy import DAY, HOUR
 from karpweb.files.snapshots import encode_snapshot
 from tests import builders as b
 from tests.capacity.scenes import pool, reservation, with_offerings
+from tests.dashboard.scenes import staged, words
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,13 @@ def test_a_move_into_a_reservation_saves_only_until_it_ends(tmp_path):
     (path := tmp_path / "cluster.json").write_bytes(encode_snapshot(b.cluster(*nodes), catalog))
     call_command("plan", path, stdout=(out := StringIO()))
     assert f"Saves $0.096 an hour (100.0%), or ${0.096 * 48:.2f} in 30 days" in out.getvalue()
+
+
+def test_the_overview_projects_such_a_saving_only_until_the_end(db, browser_as):
+    nodes = pool("on-demand", "reserved"), b.node("a", "m5.large"), b.deployment("web", ["a", "a"])
+    slot = reservation(1, ends_at=time.time() + 2 * DAY)
+    staged(*nodes, catalog=with_offerings(b.CATALOG, slot))
+    assert f"Projected: ${0.096 * 48:.2f} in 30 days" in words(browser_as("viewer").get("/"))
 
 
 def test_an_ended_reservation_uses_no_commitment(db, api_as):

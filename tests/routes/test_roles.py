@@ -99,12 +99,8 @@ CHANGES = {
     "POST /runs/{}/cancel/": Change(OPERATOR),
     "POST /policies/{}/": Change(OPERATOR),
 }
-# The sample cluster is simulated and so takes no credentials. The sample run is no dry run.
-REFUSED_FOR_ANOTHER_CAUSE = {
-    "PUT /api/v1/clusters/{}/",
-    "POST /api/v1/runs/{}/carry-out/",
-    "POST /runs/{}/carry-out/",
-}
+# The sample cluster is simulated and so takes no credentials.
+REFUSED_FOR_ANOTHER_CAUSE = {"PUT /api/v1/clusters/{}/"}
 CLUSTER_FORMS = ("/clusters/add/", "/clusters/{}/remove/")
 READ_BY_ADMINS = ("/tokens/", "/users/", "/api/v1/tokens/", "/api/v1/users/", *CLUSTER_FORMS)
 # They need no role, and have tests of their own.

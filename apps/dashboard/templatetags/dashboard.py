@@ -7,18 +7,20 @@ from typing import Any
 from urllib.parse import quote
 
 from django import template
+from django.utils import timezone
 from django.utils.safestring import mark_safe
 
 from apps.dashboard.navigation import page_url
 from apps.dashboard.templatetags.ui import usd_hourly
 from apps.dashboard.week import KIND_LABELS
 from apps.runs.models import Run
-from apps.runs.services import KnownCost, NodeRow, Standing
+from apps.runs.services import KnownCost, NodeRow, Potential, Standing
 from karpweb.core.advice.measuring import Advice
-from karpweb.core.model.plan import Move
+from karpweb.core.model.plan import Move, Plan
 from karpweb.core.policy import windows
 from karpweb.core.policy.documents import parse_spec
-from karpweb.core.pricing.catalog import CAPACITY_TYPES
+from karpweb.core.pricing.catalog import CAPACITY_TYPES, HOURS_IN_30_DAYS, Catalog
+from karpweb.core.pricing.reservations import usd_after_reservations_end
 
 register = template.Library()
 
@@ -38,6 +40,14 @@ _TONES_AND_MEANINGS = {
     Standing.UNMANAGED: ("plain", "Karpenter does not manage it."),
     Standing.UNASSESSED: ("plain", "The latest assessment did not reach it."),
 }
+
+
+@register.filter
+def saving_in_30_days(plan: Plan | Potential, catalog: Catalog) -> float | None:
+    if plan.savings_per_hour is None:
+        return None
+    later = usd_after_reservations_end(plan.reserved_slots, catalog, timezone.now().timestamp())
+    return plan.savings_per_hour * HOURS_IN_30_DAYS - later
 
 
 @register.filter

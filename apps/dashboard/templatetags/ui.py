@@ -16,12 +16,12 @@ from django.utils.safestring import mark_safe
 
 from apps.accounts.roles import Grant
 from apps.dashboard import navigation
+from karpweb.core.pricing.catalog import HOURS_IN_30_DAYS
 
 register = template.Library()
 
 Moment = datetime | float | str | None
 
-HOURS_IN_30_DAYS = 720
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BYTE_UNITS = (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 _CODE_OR_TIME = re.compile(r"`([^`]+)`|\b(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")

@@ -13,6 +13,7 @@ from apps.dashboard.blockers import BlockedNodes, rank_blockers
 from apps.dashboard.pools import rotation_progress
 from apps.dashboard.views.scope import inventory_page, paged
 from apps.runs.services import Inventory, NodeRow, Standing, load_advice, move_lister
+from karpweb.core.model import keys
 
 # Past this many nodes, the map's tiles lose their words.
 MAX_LABELLED_TILES = 120
@@ -70,8 +71,10 @@ def node(request: HttpRequest, cluster: Cluster, inventory: Inventory, name: str
     ]
     claim = machines.claim_of(row.node)
     lifetime = claim.expire_after_seconds if claim else None
+    reservation = inventory.catalog.reservations.get(row.node.labels.get(keys.RESERVATION_ID, ""))
     context = {
         "inventory": inventory,
+        "reserved_until": reservation and reservation.ends_at,
         "row": row,
         "pods": pods,
         "has_targets": bool(targets),

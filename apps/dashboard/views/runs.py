@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST, require_safe
 from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
+from apps.clusters.services import load_catalog
 from apps.dashboard.navigation import page_url
 from apps.dashboard.pools import PoolStatus, pool_statuses
 from apps.dashboard.run_report import RunReport
@@ -69,6 +70,7 @@ def run(request: HttpRequest, run_id: UUID) -> HttpResponse:
     context = {
         "run": shown,
         "report": RunReport(shown),
+        "catalog": load_catalog(shown.cluster),
         "savings": realised_savings(shown) if shown.is_finished and not shown.dry_run else None,
         "inventory": load_inventory(shown.cluster) if is_recent else None,
         "refresh_seconds": 2 if not shown.is_finished else 5 if is_recent else None,

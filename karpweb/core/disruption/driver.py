@@ -138,7 +138,7 @@ class _Driver:
 
     def _reserve_slots(self, step: Step) -> None:
         """Under the lock, so that two pools cannot both take a reservation's last slot."""
-        wanted = Counter(launch.reservation_id for launch in step.launch if launch.reservation_id)
+        wanted = Counter(step.reserved_slots)
         with self._store.lock():
             taken, reservations = self._view.slots_being_taken(), self._view.prices().reservations
             for name, count in wanted.items():

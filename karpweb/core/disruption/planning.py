@@ -111,7 +111,7 @@ def _begin_step(run: RunState, view: ClusterView, step: Step, snapshot: Snapshot
     earlier = run.status
     run.steps.append(StepRecord(number=number, planned=step, nodes=nodes, started_at=now))
     run.status, run.phase, run.message, run.progressed_at = Status.RUNNING, Phase.LAUNCHING, "", now
-    if any(launch.reservation_id for launch in step.launch):
+    if step.reserved_slots:
         try:
             yield ReserveSlots(step)
         except End:

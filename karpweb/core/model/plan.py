@@ -103,6 +103,11 @@ class Step(Struct, frozen=True, kw_only=True):
             force_setattr(self, "reason", (removal if self.remove else Reason.SPOT_SHARE).value)
 
     @property
+    def reserved_slots(self) -> tuple[str, ...]:
+        """The reservation's id for each launch into one."""
+        return tuple(each.reservation_id for each in self.launch if each.reservation_id)
+
+    @property
     def is_rotation(self) -> bool:
         return self.reason in ROTATION_REASONS
 
@@ -146,6 +151,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def evictions(self) -> int:
         return sum(len(step.moves) for step in self.steps)
+
+    @property
+    def reserved_slots(self) -> list[str]:
+        return [slot for step in self.steps for slot in step.reserved_slots]
 
     @property
     def removed_nodes(self) -> list[str]:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, NodePool
-from karpweb.core.model.plan import Plan
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import HOUR
 from karpweb.core.pricing.catalog import HOURS_IN_30_DAYS, Catalog, Offering
@@ -76,10 +75,9 @@ def hours_left_of_30_days(ends_at: float | None, now: float) -> float:
     return min(max(hours, 0.0), HOURS_IN_30_DAYS)
 
 
-def usd_after_reservations_end(plan: Plan, catalog: Catalog, now: float) -> float:
-    """What the plan's reserved launches cost in 30 days, at their rates, once no longer prepaid."""
-    launches = (each for step in plan.steps for each in step.launch)
-    reserved = (catalog.reservations.get(each.reservation_id or "") for each in launches)
+def usd_after_reservations_end(slots: Iterable[str], catalog: Catalog, now: float) -> float:
+    """What launches into these reservations cost in the next 30 days, once no longer prepaid."""
+    reserved = map(catalog.reservations.get, slots)
     return sum(
         each.usd_per_hour * (HOURS_IN_30_DAYS - hours_left_of_30_days(each.ends_at, now))
         for each in filter(None, reserved)

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.conf import settings
 
-from apps.capacity.discovery import discover_catalog
+from apps.capacity.services import discover_catalog
 from apps.clusters.services import get_cluster
 from apps.doctor.api import DoctorReportSerializer
 from apps.doctor.examination import Report, examine_cluster, examine_directly

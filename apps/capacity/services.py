@@ -1,0 +1,3 @@
+"""What other apps use of this one."""
+
+from apps.capacity.discovery import discover_catalog
