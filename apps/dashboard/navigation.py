@@ -13,6 +13,7 @@ class MenuEntry(NamedTuple):
     view: str
     icon: str
     for_admins: bool = False
+    has_range: bool = False
 
     @property
     def path(self) -> str:
@@ -36,10 +37,10 @@ SECTIONS = {
         MenuEntry("Schedule", "dashboard:schedule", "schedule"),
     ),
     "History": (
-        MenuEntry("Replica churn", "insights:churn", "churn"),
-        MenuEntry("Spot ratio", "insights:spot", "spot"),
-        MenuEntry("Cost", "insights:cost", "cost"),
-        MenuEntry("Workload", "insights:workload", "search"),
+        MenuEntry("Replica churn", "insights:churn", "churn", has_range=True),
+        MenuEntry("Spot ratio", "insights:spot", "spot", has_range=True),
+        MenuEntry("Cost", "insights:cost", "cost", has_range=True),
+        MenuEntry("Workload", "insights:workload", "search", has_range=True),
     ),
     "Planning": (
         MenuEntry("Replays", "replays:list", "replay"),

@@ -4,6 +4,8 @@ A bucket's totals are keyed `measure|nodepool|detail`. A level, such as the numb
 stored multiplied by the seconds for which it held, so buckets merge by plain addition.
 """
 
+import math
+import time
 import zlib
 from enum import StrEnum
 
@@ -11,6 +13,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 
 # Seconds in a bucket, and seconds for which such buckets are kept. Each size divides the next.
 TIERS = {MINUTE: 2 * DAY, 15 * MINUTE: 14 * DAY, HOUR: 90 * DAY, 6 * HOUR: 400 * DAY}
+COARSEST = max(TIERS)
 KEEP_DISRUPTIONS_SECONDS = 35 * DAY
 KEEP_REPLICAS_SECONDS = 90 * DAY
 KEEP_NODES_SECONDS = 90 * DAY
@@ -55,6 +58,17 @@ class Measure(StrEnum):
     RUNS = "runs"
     # By `instance_type zone`.
     INTERRUPTIONS = "interruptions"
+
+
+def kept_spans(seconds: int, now: float) -> list[tuple[float, float]]:
+    """The times of which buckets of this size are kept. They go in whole coarsest buckets."""
+    spans = [((now - TIERS[seconds]) // COARSEST * COARSEST, math.inf)]
+    # A month begins on a quarter of an hour in every zone, from UTC+14 to UTC-12.
+    if seconds > MINUTE:
+        days = range(int((now - KEEP_SECONDS) // DAY + 1) * DAY, int(now), DAY)
+        firsts = (day for day in days if time.gmtime(day).tm_mday == 1)
+        spans += [(day - 18 * HOUR, day + 12 * HOUR) for day in firsts]
+    return spans
 
 
 def key_of(measure: str, nodepool: str = "", detail: str = "") -> str:

@@ -5,6 +5,7 @@ from django.db import models
 
 from apps.clusters.models import Cluster
 from apps.insights.causes import Cause
+from apps.insights.present import SpotShare
 from apps.insights.savings import Account
 
 
@@ -88,6 +89,30 @@ class ReplicaDay(models.Model):
 
     def __str__(self) -> str:
         return f"{self.workload} on day {self.day}"
+
+
+class SharePeriod(models.Model):
+    """A watched time in which a workload's split between spot and on-demand did not change."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    workload = models.CharField(max_length=400)
+    start = models.FloatField()
+    # Null while it lasts.
+    end = models.FloatField(null=True, blank=True)
+    # A `present.SpotShare` in JSON.
+    share = models.TextField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["cluster", "end", "start"]),
+            models.Index(fields=["cluster", "workload", "start"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"spot share of {self.workload}"
+
+    def decoded(self) -> SpotShare:
+        return msgspec.json.decode(self.share, type=SpotShare)
 
 
 class Disruption(models.Model):

@@ -1,5 +1,7 @@
 """The cluster as last recorded, cut down to what the history pages show."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 from karpweb.core.pricing.reservations import ReservationUse
@@ -18,6 +20,12 @@ class SpotShare(Struct, kw_only=True):
     fallbacks: int
     # How many pods would have to move to meet the target.
     drift: int
+    # When `drift` was first seen above 0. Null while it is 0.
+    off_since: datetime | None = None
+
+    def rank(self) -> tuple[int, str]:
+        """Sorts the furthest from its target first."""
+        return -self.drift, self.workload
 
     @property
     def actual_share(self) -> float | None:
@@ -36,6 +44,5 @@ class CurrentLevels(Struct, kw_only=True):
     # USD an hour, keyed `|nodepool|namespace`.
     namespace_costs: dict[str, float] = {}
     nodepools: list[str] = []
-    # Furthest from their target first.
     shares: list[SpotShare] = []
     reservations: list[ReservationUse] = []

@@ -28,6 +28,7 @@ from apps.runs.models import Run
 from karpweb.core.model.errors import InputError
 
 MAX_FILTER_LENGTH = 400
+PERIOD_FIELDS = ("range", "start", "end", "step")
 
 
 def last_day_churn(cluster: Cluster) -> ChurnSummary | None:
@@ -56,7 +57,7 @@ def realised_savings(run: Run) -> RunSavings | None:
 
 def requested_history(request: HttpRequest | Request) -> History:
     cluster = requested_cluster(request)
-    query = {name: text_parameter(request, name) for name in ("range", "start", "end", "step")}
+    query = {name: text_parameter(request, name) for name in PERIOD_FIELDS}
     return History(cluster, period_of(query), text_parameter(request, "nodepool") or None)
 
 

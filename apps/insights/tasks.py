@@ -24,11 +24,15 @@ def prune(cluster: Cluster, now: float) -> None:
     def ago(seconds: float) -> datetime:
         return datetime.fromtimestamp(now - seconds, UTC)
 
-    for seconds, kept_for in measures.TIERS.items():
-        tier = models.Bucket.objects.filter(cluster=cluster, seconds=seconds)
-        _delete(tier.filter(start__lt=now - kept_for - seconds))
+    for seconds in measures.TIERS:
+        (first_kept, _), *month_starts = measures.kept_spans(seconds, now)
+        old = models.Bucket.objects.filter(cluster=cluster, seconds=seconds, start__lt=first_kept)
+        for start, end in month_starts:
+            old = old.exclude(start__gte=start, start__lt=end)
+        _delete(old)
     first_day = (now - measures.KEEP_REPLICAS_SECONDS) // measures.DAY
     _delete(models.ReplicaDay.objects.filter(workload__cluster=cluster, day__lt=first_day))
+    _delete(models.SharePeriod.objects.filter(cluster=cluster, end__lt=first_day * measures.DAY))
     oldest_pod = ago(measures.KEEP_DISRUPTIONS_SECONDS)
     oldest_node = ago(measures.KEEP_NODES_SECONDS)
     _delete(models.Disruption.objects.filter(cluster=cluster, at__lt=oldest_pod))

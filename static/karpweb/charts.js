@@ -1,15 +1,20 @@
 // Draws each <div data-chart-url> from the Plotly figure at that address, in the page's theme and
 // the viewer's time zone. `data-chart-refresh` is how often to fetch it again, in seconds.
+// On a page with a time range, zooming or panning a chart opens the page with the new range.
 "use strict";
 
 (() => {
   const plotlyUrl = document.currentScript.dataset.plotly;
+  const rangeForm = document.querySelector(".range form");
   const CONFIG = {
     responsive: true,
     displaylogo: false,
     showSendToCloud: false,
-    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+    modeBarButtons: [["zoom2d", "pan2d", ...(rangeForm ? [] : ["resetScale2d"]), "toImage"]],
+    ...(rangeForm && { doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false }),
   };
+  const SCROLL_KEY = "karpweb-scroll";
+  const MINUTE_MS = 60000;
   const DAY_MS = 86400000;
   const TIME_AXIS = {
     hoverformat: "%a %-d %b %H:%M",
@@ -50,7 +55,24 @@
   // Plotly has no time zones: it draws whatever wall-clock time it is given.
   function wallClock(instant) {
     const date = new Date(instant);
-    return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, -1);
+    return new Date(date - date.getTimezoneOffset() * MINUTE_MS).toISOString().slice(0, -1);
+  }
+
+  // The reverse, to the minute. Plotly leaves out the parts of a time that are zero.
+  function minuteOf(wallClockTime) {
+    const [day, time = "00:00"] = wallClockTime.split(/[ T]/);
+    return Math.round(new Date(`${day}T${time.padEnd(5, ":00")}`) / MINUTE_MS);
+  }
+
+  function openRange(element, change) {
+    if (!Object.keys(change).some((key) => key.startsWith("xaxis.range"))) return;
+    const [start, end] = element.layout.xaxis.range.map(minuteOf);
+    const instant = (minute) => new Date(minute * MINUTE_MS).toISOString().replace(".000", "");
+    const query = new URLSearchParams(new FormData(rangeForm));
+    query.set("start", instant(start));
+    query.set("end", instant(Math.max(end, start + 1)));
+    sessionStorage.setItem(SCROLL_KEY, scrollY);
+    location.search = String(query).replaceAll("%3A", ":");
   }
 
   function localised(value) {
@@ -86,7 +108,10 @@
         paper_bgcolor: clear,
         plot_bgcolor: clear,
         colorway: [1, 2, 3, 4, 5, 6, 7, 8].map((n) => colour(`--chart-${n}`)),
-        margin: { l: 8, r: 12, t: 12, b: 8 },
+        // The toolbar stands in the right margin, where it covers nothing.
+        margin: { l: 8, r: 32, t: 12, b: 8 },
+        // A finger scrolls the page, until a tool is chosen.
+        dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
         xaxis: { ...axis, showgrid: false, ...(layout.xaxis?.type === "date" && TIME_AXIS) },
         yaxis: { ...axis, ticklabelstandoff: 6 },
         legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
@@ -96,7 +121,7 @@
           font: { color: colour("--text") },
           namelength: -1,
         },
-        modebar: { bgcolor: clear, color: colour("--muted"), activecolor: colour("--accent") },
+        modebar: { orientation: "v", bgcolor: clear, color: colour("--muted"), activecolor: colour("--accent") },
         shapedefaults: { line: { width: 0 } },
       },
     };
@@ -116,6 +141,8 @@
     element.querySelector(".state")?.remove();
     const themed = { uirevision: "kept", ...layout, template: template(layout) };
     await Plotly.react(element, data.map(paint), themed, CONFIG);
+    element.removeAllListeners("plotly_relayout");
+    if (rangeForm) element.on("plotly_relayout", (change) => openRange(element, change));
     element.dataset.chartState = "drawn";
   }
 
@@ -156,18 +183,27 @@
   startNew();
   document.addEventListener("htmx:afterSettle", startNew);
   document.addEventListener("karpweb:refreshed", startNew);
+
+  if (rangeForm && sessionStorage.getItem(SCROLL_KEY)) {
+    scrollTo(0, sessionStorage.getItem(SCROLL_KEY));
+    sessionStorage.removeItem(SCROLL_KEY);
+  }
+
+  function drawAfresh() {
+    for (const element of document.querySelectorAll("[data-chart-state=drawn]")) {
+      Plotly.purge(element);
+      draw(element);
+    }
+  }
+  // Back may restore the page as it was left, with one chart zoomed.
+  addEventListener("pageshow", (event) => event.persisted && drawAfresh());
   // Plotly keeps the margin of a legend that wrapped at another width, and then misplaces it.
   let [width, resizing] = [innerWidth];
   addEventListener("resize", () => {
     if (width === innerWidth) return;
     width = innerWidth;
     clearTimeout(resizing);
-    resizing = setTimeout(() => {
-      for (const element of document.querySelectorAll("[data-chart-state=drawn]")) {
-        Plotly.purge(element);
-        draw(element);
-      }
-    }, 100);
+    resizing = setTimeout(drawAfresh, 100);
   });
   document.addEventListener("karpweb:theme", () => {
     colours.clear();

@@ -7,7 +7,8 @@ from apps.insights.charts import CHARTS
 from apps.insights.export import as_text
 from apps.insights.services import last_day_churn
 from tests.builders import deployment, node
-from tests.insights.script import Script
+from tests.dashboard.scenes import words
+from tests.insights.script import Script, between
 
 pytestmark = pytest.mark.django_db
 
@@ -95,6 +96,31 @@ def test_the_cost_page_marks_figures_that_leave_out_a_node(browser_as):
     last_hour(node("a"), node("odd", "m5.4xlarge"))
     page = browser_as("viewer").get("/cost/").content.decode()
     assert "1 node has no known price" in page and "≥</abbr>&nbsp;$0.192" in page
+
+
+def test_a_past_range_shows_nothing_of_today(browser_as):
+    script = Script(node("a"), deployment("web", "aa"), start=time.time() // 60 * 60 - 7200)
+    script.at(90).launch(node("odd", "m5.4xlarge", pool="later"))
+    script.edit(script.workload(), replicas=77)
+    script.at((time.time() - script.start) / 60).stop()
+    browser, past = browser_as("viewer"), between(0, 30, script.start, name="web")
+    paths = "/cost/", "/spot/", "/workload/"
+    cost, spot, workload = (words(browser.get(path, past)) for path in paths)
+    assert "Cost an hour $0.192 on average" in cost and "default $0.192 $0.096" in cost
+    for text in (" now", "no known price", "Projected", "Lower bound", "later $"):
+        assert text not in cost.partition("Savings by run")[0] + spot
+    assert "Replicas 2 wanted" in workload
+
+
+def test_the_cost_page_tells_a_runs_total_from_its_rate(browser_as):
+    script = Script(node("a"), start=time.time() - 780)
+    run = script.run()
+    script.launch(node("b", "m5.large"), run)
+    script.at(12).remove("a", run=run)
+    script.at(13).stop()
+    page = words(browser_as("viewer").get("/cost/"))
+    assert "Realised savings -$0.018 in total, after $0.019 of overlap" in page
+    assert "runs save $0.096/h now" in page and "total starts below zero" in page
 
 
 def test_an_ambiguous_name_lists_the_matches(browser_as):

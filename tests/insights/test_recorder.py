@@ -146,7 +146,7 @@ def test_what_a_failed_save_loses_becomes_a_gap(monkeypatch):
 
 
 def test_pruning_keeps_coarse_totals_after_the_detail_has_gone():
-    script = Script(node("a"), node("b"), deployment("web", ["b"]))
+    script = Script(node("a"), node("b"), deployment("web", ["b"]), start=START + DAY)
     script.at(30).remove("b")
     script.at(60).stop()
     script.now += 100 * DAY

@@ -154,7 +154,7 @@ class Removals(Listing):
             "nodepool": history.nodepool,
             "cause": choice_parameter(request, "cause", _CAUSE_OR_ANY),
         }
-        rows = workloads.removals_in(history.cluster, history.period)
+        rows = workloads.removals_in(history.cluster, history.asked)
         rows = rows.filter(**{name: value for name, value in filters.items() if value})
         return self.paged(rows, lambda page: workloads.describe_removals(history.cluster, page))
 

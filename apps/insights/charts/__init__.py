@@ -39,5 +39,6 @@ CHARTS: dict[str, Callable[[History, HttpRequest], Json]] = {
     "cost": lambda history, ask: money.cost(history, choice_parameter(ask, "by", GROUPINGS)),
     "savings": lambda history, _: money.realised_savings(history),
     "workload-replicas": lambda history, ask: churn.workload_replicas(_workload(history, ask)),
+    "workload-share": lambda history, ask: churn.workload_share(_workload(history, ask)),
     "workload-removals": lambda history, ask: churn.workload_removals(_workload(history, ask)),
 }

@@ -7,6 +7,7 @@ from html import escape
 from apps.insights.causes import COLORS, EVICTION_CAUSES, Cause
 from apps.insights.charts.drawing import (
     NOT_WATCHED,
+    ON_SPOT,
     Json,
     count_axis,
     count_bars,
@@ -128,6 +129,14 @@ def workload_replicas(report: WorkloadReport) -> Json:
     return time_figure(
         report, traces[::-1], count_axis("Replicas", tallest([series.wanted])), empty
     )
+
+
+def workload_share(report: WorkloadReport) -> Json:
+    traces = [
+        stepped_line(report, "Actual", report.spot_share.get("actual", []), "spot"),
+        stepped_line(report, "Target", report.spot_share.get("target", []), "target", dash="dot"),
+    ]
+    return time_figure(report, traces, ON_SPOT, "It asked for no spot share in this range.")
 
 
 def workload_removals(report: WorkloadReport) -> Json:

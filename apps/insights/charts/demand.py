@@ -15,7 +15,7 @@ def demand(history: History) -> Json:
     """In quarters of an hour. A range that reaches the present goes on for an hour more."""
     period, stored = history.period, load_demand(history.cluster)
     pools = [each for name, each in stored.items() if history.nodepool in (None, name)]
-    end = period.now + HOUR if period.end >= period.now else period.end
+    end = period.end if period.is_past else period.now + HOUR
     first = max(period.start, period.now - KEPT_SECONDS)
     moments = [
         n * SLOT_SECONDS for n in range(int(first // SLOT_SECONDS), int(end // SLOT_SECONDS) + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from html import escape
+from itertools import pairwise
 from typing import Any
 
 from apps.insights.reports.history import Frame
@@ -11,6 +12,7 @@ Values = Sequence[float | None]
 
 NOT_WATCHED = "Nothing was recorded in this time range. Try a longer one."
 USD_AN_HOUR = {"title": {"text": "USD an hour"}, "tickprefix": "$"}
+ON_SPOT = {"range": [-0.02, 1.02], "tickformat": ".0%", "title": {"text": "On spot"}}
 # Narrower gaps have no room for a label.
 _LABELLED_GAP_SHARE = 0.22
 
@@ -22,12 +24,18 @@ def _trace(frame: Frame, name: str, values: Values, color: str) -> Json:
 
 def bars(frame: Frame, name: str, values: Values, color: str, **more: Any) -> Json:
     """Makes stacked bars. Areas would hide gaps, as Plotly stacks a missing value as zero."""
-    shape = {"type": "bar", "offset": 0, "width": frame.step_seconds * 1000}
+    shape = {"type": "bar", "offset": 0, "width": _widths(frame, 1)}
     return _trace(frame, name, values, color) | shape | more
 
 
 def count_bars(frame: Frame, name: str, values: Values, color: str, **more: Any) -> Json:
-    return bars(frame, name, values, color, width=frame.step_seconds * 800, **more)
+    return bars(frame, name, values, color, width=_widths(frame, 0.8), **more)
+
+
+def _widths(frame: Frame, share: float) -> list[int]:
+    """In milliseconds. The range may cut the first step and the last."""
+    steps = pairwise([*frame.times, frame.end])
+    return [round((end - start).total_seconds() * 1000 * share) for start, end in steps]
 
 
 def line(frame: Frame, name: str, values: Values, color: str, **style: Any) -> Json:

@@ -1,6 +1,7 @@
 """The charts of the Spot ratio and Cost pages."""
 
 from apps.insights.charts.drawing import (
+    ON_SPOT,
     USD_AN_HOUR,
     Json,
     bars,
@@ -50,8 +51,7 @@ def spot_share(history: History) -> Json:
             for spot, whole, unpriced in steps
         ]
         traces.append(line(report, label, shares, color))
-    axis = {"range": [-0.02, 1.02], "tickformat": ".0%", "title": {"text": "On spot"}}
-    return time_figure(report, traces, axis, _NO_NODES)
+    return time_figure(report, traces, ON_SPOT, _NO_NODES)
 
 
 def interruptions(history: History) -> Json:
@@ -92,7 +92,7 @@ def cost(history: History, by: str) -> Json:
     has_nodes = history.sum(Measure.NODES).any()
     empty = NO_PRICES if has_nodes else _NO_NODES
     figure = time_figure(frame, traces, USD_AN_HOUR, empty)
-    if history.period.label and (bound := projection(history).lower_bound_per_hour):
+    if not history.period.is_past and (bound := projection(history).lower_bound_per_hour):
         figure["layout"]["shapes"].append(_lower_bound(bound))
     return _noting_unpriced(figure, history)
 

@@ -1,13 +1,12 @@
 """Buffers measurements in memory until they are added to the stored buckets."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from apps.clusters.models import Cluster
 from apps.insights import packing
-from apps.insights.measures import TIERS, Measure, key_of, pool_number
+from apps.insights.measures import COARSEST, TIERS, Measure, kept_spans, key_of, pool_number
 from apps.insights.models import Bucket
 
 # A bucket's length and its start.
@@ -34,11 +33,9 @@ class MetricBuffer:
 
     def __init__(self, present: float | None) -> None:
         """Skips the buckets that would be past their retention by `present`."""
-        coarsest = max(TIERS)
-        self._first_kept = {
-            seconds: (present - kept_for) // coarsest * coarsest if present else 0.0
-            for seconds, kept_for in TIERS.items()
-        } | {coarsest: -math.inf}
+        self._kept = [
+            (seconds, *span) for seconds in TIERS for span in kept_spans(seconds, present or 0.0)
+        ]
         self._slots: defaultdict[Slot, _Sums] = defaultdict(_Sums)
         self._evictions: Counter[tuple[Slot, str, str]] = Counter()
 
@@ -78,7 +75,7 @@ class MetricBuffer:
         self._evictions.clear()
 
     def _slot_of(self, moment: float) -> Slot:
-        seconds = next(size for size, first in self._first_kept.items() if moment >= first)
+        seconds = next((size for size, start, end in self._kept if start <= moment < end), COARSEST)
         return seconds, int(moment // seconds) * seconds
 
     def _over(self, start: float, end: float) -> Iterator[tuple[_Sums, float]]:

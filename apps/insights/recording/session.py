@@ -1,6 +1,5 @@
 """One unbroken stretch of watching a cluster."""
 
-import time
 import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,22 +11,20 @@ from apps.clusters.services import load_catalog
 from apps.insights.measures import Measure, key_of
 from apps.insights.models import Gap, Recording, TrackedWorkload
 from apps.insights.packing import Sums
-from apps.insights.present import CurrentLevels, SpotShare
+from apps.insights.present import CurrentLevels
 from apps.insights.recording.metric_buffer import MetricBuffer
 from apps.insights.recording.node_totals import NodeTotals
 from apps.insights.recording.nodes import NodeRecorder
 from apps.insights.recording.pods import PodRecorder
 from apps.insights.recording.replicas import ReplicaRecorder
 from apps.insights.recording.savings_recorder import SavingsRecorder
+from apps.insights.recording.shares import ShareRecorder
 from karpweb.core.model.errors import KarpwebError
 from karpweb.core.model.objects import Node, NodeClaim, Pod, Workload
 from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.core.pricing import reservations
-from karpweb.core.scheduling import shares
 
 _CATALOG_SECONDS = 5.0
-# Counting spot shares reads every pod, so we wait this many times as long before the next count.
-_SHARES_BACKOFF_FACTOR = 100
 
 
 class RecorderSuperseded(KarpwebError):
@@ -58,11 +55,11 @@ class Session:
         self._replicas = ReplicaRecorder(snapshot, now)
         self._nodes = NodeRecorder(cluster, self._metrics, self._savings, self._catalog)
         self._pods = PodRecorder(cluster, self._metrics, self._savings, self._nodes, self._replicas)
-        self._nodes.resume(snapshot, now, recording.until if recording else None)
+        last_seen = recording.until if recording else None
+        self._nodes.resume(snapshot, now, last_seen)
         self._totals.update(snapshot, self._catalog)
         self._reservations = reservations.report(self._catalog, snapshot, now)
-        self._shares: list[SpotShare] = []
-        self._shares_due_at = 0.0
+        self._shares = ShareRecorder(cluster, snapshot, last_seen)
 
     def advance(self, snapshot: Snapshot, changes: Sequence[Change]) -> None:
         since, now = self.until, max(snapshot.taken_at, self.until)
@@ -76,12 +73,13 @@ class Session:
             self._apply(old, new, snapshot, since, now)
         self._pods.decide(snapshot, now)
         self._totals.update(snapshot, self._catalog)
+        self._shares.count(snapshot, now)
         self.snapshot, self.until = snapshot, now
 
     def save(self, *, finally_: bool = False) -> None:
         if finally_:
             self._pods.decide(self.snapshot, self.until, finally_=True)
-            self._shares_due_at = 0.0
+            self._shares.count(self.snapshot, self.until, finally_=True)
         ours = Recording.objects.filter(cluster=self.cluster, writer=self._writer)
         present = msgspec.json.encode(self._present()).decode()
         watched_seconds = self._savings.watched_seconds
@@ -91,6 +89,7 @@ class Session:
         self._replicas.save(workload_ids)
         self._pods.save(workload_ids, self.until)
         self._nodes.save()
+        self._shares.save()
         self._savings.save(self.until)
         self._metrics.save(self.cluster, workload_ids)
         self.has_news = False
@@ -142,19 +141,11 @@ class Session:
         return levels
 
     def _present(self) -> CurrentLevels:
-        if (started := time.monotonic()) >= self._shares_due_at:
-            cpu_before = time.thread_time()
-            found = msgspec.convert(
-                shares.survey(self.snapshot), list[SpotShare], from_attributes=True
-            )
-            self._shares = sorted(found, key=lambda share: (-abs(share.drift), share.workload))
-            cpu_seconds = time.thread_time() - cpu_before
-            self._shares_due_at = started + _SHARES_BACKOFF_FACTOR * cpu_seconds
         return CurrentLevels(
             levels=self._levels(),
             namespace_costs=self._totals.namespace_costs,
             nodepools=sorted(self.snapshot.nodepools),
-            shares=self._shares,
+            shares=self._shares.shares,
             reservations=self._reservations,
         )
 

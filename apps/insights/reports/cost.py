@@ -26,6 +26,7 @@ class CostLine(Struct, kw_only=True):
     per_hour_now: Amount | None
     # Over the watched part of the period. Null when there is none.
     spent: Amount | None
+    mean_per_hour: Amount | None
 
 
 class CostReport(Frame, kw_only=True):
@@ -131,11 +132,13 @@ def _idle_reservations(history: History) -> CostGroup:
 
 def _line(history: History, name: str, group: CostGroup) -> CostLine:
     now = _amount(group.cost_now, group.unpriced_nodes_now > 0)
-    spent = _amount(float(group.cost.sum()) / HOUR, bool(group.unpriced_nodes.any()))
+    cost, has_unpriced = float(group.cost.sum()), bool(group.unpriced_nodes.any())
+    watched = float(history.watched.sum())
     return CostLine(
         name=name,
         per_hour_now=now if history.is_current else None,
-        spent=spent if history.watched.any() else None,
+        spent=_amount(cost / HOUR, has_unpriced) if watched else None,
+        mean_per_hour=_amount(cost / watched, has_unpriced) if watched else None,
     )
 
 

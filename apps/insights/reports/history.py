@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from apps.clusters.models import Cluster
 from apps.insights import packing
 from apps.insights.measures import Measure, pool_number
-from apps.insights.models import Bucket, Gap, Recording
+from apps.insights.models import Gap, Recording
 from apps.insights.periods import Period
 from apps.insights.present import CurrentLevels
+from apps.insights.reports.buckets import as_recorded, buckets_in
 
 Array = NDArray[np.float64]
 # One value a step; None where we were not watching.
@@ -52,7 +53,8 @@ class Frame(Struct, kw_only=True):
 
 class History:
     def __init__(self, cluster: Cluster, period: Period, nodepool: str | None = None) -> None:
-        self.cluster, self.period, self.nodepool = cluster, period, nodepool
+        self.cluster, self.asked, self.nodepool = cluster, period, nodepool
+        self.period = as_recorded(cluster, period)
 
     @cached_property
     def recording(self) -> Recording | None:
@@ -80,6 +82,14 @@ class History:
         passed = min(end, reach) - start
         return min(1.0, round(float(self.watched.sum()) / passed, 6)) if passed > 0 else 0.0
 
+    @cached_property
+    def last_watched_at(self) -> float | None:
+        if self.recording is None or not self.watched.any():
+            return None
+        end = min(self.period.end, self.recording.until)
+        gap = Gap.objects.filter(cluster=self.cluster, start__lt=end, end__gte=end).first()
+        return gap.start if gap else end
+
     @property
     def nodepools(self) -> list[str]:
         """Lists the pools of the present and of the period, whatever the filter."""
@@ -99,7 +109,7 @@ class History:
             "start": time_of(start),
             "end": time_of(end),
             "step_seconds": step,
-            "times": [time_of(moment) for moment in range(start, end, step)],
+            "times": [time_of(moment) for moment in self.period.edges[:-1]],
             "watched_seconds": self.watched.round(3).tolist(),
             "watched_share": self.watched_share,
             "gaps": [Span(time_of(first), time_of(last)) for first, last in self._gaps()],
@@ -164,10 +174,8 @@ class History:
         return [round(count) if count or watched else None for count, watched in pairs]
 
     def _rows(self, *columns: str) -> list[tuple[Any, ...]]:
-        start, end, step, *_ = self.period
-        tier = Bucket.objects.filter(cluster=self.cluster, seconds=self.period.bucket_seconds)
-        rows = tier.filter(start__gte=start, start__lt=end).values_list("start", *columns)
-        return [((moment - start) // step, *values) for moment, *values in rows]
+        rows = buckets_in(self.cluster, self.period).values_list("start", *columns)
+        return [(self.period.index_of(moment), *values) for moment, *values in rows]
 
     @cached_property
     def _totals(self) -> tuple[Array, defaultdict[str, dict[tuple[str, str], Array]]]:

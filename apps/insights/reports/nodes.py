@@ -29,9 +29,9 @@ class NodeRecord(Struct, kw_only=True):
 def lives_in(history: History) -> QuerySet[NodeLife]:
     """The nodes that ran at any time in the period, the newest first."""
     lives = NodeLife.objects.filter(
-        Q(removed_at=None) | Q(removed_at__gte=time_of(history.period.start)),
+        Q(removed_at=None) | Q(removed_at__gte=time_of(history.asked.start)),
         cluster=history.cluster,
-        launched_at__lt=time_of(history.period.end),
+        launched_at__lt=time_of(history.asked.end),
     )
     return history.of_pool(lives)
 

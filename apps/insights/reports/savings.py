@@ -28,6 +28,8 @@ class Savings(Struct, kw_only=True):
     spot_discount_usd: float | None
     saved_per_hour: Series
     overlap_per_hour: Series
+    # What all runs save at present, less overlap, whatever the period.
+    per_hour_now: float | None
 
 
 class RunSavings(Struct, kw_only=True):
@@ -60,6 +62,7 @@ class Projection(Struct, kw_only=True):
 def savings(history: History) -> Savings:
     saved, overlap = history.sum(Measure.SAVED), history.sum(Measure.OVERLAP)
     unknown = history.sum(Measure.UNPRICED_RUNS) > 0
+    is_known_now = history.is_current and not history.levels_now(Measure.UNPRICED_RUNS)
 
     def usd(sums: Array) -> float | None:
         is_known = history.watched.any() and not unknown.any()
@@ -72,6 +75,7 @@ def savings(history: History) -> Savings:
         spot_discount_usd=usd(history.sum(Measure.SPOT_DISCOUNT)),
         saved_per_hour=history.means(saved, unknown),
         overlap_per_hour=history.means(overlap, unknown),
+        per_hour_now=round(sum(saving_now(history).values()), 9) if is_known_now else None,
     )
 
 
@@ -116,7 +120,7 @@ def projection(history: History) -> Projection:
 
 def accounts_in(history: History) -> QuerySet[RunAccount]:
     """The runs that first acted in the period, the latest first."""
-    rows = RunAccount.objects.filter(history.period.holding("opened_at"), cluster=history.cluster)
+    rows = RunAccount.objects.filter(history.asked.holding("opened_at"), cluster=history.cluster)
     return history.of_pool(rows)
 
 

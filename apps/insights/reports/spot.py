@@ -9,6 +9,7 @@ from apps.insights.measures import UNLABELLED, Measure
 from apps.insights.packing import Sums
 from apps.insights.present import SpotShare
 from apps.insights.reports.history import Array, Counts, Frame, History, Series, time_of, total
+from apps.insights.reports.shares import shares_at_end
 from karpweb.core.model import keys
 from karpweb.core.pricing.reservations import ReservationUse
 
@@ -50,6 +51,9 @@ class SpotReport(Frame, kw_only=True):
     # As last seen.
     reservations: list[Reservation]
     workloads: list[SpotShare]
+    # As they were at the last moment of the period that was watched.
+    workloads_at_end: list[SpotShare]
+    last_watched_at: datetime | None
 
 
 def spot_report(history: History) -> SpotReport:
@@ -76,6 +80,8 @@ def spot_report(history: History) -> SpotReport:
         idle_reserved_slots=history.means(history.cluster_sum(Measure.IDLE_SLOTS)),
         reservations=[_reservation(use) for use in history.last_seen.reservations],
         workloads=history.last_seen.shares,
+        workloads_at_end=shares_at_end(history),
+        last_watched_at=time_of(history.last_watched_at) if history.last_watched_at else None,
     )
 
 

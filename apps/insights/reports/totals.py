@@ -1,5 +1,6 @@
 """Each pool's plain totals by step, for the monthly report."""
 
+import math
 import operator
 from typing import NamedTuple, Self
 
@@ -50,13 +51,12 @@ class StepTotals(NamedTuple):
     pools: dict[str, PoolTotals]
 
 
-def totals_by_step(cluster: Cluster, start: int, end: int, step: int) -> list[StepTotals]:
-    """`start` and `end` are multiples of `step`, so nothing is widened and ranges add up."""
-    history = History(cluster, Period(start, end, step, now=end))
+def totals_by_step(cluster: Cluster, start: float, end: float, step: int) -> list[StepTotals]:
+    history = History(cluster, Period(start, end, step, now=math.inf))
     pools = {pool: _of_pool(history, pool) for pool in history.recorded_nodepools}
     return [
         StepTotals(
-            start + index * step,
+            int(history.period.edges[index]),
             watched,
             {pool: steps[index] for pool, steps in pools.items() if steps[index] != PoolTotals()},
         )

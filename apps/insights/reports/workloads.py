@@ -17,7 +17,8 @@ from apps.insights.causes import EVICTION_CAUSES, Cause
 from apps.insights.measures import DAY, MINUTE
 from apps.insights.models import Disruption, ReplicaDay, TrackedWorkload
 from apps.insights.periods import Period
-from apps.insights.reports.history import Counts, Frame, History, time_of
+from apps.insights.reports.history import Counts, Frame, History, Series, time_of
+from apps.insights.reports.shares import share_series
 from apps.runs.models import Run
 
 
@@ -37,6 +38,8 @@ class WorkloadReport(Frame, kw_only=True):
     pod_removals: dict[str, Counts]
     evictions: int
     removals_by_cause: dict[str, int]
+    # `target` and `actual`, from 0 to 1. Empty if it asked for no spot share in the period.
+    spot_share: dict[str, Series]
 
 
 class PodRemoval(Struct, kw_only=True):
@@ -79,7 +82,7 @@ def workload_report(history: History, workload: TrackedWorkload) -> WorkloadRepo
     removals = removals_in(workload, period).order_by()
     by_cause = {cause: np.zeros(period.points, dtype=np.int64) for cause in Cause.values}
     for at, cause in removals.values_list("at", "cause"):
-        by_cause[cause][int(at.timestamp() - period.start) // period.step] += 1
+        by_cause[cause][period.index_of(at.timestamp())] += 1
     totals = {cause: int(by_cause[cause].sum()) for cause in Cause.values}
     return WorkloadReport(
         **history.frame(),
@@ -88,6 +91,7 @@ def workload_report(history: History, workload: TrackedWorkload) -> WorkloadRepo
         pod_removals={cause: history.counts(by_cause[cause]) for cause in Cause.values},
         evictions=sum(totals[cause] for cause in EVICTION_CAUSES),
         removals_by_cause=totals,
+        spot_share=share_series(history, workload.key),
     )
 
 
@@ -131,7 +135,7 @@ def replica_series(history: History, workloads: Sequence[TrackedWorkload]) -> li
     start, end, *_ = history.period
     days = ReplicaDay.objects.filter(
         workload__in=[0, *(workload.pk for workload in workloads)],
-        day__range=(start // DAY, (end - 1) // DAY),
+        day__range=(int(start // DAY), int((end - 1) // DAY)),
     )
     entries = defaultdict(list)
     for workload, day, packed in days.order_by("day").values_list("workload", "day", "minutes"):
@@ -142,18 +146,17 @@ def replica_series(history: History, workloads: Sequence[TrackedWorkload]) -> li
 
 
 def _series(history: History, key: str, days: list[NDArray[np.int64]]) -> ReplicaSeries:
-    start, end, step, *_ = history.period
+    edges = np.array(history.period.edges)
     # An entry from before all time stands for "not known".
     unknown = np.array([[-DAY, -1, -1, -1, 0]])
     at, wanted, ready, fewest, starts = np.concatenate([unknown, *days]).T
-    edges = np.arange(start, end + 1, step)
     latest = np.searchsorted(at, edges) - 1
     last, opening = latest[1:], latest[:-1]
     # Every day on which the workload was seen has an entry of its own.
     is_known = (history.watched > 0) & (at[last] // DAY == edges[:-1] // DAY)
 
-    inside = (at >= start) & (at < end)
-    steps = (at[inside] - start) // step
+    inside = (at >= edges[0]) & (at < edges[-1])
+    steps = np.searchsorted(edges, at[inside], side="right") - 1
     lowest = np.where(ready[opening] < 0, ready[last], ready[opening])
     np.minimum.at(lowest, steps, fewest[inside])
     started = np.bincount(steps, starts[inside], minlength=len(last))

@@ -1,18 +1,21 @@
 """`{% load history %}`: addresses that keep the page's range and filters, and causes in words."""
 
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from django import template
 from django.template.context import RequestContext
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
 from apps.insights.causes import COLORS, Cause
+from apps.insights.services import PERIOD_FIELDS
 
 register = template.Library()
 
-_KEPT = ("cluster", "range", "start", "end", "step", "nodepool")
+_KEPT = ("cluster", *PERIOD_FIELDS, "nodepool")
 _REASONS = {
     "EvictionByEvictionAPI": "Evicted through the API",
     "PreemptionByScheduler": "Preempted by the scheduler",
@@ -53,3 +56,9 @@ def reason_label(reason: str | None) -> str:
 @register.simple_tag(takes_context=True)
 def with_parameter(context: RequestContext, name: str, value: str) -> str:
     return "?" + urlencode(context.request.GET.dict() | {name: value})
+
+
+@register.filter
+def local_input(seconds: float) -> str:
+    """The value of a `datetime-local` field, in the viewer's zone."""
+    return f"{timezone.localtime(datetime.fromtimestamp(seconds, UTC)):%Y-%m-%dT%H:%M}"

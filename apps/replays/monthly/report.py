@@ -1,9 +1,9 @@
-"""Adds up a month's stored days. A month is a calendar month in UTC, as on an AWS bill."""
+"""Adds up a month's stored days. Unless a zone is given a month is in UTC, as on an AWS bill."""
 
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 from itertools import groupby
 
@@ -13,13 +13,15 @@ from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.clusters.models import Cluster
-from apps.insights.services import NO_POOL, PoolTotals
+from apps.insights.services import DAY, NO_POOL, PoolTotals, totals_by_step
 from apps.replays.models import ReportDay
 from apps.replays.monthly.comparison import Comparison
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import MINUTE
+from karpweb.core.policy.windows import zone_named
 
 WAITING = "not yet replayed"
+SPLIT = "the model covers whole days in UTC"
 
 
 @dataclass
@@ -95,16 +97,24 @@ class MonthlyReport:
         return [each.name for each in self.clusters if each.missing_seconds]
 
 
-def stored_months(access: Access) -> list[datetime]:
-    return list(_visible_days(access).datetimes("start", "month", "DESC", tzinfo=UTC))
+def stored_months(access: Access, zone: tzinfo | None) -> list[datetime]:
+    return list(_visible_days(access).datetimes("start", "month", "DESC", tzinfo=zone))
 
 
-def monthly_report(access: Access, month: str) -> MonthlyReport:
+def monthly_report(access: Access, month: str, zone_name: str) -> MonthlyReport:
     """`month` is such as `2026-12`, or empty for the present one."""
-    start = _start_of(month or f"{timezone.now():%Y-%m}")
+    zone = zone_named(zone_name or "UTC")
+    start = _start_of(month or f"{timezone.localtime(timezone=zone):%Y-%m}", zone)
     end = (start + timedelta(days=31)).replace(day=1)
-    rows = list(_visible_days(access).filter(start__gte=start, start__lt=end).order_by("start"))
-    until = min(end, max((row.stored_at for row in rows), default=start))
+    days = _visible_days(access).filter(
+        start__gt=start.astimezone(UTC) - timedelta(days=1), start__lt=end
+    )
+    rows = list(days.order_by("start"))
+    until = max(start, min(end, max((row.stored_at for row in rows), default=start)))
+    for row in rows:
+        if not start.timestamp() <= row.start.timestamp() <= end.timestamp() - DAY:
+            _cut_to(row, start, until)
+        row.start = max(row.start, start).astimezone(zone)
     present = dict(access.visible(Cluster.objects.all(), "name").values_list("name", "created_at"))
     # A cluster that was never read has no days, and the totals must not seem to include it.
     names = {row.cluster_name for row in rows} | {it for it in present if present[it] < until}
@@ -113,21 +123,32 @@ def monthly_report(access: Access, month: str) -> MonthlyReport:
             name,
             is_removed=name not in present,
             days=[row for row in rows if row.cluster_name == name and row.watched_seconds],
-            seconds=(until - start).total_seconds(),
+            seconds=until.timestamp() - start.timestamp(),
         )
         for name in sorted(names)
     ]
-    return MonthlyReport(start, end, until, clusters if rows else [])
+    return MonthlyReport(start, end, until.astimezone(zone), clusters if until > start else [])
+
+
+def _cut_to(day: ReportDay, start: datetime, end: datetime) -> None:
+    """Leaves in a day only its part of a zone's month. Only history can say what that was."""
+    day.watched_seconds, day.pools = 0.0, {}
+    day.comparison, day.attempts_left, day.fault = None, 0, SPLIT
+    if day.cluster and start < end:
+        for part in totals_by_step(day.cluster, start.timestamp(), end.timestamp(), DAY):
+            if part.start // DAY == day.start.timestamp() // DAY:
+                day.watched_seconds = part.watched_seconds
+                day.pools = msgspec.to_builtins(part.pools)
 
 
 def _visible_days(access: Access) -> QuerySet[ReportDay]:
     return access.visible(ReportDay.objects.all(), "cluster_name")
 
 
-def _start_of(month: str) -> datetime:
+def _start_of(month: str, zone: tzinfo) -> datetime:
     if not (found := re.fullmatch(r"(2[0-9]{3})-(0[1-9]|1[0-2])", month)):
         raise InputError("must be a year and a month, such as 2026-12", field="month")
-    return datetime(int(found[1]), int(found[2]), 1, tzinfo=UTC)
+    return datetime(int(found[1]), int(found[2]), 1, tzinfo=zone)
 
 
 def _day_ranges(days: list[ReportDay]) -> str:
