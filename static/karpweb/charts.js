@@ -136,11 +136,18 @@
     element.dataset.chartState = state;
   }
 
+  // A long name in the legend reaches into the margin, so the toolbar starts level with the plot.
+  function lowerToolbar(element) {
+    const plotTop = element.querySelector(".nsewdrag")?.getAttribute("y") ?? 0;
+    element.querySelector(".modebar").style.top = `${plotTop}px`;
+  }
+
   async function draw(element) {
     const { data, layout = {} } = localised(figures.get(element));
     element.querySelector(".state")?.remove();
     const themed = { uirevision: "kept", ...layout, template: template(layout) };
     await Plotly.react(element, data.map(paint), themed, CONFIG);
+    lowerToolbar(element);
     element.removeAllListeners("plotly_relayout");
     if (rangeForm) element.on("plotly_relayout", (change) => openRange(element, change));
     element.dataset.chartState = "drawn";

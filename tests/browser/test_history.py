@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from karpweb.core.model import keys
-from tests.browser.visitor import NARROW
+from tests.browser.visitor import FITS, NARROW
 from tests.builders import deployment, node
 from tests.insights.script import EVICTED, Script, between, spot_node
 
@@ -28,7 +28,7 @@ SCROLLING_TABLES = """() => [...document.querySelectorAll('.table-wrap')]
 @pytest.fixture
 def script(transactional_db):
     """Four hours up to now. `web` loses a pod in the first, and `api` two in the third."""
-    pool = "general-purpose-with-a-long-name"
+    pool = "general-purpose-with-a-name-as-wide-as-a-phone"
     nodes = node("a", pool=pool), node("ip-10-0-113-207.ec2.internal"), spot_node("s")
     web = deployment("web", "aaa", annotations={keys.SPOT_PERCENTAGE: "50"})
     api = deployment("api", [nodes[1].name] * 2)
@@ -106,5 +106,6 @@ def test_on_a_phone_no_legend_is_covered_and_no_table_scrolls(script, visitor_as
     for path in ("/churn/?", "/spot/?", "/cost/?", "/workload/?name=api&"):
         visitor.page.goto(f"{path}range=4h&step=1h")
         assert "drawn" in {chart["state"] for chart in visitor.charts().values()}
+        assert visitor.page.evaluate(FITS), path
         found += visitor.page.evaluate(COVERED_LEGENDS) + visitor.page.evaluate(SCROLLING_TABLES)
     assert found == []

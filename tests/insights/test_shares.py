@@ -71,6 +71,13 @@ def test_the_present_is_on_target_and_a_range_before_the_record_is_unknown(scrip
     assert "Workloads off target unknown" in before and "of 4" not in before
 
 
+def test_a_workload_that_lacks_a_spot_pod_is_not_called_on_target(script, viewer):
+    script.delete("web-0")
+    script.delete("web-1")
+    script.stop()
+    assert "50% 0% 0 of 2 awaits new pods" in words(viewer.get("/spot/"))
+
+
 def test_a_workload_that_goes_leaves_the_table_and_old_shares_are_pruned(script, viewer):
     for pod in list(script.snapshot.pods.values()):
         script.change(pod, None)
