@@ -40,6 +40,11 @@ POOLS = ("default", "batch", "edge")
 WORKLOAD = "team-0/Deployment/app-0"
 PAGES = [
     "/",
+    "/clusters/",
+    "/clusters/add/",
+    "/clusters/{cluster}/remove/",
+    "/report/",
+    "/report/export/",
     "/nodes/",
     "/nodes/?q=app-19",
     "/nodes/blockers/",
@@ -149,6 +154,7 @@ class Month:
         """Addresses by their patterns."""
         node = next(iter(self.snapshot.nodes))
         names = {"node": node, "run": self.run.pk, "replay": self.replayed.pk}
+        names["cluster"] = self.cluster.name
         cluster = f"cluster={self.cluster.name}"
         return {p: f"{p.format(**names)}{'&' if '?' in p else '?'}{cluster}" for p in PAGES}
 
