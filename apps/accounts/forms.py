@@ -11,12 +11,15 @@ LIFETIMES = [("7d", "7 days"), ("30d", "30 days"), ("90d", "90 days"), ("365d", 
 
 
 class AccountsForm(forms.Form):
+    def show(self, error: InputError | Refused) -> None:
+        show_error(self, error)
+
     @contextmanager
     def refusal_shown(self) -> Iterator[None]:
         try:
             yield
         except (InputError, Refused) as error:
-            show_error(self, error)
+            self.show(error)
 
 
 def _limit(label: str) -> forms.CharField:

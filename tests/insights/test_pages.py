@@ -49,8 +49,9 @@ def test_history_is_for_those_who_see_the_cluster(browser_as, api_as, client):
     last_hour(node("a"))
     register_cluster("other", connection="in-cluster")
     browser, api = (make("admin", clusters=["other"]) for make in (browser_as, api_as))
+    ours = {"cluster": "default"}
     for path in [*PAGES, "/charts/cost/", "/cost/export/"]:
-        assert (client.get(path).status_code, browser.get(path).status_code) == (302, 403)
+        assert (client.get(path).status_code, browser.get(path, ours).status_code) == (302, 403)
     for path in [*ENDPOINTS, "/api/v1/history/workload/"]:
         assert (client.get(path).status_code, api.get(path).status_code) == (401, 403)
     assert api.get("/api/v1/history/nodes/?cluster=other").json()["count"] == 0

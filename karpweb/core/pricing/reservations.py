@@ -1,7 +1,7 @@
 """Capacity reservations: who may use them, how many slots are free, and what idle ones cost."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
