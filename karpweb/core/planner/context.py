@@ -14,6 +14,8 @@ from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of
 from karpweb.core.planner.economics import (
+    CHURN_WEIGHT,
+    CHURN_WEIGHT_IF_ESTIMATED,
     ROTATION_PAYBACK_SECONDS,
     eviction_usd,
     payback_seconds,
@@ -76,6 +78,13 @@ class Pool:
     @cached_property
     def offerings(self) -> OfferingIndex | None:
         return self._offerings_of(self.name, self.policy)
+
+    @cached_property
+    def churn_weight(self) -> float:
+        own = [it for it in self._context.candidates if it.nodepool == self.name]
+        estimates = self._context.node_eligibility.forecast.payback_seconds
+        is_estimated = any(it.name in estimates for it in own) and not any(it.due_for for it in own)
+        return CHURN_WEIGHT_IF_ESTIMATED if is_estimated else CHURN_WEIGHT
 
     @cached_property
     def launch_per_hour(self) -> float:

@@ -13,6 +13,8 @@ TINY = 1e-9
 # A step must repay all its churn within `paybackTime`, but most savings last longer. So the
 # search weighs churn by this much when it compares plans whose steps all pay.
 CHURN_WEIGHT = 0.6
+# An estimated `paybackTime` has no such reserve, and a changing load soon undoes a fine packing.
+CHURN_WEIGHT_IF_ESTIMATED = 2.0
 # What `paybackTime: auto` comes to where there is no past to go by.
 USUAL_PAYBACK_SECONDS = 25 * MINUTE
 # A rotation's launch may list offerings that cost this share more than the planned one.

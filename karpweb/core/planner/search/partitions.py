@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from karpweb.core.model import keys
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext, Pool
-from karpweb.core.planner.economics import CHURN_WEIGHT, per_hour
+from karpweb.core.planner.economics import per_hour
 from karpweb.core.planner.launch_choice import LaunchChooser
 from karpweb.core.planner.packing import Bin, Item
 from karpweb.core.scheduling.model import NodeInfo
@@ -113,7 +113,7 @@ def build_partition(
     members = []
     for source, space, own in zip(sources, problem.running, items, strict=False):
         price = source.usd_per_hour or 0.0
-        churn = CHURN_WEIGHT * per_hour(source.drain_usd, source.payback_seconds)
+        churn = pool.churn_weight * per_hour(source.drain_usd, source.payback_seconds)
         churn += EVICTION_FRICTION * mean_value * len(own)
         # A step must beat the larger of its churn and its least saving, not their sum, and the
         # search counts the churn of launches apart. The last term only breaks ties.

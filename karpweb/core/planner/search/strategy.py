@@ -8,7 +8,7 @@ from typing import NamedTuple
 from karpweb.core.model.plan import MAX_NODES_PER_STEP, Step
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext, Pool
-from karpweb.core.planner.economics import CHURN_WEIGHT, per_hour
+from karpweb.core.planner.economics import per_hour
 from karpweb.core.planner.effort import Effort, EffortBudget
 from karpweb.core.planner.outcomes import Failure, ProposedLaunch, ProposedStep
 from karpweb.core.planner.scheduler_check import SchedulerCheck
@@ -292,10 +292,10 @@ def _advanced(drafts: Sequence[ProposedStep], stuck: Sequence[ProposedStep]) -> 
 
 
 def _worth(context: PlanningContext) -> Rank:
-    costs = [step.cost for step in context.steps if step.cost]
+    costs = [(it.cost, context.pool(it.sources[0].nodepool)) for it in context.steps if it.cost]
     net = sum(
-        it.savings_per_hour - per_hour(CHURN_WEIGHT * it.churn_usd, it.payback_seconds)
-        for it in costs
+        cost.savings_per_hour - per_hour(pool.churn_weight * cost.churn_usd, cost.payback_seconds)
+        for cost, pool in costs
     )
     evictions = sum(len(step.moves) for step in context.steps)
     due, steps = sum(bool(each.due_for) for each in context.removed.values()), len(context.steps)
