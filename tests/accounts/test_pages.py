@@ -73,5 +73,5 @@ def test_a_pool_is_looked_for_only_in_the_roles_clusters_and_rest_takes_any(admi
 
 def test_a_refused_role_has_its_error_at_its_field_and_keeps_the_input(admin):
     form = admin.post(admin.address("/users/{}/"), ROLE | {"nodepools": "Web"}).context["form"]
-    assert form.errors == {"nodepools": ["'Web' is not a valid name"]}
+    assert form.errors == {"nodepools": ["'Web' is not a valid name."]}
     assert form["nodepools"].value() == "Web"

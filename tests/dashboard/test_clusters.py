@@ -129,7 +129,7 @@ def test_removal_needs_the_name_and_is_refused_while_nodes_are_held(browser_as):
     def remove(**fields):
         return words(admin.post("/clusters/prod/remove/", fields, follow=True))
 
-    assert "must be prod" in remove(name="other", force="on")
+    assert "Must be prod." in remove(name="other", force="on")
     assert "still holds Node a" in remove(name="prod") and Cluster.objects.exists()
     assert "Removed prod" in remove(name="prod", force="on") and not Cluster.objects.exists()
     assert AuditEntry.objects.get(action="cluster.delete").details == {"force": True}
