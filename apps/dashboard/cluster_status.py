@@ -24,7 +24,13 @@ from karpweb.core.eligibility import codes
 from karpweb.core.model.wording import counted
 
 ERROR, WARNING = "error", "warning"
-_POOL_FAULTS = (codes.BREAKER, codes.NODEPOOL_NOT_READY, codes.NODEPOOL_MISSING, codes.UNREADABLE)
+_POOL_FAULTS = (
+    codes.BAD_POLICY,
+    codes.BREAKER,
+    codes.NODEPOOL_NOT_READY,
+    codes.NODEPOOL_MISSING,
+    codes.UNREADABLE,
+)
 
 
 class ClusterProblem(Struct, frozen=True):
@@ -146,6 +152,9 @@ def _cluster_problems(
         yield ClusterProblem(ERROR, f"A pause is not enforced. {cause}")
     for notice in filter(None, (cluster.other_installation, steering_status(cluster)[0])):
         yield ClusterProblem(WARNING, notice)
+    invalid = cluster.policies.exclude(resource_fault="")
+    for name in invalid.values_list("nodepool", flat=True):
+        yield ClusterProblem(WARNING, f"The latest change to the resource {name} is not in force.")
     failing = PriceSource.objects.filter(cluster=cluster).exclude(error="")
     for name in failing.values_list("name", flat=True):
         yield ClusterProblem(WARNING, f"The price source {name} cannot be refreshed.")

@@ -37,6 +37,7 @@ _STATES = {
     codes.WINDOW: ("Closed", "plain"),
     codes.WINDOW_LIMIT: ("Limit reached", "plain"),
     codes.BREAKER: ("Breaker tripped", "bad"),
+    codes.BAD_POLICY: ("Bad policy", "bad"),
     codes.BUDGET: ("No budget", "plain"),
     codes.STATIC_NODEPOOL: ("Static", "plain"),
     codes.NODEPOOL_NOT_READY: ("Not ready", "bad"),
@@ -49,6 +50,7 @@ _BINDS_KARPENTER = frozenset(_STATES) - {
     codes.WINDOW,
     codes.WINDOW_LIMIT,
     codes.BREAKER,
+    codes.BAD_POLICY,
 }
 _REFUSES_A_TRIGGER = {codes.STOPPED, codes.PAUSED, codes.BREAKER, codes.NODEPOOL_MISSING}
 

@@ -123,7 +123,11 @@ class PolicyResourceController(Controller):
 def _readiness(fault: str, pools: dict[str, list[str]], *, is_saved: bool) -> tuple[str, str]:
     """The reason and the message of the condition Ready. `pools` has each one's policies."""
     if fault:
-        meanwhile = "The last good revision stays in force." if is_saved else "It has no effect."
+        meanwhile = (
+            "The last good revision stays in force."
+            if is_saved
+            else "It has no effect, so a policy that selects its pool still applies."
+        )
         return "Invalid", f"{fault.rstrip('.')}. {meanwhile}"
     for pool, names in sorted(pools.items()):
         if len(names) > 1:

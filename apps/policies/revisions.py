@@ -139,7 +139,7 @@ def stored_fields(policy: Policy, author: str) -> dict[str, Any]:
 
 @transaction.atomic
 def delete_policy(cluster: Cluster, nodepool: str, *, actor: str) -> None:
-    """Deletes the policy, which returns the pool to observe mode. Its revisions stay."""
+    """Leaves the pool to a policy that selects it, or else in observe mode. Its revisions stay."""
     policy = lock_policy(cluster, nodepool)
     _check_owner(policy, is_owner=False)
     if policy.current is not None:

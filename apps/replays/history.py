@@ -17,7 +17,7 @@ from apps.policies.models import PolicyRevision
 from apps.replays.models import RecordedStretch
 from apps.runs.models import Run
 from karpweb.core.model.errors import InputError
-from karpweb.core.policy import DAY, DEFAULT_POLICY, MINUTE
+from karpweb.core.policy import DAY, MINUTE
 from karpweb.core.policy.durations import format_duration, format_time
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.replay.playing import check_prices
@@ -121,7 +121,7 @@ def _controls(cluster: Cluster, start: float, end: float) -> Iterator[Control]:
         )
     deletions = AuditEntry.objects.filter(cluster=cluster.name, action="policy.delete")
     for entry in deletions.filter(at__lt=until):
-        yield SetPolicy(entry.at.timestamp(), entry.nodepool, DEFAULT_POLICY)
+        yield SetPolicy(entry.at.timestamp(), entry.nodepool, None)
     for pause in PauseRow.objects.filter(
         cluster=cluster, created_at__lt=until, expires_at__gt=since
     ):

@@ -19,6 +19,7 @@ from apps.policies.services import (
     FieldChange,
     changes_between,
     policies_of,
+    require_right_to_save,
     revision_of,
     save_policy,
 )
@@ -127,7 +128,10 @@ def advice_of(replay: Replay) -> ReplayAdvice | None:
     revision = revision_of(replay.cluster, replay.nodepool)
     best = by_name[found.policy].policies[""]
     # Without a policy, the defaults that the replay was measured with.
-    present = revision.resolved if revision else DEFAULTS[best.api_version]
+    present = policies_of(replay.cluster).get(replay.nodepool, DEFAULTS[best.api_version])
+    if revision is None:
+        # The pool's own policy starts from the one that selects it, with all its safeguards.
+        present = replace(present, node_pool_selector=None)
     policy = recommend.tuned(present, best)
     settings = by_name[found.karpenter_suffices].karpenter if found.karpenter_suffices else None
     return ReplayAdvice(
@@ -140,10 +144,14 @@ def advice_of(replay: Replay) -> ReplayAdvice | None:
 
 
 def apply_advice(
-    replay: Replay, *, actor: str, expected_revision: int | None = None
+    replay: Replay, access: Access, expected_revision: int | None = None
 ) -> PolicyRevision:
     if (advice := advice_of(replay)) is None:
         raise Refused("no-recommendation", "Only a finished sweep recommends a policy.")
+    require_right_to_save(access, replay.cluster.name, replay.nodepool, advice.policy)
+    if fault := advice.policy.fault:
+        raise Refused("conflict", f"The pool's present policy cannot be used: {fault}.")
+    actor = access.actor
     expected = advice.revision if expected_revision is None else expected_revision
     return save_policy(
         replay.cluster, replay.nodepool, advice.policy, actor=actor, expected_revision=expected

@@ -137,10 +137,10 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def apply(request: HttpRequest, pk: int) -> HttpResponse:
     replay, seen = _visible_replay(request, pk), request.POST.get("revision", "")
-    actor = services.operator_of(replay, access_of(request))
+    services.operator_of(replay, access := access_of(request))
     if not (seen.isdecimal() and len(seen) < 10):
         raise InputError("must be the number of the revision that was shown", field="revision")
-    revision = services.apply_advice(replay, actor=actor, expected_revision=int(seen))
+    revision = services.apply_advice(replay, access, int(seen))
     messages.success(request, f"Saved as revision {revision.number} of {replay.nodepool}'s policy.")
     return _back_to(replay)
 

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
@@ -19,17 +19,19 @@ from apps.clusters.services import gateway_for, load_catalog
 from apps.policies.models import HoldRecord, Pause
 from apps.policies.services import ReleasedNodes, active_pauses, policies_of
 from apps.runs.models import Run, StepNode
-from apps.runs.records import RunRecords
+from apps.runs.records import RunRecords, abandoned_evictions
 from apps.runs.requesting import SCHEDULER
 from karpweb.core.disruption import cleanup, marks
 from karpweb.core.disruption.actions import DeleteUnusedClaim
 from karpweb.core.disruption.holds import HoldRules
 from karpweb.core.disruption.mark_controller import MarkController
+from karpweb.core.disruption.methods.base import is_unrecovered
 from karpweb.core.disruption.pauses import PauseInputs, PauseState
 from karpweb.core.disruption.state import NodeState, Phase
 from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.model import keys
 from karpweb.core.model.gateway import Observation
+from karpweb.core.model.plan import Reason
 from karpweb.core.model.snapshot import ESSENTIAL_KINDS, Snapshot
 from karpweb.core.policy import Mode, Policies
 
@@ -100,7 +102,7 @@ class DatabaseMarkController(Controller):
     def _reconcile_all(self, snapshot: Snapshot) -> None:
         """Raises if the database cannot be read, and so lifts nothing."""
         cluster, policies = self.cluster, policies_of(self.cluster, snapshot)
-        halted = frozenset(it.nodepool for it in cluster.pool_states.all() if it.breaker.is_halted)
+        halted = frozenset(self._halted_pools(snapshot, policies))
         released = self._released.update(snapshot, policies)
         rules = HoldRules(policies=policies, released=released, halted=halted)
         # After the snapshot was taken, so that a run is known if any of its marks is.
@@ -127,6 +129,15 @@ class DatabaseMarkController(Controller):
                 self._note_fault(record or HoldRecord.objects.get_or_create(cluster=cluster)[0])
             self._check_pauses(snapshot)
             self._correct_records(snapshot)
+
+    def _halted_pools(self, snapshot: Snapshot, policies: Policies) -> Iterator[str]:
+        """A window may have closed before a rotation could tell that its first pod fails."""
+        yield from (it.nodepool for it in self.cluster.pool_states.all() if it.breaker.is_halted)
+        for name in (name for name, each in policies.items() if each.drift_deadline_seconds):
+            rotated = {"run__nodepool": name, "step__spec__reason": Reason.DRIFTED.value}
+            evictions = abandoned_evictions(self.cluster, **rotated)
+            if any(is_unrecovered(each, snapshot) for each in evictions):
+                yield name
 
     def _steering_inputs(self, policies: Policies, paused: frozenset[str]) -> SteeringInputs:
         busy = self.cluster.runs.filter(holds_pool=True).values_list("nodepool", flat=True)

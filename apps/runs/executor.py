@@ -12,7 +12,7 @@ from apps.policies.services import policies_of, policy_in_force
 from apps.runs.models import Eviction
 from apps.runs.permission import refusal
 from apps.runs.plan_inputs import current_plan_inputs, slots_being_taken
-from apps.runs.records import load_evictions
+from apps.runs.records import abandoned_evictions
 from apps.runs.store import LeasedRun, Superseded
 from karpweb.bulkhead import Bulkhead
 from karpweb.celery import app, wake
@@ -118,6 +118,4 @@ class DatabaseView(ClusterView):
         return set(rows.values_list("workload", flat=True))
 
     def abandoned_evictions(self) -> list[EvictionRecord]:
-        rows = Eviction.objects.filter(run__cluster=self._cluster, run__holds_pool=False)
-        unsettled = (EvictionState.INTENDED, EvictionState.EVICTED)
-        return load_evictions(rows.filter(state__in=unsettled, departure__isnull=False))
+        return abandoned_evictions(self._cluster)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from django.db import models
 
+from apps.clusters.models import Cluster
 from apps.runs.events import record_event
 from apps.runs.models import Eviction, Run, Step, StepNode
 from karpweb.core.disruption.state import EvictionRecord, NodeRecord, RunState, StepRecord
@@ -38,6 +39,13 @@ def load_steps(rows: models.QuerySet[Step]) -> list[StepRecord]:
 def load_evictions(rows: models.QuerySet[Eviction]) -> list[EvictionRecord]:
     numbered = rows.annotate(step_number=models.F("step__number")).values()
     return [_record_of(row, EvictionRecord, step_number=row["step_number"]) for row in numbered]
+
+
+def abandoned_evictions(cluster: Cluster, **filters: object) -> list[EvictionRecord]:
+    """Those of ended runs whose workloads were not seen to recover."""
+    rows = Eviction.objects.filter(run__cluster=cluster, run__holds_pool=False, **filters)
+    unsettled = (Eviction.State.INTENDED, Eviction.State.EVICTED)
+    return load_evictions(rows.filter(state__in=unsettled, departure__isnull=False))
 
 
 class RunRecords:

@@ -35,6 +35,7 @@ _BLOCKING_KARPENTER = (
     codes.MULTIPLE_PDBS,
     codes.DO_NOT_DISRUPT,
     codes.KEEP,
+    codes.BAD_ANNOTATION,
     *codes.TEAM_RULES,
 )
 

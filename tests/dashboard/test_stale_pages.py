@@ -27,8 +27,10 @@ def test_applying_advice_after_the_policy_changed(replay, browser_as, monkeypatc
     save_policy(replay.cluster, "default", make.policy(approval=True), actor="grace")
     browser, page = browser_as("operator"), f"/replays/{replay.pk}/"
 
-    def apply(replay, **how):
-        return save_policy(replay.cluster, "default", DEFAULT_POLICY, **how)
+    def apply(replay, access, seen):
+        return save_policy(
+            replay.cluster, "default", DEFAULT_POLICY, actor="ada", expected_revision=seen
+        )
 
     # A real sweep would take seconds.
     monkeypatch.setattr(services, "apply_advice", apply)

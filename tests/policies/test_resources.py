@@ -98,6 +98,8 @@ def test_two_selectors_on_one_pool_close_it_and_keep_its_holds(bench, browser_as
     (blocker,) = api_as(Role.VIEWER).get("/api/v1/nodepools/default/").json()["blockers"]
     assert blocker["code"] == "bad-policy" and keys.HELD in bench.nodes["a"].annotations
     assert "Conflict" in browser_as(Role.VIEWER).get("/policies/").text
+    (row,) = api_as(Role.VIEWER).get("/api/v1/cluster-statuses/").json()["results"]
+    assert "nodePoolSelectors" in str(row["problems"])
     assert bench.run().code == "nothing-to-do"
 
 

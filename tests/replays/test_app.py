@@ -207,3 +207,15 @@ def test_a_sweep_made_under_v1_gives_a_pool_without_a_policy_v1(cluster, api_as,
     tasks.play_trials()
     delete_policy(cluster, "default", actor="test")
     assert client.post(f"{url}apply/").json()["spec"]["localStorage"] == "block"
+
+
+def test_a_recommendation_keeps_a_selecting_policys_safeguards(cluster, api_as, in_process):
+    spec = {"nodePoolSelector": {}, "approval": True, "drift": "managed"}
+    save_policy(cluster, "everywhere", spec, actor="test")
+    limited = api_as("operator", nodepools=["default"])
+    url = start(limited, goal="recommend", nodepool="default", start="2026-12-01T06:00:00Z")
+    tasks.play_trials()
+    saved = limited.post(f"{url}apply/").json()["spec"]
+    assert {name: saved[name] for name in spec} == spec | {"nodePoolSelector": None}
+    save_policy(cluster, "default", spec, actor="test")
+    assert limited.post(f"{url}apply/").status_code == 403

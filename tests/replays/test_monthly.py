@@ -16,15 +16,18 @@ from apps.replays import tasks
 from apps.replays.controllers import DemandRecorder
 from apps.replays.models import RecordedStretch, ReportDay
 from apps.replays.monthly import comparison
-from apps.replays.monthly.comparison import Comparison, Outcome
+from apps.replays.monthly.comparison import Comparison, Outcome, without_karpweb
 from apps.replays.monthly.days import store_days
 from karpweb.core.model.errors import KarpwebError
 from karpweb.core.policy import DAY, HOUR
+from karpweb.core.policy.documents import parse_spec
 from karpweb.simulation.cluster.gateway import SimulatedCluster
+from karpweb.simulation.scenarios.demand import Scenario, SetPolicy
 from tests import builders as b
 from tests.dashboard.scenes import XLARGE, words
 from tests.insights.script import EVICTED, Script
 from tests.replays.playing import play_here
+from tests.runs.bench import ONE_TYPE, thin_nodes
 
 pytestmark = pytest.mark.django_db
 
@@ -218,3 +221,10 @@ def test_a_day_whose_replay_dies_is_tried_later_and_then_given_up(viewer, monkey
 def test_a_difference_is_set_against_the_larger_of_two_errors(real, alone, is_within):
     found = Comparison(HOUR, Outcome(real), Outcome(100), Outcome(alone))
     assert found.is_within_error == is_within
+
+
+def test_karpenter_alone_consolidates_a_pool_that_a_selector_drives():
+    policy = parse_spec({"mode": "drive", "nodePoolSelector": {}})
+    scene = {"name": "", "snapshot": thin_nodes(2), "catalog": ONE_TYPE, "demand": [], "end": 1}
+    alone = without_karpweb(Scenario(**scene, controls=[SetPolicy(0, "everywhere", policy)]))
+    assert alone.snapshot.nodepools["default"].consolidate_after == "0s"

@@ -14,6 +14,7 @@ from apps.policies.services import preview_windows
 from apps.runs.models import Run
 from apps.runs.services import reset_breaker
 from apps.runs.tasks import assess_cluster
+from karpweb.core.disruption.holds import HoldRules, machines_to_hold
 from karpweb.core.model import keys
 from karpweb.core.model.errors import Refused
 from karpweb.core.model.objects import Budget, Owner
@@ -154,3 +155,44 @@ def test_a_deadline_warns_when_saved_and_notifies_when_passed(bench_of):
     assert "terminationGracePeriod" in warning and "by force" in warning
     bench_of(full_nodes(2), **rules)
     assert [each.event for each in current_notices()] == ["drift_deadline_passed"]
+
+
+def test_a_new_node_that_fails_halts_the_rotation_though_it_uses_up_the_budget(bench_of):
+    scene = full_nodes(4, b.nodepool(budgets=(Budget("10%"),)))
+    bench = bench_of(scene, drain_timeout_seconds=60, **MANAGED)
+    run = bench.trigger()
+    bench.until(lambda: bench.evicted)
+    for name in bench.nodes.keys() - scene.nodes.keys():
+        bench.sim.put(replace(bench.nodes[name], ready=False))
+    assert bench.finish(run, 3).code == "replacement-failed"
+    assert bench.cluster.pool_states.get().breaker.is_halted
+
+
+def test_a_node_that_karpenter_gives_up_on_halts_the_rotation(bench_of):
+    bench = bench_of(scene := full_nodes(4), launch_timeout_seconds=1200, **MANAGED)
+    bench.sim.faults.never_initialize = True
+    run = bench.trigger()
+    bench.until(lambda: len(bench.sim.list_claims()) > 4)
+    bench.tick(900)
+    for claim in (it for it in bench.sim.list_claims() if it.name not in scene.claims):
+        bench.sim.delete_claim(claim)
+    assert bench.finish(run, 3).code == "launch-failed"
+    assert bench.cluster.pool_states.get().breaker.is_halted
+
+
+def test_no_deadline_applies_while_a_rotated_pod_has_not_recovered(bench_of):
+    short = (Window(allow=True, schedule="0 0 * * *", duration_seconds=120),)
+    bench = bench_of(full_nodes(4), windows=short, drift_deadline_seconds=DAY + HOUR, **MANAGED)
+    bench.sim.faults.pods_never_ready = True
+    assert (bench.run(seconds=3).code, len(bench.evicted)) == ("window-closed", 1)
+    bench.tick(2 * HOUR)
+    assert len(old_nodes(held(bench))) == 4
+
+
+def test_no_deadline_lifts_a_hold_while_a_teams_rule_cannot_be_read():
+    snapshot = replace(full_nodes(2), unreadable=frozenset({"Deployment"}))
+    rules = HoldRules(
+        policies={"default": b.policy(drift_deadline_seconds=1, **MANAGED)}, now=b.NOW
+    )
+    assert len(list(machines_to_hold(snapshot, rules))) == 2
+    assert list(machines_to_hold(full_nodes(2), rules)) == []

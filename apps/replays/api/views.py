@@ -60,7 +60,7 @@ class ReplayViewSet(viewsets.ReadOnlyModelViewSet[Replay]):
     def apply(self, request: Request, pk: str) -> Response:
         """Saves the recommendation's `spec` as the pool's policy, which puts it in drive mode."""
         replay = self.get_object()
-        actor = services.operator_of(replay, access_of(request))
+        services.operator_of(replay, access := access_of(request))
         expected = validated(shapes.ApplyRecommendationSerializer, request.data).get("revision")
-        saved = services.apply_advice(replay, actor=actor, expected_revision=expected)
+        saved = services.apply_advice(replay, access, expected)
         return Response({"nodepool": replay.nodepool, "revision": saved.number, "spec": saved.spec})

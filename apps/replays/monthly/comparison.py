@@ -13,6 +13,7 @@ from apps.replays.player import packed, play_apart
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.snapshot import Change, Snapshot
 from karpweb.core.policy import Mode
+from karpweb.core.policy.selection import serving
 from karpweb.simulation.replay.variants import CURRENT, PolicyVariant
 from karpweb.simulation.scenarios.demand import Apply, Scenario, SetPolicy
 
@@ -79,10 +80,13 @@ def compare_day(cluster: Cluster, start: int) -> Comparison:
 
 def without_karpweb(scenario: Scenario) -> Scenario:
     """No policies or pauses. Pools keep their settings, but for the `Never` of `drive` mode."""
-    policies = (each for each in scenario.controls if isinstance(each, SetPolicy))
-    driven = {each.nodepool for each in policies if each.policy.mode == Mode.DRIVE}
+    changes = (each for each in scenario.controls if isinstance(each, SetPolicy))
+    driving = {
+        it.nodepool: it.policy for it in changes if it.policy and it.policy.mode == Mode.DRIVE
+    }
 
     def consolidating(objects: Snapshot) -> Snapshot:
+        driven = serving(driving, objects.nodepools)
         pools = (pool for name, pool in objects.nodepools.items() if name in driven)
         off = (pool for pool in pools if pool.consolidate_after == "Never")
         return objects.changed([Change(it, replace(it, consolidate_after="0s")) for it in off])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from karpweb.core.disruption.state import REMOVED_STATES, RunState, StepRecord
 from karpweb.core.eligibility.inputs import UNTIL_RESET
-from karpweb.core.policy import DAY, HOUR
+from karpweb.core.policy import DAY, HOUR, MINUTE
 from karpweb.core.policy.durations import format_time
 
 FAILURES_TO_TRIP = 3
@@ -19,6 +19,8 @@ REPEAT_SECONDS = 6 * HOUR
 SHORT_LIFE_SECONDS = HOUR
 # The code of a rotation whose new nodes, or the pods on them, did not become or stay Ready.
 REPLACEMENT_FAILED = "replacement-failed"
+# A launch with no instance fails sooner. Later, Karpenter gave up on a node that did not register.
+LATE_FAILURE_SECONDS = 5 * MINUTE
 
 
 class Breaker(Struct, frozen=True, kw_only=True):
@@ -41,7 +43,7 @@ class Breaker(Struct, frozen=True, kw_only=True):
 def after_failure(breaker: Breaker, run: RunState, now: float) -> Breaker:
     failures = breaker.failures_in_a_row + 1
     breaker = replace(breaker, failures_in_a_row=failures, failed_at=now)
-    if run.code in (REPLACEMENT_FAILED, "launch-timeout") and run.step.planned.is_rotation:
+    if run.steps and run.step.planned.is_rotation and _suggests_bad_image(run, now):
         reason = f"A rotation stopped, as the new nodes may have a bad image. {run.message}"
         return replace(breaker, open_until=UNTIL_RESET, reason=reason)
     if failures < FAILURES_TO_TRIP:
@@ -60,6 +62,11 @@ def after_success(
         return breaker
     reason = f"{repeats} nodes were replaced within an hour of our launching them."
     return replace(breaker, open_until=now + REPEAT_SECONDS, reason=reason)
+
+
+def _suggests_bad_image(run: RunState, now: float) -> bool:
+    had_instance = run.code == "launch-failed" and now > run.step.started_at + LATE_FAILURE_SECONDS
+    return had_instance or run.code in (REPLACEMENT_FAILED, "launch-timeout")
 
 
 def _count_repeats(steps: Iterable[StepRecord]) -> int:

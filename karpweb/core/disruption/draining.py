@@ -87,6 +87,8 @@ def _proceed(drain: Drain, method: Method) -> Actions[None]:
         for name, blocker in method.blockers(drain, pods):
             if blocker.code not in PASSING_CODES:
                 raise cancellation(blocker.code, f"{name} stays: {blocker.message}")
+        # Before the budget, which a new node that fails would use up.
+        method.check_replacements(drain)
         yield from _start_nodes_within_budget(drain, method)
         yield from _delete_drained_nodes(drain)
     if unplaced:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -135,7 +136,8 @@ class MarkController:
             is_healthy = bool(made) and not any(refusals.values())
             while is_healthy and due and due[0].holds and len(batch) < self._holds_at_once:
                 batch.append(due.popleft())
-            for change, result in zip(batch, self._map(self._apply, batch), strict=True):
+            results = self._map(partial(self._apply, deadline=deadline), batch)
+            for change, result in zip(batch, results, strict=True):
                 error = result if isinstance(result, ClusterError) else None
                 made += [change] if result is True else []
                 refusals[_kind_of(change)] += [error] if error else []
@@ -146,10 +148,11 @@ class MarkController:
         last = self._attempts.get(_id_of(change.subject))
         return not (last and last.change == change and self._clock() < last.at + RETRY_SECONDS)
 
-    def _apply(self, change: MarkChange) -> bool | ClusterError:
+    def _apply(self, change: MarkChange, deadline: float) -> bool | ClusterError:
         """Whether the change was made, or why it was refused."""
         try:
-            return change.apply(self._gateway)
+            # A batch must not go on for long against a server that hangs.
+            return self._clock() <= deadline + MAX_PASS_SECONDS and change.apply(self._gateway)
         except ClusterConflict:
             return False  # The watch is about to bring the newer version.
         except ClusterError as refusal:

@@ -32,7 +32,12 @@ def team_blockers(pod: Pod, snapshot: Snapshot, now: float) -> Iterator[Blocker]
 
 
 def is_kept_by_team(node: Node, snapshot: Snapshot, now: float) -> bool:
-    return any(any(team_blockers(pod, snapshot, now)) for pod in snapshot.movable_on(node.name))
+    """Also if a workload, and so any rule on it, cannot be read."""
+    return any(
+        snapshot.workload_key(pod).split("/")[1] in snapshot.unreadable
+        or any(team_blockers(pod, snapshot, now))
+        for pod in snapshot.movable_on(node.name)
+    )
 
 
 def read_rule(key: str, text: str) -> bool | float | tuple[Window, ...]:

@@ -46,7 +46,7 @@ class SimulatedController:
         self.on_run_ended: Callable[[RunState], object] = bool
         self._store = MemoryStore()
         self._observer = SimulatedObserver(cluster, self._store)
-        self._in_force: dict[str, Policy] = {}
+        self._in_force: dict[str, Policy | None] = {}
         # The pools for which there is news that no plan has seen.
         self._unplanned: set[str] = set()
         self._triggers: dict[str, deque[Trigger]] = defaultdict(deque)
@@ -72,7 +72,7 @@ class SimulatedController:
 
     def _update_policies(self) -> None:
         pools = self._cluster.world.live.nodepools
-        in_force = by_nodepool(self._in_force, pools)
+        in_force = by_nodepool({name: it for name, it in self._in_force.items() if it}, pools)
         self._store.policies = {
             name: self._imposed_on(name) or in_force.get(name, DEFAULT_POLICY) for name in pools
         }

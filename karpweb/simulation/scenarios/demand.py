@@ -67,7 +67,8 @@ Demand = Scale | RollOut | StartTasks | EndTask | Apply | Upgrade
 
 class SetPolicy(_Event, frozen=True, tag="set-policy"):
     nodepool: str
-    policy: Policy
+    # None deletes it.
+    policy: Policy | None
 
 
 class Pause(_Event, frozen=True, tag="pause"):

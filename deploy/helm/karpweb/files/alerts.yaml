@@ -68,8 +68,8 @@ groups:
         expr: max by (cluster, nodepool) (karpweb_rotation_nodes_past_deadline) > 0
         labels: {severity: warning}
         annotations:
-          summary: Drifted nodes in {{ $labels.cluster }}/{{ $labels.nodepool }} went back to Karpenter
-          description: It may replace them at any hour, and by force under terminationGracePeriod.
+          summary: Drifted nodes in {{ $labels.cluster }}/{{ $labels.nodepool }} passed driftDeadline
+          description: Unless a pause or a team's rule keeps them, Karpenter may replace them at any hour, and by force under terminationGracePeriod.
       - alert: KarpwebPauseNotHolding
         expr: max by (cluster) (karpweb_pause_not_holding_seconds) > 120
         labels: {severity: critical}

@@ -8,7 +8,14 @@ from functools import cached_property
 from karpweb.core.disruption.actions import Actions
 from karpweb.core.disruption.drain import Drain, Waiting
 from karpweb.core.disruption.recovery import is_still_short
-from karpweb.core.disruption.state import NodeRecord, Recovered, RunState, StepRecord, failure
+from karpweb.core.disruption.state import (
+    EvictionRecord,
+    NodeRecord,
+    Recovered,
+    RunState,
+    StepRecord,
+    failure,
+)
 from karpweb.core.disruption.view import ClusterView
 from karpweb.core.model.objects import Pod
 from karpweb.core.model.plan import Blocker, Plan, Step
@@ -65,6 +72,10 @@ class Method(ABC):
         has_pods = any(self.run.planned_nodes[each.node].pod_uids for each in nodes)
         return budgets.UNDERUTILIZED if has_pods else budgets.EMPTY
 
+    def check_replacements(self, drain: Drain) -> None:
+        """Raises Waiting while a node or pod that the run has brought up is no longer Ready."""
+        return
+
     def may_drain_another(self, drain: Drain) -> bool:
         """Whether one more of the step's nodes may start to drain, if the budget allows it."""
         return True
@@ -90,6 +101,12 @@ class Method(ABC):
         yield from ()
 
 
+def is_unrecovered(eviction: EvictionRecord, snapshot: Snapshot) -> bool:
+    key, before = eviction.workload, eviction.before
+    replicas = snapshot.workloads[key].replicas if key in snapshot.workloads else None
+    return before is not None and is_still_short(before, snapshot.pods_of(key), replicas)
+
+
 def unrecovered_workloads(
     run: RunState, view: ClusterView, snapshot: Snapshot, only: str | None = None
 ) -> dict[str, Blocker]:
@@ -99,8 +116,7 @@ def unrecovered_workloads(
         key = eviction.workload
         if eviction.before is None or only not in (None, key):
             continue
-        replicas = snapshot.workloads[key].replicas if key in snapshot.workloads else None
-        if is_still_short(eviction.before, snapshot.pods_of(key), replicas):
+        if is_unrecovered(eviction, snapshot):
             message = f"{key} has not recovered from the eviction of {eviction.pod}."
             remedy = "Get its pods Ready, or scale it down to those that are."
             short[key] = Blocker("not-recovered", message, eviction.pod, remedy=remedy)

@@ -39,16 +39,18 @@ class Rotation(Consolidation):
         is_proven = any(pod.ready for source, pod in self._replacements(drain) if source in emptied)
         return is_proven or not drain.nodes_in(NodeState.DRAINING)
 
-    def next_batch(self, drain: Drain, pods: list[Pod], free: list[Pod]) -> list[Pod]:
-        """One pod at a time, until one is Ready on a node of the pool."""
-        replacements = [pod for _, pod in self._replacements(drain)]
-        if failing := next((pod for pod in replacements if not pod.ready), None):
+    def check_replacements(self, drain: Drain) -> None:
+        if failing := next((pod for _, pod in self._replacements(drain) if not pod.ready), None):
             message = f"Waiting for {failing.key} to be Ready again on {failing.node_name}."
             raise Waiting(message, REPLACEMENT_FAILED)
         for record in self.run.launches:
             node = drain.snapshot.nodes.get(record.node)
             if node and not node.ready and not budgets.is_leaving(node, drain.snapshot):
                 raise Waiting(f"Waiting for {node.name} to be Ready again.", REPLACEMENT_FAILED)
+
+    def next_batch(self, drain: Drain, pods: list[Pod], free: list[Pod]) -> list[Pod]:
+        """One pod at a time, until one is Ready on a node of the pool."""
+        replacements = list(self._replacements(drain))
         may_go, snapshot = drain.first_of_each_workload(pods, free), drain.snapshot
         if not may_go or (self.run.open_evictions and not replacements):
             return []
