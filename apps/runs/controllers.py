@@ -132,10 +132,13 @@ class DatabaseMarkController(Controller):
 
     def _halted_pools(self, snapshot: Snapshot, policies: Policies) -> Iterator[str]:
         """A window may have closed before a rotation could tell that its first pod fails."""
-        yield from (it.nodepool for it in self.cluster.pool_states.all() if it.breaker.is_halted)
+        states = {each.nodepool: each for each in self.cluster.pool_states.all()}
+        yield from (name for name, each in states.items() if each.breaker.is_halted)
         for name in (name for name, each in policies.items() if each.drift_deadline_seconds):
-            rotated = {"run__nodepool": name, "step__spec__reason": Reason.DRIFTED.value}
-            evictions = abandoned_evictions(self.cluster, **rotated)
+            rotated = Q(run__nodepool=name, step__spec__reason=Reason.DRIFTED.value)
+            if name in states and (reset_at := states[name].breaker_reset_at):
+                rotated &= Q(at__gt=reset_at)
+            evictions = abandoned_evictions(self.cluster, rotated)
             if any(is_unrecovered(each, snapshot) for each in evictions):
                 yield name
 

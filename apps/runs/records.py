@@ -41,9 +41,9 @@ def load_evictions(rows: models.QuerySet[Eviction]) -> list[EvictionRecord]:
     return [_record_of(row, EvictionRecord, step_number=row["step_number"]) for row in numbered]
 
 
-def abandoned_evictions(cluster: Cluster, **filters: object) -> list[EvictionRecord]:
+def abandoned_evictions(cluster: Cluster, *filters: models.Q) -> list[EvictionRecord]:
     """Those of ended runs whose workloads were not seen to recover."""
-    rows = Eviction.objects.filter(run__cluster=cluster, run__holds_pool=False, **filters)
+    rows = Eviction.objects.filter(*filters, run__cluster=cluster, run__holds_pool=False)
     unsettled = (Eviction.State.INTENDED, Eviction.State.EVICTED)
     return load_evictions(rows.filter(state__in=unsettled, departure__isnull=False))
 

@@ -87,7 +87,7 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
 
     @extend_schema(parameters=_ONE)
     def destroy(self, request: Request, nodepool: str) -> Response:
-        """The pool goes to a policy that selects it, or else back to observe mode. Its revisions stay."""
+        """The pool goes to a policy that selects it, or else to observe mode. Revisions stay."""
         cluster = self._cluster_to_change(nodepool)
         self.get_object()
         revisions.require_right_to_save(access_of(request), cluster.name, nodepool)
