@@ -76,13 +76,14 @@ def prepare_demo(history_seconds: float = HISTORY_SECONDS) -> Cluster:
 
 def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot:
     start = opens_at - seconds
-    changes = [
-        SetPolicy(start, "default", _LAST_WEEK),
-        SetPolicy(start, "batch", _BATCH),
-        SetPolicy(opens_at - demo.SALE_FROM_SECONDS, "default", _TODAY),
-    ]
-    for change in changes:
-        _save(cluster, change.nodepool, change.policy, change.at)
+    changes = []
+    for at, nodepool, policy in (
+        (start, "default", _LAST_WEEK),
+        (start, "batch", _BATCH),
+        (opens_at - demo.SALE_FROM_SECONDS, "default", _TODAY),
+    ):
+        _save(cluster, nodepool, policy, at)
+        changes.append(SetPolicy(at, nodepool, policy))
     pauses = _save_pauses(cluster, start, opens_at)
     scenario = replace(demo.lead_up(opens_at, seconds), controls=[*changes, *pauses])
     simulated, controller = stage(scenario, PolicyVariant(CURRENT))
