@@ -19,7 +19,6 @@ from tests.harness.processes import HOST, Process, free_port
 
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
 QUERIES = {panel["title"]: panel["targets"][0] for panel in DASHBOARD["panels"]}
-AWAITED = {"possible_savings_usd_per_hour", "realised_savings_usd_per_hour", "nodes_blocked"}
 
 
 def metric_of(query):
@@ -61,7 +60,9 @@ def prometheus(program, scraped, tmp_path):
         pods = [{"targets": [f"{HOST}:{web.server_port}"], "labels": {"pod": n}} for n in "ab"]
         job = {"job_name": "karpweb", "scrape_interval": "500ms", "static_configs": pods}
         (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-        command = [program("prometheus"), f"--web.listen-address={address}"]
+        # Debian's build has defaults of its own for both paths.
+        paths = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        command = [program("prometheus"), *paths, f"--web.listen-address={address}"]
         process = Process(command, tmp_path / "prometheus.log", cwd=tmp_path).start()
         try:
             process.wait_for(has_scraped_both_twice)
@@ -83,8 +84,6 @@ def test_every_query_answers_and_counts_no_replica_twice(prometheus, scraped):
 
     for title, target in QUERIES.items():
         series, name = answer(target["expr"]), metric_of(target["expr"])
-        if name in AWAITED - DESCRIPTIONS.keys():
-            continue
         assert name in DESCRIPTIONS and series, title
         legend = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
         assert all(each["metric"].keys() <= legend for each in series), title

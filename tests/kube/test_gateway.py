@@ -129,10 +129,13 @@ def test_the_stop_is_read_afresh_and_events_reach_the_node(kube, gateway):
 
 
 def test_a_pod_that_was_resized_down_is_planned_at_its_templates_size(kube, gateway):
-    kube.add_pool()
-    kube.add_deployment("web", on=kube.add_nodes(1, "m5.xlarge"), cpu="2")
+    kube.add_deployment("web", on=["a"], cpu="2")
     (pod,) = gateway.list_pods()
-    (container,) = kube.api.get("pods", pod.name, "default")["spec"]["containers"]
+    found = kube.api.get("pods", pod.name, "default")
+    (container,), (status,) = found["spec"]["containers"], found["status"]["containerStatuses"]
+    # A kubelet that can resize says so by reporting the resources.
+    able = {"status": {"containerStatuses": [status | {"resources": {}}]}}
+    kube.api.patch("pods", pod.name, able, "default", subresource="status")
     container["resources"]["requests"]["cpu"] = "100m"
     smaller = {"spec": {"containers": [container]}}
     kube.api.patch("pods", pod.name, smaller, "default", subresource="resize")

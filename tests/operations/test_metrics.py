@@ -14,9 +14,11 @@ from apps.operations import tasks
 from apps.operations.metrics import DESCRIPTIONS
 from apps.policies.models import Pause
 from apps.policies.pauses import create_pause
+from apps.policies.services import save_policy
 from apps.runs.models import Assessment, PoolState, Run
 from apps.runs.services import load_inventory
 from karpweb.core.model import keys
+from karpweb.core.policy import Drift, Mode
 from karpweb.core.pricing.catalog import Catalog
 from tests import builders as build
 from tests.dashboard.scenes import assess, shop, staged
@@ -141,6 +143,7 @@ def test_every_scrape_can_be_made_to_need_a_token(db, client, settings):
 
 def test_a_scrape_has_every_metric_and_label_that_an_alert_names(cluster, client):
     Run.objects.create(cluster=cluster, nodepool="default", status="running", holds_pool=True)
+    save_policy(cluster, "default", build.policy(mode=Mode.DRIVE, drift=Drift.MANAGED), actor="a")
     families = text_string_to_metric_families(client.get("/metrics").text)
     exported = {each.name: each.labels for family in families for each in family.samples}
     (group,) = yaml.safe_load(ALERTS.read_text())["groups"]

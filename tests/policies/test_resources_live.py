@@ -119,4 +119,4 @@ def test_a_pool_follows_its_resource_which_nobody_else_may_overwrite(kube, kubec
 
     kubectl("delete", "consolidationpolicy", "default")
     soon(lambda: stack.get("nodepools/default/")["mode"] == "observe" and not kube.held_nodes())
-    assert kube.forbidden() == []
+    assert not kube.forbidden()
