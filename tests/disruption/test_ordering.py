@@ -1,6 +1,8 @@
+from msgspec.structs import replace
+
 from karpweb.core.disruption import taints
 from karpweb.core.disruption.ordering import EvictionOrder
-from karpweb.core.model.objects import Taint, Toleration
+from karpweb.core.model.objects import Owner, Taint, Toleration
 from karpweb.core.scheduling import ClusterFit
 from tests import builders as build
 
@@ -35,6 +37,14 @@ def test_a_small_pod_overtakes_a_waiting_one_only_if_it_leaves_it_room():
     ordering = ordering_of(large, harmful, harmless)
     assert ordering.next_batch([large, harmful], {harmful.key}) == []
     assert ordering.next_batch([large, harmless], {harmless.key}) == [harmless]
+
+
+def test_no_pod_goes_beside_a_stateful_sets_whose_room_it_would_take():
+    late = replace(sized("late", 3000), owner=Owner("StatefulSet", "db"))
+    harmful, harmless = sized("harmful", 1500), sized("harmless", 200)
+    ordering, keys = ordering_of(late, harmful, harmless), {late.key, harmful.key, harmless.key}
+    assert ordering.next_batch([late, harmful], keys) == [late]
+    assert ordering.next_batch([late, harmless], keys) == [late, harmless]
 
 
 def test_a_pod_that_would_return_to_its_tainted_node_is_stranded():

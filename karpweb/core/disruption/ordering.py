@@ -60,8 +60,21 @@ class EvictionOrder:
         waiting = [pod for pod in order if pod.key not in may_go]
         in_turn = list(order[: order.index(waiting[0])]) if waiting else ready
         if len(in_turn) < len(ready) and self.first_unschedulable([*ready, *waiting]) is None:
-            return ready
-        return in_turn
+            return self._safe_together(ready, waiting)
+        return self._safe_together(in_turn, order[len(in_turn) :])
+
+    def _safe_together(self, batch: list[Pod], rest: Sequence[Pod]) -> list[Pod]:
+        """The batch, or only as far as a StatefulSet's pod whose room the others could take.
+
+        Such a pod is created again only once it has terminated, and so is placed last.
+        """
+        late = [pod for pod in batch if pod.in_stateful_set]
+        if not late or late[0] is batch[-1]:
+            return batch
+        early = [pod for pod in batch if not pod.in_stateful_set]
+        if any(self.first_unschedulable([*early, *each, *rest]) for each in (late, late[::-1])):
+            return batch[: batch.index(late[0]) + 1]
+        return batch
 
     def _shape_of(self, pod: Pod) -> PodShape:
         """That of its replacement."""

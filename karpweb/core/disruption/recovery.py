@@ -52,7 +52,7 @@ def state_before(pod: Pod, workload_pods: Sequence[Pod]) -> PreEvictionState:
         known_uids=frozenset(each.uid for each in workload_pods) | {pod.uid},
         live=len(live_pods(workload_pods)),
         ready=ready_count(workload_pods),
-        replacement_name=pod.name if pod.owner and pod.owner.kind == "StatefulSet" else "",
+        replacement_name=pod.name if pod.in_stateful_set else "",
     )
 
 

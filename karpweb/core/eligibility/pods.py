@@ -61,8 +61,7 @@ class PodContext:
 
     def note_cleared(self, pod: Pod) -> None:
         is_timed = keys.DO_NOT_DISRUPT in pod.annotations or keys.MIN_POD_AGE in pod.annotations
-        has_ordinal = pod.owner is not None and pod.owner.kind == "StatefulSet"
-        if not (is_timed or has_ordinal):
+        if not (is_timed or pod.in_stateful_set):
             self._cleared[pod.owner] = pod
 
     def pdbs_of(self, pod: Pod) -> list[DisruptionBudget]:
@@ -207,7 +206,7 @@ def living_owner(pod: Pod, context: PodContext) -> Iterator[Blocker]:
 
 
 def ready_predecessors(pod: Pod, context: PodContext) -> Iterator[Blocker]:
-    if not (pod.ready and pod.owner and pod.owner.kind == "StatefulSet"):
+    if not (pod.ready and pod.in_stateful_set):
         return
     workload = context.snapshot.workload_of(pod)
     if workload is None or not workload.starts_in_order:

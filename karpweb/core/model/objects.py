@@ -187,6 +187,10 @@ class Pod(ClusterObject, frozen=True, kw_only=True):
     def needs_moving(self) -> bool:
         return self.deleted_at is None and not (self.phase in FINISHED_PHASES or self.is_node_bound)
 
+    @property
+    def in_stateful_set(self) -> bool:
+        return self.owner is not None and self.owner.kind == "StatefulSet"
+
 
 class Machine(ClusterObject, frozen=True, kw_only=True):
     """What a Node and its NodeClaim have in common."""

@@ -342,7 +342,7 @@ class PlanningContext:
 
 def _comes_back(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether the pod still needs a successor. A StatefulSet makes one only once it is gone."""
-    if pod.needs_moving or pod.owner is None or pod.owner.kind != "StatefulSet":
+    if pod.needs_moving or not pod.in_stateful_set:
         return pod.needs_moving
     owner = snapshot.workload_of(pod)
     return owner is None or (ordinal_slot(pod.name, owner) or 0) < owner.replicas

@@ -180,7 +180,7 @@ class ShareGroup:
 
     @property
     def is_ordered(self) -> bool:
-        return self.pods[0].owner is not None and self.pods[0].owner.kind == "StatefulSet"
+        return self.pods[0].in_stateful_set
 
     @property
     def is_whole(self) -> bool:
