@@ -19,7 +19,12 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(900)]
 POLICY = {"version": "v2", "base": {}, "mode": "drive", "minNodeAge": "0s", "paybackTime": "25m"}
 
 
-@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.karpenter)])
+@pytest.fixture(
+    params=[
+        pytest.param("stand-in", marks=pytest.mark.long),
+        pytest.param("real", marks=pytest.mark.karpenter),
+    ]
+)
 def kube(request):
     return request.getfixturevalue("kube" if request.param == "stand-in" else "real_kube")
 

@@ -133,6 +133,15 @@ def test_progress_and_a_stuck_node_show_on_pages_and_in_metrics_and_notices(benc
 
 
 @pytest.mark.parametrize(
+    ("nodes", "outlook"), [(1, "It is blocked."), (2, "not blocked wait for a trigger.")]
+)
+def test_no_blocked_node_is_said_to_wait_for_a_trigger(bench_of, browser_as, nodes, outlook):
+    bench = bench_of(full_nodes(nodes, JOB), interval_seconds=None, **MANAGED)
+    assess_cluster(bench.cluster.pk)
+    assert outlook in " ".join(browser_as(Role.VIEWER).get("/").text.split())
+
+
+@pytest.mark.parametrize(
     ("windows", "warning"),
     [
         ((Window(allow=False, start=b.NOW, end=b.NOW + 20 * DAY),), "No window is open"),
