@@ -18,8 +18,9 @@ from apps.clusters.controller import Controller, surviving
 from apps.clusters.gateways import gateway_for
 from apps.clusters.identity import check_identity
 from apps.clusters.models import Cluster
+from karpweb.core.disruption.permission import clock_fault
 from karpweb.core.model.errors import KarpwebError
-from karpweb.core.model.gateway import ClusterWatch, Observation
+from karpweb.core.model.gateway import ClusterGateway, ClusterWatch, Observation
 from karpweb.liveness import note_alive
 
 POLL_SECONDS = 0.5
@@ -65,7 +66,9 @@ class ClusterObserver(threading.Thread):
         super().__init__(name=f"observer-{cluster.name}", daemon=True)
         self.cluster, self.kinds = cluster, kinds
         self.stopping = threading.Event()
+        self.gateway: ClusterGateway | None = None
         self.watch: ClusterWatch | None = None
+        self.clock_fault = ""
         self.controllers: dict[type[Controller], Controller] = {}
         self.up_to_date: set[type[Controller]] = set()
 
@@ -87,8 +90,10 @@ class ClusterObserver(threading.Thread):
         cause = "An unexpected fault; see the observer's log."
         with surviving("Reading the cluster", self.cluster.name):
             try:
-                self.watch = self.watch or gateway_for(self.cluster).watch()
+                self.gateway = self.gateway or gateway_for(self.cluster)
+                self.watch = self.watch or self.gateway.watch()
                 observation = self.watch.poll(POLL_SECONDS)
+                self.clock_fault = clock_fault(self.gateway)
                 self.check_identity(observation)
                 return observation
             except KarpwebError as error:
@@ -117,6 +122,9 @@ class ClusterObserver(threading.Thread):
                     self.controllers[kind] = kind(self.cluster)
                 if isinstance(polled, str):
                     self.controllers[kind].on_disconnect(polled)
+                elif self.clock_fault and not kind.runs_without_database:
+                    # Nothing is stored under a wrong time.
+                    self.controllers[kind].on_disconnect(self.clock_fault)
                 else:
                     self.controllers[kind].reconcile(
                         polled._replace(gap=polled.gap or kind not in up_to_date)

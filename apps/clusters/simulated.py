@@ -114,6 +114,9 @@ class SimulatedGateway:
     def watch(self) -> "PollingWatch":
         return PollingWatch(self)
 
+    def clock_ahead_seconds(self) -> float:
+        return 0.0
+
     def record_event(self, subject: Node | Pod, reason: str, message: str) -> None:
         """Nobody can run kubectl against a simulated cluster, so its Events are not kept."""
 

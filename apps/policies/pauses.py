@@ -1,10 +1,11 @@
 """Pause leases. They overlap freely, and a pool is paused while any that covers it lasts."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from time import sleep
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from apps.accounts import audit
@@ -29,9 +30,13 @@ CANNOT_STOP = (
 )
 
 
-def active_pauses(cluster: Cluster, nodepool: str | None = None) -> QuerySet[Pause]:
+def active_pauses(
+    cluster: Cluster, nodepool: str | None = None, *, at: datetime | None = None
+) -> QuerySet[Pause]:
     """With a pool: its own pauses and those of the whole cluster."""
-    pauses = Pause.objects.filter(cluster=cluster, ended_at=None, expires_at__gt=timezone.now())
+    pauses = Pause.objects.filter(
+        cluster=cluster, ended_at=None, expires_at__gt=at or timezone.now()
+    )
     if nodepool is not None:
         pauses = pauses.filter(nodepool__in=("", nodepool))
     return pauses.select_related("cluster")
@@ -72,7 +77,7 @@ def ensure_pause(
         pause = keyed.first() if idempotency_key else None
         is_new = pause is None
         if pause is None:
-            now = timezone.now()
+            now = _latest_now(cluster)
             pause = Pause.objects.create(
                 cluster=cluster,
                 owner=owner,
@@ -91,12 +96,13 @@ def ensure_pause(
 
 def begin_write(cluster: Cluster, nodepool: str) -> int:
     """Notes that a run is about to write, and returns the note's id. Needs the eviction lock."""
-    until = timezone.now() + timedelta(seconds=IN_DOUBT_SECONDS)
+    # By the database's clock, which the worker and the web process share.
+    until = Now() + timedelta(seconds=IN_DOUBT_SECONDS)
     return WriteInFlight.objects.create(cluster=cluster, nodepool=nodepool, until=until).pk
 
 
 def end_write(write_id: int) -> None:
-    WriteInFlight.objects.filter(Q(pk=write_id) | Q(until__lt=timezone.now())).delete()
+    WriteInFlight.objects.filter(Q(pk=write_id) | Q(until__lt=Now())).delete()
 
 
 def _wait_for_writes(cluster: Cluster, nodepool: str) -> None:
@@ -104,7 +110,7 @@ def _wait_for_writes(cluster: Cluster, nodepool: str) -> None:
     writes = WriteInFlight.objects.filter(cluster=cluster)
     writes = writes.filter(nodepool=nodepool) if nodepool else writes
     for _ in range(round(IN_DOUBT_SECONDS / WRITE_POLL_SECONDS)):
-        if not writes.filter(until__gt=timezone.now()).exists():
+        if not writes.filter(until__gt=Now()).exists():
             return
         sleep(WRITE_POLL_SECONDS)
 
@@ -125,7 +131,7 @@ def steering_status(cluster: Cluster) -> tuple[str, int]:
 def renew_pause(pause: Pause, duration_seconds: float, actor: str) -> Pause:
     """It then ends `duration_seconds` from now. A lapsed one is refused: the gap may matter."""
     _check_duration(duration_seconds)
-    expires_at = timezone.now() + timedelta(seconds=duration_seconds)
+    expires_at = _latest_now(pause.cluster) + timedelta(seconds=duration_seconds)
     renewed = active_pauses(pause.cluster).filter(pk=pause.pk).update(expires_at=expires_at)
     pause.refresh_from_db()
     if not renewed:
@@ -141,6 +147,12 @@ def end_pause(pause: Pause, actor: str) -> None:
     if lasting.update(ended_at=timezone.now(), ended_by=actor):
         _record(actor, "pause.end", pause)
     pause.refresh_from_db()
+
+
+def _latest_now(cluster: Cluster) -> datetime:
+    """Never before the observer's last reading, or a slow clock would make a pause end early."""
+    observed = Cluster.objects.filter(pk=cluster.pk).values_list("observed_at", flat=True)
+    return max(filter(None, (timezone.now(), *observed)))
 
 
 def _check_duration(seconds: float) -> None:

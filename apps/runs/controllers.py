@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
@@ -52,8 +52,9 @@ class DatabaseMarkController(Controller):
         super().__init__(cluster)
         is_real = cluster.connection != Cluster.Connection.SIMULATED
         self._threads = ThreadPoolExecutor(HOLD_THREADS) if is_real else None
+        self._gateway = gateway_for(cluster)
         self._marks = MarkController(
-            gateway_for(cluster), lambda: timezone.now().timestamp(), self._threads
+            self._gateway, lambda: timezone.now().timestamp(), self._threads
         )
         self._released = ReleasedNodes(cluster)
         # As last read, for when the database is gone.
@@ -68,7 +69,7 @@ class DatabaseMarkController(Controller):
             # Before the database, which may take long to fail.
             self._hold_paused(snapshot)
         with surviving("Reading the pauses", self.cluster.name):
-            self._pauses = list(active_pauses(self.cluster))
+            self._read_pauses()
         # Before the policies' rules, so that no fault or delay in those holds up a pause.
         self._hold_paused(snapshot)
         if self.cluster.other_installation:
@@ -90,8 +91,16 @@ class DatabaseMarkController(Controller):
         if self._threads:
             self._threads.shutdown(wait=False)
 
+    def _earliest_now(self) -> datetime:
+        """A pause lasts until both our clock and the API server's say that it is over."""
+        return timezone.now() - timedelta(seconds=max(0.0, self._gateway.clock_ahead_seconds()))
+
+    def _read_pauses(self) -> None:
+        self._pauses = list(active_pauses(self.cluster, at=self._earliest_now()))
+
     def _paused(self, snapshot: Snapshot) -> frozenset[str]:
-        pools = frozenset(pause.nodepool for pause in self._pauses if pause.is_active)
+        now = self._earliest_now()
+        pools = frozenset(pause.nodepool for pause in self._pauses if pause.expires_at > now)
         return pools | {""} if snapshot.is_stopped else pools
 
     def _hold_paused(self, snapshot: Snapshot) -> None:
@@ -110,7 +119,7 @@ class DatabaseMarkController(Controller):
         runs = cluster.runs.filter(~Q(phase=Phase.ENDED) | Q(pk__in=marked))
         found = [(str(key), *rest) for key, *rest in runs.values_list("pk", "phase", "surged")]
         record = HoldRecord.objects.filter(cluster=cluster).first()
-        self._pauses = list(active_pauses(cluster))
+        self._read_pauses()
         paused = self._paused(snapshot)
         self._has_held |= bool(paused) or any(it.mode != Mode.OBSERVE for it in policies.values())
         steering = self._marks.steering

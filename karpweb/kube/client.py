@@ -23,6 +23,7 @@ from karpweb.core.model.errors import (
     ClusterUnavailable,
 )
 from karpweb.kube.credentials import Credentials, Endpoint, load_credentials
+from karpweb.kube.server_clock import ServerClock
 from karpweb.kube.write_limit import WriteLimit
 
 CONNECT_SECONDS = 5.0
@@ -95,6 +96,7 @@ class KubeClient:
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._kubeconfig, self._context = kubeconfig, context or None
         self._lock, self._writes = threading.Lock(), WriteLimit()
+        self.server_clock = ServerClock()
         self._session: tuple[Credentials, urllib3.PoolManager] | None = None
         self._headers = {
             "Accept": "application/json",
@@ -169,6 +171,7 @@ class KubeClient:
             credentials, pool = self._current_session(refused)
             if credentials.authorization:
                 headers["Authorization"] = credentials.authorization
+            asked_at = time.monotonic()
             try:
                 response = pool.urlopen(
                     method,
@@ -181,6 +184,7 @@ class KubeClient:
                     preload_content=not streaming,
                 )
                 if response.status < 300:
+                    self.server_clock.note_reply(response.headers.get("Date", ""), asked_at)
                     return response
                 failure = error_for(response.status, _message_in(response.data))
                 asked = response.headers.get("Retry-After", "")

@@ -104,6 +104,9 @@ class KubeGateway:
         reply = self.client.request("GET", path_of("Namespace", "kube-system"))
         return carries_stop(cast(Namespace, decoded("Namespace", reply)))
 
+    def clock_ahead_seconds(self) -> float:
+        return self.client.server_clock.seconds_ahead()
+
     def identity(self) -> str:
         """The uid of kube-system, which tells this cluster from any other."""
         path = path_of("Namespace", "kube-system")

@@ -1,3 +1,6 @@
+import time
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 
@@ -142,3 +145,11 @@ def test_a_pod_that_was_resized_down_is_planned_at_its_templates_size(kube, gate
     snapshot = gateway.snapshot()
     sizes = (dict(it.pods[pod.key].spec.requests) for it in (snapshot, as_recreated(snapshot)))
     assert [each["cpu"] for each in sizes] == [100, 2000]
+
+
+@pytest.mark.parametrize("seconds", [0, 3600, -3600])
+def test_a_jump_of_our_clock_shows_without_another_call(gateway, monkeypatch, seconds):
+    gateway.is_stopped()
+    jumped = SimpleNamespace(time=lambda: time.time() + seconds, monotonic=time.monotonic)
+    monkeypatch.setattr("karpweb.kube.server_clock.time", jumped)
+    assert gateway.clock_ahead_seconds() == pytest.approx(seconds, abs=20)

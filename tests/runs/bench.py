@@ -64,6 +64,7 @@ class Bench:
                 return datetime.fromtimestamp(sim.now, UTC)
 
         monkeypatch.setattr("django.utils.timezone.datetime", Clock)
+        monkeypatch.setattr("apps.policies.pauses.Now", Clock.now)
         monkeypatch.setattr("apps.policies.pauses.sleep", lambda wait: sim.advance(sim.now + wait))
         monkeypatch.setattr("apps.runs.executor.gateway_for", lambda _: Intercepted(self))
         monkeypatch.setattr("apps.runs.controllers.gateway_for", lambda _: sim)

@@ -14,7 +14,7 @@ from karpweb.core.disruption.actions import (
     TakeNodePool,
     Write,
 )
-from karpweb.core.disruption.permission import STOPPED
+from karpweb.core.disruption.permission import STOPPED, clock_fault
 from karpweb.core.disruption.run import reconcile
 from karpweb.core.disruption.state import End, Phase, RunState, Status, cancellation, failure
 from karpweb.core.disruption.view import ClusterView
@@ -103,7 +103,7 @@ class _Driver:
                 return EvictionResult.BLOCKED
             self._store.save(self._run)
             self._store.begin_write()
-        if self._view.now - checked_at > MAX_CHECK_AGE_SECONDS:
+        if abs(self._view.now - checked_at) > MAX_CHECK_AGE_SECONDS:
             self._store.end_write()
             raise NotSent("the last checks took too long to rely on")
         try:
@@ -123,6 +123,8 @@ class _Driver:
             if run.steps:
                 raise failure("internal-error", "A dry run was about to act.")
             return
+        if fault := clock_fault(self._gateway):
+            raise cancellation("clock-skew", fault)
         view.policy, view.policy_revision = view.read_policy()
         if (mode := view.policy.mode) != Mode.DRIVE:
             raise cancellation("mode", f"NodePool {run.nodepool} is now in {mode} mode.")

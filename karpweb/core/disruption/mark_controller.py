@@ -19,6 +19,7 @@ from karpweb.core.disruption.pauses import (
     describe_error,
     pause_status,
 )
+from karpweb.core.disruption.permission import clock_fault
 from karpweb.core.disruption.steering.controller import SteeringController
 from karpweb.core.disruption.view import with_fresh_machines
 from karpweb.core.model.errors import ClusterConflict, ClusterError, ClusterUnavailable
@@ -71,6 +72,12 @@ class MarkController:
         inactive = marks.runs_with_marks(snapshot) - inputs.active_runs
         self._inactive_since = {run: self._inactive_since.get(run, now) for run in inactive}
         recent = {run for run, at in self._inactive_since.items() if now - at < LEFTOVER_SECONDS}
+        if clock_fault(self._gateway):
+            # A window may only seem to be open, and a deadline to have passed.
+            rules = replace(
+                inputs.holds, released=frozenset(), now=now - self._gateway.clock_ahead_seconds()
+            )
+            inputs = replace(inputs, holds=rules, is_complete=False)
         inputs = replace(
             inputs,
             active_runs=inputs.active_runs | recent,
@@ -118,7 +125,7 @@ class MarkController:
         if self._unreadable:
             return f"No hold is lifted while karpweb may not read {', '.join(self._unreadable)}."
         errors = (attempt.error for attempt in self._attempts.values() if attempt.error)
-        return next(map(describe_error, errors), "")
+        return clock_fault(self._gateway) or next(map(describe_error, errors), "")
 
     def _write(self, changes: list[MarkChange], seconds: float) -> list[MarkChange]:
         deadline, made = self._clock() + seconds, list[MarkChange]()
@@ -146,7 +153,7 @@ class MarkController:
 
     def _is_due(self, change: MarkChange) -> bool:
         last = self._attempts.get(_id_of(change.subject))
-        return not (last and last.change == change and self._clock() < last.at + RETRY_SECONDS)
+        return not (last and last.change == change and abs(self._clock() - last.at) < RETRY_SECONDS)
 
     def _apply(self, change: MarkChange, deadline: float) -> bool | ClusterError:
         """Whether the change was made, or why it was refused."""

@@ -6,11 +6,24 @@ from karpweb.core.disruption.breaker import Breaker
 from karpweb.core.eligibility.inputs import ActivePause
 from karpweb.core.model import keys
 from karpweb.core.model.errors import Refused
+from karpweb.core.model.gateway import ClusterGateway
 from karpweb.core.policy import Policy
-from karpweb.core.policy.durations import format_time
+from karpweb.core.policy.durations import format_duration, format_time
 from karpweb.core.policy.windows import window_state
 
 STOPPED = f"The kube-system Namespace carries {keys.PAUSED}."
+MAX_CLOCK_SKEW_SECONDS = 30.0
+
+
+def clock_fault(gateway: ClusterGateway) -> str:
+    """Why our clock cannot tell whether a pause or a window has ended. Empty if it can."""
+    ahead = gateway.clock_ahead_seconds()
+    if abs(ahead) <= MAX_CLOCK_SKEW_SECONDS:
+        return ""
+    # In whole minutes, so that the message stays the same.
+    amount = format_duration(max(60, round(abs(ahead) / 60) * 60))
+    side = "ahead of" if ahead > 0 else "behind"
+    return f"karpweb's clock is about {amount} {side} the API server's. Set the one that is wrong."
 
 
 def refusal(

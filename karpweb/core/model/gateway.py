@@ -114,6 +114,9 @@ class ClusterReader(Protocol):
 class ClusterGateway(ClusterReader, Protocol):
     def watch(self) -> ClusterWatch: ...
 
+    def clock_ahead_seconds(self) -> float:
+        """How far our clock is ahead of the API server's, by earlier replies. It makes no call."""
+
     def update_node(
         self,
         node: Node,

@@ -117,6 +117,9 @@ class SimulatedCluster:
     def is_stopped(self) -> bool:
         return self._read().is_stopped
 
+    def clock_ahead_seconds(self) -> float:
+        return 0.0
+
     def get_namespace(self, name: str) -> Namespace | None:
         return self._read().namespaces.get(name)
 
