@@ -52,7 +52,7 @@ def add_node(api: Any, pool: Any, number: int) -> None:
     api.create(manifests.manifest("v1", "Node", name, **fields))
 
 
-def add_workload(api: Any, first: int, revision: str = "a") -> None:
+def add_workload(api: Any, first: int, revision: str = "a", nodes: int = NODES) -> None:
     app = f"app-{first}"
     template = template_of(app)
     deployment = api.apply(
@@ -64,7 +64,7 @@ def add_workload(api: Any, first: int, revision: str = "a") -> None:
     owner = api.create(_owned(replica_set, deployment, "Deployment"))
     for number in range(first, first + REPLICAS):
         name = f"{app}-{revision}-{number}"
-        pod = manifests.pod(name, "default", template, f"node-{number % NODES}")
+        pod = manifests.pod(name, "default", template, f"node-{number % nodes}")
         api.create(_owned(pod, owner, "ReplicaSet"))
         running = {"status": READY | {"phase": "Running"}}
         api.patch("pods", name, running, "default", subresource="status")

@@ -46,21 +46,25 @@ class Blobs(Generic[Value]):
         known = self._decoded.get(cluster.pk)
         if known is not None and known[0] == self.version(cluster):
             return known[1]
-        return self._decode(self._row(cluster))
+        return self._decode(cluster)
 
     def at(self, cluster: Cluster, version: str) -> Value | None:
         """The value of that version, or None if another version is stored."""
         known = self._decoded.get(cluster.pk)
         if known is not None and known[0] == version:
             return known[1]
-        return self._decode(self._row(cluster).filter(version=version))
+        return self._decode(cluster, version=version)
+
+    def read(self, cluster: Cluster, **conditions: object) -> tuple[str, Value] | None:
+        """The version and the value, decoded afresh."""
+        row = self._row(cluster).filter(**conditions).first()
+        return None if row is None else (row.version, unpacked(row.data, self._kind))
 
     def _row(self, cluster: Cluster) -> QuerySet[Any]:
         return self._table._default_manager.filter(cluster=cluster)
 
-    def _decode(self, rows: QuerySet[Any]) -> Value | None:
-        if (row := rows.first()) is None:
+    def _decode(self, cluster: Cluster, **conditions: object) -> Value | None:
+        if (found := self.read(cluster, **conditions)) is None:
             return None
-        value = unpacked(row.data, self._kind)
-        self._decoded[row.pk] = row.version, value
-        return value
+        self._decoded[cluster.pk] = found
+        return found[1]

@@ -32,7 +32,7 @@ class Cluster(models.Model):
     identity = models.CharField(max_length=128, blank=True)
 
     # When the stored snapshot was last known to be current.
-    observed_at = models.DateTimeField(null=True, blank=True)
+    observed_at = models.DateTimeField(null=True, blank=True, db_column="confirmed_at")
     # Why the cluster cannot be read just now.
     error = models.TextField(blank=True)
     # A sentence for the operator while someone else owns karpweb's marks on this cluster.
@@ -109,6 +109,20 @@ class StoredSummary(StoredBlob):
 
 class StoredPodLists(StoredBlob):
     """Each node's pods in the snapshot with the same version."""
+
+
+class StoredChange(models.Model):
+    """A patch to each of the three blobs above, whose version is `base`."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    base = models.CharField(max_length=32)
+    number = models.PositiveIntegerField()
+    snapshot = models.BinaryField()
+    summary = models.BinaryField()
+    pod_lists = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"change {self.number} of {self.cluster}"
 
 
 class StoredCatalog(StoredBlob):

@@ -1,6 +1,5 @@
 """Snapshots, their summaries and catalogs in the database."""
 
-import uuid
 from collections import defaultdict
 from datetime import UTC, datetime
 
@@ -8,14 +7,9 @@ import msgspec
 from django.db import transaction
 from msgspec import Raw
 
-from apps.clusters.blobs import Blobs, packed
-from apps.clusters.models import (
-    Cluster,
-    StoredCatalog,
-    StoredPodLists,
-    StoredSnapshot,
-    StoredSummary,
-)
+from apps.clusters.blobs import Blobs
+from apps.clusters.models import Cluster, StoredCatalog
+from apps.clusters.snapshot_log import POD_LISTS, SNAPSHOTS, SUMMARIES, Encoder, stored_position
 from apps.clusters.summary import ListedPod, SnapshotSummary, Summarizer
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog
@@ -23,20 +17,14 @@ from karpweb.core.pricing.catalog import Catalog
 _NO_PRICES = Catalog()
 _POD_LIST = msgspec.msgpack.Decoder(list[ListedPod])
 
-_snapshots = Blobs(StoredSnapshot, Snapshot)
-_summaries = Blobs(StoredSummary, SnapshotSummary)
-_pod_lists = Blobs(StoredPodLists, dict[str, Raw])
 _catalogs = Blobs(StoredCatalog, Catalog)
-_summarizers: defaultdict[int, Summarizer] = defaultdict(Summarizer)
+_encoders: defaultdict[int, Encoder] = defaultdict(Encoder)
 
 
 def store_snapshot(cluster: Cluster, snapshot: Snapshot) -> None:
-    version = uuid.uuid4().hex
-    whole, summary, pods = map(packed, (snapshot, *_summarizers[cluster.pk].summarize(snapshot)))
+    entry = _encoders[cluster.pk].encode(cluster, snapshot)
     with transaction.atomic():
-        _snapshots.store(cluster, version, whole)
-        _summaries.store(cluster, version, summary)
-        _pod_lists.store(cluster, version, pods)
+        entry.save(cluster)
         confirm_snapshot(cluster, snapshot.taken_at)
 
 
@@ -51,7 +39,7 @@ def load_snapshot(cluster: Cluster) -> Snapshot | None:
     # Read first, so that the time can only understate how fresh the snapshot is.
     times = Cluster.objects.filter(pk=cluster.pk).values_list("observed_at", flat=True)
     observed_at = times.first()
-    snapshot = _snapshots.latest(cluster)
+    snapshot = SNAPSHOTS.latest(cluster)
     if snapshot is not None and observed_at is not None:
         snapshot.taken_at = max(snapshot.taken_at, observed_at.timestamp())
     return snapshot
@@ -59,10 +47,9 @@ def load_snapshot(cluster: Cluster) -> Snapshot | None:
 
 def load_summary(cluster: Cluster) -> SnapshotSummary | None:
     """The last snapshot's summary. It is computed if an earlier release stored none."""
-    version = _snapshots.version(cluster)
-    if version is None:
-        return None
-    return _summaries.at(cluster, version) or _summarize_stored_snapshot(cluster)[0]
+    if summary := SUMMARIES.latest(cluster):
+        return summary
+    return _summarize_stored_snapshot(cluster)[0] if stored_position(cluster) else None
 
 
 def load_machines(cluster: Cluster) -> Snapshot | None:
@@ -95,13 +82,13 @@ def load_catalog(cluster: Cluster) -> Catalog:
     return _catalogs.latest(cluster) or _NO_PRICES
 
 
-def stored_versions(cluster: Cluster) -> tuple[str | None, str | None]:
+def stored_versions(cluster: Cluster) -> tuple[object, str | None]:
     """The versions of the stored snapshot and catalog, for use as a cache key."""
-    return _snapshots.version(cluster), _catalogs.version(cluster)
+    return stored_position(cluster), _catalogs.version(cluster)
 
 
 def _encoded_pods(cluster: Cluster) -> dict[str, Raw]:
-    stored = _pod_lists.at(cluster, _snapshots.version(cluster) or "")
+    stored = POD_LISTS.latest(cluster)
     return _summarize_stored_snapshot(cluster)[1] if stored is None else stored
 
 
