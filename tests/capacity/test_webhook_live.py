@@ -200,6 +200,7 @@ def test_pods_that_fell_back_return_to_spot_only_once_a_spot_node_is_up(kube, we
         stack.apply_policy(nodepool, mode="drive", interval=None)
     wait_until(lambda: split(kube, "web") == (3, 1), 240, what=stack.logs, interval=0.5)
     [launch] = [each for each in kube.writes(resource="nodeclaims") if each.verb == "create"]
-    assert [launch.at < each.at for each in kube.evictions()] == [True] * 3
+    # The first three are the webhook's, of Pending pods.
+    assert [launch.at < each.at for each in kube.evictions()] == [False] * 3 + [True] * 3
     wait_until(lambda: not kube.leftovers(), what=kube.leftovers)
     assert {run["status"] for run in stack.get("runs/")["results"]} <= {"succeeded", "running"}

@@ -176,3 +176,6 @@ def test_the_guide_moves_a_running_installation_to_postgresql(
     assert "interval: 9m" in installation.web.run("karpweb", "export").stdout
     with pytest.raises(ValueError, match="this release runs on PostgreSQL"):
         helm.run("upgrade", "karpweb", CHART, values=[EMBEDDED])
+    # The guide's stop asks for holds, which the default install has no right to write.
+    kube.expects_forbidden = True
+    assert kube.forbidden() <= {"patch nodes", "update leases"}

@@ -12,6 +12,7 @@ from karpweb.kube.decode import decode_object
 from karpweb.kube.gateway import connect
 from tests.builders import why_not
 from tests.harness.api import ApiError
+from tests.harness.control_plane import PACKING_SCHEDULER
 from tests.harness.fields import condition_of, name_of, taints_of
 from tests.harness.manifests import manifest
 from tests.harness.waiting import wait_until
@@ -40,6 +41,8 @@ class Bench:
         for turn in range(PODS_PER_SCENE):
             # Rules about other pods are checked last, and would seldom get to decide.
             pod = scene.pod("probe", 0.15, among_pods=True) if turn % 2 else scene.pod("probe")
+            if turn % 4 >= 2:
+                pod["spec"]["schedulerName"] = PACKING_SCHEDULER
             for node_name in scene.node_names:
                 self._compare_one(fit, pod, node_name)
 
@@ -130,5 +133,6 @@ def test_a_few_scenes_get_the_schedulers_verdicts(bench):
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-def test_thousands_of_verdicts_agree_with_the_schedulers(bench):
-    check(bench, range(100, 136), least_verdicts=2000)
+@pytest.mark.parametrize("first_seed", range(100, 500, 40))
+def test_thousands_of_verdicts_agree_with_the_schedulers(bench, first_seed):
+    check(bench, range(first_seed, first_seed + 40), least_verdicts=2500)
