@@ -1,10 +1,13 @@
+from random import Random
+
 import pytest
 
 from karpweb.core import planner
-from karpweb.core.eligibility.inputs import NodeEligibility, PoolAllowance
+from karpweb.core.eligibility.inputs import Forecast, NodeEligibility, PoolAllowance
 from karpweb.core.model import keys
 from karpweb.core.model.plan import Blocker
-from karpweb.core.policy import HOUR
+from karpweb.core.planner.economics import USUAL_PAYBACK_SECONDS
+from karpweb.core.policy import AUTO, HOUR
 from karpweb.core.policy.durations import format_time
 from tests.builders import NOW, cluster, deployment, node, nodepool, offering, pod, spec
 from tests.planner.support import catalog, codes, kept, launched, plan_for
@@ -161,3 +164,21 @@ def test_an_unknown_price_repays_no_stated_cost(on_node, on_pod, payback_seconds
     plan = plan_for(snapshot, catalog(), held=["b"], **settings)
     assert plan.removed_nodes == ["a"] * goes
     assert goes or keys.EVICTION_COST in kept(plan, "a").blockers[0].message
+
+
+def test_a_saving_whose_life_is_estimated_is_not_worth_a_fine_packing():
+    chance, names = Random(0), [f"n{index}" for index in range(10)]
+    nodes = [node(name, chance.choice(["m5.xlarge", "m5.2xlarge"])) for name in names]
+    apps = [
+        deployment(f"a{n}", chance.sample(names, 4), pod_spec=spec(chance.choice([250, 500, 500])))
+        for n in range(12)
+    ]
+    snapshot = cluster(nodes, *apps)
+    costs = {"eviction_cost_usd": 0.006, "launch_cost_usd": 0.01, "payback_time_seconds": AUTO}
+    forecast = Forecast(payback_seconds=dict.fromkeys(names, USUAL_PAYBACK_SECONDS))
+    usual = plan_for(snapshot, **costs)
+    estimated = plan_for(
+        snapshot, node_eligibility=NodeEligibility(now=NOW, forecast=forecast), **costs
+    )
+    assert estimated.evictions < 0.9 * usual.evictions
+    assert estimated.savings_per_hour > 0.9 * usual.savings_per_hour
