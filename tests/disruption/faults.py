@@ -43,7 +43,8 @@ class FaultyGateway:
         schedule = self._schedule
         if name in WRITES:
             return lambda *args, **kwargs: self._write(name, args, kwargs)
-        if name != "record_event" and schedule.is_stormy and schedule.rng.random() < 0.01:
+        can_fail = name not in ("record_event", "clock_ahead_seconds")
+        if can_fail and schedule.is_stormy and schedule.rng.random() < 0.01:
             raise ClusterUnavailable("429 Too Many Requests")
         return getattr(schedule.sim, name)
 
