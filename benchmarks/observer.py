@@ -16,6 +16,7 @@ from tests.harness.control_plane import ControlPlane
 
 NODES, PODS, REPLICAS, REPLACED = 500, 10_000, 10, 2_000
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+REGISTERED = {"type": "Registered", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
 
 
 def template_of(app: str) -> Any:
@@ -46,7 +47,8 @@ def add_node(api: Any, pool: Any, number: int) -> None:
     }
     identity = {"providerID": f"kwok://{name}"}
     api.create(manifests.node_claim(pool, name, [], room, labels=labels))
-    api.patch("nodeclaims", name, {"status": identity | {"nodeName": name}}, subresource="status")
+    joined = identity | {"nodeName": name, "conditions": [REGISTERED]}
+    api.patch("nodeclaims", name, {"status": joined}, subresource="status")
     status = READY | {"allocatable": room, "capacity": room}
     fields = {"metadata": {"labels": labels}, "spec": identity, "status": status}
     api.create(manifests.manifest("v1", "Node", name, **fields))
