@@ -15,6 +15,8 @@ _TO_SVG = "Plotly.toImage(document.querySelector('.plotly-graph-div'), {format: 
 def save_plot(points: Mapping[str, tuple[float, float]], path: Path) -> None:
     """By variant: its evictions and its cost, in percent of those of Karpenter's default."""
     figure, highest = Figure(), max(cost for _, cost in points.values())
+    ours = (name for name in points if not name.startswith("karpenter-"))
+    cheapest_of_ours = min(ours, key=lambda name: points[name][1])
     for name, (evictions, cost) in points.items():
         is_karpenter = name.startswith("karpenter-")
         label = (
@@ -22,14 +24,14 @@ def save_plot(points: Mapping[str, tuple[float, float]], path: Path) -> None:
             if is_karpenter
             else name.replace("default", "karpweb")
         )
-        beside = "top right" if is_karpenter else "bottom center"
+        position = "top right" if is_karpenter and "+" in name else "top center"
         figure.add_trace(
             Scatter(
                 x=[evictions],
                 y=[cost],
                 text=[label.replace("+", ",<br>")],
                 mode="markers+text",
-                textposition=beside if "+" in name else "top center",
+                textposition="bottom center" if name == cheapest_of_ours else position,
                 marker={"size": 12, "color": "#8a8f98" if is_karpenter else "#1f6feb"},
                 cliponaxis=False,
             )
