@@ -39,6 +39,7 @@ class Scene:
         monkeypatch.setattr("apps.runs.controllers.gateway_for", lambda _: sim)
         monkeypatch.setattr(released, "MAX_BACKOFF_SECONDS", 0)
         store_catalog(cluster, b.CATALOG)
+        store_snapshot(cluster, sim.snapshot())
         self.restart()
 
     def restart(self):
