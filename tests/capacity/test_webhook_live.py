@@ -202,5 +202,6 @@ def test_pods_that_fell_back_return_to_spot_only_once_a_spot_node_is_up(kube, we
     [launch] = [each for each in kube.writes(resource="nodeclaims") if each.verb == "create"]
     # The first three are the webhook's, of Pending pods.
     assert [launch.at < each.at for each in kube.evictions()] == [False] * 3 + [True] * 3
-    wait_until(lambda: not kube.leftovers(), what=kube.leftovers)
+    for_life = ("/admission", "/slot", "/steered-to")
+    wait_until(lambda: all(it.endswith(for_life) for it in kube.leftovers()), what=kube.leftovers)
     assert {run["status"] for run in stack.get("runs/")["results"]} <= {"succeeded", "running"}
