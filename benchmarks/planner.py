@@ -63,7 +63,8 @@ class Bench:
     def generate(self, size: int, seed: int) -> None:
         self.dump.write_text(json.dumps(dump(fragmented(size, seed, self.offers))))
 
-    def plan(self, most_evictions: int | None = None) -> Planned:
+    def plan(self, most_evictions: int | None = None, *, v2: bool = False) -> Planned:
+        """Plans with nothing in the way, or under the `v2` default. Both include the advice."""
         policy, output = self.folder / "policy.json", self.folder / "plan.json"
         document = {
             "apiVersion": "karpweb.io/v1",
@@ -72,7 +73,8 @@ class Bench:
             "spec": UNHINDERED | {"maxEvictionsPerRun": most_evictions},
         }
         policy.write_text(json.dumps(document))
-        options = ["--policy", policy, "--catalog", self.catalog, "--now", TAKEN, "-o", "json"]
+        options = ["--catalog", self.catalog, "--now", TAKEN, "-o", "json"]
+        options += [] if v2 else ["--policy", policy]
         command = [sys.executable, "-m", "karpweb", "plan", self.dump, *options]
         usage = run(list(map(str, command)), output)
         plan = json.loads(output.read_text())
@@ -127,11 +129,16 @@ def measure_scale(bench: Bench, size: int) -> None:
     bench.generate(size // 10, 1)
     tenth = bench.plan().usage.cpu_seconds
     bench.generate(size, 1)
-    load, planned = bench.load_seconds(), bench.plan()
-    seconds, left = planned.usage.cpu_seconds, planned.figures["after"] / planned.figures["before"]
-    print(f"{size} nodes: {seconds:.1f} s of CPU, {seconds / load:.1f} x json.load (target 20)")
-    print(f"Peak memory {planned.usage.peak_gib:.2f} GiB (target 2)")
-    print(f"Leaves {left:.1%} of the cost (target 66%), {planned.ratio:.3f} x the lower bound")
+    for title, v2 in (("the v2 default", True), ("no blockers", False)):
+        before, planned, after = bench.load_seconds(), bench.plan(v2=v2), bench.load_seconds()
+        seconds, left = planned.usage.cpu_seconds, planned.figures["after"]
+        print(
+            f"{size} nodes, {title}: {seconds:.1f} s of CPU, "
+            f"{2 * seconds / (before + after):.1f} x json.load (target 5), "
+            f"{planned.usage.peak_gib:.2f} GiB (target 2). "
+            f"Leaves {left:.2f} of {planned.figures['before']:.2f} USD/h, "
+            f"{planned.ratio:.3f} x the lower bound"
+        )
     print(f"{seconds / tenth:.1f} x the time for {size // 10} nodes (target 15)")
 
 

@@ -105,7 +105,7 @@ class Targeting(EvictionOrder):
     def _rivals(self, shape: PodShape, target: NodeInfo) -> list[NodeInfo]:
         """The nodes that score at least as well as the target, best first."""
         hosts = [host for host in self._removing if not refusal(shape, host)]
-        staying = self._state.passing(shape, self._state.with_room(shape))
+        staying = self._state.passing(shape, self._state.with_room(shape).tolist())
         hosts += [*(host for host in staying if host is not target), target]
         rivals = []
         while (best := best_host(shape, hosts)) is not target:

@@ -32,10 +32,10 @@ class LaunchChooser:
             for kind in kinds
             if kind.template and kind.template.offering.reservation_id
         }
-        self._fitting = cache(self._find_fitting)
+        self._fitting = cache(lambda item: list(filter(item.fits_alone, self.kinds)))
 
     def can_hold(self, item: Item) -> bool:
-        return bool(self._fitting(item))
+        return any(map(item.fits_alone, reversed(self.kinds)))
 
     def choose(
         self, items: Sequence[Item], chosen: Iterable[PackedBin] = (), rng: Random | None = None
@@ -76,7 +76,7 @@ class LaunchChooser:
 
     def smallest(self, items: Sequence[Item], kinds: Sequence[Bin]) -> PackedBin | None:
         """The cheapest single node that holds them all."""
-        cpu = memory = 0
+        cpu = memory = 0.0
         places = -1
         for item in items:
             cpu += item.cpu
@@ -110,16 +110,6 @@ class LaunchChooser:
             if its_yield > best_yield:
                 best, best_yield = load, its_yield
         return best
-
-    def _find_fitting(self, item: Item) -> list[Bin]:
-        return [
-            kind
-            for kind in self.kinds
-            if item.cpu <= kind.cpu
-            and item.memory <= kind.memory
-            and item.places & kind.bit
-            and (item.is_plain or item.is_compatible_with((), kind))
-        ]
 
     def _promising(
         self, first: Item, offered: list[Item], kinds: Sequence[Bin], rng: Random | None

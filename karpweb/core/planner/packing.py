@@ -51,8 +51,9 @@ class Item:
     """A pod to be packed."""
 
     movable: MovablePod
-    cpu: int
-    memory: int
+    # Floats like a bin's room, since Python is far quicker with two numbers of one type.
+    cpu: float
+    memory: float
     # What its requests cost on new nodes, in USD an hour.
     value: float
     places: int
@@ -62,6 +63,10 @@ class Item:
     counted_in: list[TopologyCounter]
     ports: tuple[HostPort, ...]
     is_plain: bool
+
+    def fits_alone(self, space: Bin) -> bool:
+        has_room = self.cpu <= space.cpu and self.memory <= space.memory
+        return has_room and bool(self.places & space.bit) and self.is_compatible_with((), space)
 
     def is_compatible_with(self, others: Sequence["Item"], space: Bin) -> bool:
         for counter, cap in self.caps:
@@ -74,7 +79,7 @@ class Item:
             taken = sum(n for other in others for each, n in other.extras if each == name)
             if amount + taken > space.room_for(name):
                 return False
-        return not any(
+        return not self.ports or not any(
             ports_clash(mine, port) for mine in self.ports for it in others for port in it.ports
         )
 
@@ -161,7 +166,7 @@ class BinPackingProblem:
         self.kinds: list[Bin] = []
         for index, each in enumerate(templates, start=len(hosts)):
             cpu, memory = (
-                offerings[each.pool.name].room_of(each, name) for name in ("cpu", "memory")
+                float(offerings[each.pool.name].room_of(each, name)) for name in ("cpu", "memory")
             )
             price = each.usd_per_hour + launch_per_hour
             self.kinds.append(
@@ -187,10 +192,8 @@ class BinPackingProblem:
             places, caps = self._within_reach(movable, places), _caps(movable)
         value = sum(rates.get(name, 0.0) * amount for name, amount in shape.requests)
         ports = shape.spec.host_ports
-        return Item(
-            movable, shape.cpu, shape.memory, value, places, extras, caps, shape.counted_in, ports,
-            is_plain=not (extras or caps or ports),
-        )  # fmt: skip
+        size, is_plain = (float(shape.cpu), float(shape.memory)), not (extras or caps or ports)
+        return Item(movable, *size, value, places, extras, caps, shape.counted_in, ports, is_plain)
 
     def _suitable_for(self, movable: MovablePod) -> int:
         if (key := movable.node_wishes) not in self._suitable:

@@ -22,6 +22,7 @@ from karpweb.core.scheduling.offerings.templates import NodeTemplate
 
 REMOVAL_TAINT = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
 _ARRAYS = ("cpu", "memory", "pods", "all_cpu", "all_memory", "is_open", "penalty")
+_FEW_SLOTS, _PICKED_SINGLY = 200, 32
 
 
 def can_receive_pods(node: Node, snapshot: Snapshot) -> bool:
@@ -204,9 +205,9 @@ class ClusterState:
         mask = self._mask(shape.node_rules)
         return (fits[: len(mask)] & mask).nonzero()[0]
 
-    def passing(self, shape: PodShape, slots: Slots) -> Iterator[NodeInfo]:
+    def passing(self, shape: PodShape, slots: Iterable[int]) -> Iterator[NodeInfo]:
         """Of slots from `with_room`, the hosts that pass the other filters too."""
-        hosts: Iterator[NodeInfo] = map(self.hosts.__getitem__, slots.tolist())
+        hosts: Iterator[NodeInfo] = map(self.hosts.__getitem__, slots)
         if shape.extras:
             hosts = (host for host in hosts if not room_refusal(shape, host))
         if shape.depends_on_other_pods:
@@ -217,11 +218,11 @@ class ClusterState:
         """The hosts that admit the pod, starting with the one that it fills best."""
         slots = self.with_room(shape)
         if len(slots) < 2:
-            return self.passing(shape, slots)
+            return self.passing(shape, slots.tolist())
         cpu = (self.cpu[slots] - shape.cpu) / self.mean_cpu
         memory = (self.memory[slots] - shape.memory) / self.mean_memory
         left = cpu + memory + np.maximum(cpu, memory)
-        return self.passing(shape, slots[(left + self.penalty[slots]).argsort(kind="stable")])
+        return self.passing(shape, lowest_first(slots, left + self.penalty[slots]))
 
     def overflow(
         self, sizes: Mapping[tuple[int, int], int], excluding: Iterable[NodeInfo]
@@ -275,6 +276,17 @@ class ClusterState:
         self.memory[slot] += shape.memory
         self.pods[slot] += 1
         return shape, host
+
+
+def lowest_first(slots: Slots, ranks: Floats) -> Iterator[int]:
+    """Yields the slots by rank. Few are ever asked for, so it sorts the rest only then."""
+    if len(slots) > _FEW_SLOTS:
+        for _ in range(_PICKED_SINGLY):
+            yield slots[lowest := ranks.argmin()]
+            ranks[lowest] = np.inf
+        yield from slots[ranks.argsort(kind="stable")[:-_PICKED_SINGLY]].tolist()
+    else:
+        yield from slots[ranks.argsort(kind="stable")].tolist()
 
 
 def tolerates_removal_taint(shape: PodShape) -> bool:

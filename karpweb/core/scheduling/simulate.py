@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from karpweb.core.scheduling.cluster_state import ClusterState
+from karpweb.core.scheduling.cluster_state import ClusterState, lowest_first
 from karpweb.core.scheduling.filters import refusal
 from karpweb.core.scheduling.model import NodeInfo, PodShape
 from karpweb.core.scheduling.schedulers import Scoring
@@ -29,7 +29,10 @@ def simulate_scheduling(
         if state.fit.host_of(key):
             state.unbind(key)
         slots = state.with_room(shape)
-        if max_scored is not None:
+        likeliest: Iterable[int]
+        if max_scored is None:
+            likeliest = slots.tolist()
+        else:
             # With BalancedAllocation, a score comes to the smaller of the shares left, or used.
             left = (
                 (state.cpu[slots] - shape.cpu) / np.maximum(state.all_cpu[slots], 1),
@@ -37,9 +40,9 @@ def simulate_scheduling(
             )
             packs = shape.scoring == Scoring.MOST_ALLOCATED
             worse = np.maximum(*left) if packs else -np.minimum(*left)
-            slots = slots[worse.argsort(kind="stable")]
+            likeliest = lowest_first(slots, worse)
         hosts = [host for host in removing if not refusal(shape, host)]
-        hosts += islice(state.passing(shape, slots), max_scored)
+        hosts += islice(state.passing(shape, likeliest), max_scored)
         if not hosts or (host := best_host(shape, hosts)) in removing:
             state.revert(fork)
             return key

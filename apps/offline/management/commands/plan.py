@@ -1,3 +1,4 @@
+import atexit
 import gc
 import shutil
 from argparse import ArgumentParser
@@ -56,19 +57,16 @@ class Command(KarpwebCommand):
         if not (live or paths):
             raise InputError("name a cluster with --context or --kubeconfig, or give a dump of one")
         # A large dump is millions of long-lived objects, which the collector would keep scanning.
-        thresholds = gc.get_threshold()
         gc.set_threshold(200_000, 50, 100)
-        try:
-            result = make_plan(
-                paths,
-                live,
-                policy=options["policy"],
-                catalogs=options["catalog"],
-                now=options["now"],
-                with_advice=not options["no_advice"],
-            )
-        finally:
-            gc.set_threshold(*thresholds)
+        atexit.register(gc.freeze)
+        result = make_plan(
+            paths,
+            live,
+            policy=options["policy"],
+            catalogs=options["catalog"],
+            now=options["now"],
+            with_advice=not options["no_advice"],
+        )
         write_utf8()
         if output == "json":
             self.stdout.write(as_json(result.as_json()))

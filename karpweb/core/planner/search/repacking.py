@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from random import Random
 
 from karpweb.core.planner.launch_choice import by_value, cost_of
@@ -222,11 +223,12 @@ class Repacker:
         rng, loose = self._rng, layout.loose
         loads = [*layout.running.values(), *layout.launches]
         weights = [self._slack(load) + 1e-9 for load in loads]
-        indexes = range(len(loads))
+        indexes, totals = range(len(loads)), list(accumulate(weights))
         for _ in range(count if loads else 0):
             if not loose:
                 break
-            picked = list(dict.fromkeys((rng.choice(indexes), *rng.choices(indexes, weights, k=2))))
+            drawn = (rng.choice(indexes), *rng.choices(indexes, cum_weights=totals, k=2))
+            picked = list(dict.fromkeys(drawn))
             rng.shuffle(picked)
             if len(loose) > _SAMPLE:
                 for index in range(1, _SAMPLE + 1):
@@ -238,6 +240,7 @@ class Repacker:
                 loose[-_SAMPLE:] = rest
                 for index, load in zip(picked, refilled, strict=True):
                     loads[index], weights[index] = load, self._slack(load) + 1e-9
+                totals = list(accumulate(weights))
         layout.launches = loads[len(layout.running) :]
         layout.running = dict(zip(layout.running, loads, strict=False))
 
