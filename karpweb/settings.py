@@ -198,7 +198,6 @@ REST_FRAMEWORK = {
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PARSER_CLASSES": ["karpweb.api.parsers.BoundedJSONParser"],
     "DEFAULT_PAGINATION_CLASS": "karpweb.api.pagination.Pagination",
-    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "karpweb.api.errors.handle_exception",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",

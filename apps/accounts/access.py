@@ -34,18 +34,13 @@ class Access:
     def allows_somewhere(self, role: Role) -> bool:
         return any(grant.role.includes(role) for grant in self.grants)
 
-    def require(self, role: Role, cluster: str | None = None, nodepool: str | None = None) -> None:
+    def require(self, role: Role, cluster: str | None = None, nodepool: str | None = None) -> str:
+        """Refuses a caller who lacks the role. Returns `actor`, for the record of the change."""
         if not self.allows(role, cluster, nodepool):
             pools = f"pool {nodepool}" if nodepool else "every pool"
             clusters = f"cluster {cluster}" if cluster else "every cluster"
             raise PermissionDenied(f"This needs the {role} role on {pools} of {clusters}.")
-
-    def role_to_change_pause_of(self, owner: str) -> Role:
-        """Pauser for one's own pause, else operator, so no pipeline ends another's pause."""
-        return Role.PAUSER if owner == self.actor else Role.OPERATOR
-
-    def sees(self, cluster: str) -> bool:
-        return self.allows(Role.VIEWER, cluster)
+        return self.actor
 
     def visible(self, queryset: Rows, cluster_field: str = "cluster__name") -> Rows:
         if self.allows(Role.VIEWER):

@@ -44,13 +44,6 @@ def page_with_secret(view: Callable[..., HttpResponse]) -> Callable[..., HttpRes
     return page_with_form(once)
 
 
-def _admin(request: HttpRequest) -> str:
-    """The caller's name in records. Refuses a caller who is not an admin of everything."""
-    access = access_of(request)
-    access.require(Role.ADMIN)
-    return access.actor
-
-
 def _redirect(request: HttpRequest, view: str) -> HttpResponse:
     """Stays on the cluster that the viewer chose."""
     cluster = request.GET.get("cluster")
@@ -59,7 +52,7 @@ def _redirect(request: HttpRequest, view: str) -> HttpResponse:
 
 @page_with_secret
 def user_list(request: HttpRequest) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     form = UserForm(request.POST if request.method == "POST" else None)
     made: dict[str, Any] = {}
     if form.is_valid():
@@ -73,7 +66,7 @@ def user_list(request: HttpRequest) -> HttpResponse:
 
 @page_with_secret
 def user_detail(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     person = get_object_or_404(User, pk=pk)
     action = request.POST.get("change")
     form, secret = GrantForm(request.POST if action == "grant" else None), ""
@@ -121,7 +114,7 @@ def own_account(request: HttpRequest) -> HttpResponse:
 
 @page_with_secret
 def token_list(request: HttpRequest) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     form = TokenForm(request.POST if request.method == "POST" else None)
     made: dict[str, Any] = {}
     if form.is_valid():
@@ -135,7 +128,7 @@ def token_list(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def revoke(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     token = get_object_or_404(Token, pk=pk)
     revoke_token(token, actor=actor)
     messages.success(request, f"Revoked the token {token.name}.")

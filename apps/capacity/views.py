@@ -144,9 +144,8 @@ def _show_prices(
 
 
 def _authorized(request: HttpRequest, role: Role) -> tuple[Cluster, str]:
-    cluster, access = requested_cluster(request), access_of(request)
-    access.require(role, cluster.name)
-    return cluster, access.actor
+    cluster = requested_cluster(request)
+    return cluster, access_of(request).require(role, cluster.name)
 
 
 def _done(request: HttpRequest, cluster: Cluster, message: str) -> HttpResponse:

@@ -1,4 +1,3 @@
-from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -7,15 +6,12 @@ from rest_framework.views import APIView
 
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
 from apps.doctor.examination import Report, examine_cluster
-from karpweb.core.doctor.facts import Finding, Severity
+from karpweb.api.derived import serializer_of
+from karpweb.core.doctor.facts import Finding
 
-
-class FindingSerializer(serializers.Serializer[Finding]):
-    severity = serializers.ChoiceField([severity.value for severity in Severity])
-    code = serializers.CharField(help_text="Stable, unlike the message.")
-    message = serializers.CharField()
-    object = serializers.CharField(allow_blank=True)
-    command = serializers.CharField(allow_blank=True, help_text="What to run next, if anything.")
+FindingSerializer = serializer_of(
+    Finding, code="Stable, unlike the message.", command="What to run next, if anything."
+)
 
 
 class DoctorReportSerializer(serializers.Serializer[Report]):
@@ -31,6 +27,3 @@ class DoctorView(APIView):
     @extend_schema(parameters=[CLUSTER_PARAMETER], responses=DoctorReportSerializer)
     def get(self, request: Request) -> Response:
         return Response(DoctorReportSerializer(examine_cluster(requested_cluster(request))).data)
-
-
-urlpatterns = [path("doctor/", DoctorView.as_view(), name="doctor")]

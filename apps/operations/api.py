@@ -5,7 +5,6 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.routers import SimpleRouter
 
 from apps.accounts.access import Role, access_of
 from apps.clusters.models import Cluster
@@ -64,18 +63,18 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
     @extend_schema(request=NewClusterSerializer, responses={201: ClusterSerializer})
     def create(self, request: Request) -> Response:
         """Add a cluster."""
-        access_of(request).require(Role.ADMIN)
+        actor = access_of(request).require(Role.ADMIN)
         given = validated(NewClusterSerializer, request.data)
-        cluster = add_cluster(actor=access_of(request).actor, **given)
+        cluster = add_cluster(actor=actor, **given)
         return Response(ClusterSerializer(cluster).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=CredentialsSerializer, responses=ClusterSerializer)
     def update(self, request: Request, name: str) -> Response:
         """Replace a cluster's credentials."""
         cluster = self.get_object()
-        access_of(request).require(Role.ADMIN)
+        actor = access_of(request).require(Role.ADMIN)
         given = validated(CredentialsSerializer, request.data)
-        cluster = upload_credentials(cluster.name, actor=access_of(request).actor, **given)
+        cluster = upload_credentials(cluster.name, actor=actor, **given)
         return Response(ClusterSerializer(cluster).data)
 
     @extend_schema(parameters=[RemovalSerializer])
@@ -86,8 +85,3 @@ class ClusterViewSet(viewsets.ReadOnlyModelViewSet[Cluster]):
         given = validated(RemovalSerializer, request.query_params)
         remove_cluster(cluster, access.actor, force=given["force"])
         return Response(status=status.HTTP_204_NO_CONTENT)
-
-
-router = SimpleRouter()
-router.register("clusters", ClusterViewSet, basename="cluster")
-urlpatterns = router.urls

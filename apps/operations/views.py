@@ -1,23 +1,16 @@
-from typing import Any
-
 from django.conf import settings
 from django.http import HttpResponse
 from drf_spectacular.utils import extend_schema
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from apps.accounts.access import access_of
 from apps.clusters.models import Cluster
 from apps.operations.metrics import KarpwebCollector
+from karpweb.api.errors import JsonErrors
 
 FORWARDING_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-Ip")
-
-
-class IgnoreAccept(DefaultContentNegotiation):
-    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
-        return renderers[0], renderers[0].media_type
 
 
 def _is_open_to(request: Request) -> bool:
@@ -28,7 +21,7 @@ def _is_open_to(request: Request) -> bool:
 
 @extend_schema(exclude=True)
 class MetricsView(APIView):
-    content_negotiation_class = IgnoreAccept
+    content_negotiation_class = JsonErrors
 
     def check_permissions(self, request: Request) -> None:
         if not _is_open_to(request):

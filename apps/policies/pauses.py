@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from apps.accounts import audit
+from apps.accounts.access import Role
 from apps.clusters.models import Cluster
 from apps.clusters.services import eviction_lock, load_snapshot
 from apps.policies.models import HoldRecord, Pause, WriteInFlight
@@ -92,6 +93,12 @@ def ensure_pause(
             raise Refused("idempotency-key-reused", message)
     _wait_for_writes(cluster, nodepool)
     return pause, is_new
+
+
+def right_to_change(pause: Pause, actor: str) -> tuple[Role, str, str | None]:
+    """Pauser for one's own pause, else operator, so no pipeline ends another's pause."""
+    role = Role.PAUSER if pause.owner == actor else Role.OPERATOR
+    return role, pause.cluster.name, pause.nodepool or None
 
 
 def begin_write(cluster: Cluster, nodepool: str) -> int:

@@ -10,6 +10,7 @@ from apps.policies.pauses import (
     end_pause,
     end_write,
     hold_fault,
+    right_to_change,
     steering_status,
 )
 from apps.policies.plan_inputs import LIFT_TIME, lift_timer_holds, pauses_at, plan_inputs_of

@@ -168,8 +168,7 @@ def visible_replays(access: Access) -> QuerySet[Replay]:
 
 
 def operator_of(replay: Replay, access: Access) -> str:
-    access.require(Role.OPERATOR, replay.cluster.name, replay.nodepool or None)
-    return access.actor
+    return access.require(Role.OPERATOR, replay.cluster.name, replay.nodepool or None)
 
 
 def nodepool_at_stake(cluster: Cluster, nodepool: str, *, needed: bool) -> str:

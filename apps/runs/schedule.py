@@ -45,7 +45,7 @@ class ScheduleEntry(NamedTuple):
     description: str
 
 
-class Caution(NamedTuple):
+class ScheduleWarning(NamedTuple):
     code: str
     message: str
 
@@ -54,7 +54,7 @@ class PoolSchedule(NamedTuple):
     nodepool: str
     mode: str
     entries: list[ScheduleEntry]
-    warnings: list[Caution]
+    warnings: list[ScheduleWarning]
 
 
 def schedule_of(
@@ -95,7 +95,9 @@ def _pool_schedule(
     paused = merged(_span_of(each) for each in entries if each.kind == "pause")
     opened = [] if policy.fault else without(open_spans(policy.windows, *span), paused)
     entries += (_entry("open", each, "Open") for each in opened)
-    warnings = [Caution("windows", text) for text in preview_windows(policy, span.start).warnings]
+    warnings = [
+        ScheduleWarning("windows", text) for text in preview_windows(policy, span.start).warnings
+    ]
     frozen = without([span], opened)
     if (pool := snapshot.nodepools.get(name)) is not None:
         spans = budgets.budget_spans(pool, *span)
@@ -107,7 +109,7 @@ def _pool_schedule(
     in_time = set()
     if rotation is not None:
         entries += _rotation_entries(rotation, span)
-        warnings += (Caution("rotation-late", text) for text in rotation.warnings)
+        warnings += (ScheduleWarning("rotation-late", text) for text in rotation.warnings)
         if policy.interval_seconds is not None:
             in_time = {
                 node.name
@@ -122,11 +124,11 @@ def _pool_schedule(
                 remedy = "No hold stops that" + (
                     "." if policy.rotate_before_seconds else "; see rotateBefore."
                 )
-                warnings.append(Caution("expiry-in-freeze", f"{message} {remedy}"))
+                warnings.append(ScheduleWarning("expiry-in-freeze", f"{message} {remedy}"))
     shown = _first_of_each_kind(entries)
     if len(shown) < len(entries):
         message = f"Only the first {MAX_ENTRIES_PER_KIND} entries of each kind are listed."
-        warnings.append(Caution("truncated", message))
+        warnings.append(ScheduleWarning("truncated", message))
     return PoolSchedule(name, policy.mode.value, shown, warnings)
 
 
@@ -164,17 +166,17 @@ def _pause_entries(nodepool: str, pauses: list[Pause], span: Span) -> Iterator[S
             yield from (_entry("pause", each, label) for each in clipped([whole], *span))
 
 
-def _budget_warnings(pool: NodePool, span: Span) -> Iterator[Caution]:
+def _budget_warnings(pool: NodePool, span: Span) -> Iterator[ScheduleWarning]:
     if fault := budgets.budget_fault(pool):
         message = f"Karpenter cannot read a budget, so it allows no disruption: {fault}."
-        yield Caution("bad-budget", message)
+        yield ScheduleWarning("bad-budget", message)
     reasons_by_gaps: dict[tuple[Span, ...], list[str]] = {}
     for reason in budgets.REASONS:
         if gaps := tuple(budgets.unbudgeted_spans(pool, *span, reason)):
             reasons_by_gaps.setdefault(gaps, []).append(reason)
     for gaps, reasons in reasons_by_gaps.items():
         total = format_duration(-(-sum(end - start for start, end in gaps) // 60) * 60)
-        yield Caution(
+        yield ScheduleWarning(
             "no-active-budget",
             f"For {total} of this period, first at {format_time(gaps[0].start)}, no budget is "
             f"active for {', '.join(reasons)}: any number of nodes may go at once. "

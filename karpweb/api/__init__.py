@@ -1,1 +1,1 @@
-"""What every REST endpoint shares: parsing, paging, errors and the schema."""
+"""What every REST endpoint shares: routing, parsing, paging, errors and the schema."""

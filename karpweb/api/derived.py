@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from msgspec import inspect
@@ -10,13 +11,14 @@ from rest_framework import serializers
 AnyField = serializers.Field[Any, Any, Any, Any]
 Derived = type[serializers.Serializer[Any]]
 
-_SCALARS: dict[type[inspect.Type], type[AnyField]] = {
+_SCALARS: dict[type[inspect.Type], Callable[..., AnyField]] = {
     inspect.BoolType: serializers.BooleanField,
     inspect.IntType: serializers.IntegerField,
     inspect.FloatType: serializers.FloatField,
     inspect.StrType: serializers.CharField,
     inspect.DateTimeType: serializers.DateTimeField,
     inspect.UUIDType: serializers.UUIDField,
+    inspect.AnyType: partial(serializers.JSONField, allow_null=True),
 }
 
 
@@ -43,6 +45,8 @@ def serializer_of(
                 return serializers.ListField(child=field_of(kind.item_type), **options)
             case inspect.DictType():
                 return serializers.DictField(child=field_of(kind.value_type), **options)
+            case inspect.EnumType():
+                return serializers.ChoiceField([each.value for each in kind.cls], **options)
             case inspect.StructType() | inspect.NamedTupleType():
                 return (nested or serializer_of)(kind.cls)(**options)
         return _SCALARS[type(kind)](**options)

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from django.db import InterfaceError, InternalError, OperationalError
+from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
@@ -31,3 +32,10 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     elif response is not None and hasattr(response.data.get("detail"), "code"):
         response.data = {"code": response.data["detail"].code, "detail": response.data["detail"]}
     return response
+
+
+class JsonErrors(DefaultContentNegotiation):
+    """For a view that gives text. A caller that accepts only that still gets its errors."""
+
+    def select_renderer(self, request: Any, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type

@@ -24,7 +24,7 @@ def test_a_pool_limit_narrows_changes_but_not_reading():
     assert not limited.allows(Role.PAUSER, "prod", "batch")
     assert not limited.allows(Role.PAUSER, "prod")
     assert not limited.allows(Role.PAUSER, "prod", "")
-    assert limited.sees("prod") and not limited.sees("staging")
+    assert limited.allows(Role.VIEWER, "prod") and not limited.allows(Role.VIEWER, "staging")
     assert not limited.allows(Role.VIEWER)
 
 

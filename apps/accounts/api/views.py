@@ -1,4 +1,5 @@
 from django.db.models import QuerySet
+from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, viewsets
 from rest_framework.request import Request
@@ -71,6 +72,7 @@ class AuditViewSet(viewsets.ReadOnlyModelViewSet[AuditEntry]):
 
     queryset = AuditEntry.objects.none()
     serializer_class = shapes.AuditEntrySerializer
+    filter_backends = [DjangoFilterBackend]
     filterset_class = TrailFilter
 
     def get_queryset(self) -> QuerySet[AuditEntry]:

@@ -32,17 +32,13 @@ lists_a_cluster = extend_schema_view(list=extend_schema(parameters=[CLUSTER_PARA
 class ClusterListView(ListAPIView[Any]):
     """Pages a list that `get_queryset` works out for one cluster."""
 
-    filter_backends = ()
-
 
 def administered(request: Request, cluster: Cluster) -> str:
     """Requires an admin of the whole cluster, and returns the actor's name.
 
     Prices decide evictions in every pool, and a source makes our workers call out.
     """
-    access = access_of(request)
-    access.require(Role.ADMIN, cluster.name)
-    return access.actor
+    return access_of(request).require(Role.ADMIN, cluster.name)
 
 
 class PricesView(APIView):
@@ -60,7 +56,6 @@ class PriceSourceViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet
     serializer_class = shapes.PriceSourceSerializer
     parser_classes = (BoundedJSONParser, MultiPartParser)
     lookup_value_regex = "[0-9]{1,18}"
-    filter_backends = ()
 
     def get_queryset(self) -> QuerySet[PriceSource]:
         sources = PriceSource.objects.select_related("cluster").defer("facts")
@@ -102,7 +97,6 @@ class DiscountViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Di
     queryset = Discount.objects.none()
     serializer_class = shapes.DiscountSerializer
     lookup_value_regex = "[0-9]{1,18}"
-    filter_backends = ()
 
     def get_queryset(self) -> Any:
         if self.action == "list":

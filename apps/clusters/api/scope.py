@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.request import Request
 
-from apps.accounts.access import access_of
+from apps.accounts.access import Role, access_of
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
 from apps.clusters.services import get_cluster
 from karpweb.core.model.errors import InputError
@@ -34,6 +34,6 @@ def requested_cluster(request: HttpRequest | Request) -> Cluster:
             return default
         raise NoClusterChosen
     # Before the look-up, so that the reply does not tell which clusters exist.
-    if not access_of(request).sees(name):
+    if not access_of(request).allows(Role.VIEWER, name):
         raise PermissionDenied("You have no role on this cluster.")
     return get_cluster(name)

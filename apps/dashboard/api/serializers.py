@@ -1,6 +1,5 @@
 from typing import Any
 
-import msgspec
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
@@ -9,7 +8,6 @@ from apps.policies.api.serializers import ApiVersionField, FieldChangeSerializer
 from apps.runs.api.plan_schema import BlockerField
 from karpweb.api.derived import serializer_of
 from karpweb.api.serializers import StrictSerializer
-from karpweb.core.model.plan import KeptNode
 
 
 class UsdField(serializers.FloatField):
@@ -82,9 +80,6 @@ OutcomeSerializer = serializer_of(
 class PreviewedNodeSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     blockers = serializers.ListField(child=BlockerField())
-
-    def to_representation(self, instance: KeptNode) -> dict[str, Any]:
-        return {"name": instance.name, "blockers": msgspec.to_builtins(instance.blockers)}
 
 
 class PendingPreviewSerializer(serializers.Serializer[Any]):

@@ -31,8 +31,6 @@ PREVIEW_WAIT_SECONDS = 20
 
 @extend_schema(parameters=[CLUSTER_PARAMETER, NODEPOOL_PARAMETER])
 class RankingView(ListAPIView[Any]):
-    filter_backends = ()
-
     def ranking(self) -> Ranking:
         cluster = requested_cluster(self.request)
         inventory = load_inventory(cluster)
@@ -90,7 +88,6 @@ class ClusterStatusesView(ListAPIView[Any]):
     serializer_class = serializer_of(
         ClusterStatus, doc=ClusterStatus.__doc__ or "", nested=cache(serializer_of)
     )
-    filter_backends = ()
 
     def get_queryset(self) -> Any:
         return cluster_statuses(access_of(self.request))

@@ -69,12 +69,11 @@ def clusters(request: HttpRequest) -> HttpResponse:
 @sensitive_post_parameters("kubeconfig")
 @require_http_methods(["GET", "HEAD", "POST"])
 def add(request: HttpRequest) -> HttpResponse:
-    access = access_of(request)
-    access.require(Role.ADMIN)
+    actor = access_of(request).require(Role.ADMIN)
     form = AddForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         with form.refusal_shown():
-            cluster = add_cluster(actor=access.actor, **form.cleaned_data)
+            cluster = add_cluster(actor=actor, **form.cleaned_data)
             messages.success(request, f"Added {cluster}. Its row shows whether it can be read.")
             return redirect(page_url("dashboard:clusters", request.GET.get("cluster", "")))
     status = 400 if form.is_bound else 200

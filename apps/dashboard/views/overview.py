@@ -30,6 +30,7 @@ from apps.policies.services import (
     create_pause,
     end_pause,
     hold_fault,
+    right_to_change,
     steering_status,
 )
 from apps.runs import services as runs
@@ -76,7 +77,7 @@ def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
 def _pause_context(cluster: Cluster, access: Access, pools: list[PoolStatus]) -> dict[str, Any]:
     return {
         "pauses": [
-            (pause, access.allows(*_needed_to_end(pause, access)))
+            (pause, access.allows(*right_to_change(pause, access.actor)))
             for pause in active_pauses(cluster).order_by("-expires_at")
         ],
         "may_pause_cluster": access.allows(Role.PAUSER, cluster.name),
@@ -109,8 +110,7 @@ def pause(request: HttpRequest) -> HttpResponse:
 def resume(request: HttpRequest, pause_id: int) -> HttpResponse:
     access = access_of(request)
     ending = get_object_or_404(access.visible(Pause.objects.all()), pk=pause_id)
-    access.require(*_needed_to_end(ending, access))
-    end_pause(ending, access.actor)
+    end_pause(ending, access.require(*right_to_change(ending, access.actor)))
     if active_pauses(ending.cluster, ending.nodepool or None).exists():
         messages.warning(request, "That pause has ended, but another is still on.")
     else:
@@ -126,10 +126,6 @@ def reset_breaker(request: HttpRequest, nodepool: str) -> HttpResponse:
     runs.reset_breaker(cluster, nodepool, access.actor)
     messages.success(request, f"The breaker of {nodepool} is reset.")
     return _to_overview(cluster)
-
-
-def _needed_to_end(pause: Pause, access: Access) -> tuple[Role, str, str | None]:
-    return access.role_to_change_pause_of(pause.owner), pause.cluster.name, pause.nodepool or None
 
 
 def _to_overview(cluster: Cluster) -> HttpResponse:

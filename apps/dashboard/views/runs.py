@@ -132,9 +132,8 @@ def _visible_run(request: HttpRequest, run_id: UUID) -> Run:
 
 
 def _run_to_change(request: HttpRequest, run_id: UUID) -> tuple[Run, str]:
-    found, access = _visible_run(request, run_id), access_of(request)
-    access.require(Role.OPERATOR, found.cluster.name, found.nodepool)
-    return found, access.actor
+    found = _visible_run(request, run_id)
+    return found, access_of(request).require(Role.OPERATOR, found.cluster.name, found.nodepool)
 
 
 def _to_run(shown: Run) -> HttpResponse:

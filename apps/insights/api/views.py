@@ -10,7 +10,6 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.exceptions import NotFound
 from rest_framework.generics import GenericAPIView
-from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -21,6 +20,7 @@ from apps.insights.causes import Cause
 from apps.insights.reports import churn, cost, nodes, savings, spot, workloads
 from apps.insights.services import choice_parameter, requested_history, text_parameter
 from karpweb.api.derived import Derived, serializer_of
+from karpweb.api.errors import JsonErrors
 from karpweb.core.model.errors import InputError
 
 PERIOD_PARAMETERS = [
@@ -79,15 +79,8 @@ class Cost(APIView):
         return Response(msgspec.to_builtins(cost.cost_report(history, by)))
 
 
-class _JsonErrors(DefaultContentNegotiation):
-    """A caller that accepts only CSV still gets its errors."""
-
-    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
-        return renderers[0], renderers[0].media_type
-
-
 class CostExport(APIView):
-    content_negotiation_class = _JsonErrors
+    content_negotiation_class = JsonErrors
 
     @_documented("cost_export", {(200, "text/csv"): OpenApiTypes.STR}, *POOL_PARAMETERS, BY)
     def get(self, request: Request) -> HttpResponse:
@@ -116,8 +109,6 @@ class Workload(APIView):
 
 
 class Listing(GenericAPIView[Any]):
-    filter_backends = ()
-
     def paged(self, rows: QuerySet[Any], describe: Callable[[Sequence[Any]], Any]) -> Response:
         page = self.paginate_queryset(rows) or []
         return self.get_paginated_response(msgspec.to_builtins(describe(page)))

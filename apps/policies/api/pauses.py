@@ -23,7 +23,6 @@ class PauseViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Pause
     queryset = Pause.objects.none()
     serializer_class = shapes.PauseSerializer
     lookup_value_regex = "[0-9]{1,18}"
-    filter_backends = ()
 
     def get_queryset(self) -> QuerySet[Pause]:
         return access_of(self.request).visible(Pause.objects.select_related("cluster"))
@@ -83,9 +82,7 @@ class PauseViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Pause
 
     def _actor_for(self, pause: Pause) -> str:
         access = access_of(self.request)
-        role = access.role_to_change_pause_of(pause.owner)
-        access.require(role, pause.cluster.name, pause.nodepool or None)
-        return access.actor
+        return access.require(*pauses.right_to_change(pause, access.actor))
 
 
 def _with_key(request: Request) -> dict[str, object]:

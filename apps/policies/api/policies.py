@@ -41,7 +41,6 @@ class PolicyViewSet(viewsets.ReadOnlyModelViewSet[PolicyRevision]):
     serializer_class = shapes.PolicySerializer
     lookup_field = "nodepool"
     lookup_value_regex = "[^/]+"
-    filter_backends = ()
 
     def get_queryset(self) -> QuerySet[PolicyRevision]:
         return revisions.current_revisions(requested_cluster(self.request))

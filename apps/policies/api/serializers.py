@@ -4,9 +4,12 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from apps.policies.applying import Applied
 from apps.policies.models import Pause, PolicyRevision
 from apps.policies.pauses import CANNOT_STOP, MAX_REASON_LENGTH
-from apps.policies.previews import preview_windows
+from apps.policies.previews import WindowPreview, preview_windows
+from apps.policies.revisions import FieldChange
+from karpweb.api.derived import serializer_of
 from karpweb.api.serializers import StrictSerializer
 from karpweb.core.policy import ApiVersion
 from karpweb.core.policy.schema import NAME_PATTERN, json_schema
@@ -120,18 +123,8 @@ class PauseSerializer(serializers.Serializer[Pause]):
         return list(CANNOT_STOP)
 
 
-class OpeningSerializer(serializers.Serializer[Any]):
-    start = serializers.DateTimeField()
-    end = serializers.DateTimeField(allow_null=True)
-
-
-class WindowPreviewSerializer(serializers.Serializer[Any]):
-    is_open = serializers.BooleanField()
-    changes_at = serializers.DateTimeField(allow_null=True)
-    reason = serializers.CharField()
-    in_words = serializers.ListField(child=serializers.CharField())
-    next_openings = OpeningSerializer(many=True)
-    warnings = serializers.ListField(child=serializers.CharField())
+WindowPreviewSerializer = serializer_of(WindowPreview)
+FieldChangeSerializer = serializer_of(FieldChange)
 
 
 class PolicyRevisionSerializer(serializers.Serializer[PolicyRevision]):
@@ -153,12 +146,6 @@ class PolicySerializer(PolicyRevisionSerializer):
     @extend_schema_field(WindowPreviewSerializer)
     def get_windows(self, revision: PolicyRevision) -> Any:
         return WindowPreviewSerializer(preview_windows(revision.resolved, time.time())).data
-
-
-class FieldChangeSerializer(serializers.Serializer[Any]):
-    field = serializers.CharField()
-    before = serializers.JSONField(allow_null=True)
-    after = serializers.JSONField(allow_null=True)
 
 
 class SavedPolicySerializer(PolicySerializer):
@@ -200,15 +187,5 @@ class ApplySerializer(StrictSerializer):
     )
 
 
-class AppliedSerializer(serializers.Serializer[Any]):
-    cluster = serializers.CharField()
-    nodepool = serializers.CharField()
-    is_new = serializers.BooleanField()
-    changes = FieldChangeSerializer(many=True)
-    revision = serializers.IntegerField(allow_null=True)
-    is_pruned = serializers.BooleanField()
-    warning = serializers.CharField(allow_blank=True)
-
-
 class AppliedListSerializer(serializers.Serializer[Any]):
-    results = AppliedSerializer(many=True)
+    results = serializer_of(Applied, changes=FieldChangeSerializer(many=True))(many=True)

@@ -14,7 +14,7 @@ from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_spec, parse_spec
 from karpweb.files.traces import MEASURES, TraceOptions, parse_trace
 from karpweb.simulation.replay import variants
-from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT
+from karpweb.simulation.replay.recommend import DEFAULT_COST_TOLERANCE_PERCENT, Recommendation
 from karpweb.simulation.replay.results import Figures
 from karpweb.simulation.replay.variants import PolicyVariant
 from karpweb.simulation.scenarios.library import MAX_DAYS, SCENARIOS
@@ -125,25 +125,17 @@ class ReplayResultSerializer(ReplayFiguresSerializer):  # type: ignore[misc,vali
     second_half = ReplayFiguresSerializer()
 
 
-class RecommendationSerializer(Plain):
-    """Chosen on the first half of the time. Its figures are of the second."""
-
-    policy = serializers.CharField()
-    figures = ReplayFiguresSerializer()
-    karpenter_default = ReplayFiguresSerializer()
-    within_tolerance = serializers.BooleanField()
-    in_force_within_tolerance = serializers.BooleanField(allow_null=True)
-    rival = serializers.CharField(
-        allow_null=True, help_text="The calmest Karpenter setting that costs no more."
-    )
-    rival_figures = ReplayFiguresSerializer(allow_null=True)
-    karpenter_suffices = serializers.CharField(
-        allow_null=True, help_text="A Karpenter setting that does as well."
-    )
-    karpenter_yaml = serializers.CharField(allow_null=True)
-    spec = serializers.DictField(help_text="What `apply` would save.")
-    changes = FieldChangeSerializer(many=True)
-    revision = serializers.IntegerField(help_text="What `changes` starts from; 0 for no policy.")
+RecommendationSerializer = serializer_of(
+    Recommendation,
+    doc="Chosen on the first half of the time. Its figures are of the second.",
+    nested=lambda _: ReplayFiguresSerializer,
+    rival="The calmest Karpenter setting that costs no more.",
+    karpenter_suffices="A Karpenter setting that does as well.",
+    karpenter_yaml=serializers.CharField(allow_null=True),
+    spec=serializers.DictField(help_text="What `apply` would save."),
+    changes=FieldChangeSerializer(many=True),
+    revision=serializers.IntegerField(help_text="What `changes` starts from; 0 for no policy."),
+)
 
 
 class TrialSerializer(serializers.ModelSerializer[Trial]):

@@ -19,7 +19,6 @@ class ReplayViewSet(viewsets.ReadOnlyModelViewSet[Replay]):
     queryset = Replay.objects.none()
     serializer_class = shapes.ReplayDetailSerializer
     lookup_value_regex = "[0-9]{1,18}"
-    filter_backends = ()
 
     def get_queryset(self) -> QuerySet[Replay]:
         return services.visible_replays(access_of(self.request))

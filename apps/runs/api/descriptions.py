@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
 from django.utils import timezone
+from msgspec.structs import asdict
 
 from apps.clusters.models import Cluster
 from apps.policies.services import policies_of
@@ -41,7 +41,7 @@ def describe_pools(cluster: Cluster) -> list[dict[str, Any]]:
                 "usd_per_hour": _rounded(KnownCost.of(rows).per_hour),
                 "potential_savings_per_hour": potential and _rounded(potential.savings_per_hour),
                 "assessed_at": inventory.assessed_at,
-                "blockers": msgspec.to_builtins(blockers),
+                "blockers": blockers,
                 "failures_in_a_row": states[name].failures_in_a_row if name in states else 0,
             }
         )
@@ -54,8 +54,8 @@ def describe_nodes(
     moves_of = move_lister(cluster)
     return [
         {
-            **msgspec.to_builtins(row.assessment.now or KeptNode(name=row.node.name, blockers=())),
-            "moves": msgspec.to_builtins(moves_of(row.node.name).once_cleared),
+            **asdict(row.assessment.now or KeptNode(name=row.node.name, blockers=())),
+            "moves": moves_of(row.node.name).once_cleared,
             "cluster": cluster.name,
             "observed_at": cluster.observed_at,
             "nodepool": row.node.nodepool,

@@ -1,6 +1,5 @@
 from typing import Any
 
-import msgspec
 from django.http import Http404
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, status, viewsets
@@ -74,7 +73,6 @@ class AssessmentSerializer(serializers.Serializer[Any]):
 class NamedViewSet(viewsets.GenericViewSet[Any]):
     lookup_field = "name"
     lookup_value_regex = "[^/]+"
-    filter_backends = ()
 
 
 @extend_schema(parameters=[CLUSTER_PARAMETER])
@@ -139,6 +137,4 @@ class AssessmentView(APIView):
         assessment = load_assessment(requested_cluster(request))
         if assessment is None:
             raise Refused("not-assessed", "The cluster has not been assessed yet.")
-        plans = {"plan": assessment.plan, "potential": assessment.potential}
-        made = {"made_at": assessment.made_at, **msgspec.to_builtins(plans)}
-        return Response(AssessmentSerializer(made).data)
+        return Response(AssessmentSerializer(assessment).data)

@@ -9,10 +9,16 @@ from rest_framework import serializers
 from karpweb.core.model.plan import Blocker, Due, Move, Plan, Step
 
 
-def schema_of(kind: type) -> dict[str, Any]:
+def _field_of(kind: type, name: str) -> type[serializers.JSONField]:
+    """Makes a field that shows a value of this type, or its stored JSON."""
     (schema,), components = msgspec.json.schema_components([kind], ref_template="{name}")
-    inlined: dict[str, Any] = _as_openapi(schema, components)
-    return inlined
+
+    @extend_schema_field(_as_openapi(schema, components), component_name=name)
+    class Field(serializers.JSONField):
+        def to_representation(self, value: Any) -> Any:
+            return msgspec.to_builtins(value)
+
+    return Field
 
 
 def _as_openapi(part: Any, components: dict[str, Any]) -> Any:
@@ -27,26 +33,8 @@ def _as_openapi(part: Any, components: dict[str, Any]) -> Any:
     return {key: _as_openapi(value, components) for key, value in part.items() if value != []}
 
 
-@extend_schema_field(schema_of(Plan), component_name="Plan")
-class PlanField(serializers.JSONField):
-    pass
-
-
-@extend_schema_field(schema_of(Step), component_name="PlannedStep")
-class StepField(serializers.JSONField):
-    pass
-
-
-@extend_schema_field(schema_of(Blocker), component_name="Blocker")
-class BlockerField(serializers.JSONField):
-    pass
-
-
-@extend_schema_field(schema_of(Due), component_name="Due")
-class DueField(serializers.JSONField):
-    pass
-
-
-@extend_schema_field(schema_of(Move), component_name="Move")
-class MoveField(serializers.JSONField):
-    pass
+PlanField = _field_of(Plan, "Plan")
+StepField = _field_of(Step, "PlannedStep")
+BlockerField = _field_of(Blocker, "Blocker")
+DueField = _field_of(Due, "Due")
+MoveField = _field_of(Move, "Move")

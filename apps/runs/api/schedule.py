@@ -9,7 +9,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.clusters.api.scope import CLUSTER_PARAMETER, requested_cluster
-from apps.runs.schedule import KINDS, check_year, schedule_of
+from apps.runs.schedule import KINDS, PoolSchedule, ScheduleEntry, check_year, schedule_of
+from karpweb.api.derived import serializer_of
 from karpweb.api.serializers import validated
 
 
@@ -19,23 +20,8 @@ class ScheduleQuerySerializer(serializers.Serializer[Any]):
     end = serializers.DateTimeField(required=False, help_text="Omitted: a week after `start`.")
 
 
-class ScheduleEntrySerializer(serializers.Serializer[Any]):
-    kind = serializers.ChoiceField(KINDS)
-    start = serializers.DateTimeField()
-    end = serializers.DateTimeField()
-    description = serializers.CharField()
-
-
-class ScheduleWarningSerializer(serializers.Serializer[Any]):
-    code = serializers.CharField()
-    message = serializers.CharField()
-
-
-class PoolScheduleSerializer(serializers.Serializer[Any]):
-    nodepool = serializers.CharField()
-    mode = serializers.CharField()
-    entries = ScheduleEntrySerializer(many=True)
-    warnings = ScheduleWarningSerializer(many=True)
+EntrySerializer = serializer_of(ScheduleEntry, kind=serializers.ChoiceField(KINDS))
+PoolScheduleSerializer = serializer_of(PoolSchedule, entries=EntrySerializer(many=True))
 
 
 class ScheduleSerializer(serializers.Serializer[Any]):
@@ -50,8 +36,7 @@ class ScheduleView(APIView):
     """Windows, pauses, budgets, node expiries and rotations on one calendar, with warnings."""
 
     @extend_schema(
-        parameters=[CLUSTER_PARAMETER, ScheduleQuerySerializer],
-        responses=ScheduleSerializer,
+        parameters=[CLUSTER_PARAMETER, ScheduleQuerySerializer], responses=ScheduleSerializer
     )
     def get(self, request: Request) -> Response:
         cluster = requested_cluster(request)
