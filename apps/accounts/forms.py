@@ -1,25 +1,8 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from django import forms
 
 from apps.accounts.roles import Grant, Role, make_grant
-from karpweb.core.model.errors import InputError, Refused
-from karpweb.forms import show_error
 
 LIFETIMES = [("7d", "7 days"), ("30d", "30 days"), ("90d", "90 days"), ("365d", "1 year")]
-
-
-class AccountsForm(forms.Form):
-    def show(self, error: InputError | Refused) -> None:
-        show_error(self, error)
-
-    @contextmanager
-    def refusal_shown(self) -> Iterator[None]:
-        try:
-            yield
-        except (InputError, Refused) as error:
-            self.show(error)
 
 
 def _limit(label: str) -> forms.CharField:
@@ -32,7 +15,7 @@ def _limit(label: str) -> forms.CharField:
     )
 
 
-class GrantForm(AccountsForm):
+class GrantForm(forms.Form):
     field_order = ["name", "username"]
 
     role = forms.ChoiceField(choices=Role.choices)
@@ -54,7 +37,7 @@ class UserForm(GrantForm):
     username = forms.CharField(max_length=150)
 
 
-class PasswordForm(AccountsForm):
+class PasswordForm(forms.Form):
     current = forms.CharField(label="Current password", strip=False, widget=forms.PasswordInput)
     password = forms.CharField(
         label="New password",

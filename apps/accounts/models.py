@@ -1,3 +1,4 @@
+import msgspec
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.utils import timezone
@@ -18,7 +19,7 @@ class User(AbstractUser):
 
     @property
     def granted(self) -> tuple[Grant, ...]:
-        return tuple(Grant.from_json(stored) for stored in self.grants)
+        return msgspec.convert(self.grants, tuple[Grant, ...])
 
 
 class Token(models.Model):

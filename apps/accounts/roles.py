@@ -32,11 +32,6 @@ class Grant:
     clusters: tuple[str, ...] = ()
     nodepools: tuple[str, ...] = ()
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Grant":
-        clusters, nodepools = stored.get("clusters", ()), stored.get("nodepools", ())
-        return cls(Role(stored["role"]), tuple(clusters), tuple(nodepools))
-
     def to_json(self) -> dict[str, Any]:
         return {
             "role": self.role.value,

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
-from urllib.parse import urlencode
 
 from allauth.core import ratelimit
 from django.conf import settings
@@ -23,6 +22,7 @@ from apps.accounts.forms import GrantForm, PasswordForm, TokenForm, UserForm
 from apps.accounts.models import Token, User
 from apps.accounts.tokens import create_token, parse_lifetime, revoke_token
 from karpweb.core.model.errors import InputError, Refused
+from karpweb.forms import refusal_shown_on
 
 page_with_form = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -47,7 +47,7 @@ def page_with_secret(view: Callable[..., HttpResponse]) -> Callable[..., HttpRes
 def _redirect(request: HttpRequest, view: str) -> HttpResponse:
     """Stays on the cluster that the viewer chose."""
     cluster = request.GET.get("cluster")
-    return redirect(reverse(view) + (f"?{urlencode({'cluster': cluster})}" if cluster else ""))
+    return redirect(reverse(view, query={"cluster": cluster} if cluster else None))
 
 
 @page_with_secret
@@ -56,7 +56,7 @@ def user_list(request: HttpRequest) -> HttpResponse:
     form = UserForm(request.POST if request.method == "POST" else None)
     made: dict[str, Any] = {}
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             name, password = form.cleaned_data["username"], users.generate_password()
             users.create_user(name, password, [grant := form.grant()], actor=actor)
             form, made = UserForm(), {"created": name, "secret": password, "new_grant": grant}
@@ -71,7 +71,7 @@ def user_detail(request: HttpRequest, pk: int) -> HttpResponse:
     action = request.POST.get("change")
     form, secret = GrantForm(request.POST if action == "grant" else None), ""
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             grants = list(dict.fromkeys([*person.granted, form.grant()]))
             users.update_user(person, actor=actor, grants=grants)
     elif action == "withdraw":
@@ -99,7 +99,7 @@ def own_account(request: HttpRequest) -> HttpResponse:
     assert isinstance(user, User)
     form = PasswordForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             if not ratelimit.consume(request, action="change_password", user=user):
                 raise Refused("throttled", "Too many attempts. Try again in a minute.")
             if not user.check_password(form.cleaned_data["current"]):
@@ -118,7 +118,7 @@ def token_list(request: HttpRequest) -> HttpResponse:
     form = TokenForm(request.POST if request.method == "POST" else None)
     made: dict[str, Any] = {}
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             name, lifetime = form.cleaned_data["name"], parse_lifetime(form.data["expires_in"])
             token, secret = create_token(name, form.grant(), actor=actor, lifetime=lifetime)
             form, made = TokenForm(), {"secret": secret, "new_grant": token.grant}

@@ -1,7 +1,6 @@
 """Questions about spot that the page, the API and the command all ask."""
 
 import time
-import uuid
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,7 +10,7 @@ from msgspec import Struct
 
 from apps.capacity.models import StoredSpotSummary
 from apps.capacity.repairs import ShareReport, report_shares
-from apps.clusters.blobs import Blobs, packed
+from apps.clusters.blobs import Blobs
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_snapshot
 from apps.policies.services import policies_of
@@ -62,7 +61,7 @@ def narrow_choices_of(cluster: Cluster) -> list[NarrowChoice]:
 
 
 def store_spot_summary(cluster: Cluster) -> None:
-    _summaries.store(cluster, uuid.uuid4().hex, packed(_summarize(cluster)))
+    _summaries.save(cluster, _summarize(cluster))
 
 
 def recent_spot_summary(cluster: Cluster) -> SpotSummary:

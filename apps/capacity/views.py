@@ -18,9 +18,8 @@ from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
 from karpweb.celery import wake
 from karpweb.core.model import keys
-from karpweb.core.model.errors import InputError
 from karpweb.core.spot.spot_comparison import GIVEN
-from karpweb.forms import show_error
+from karpweb.forms import refusal_shown_on
 
 
 @require_safe
@@ -31,10 +30,8 @@ def strategies(request: HttpRequest) -> HttpResponse:
     form, comparison = DemandForm(defaults | request.GET.dict()), None
     has_spot = any(each.capacity_type == keys.SPOT for each in catalog.offerings)
     if form.is_valid() and has_spot:
-        try:
+        with refusal_shown_on(form):
             comparison = spot.compare_for(catalog, form.cleaned_data)
-        except InputError as error:
-            show_error(form, error)
     fleets = comparison.fleets if comparison else ()
     context = {
         "form": form,
@@ -113,10 +110,8 @@ def _submit(
 ) -> HttpResponse:
     cluster, actor = _authorized(request, Role.ADMIN)
     if form.is_valid():
-        try:
+        with refusal_shown_on(form, "file" if "file" in form.fields else None):
             return _done(request, cluster, save(cluster, actor, form.cleaned_data))
-        except InputError as error:
-            show_error(form, error, "file" if "file" in form.fields else None)
     return _show_prices(request, cluster, {name: form})
 
 
@@ -150,4 +145,4 @@ def _authorized(request: HttpRequest, role: Role) -> tuple[Cluster, str]:
 
 def _done(request: HttpRequest, cluster: Cluster, message: str) -> HttpResponse:
     messages.success(request, message)
-    return redirect(f"{reverse('capacity:prices')}?cluster={cluster.name}")
+    return redirect(reverse("capacity:prices", query={"cluster": cluster.name}))

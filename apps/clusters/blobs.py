@@ -55,6 +55,11 @@ class Blobs(Generic[Value]):
             return known[1]
         return self._decode(cluster, version=version)
 
+    def own_copy(self, cluster: Cluster) -> Value | None:
+        """The value, decoded afresh for a caller that will change it."""
+        found = self.read(cluster)
+        return found[1] if found else None
+
     def read(self, cluster: Cluster, **conditions: object) -> tuple[str, Value] | None:
         """The version and the value, decoded afresh."""
         row = self._row(cluster).filter(**conditions).first()

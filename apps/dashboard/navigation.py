@@ -1,7 +1,6 @@
 """The sidebar, and addresses of pages, which stay on the cluster that the viewer chose."""
 
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from django.urls import reverse
 
@@ -61,5 +60,4 @@ def page_url(view: str, cluster: str, /, *args: object, **query: object) -> str:
     if pairs["cluster"] == DEFAULT_CLUSTER:
         del pairs["cluster"]
     given = {key: value for key, value in pairs.items() if value not in (None, "")}
-    text = urlencode(given, doseq=True)
-    return reverse(view, args=args) + (f"?{text}" if text else "")
+    return reverse(view, args=args, query=given)

@@ -18,6 +18,7 @@ from karpweb.core.policy.schema import FIELDS, GROUPS, Field
 from karpweb.core.policy.values import REFUSED
 from karpweb.core.policy.window_spec import MAX_WINDOWS
 from karpweb.files.reading import parse_documents
+from karpweb.forms import as_sentence
 
 Spec = Mapping[str, Any]
 
@@ -200,7 +201,6 @@ def _parse_for(form: forms.Form, spec: Spec) -> Policy | None:
         return parse_spec(spec)
     except InputError as error:
         names = [part.partition("[")[0] for part in error.field.split(".")]
-        name, cause = next((it for it in names[::-1] if it in form.fields), None), error.cause
-        sentence = cause[:1].upper() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")
-        form.add_error(name, sentence)
+        name = next((it for it in names[::-1] if it in form.fields), None)
+        form.add_error(name, as_sentence(error.cause))
         return None

@@ -1,9 +1,7 @@
-"""The stored forms of sums and of rows of integers."""
+"""The stored forms of a bucket's sums, which are `blobs.packed`, and of rows of integers."""
 
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,16 +12,6 @@ Sums = dict[str, float]
 EVICTION_COLUMNS = 3
 # Minute of the day, wanted and ready at its end, the fewest ready after a change, pod starts.
 REPLICA_COLUMNS = 5
-
-_decode_sums = msgspec.msgpack.Decoder(Sums).decode
-
-
-def pack_sums(sums: Mapping[str, float]) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(sums), 1)
-
-
-def unpack_sums(blob: Blob) -> Sums:
-    return _decode_sums(zlib.decompress(blob))
 
 
 def pack_rows(rows: Iterable[Sequence[int]]) -> bytes:

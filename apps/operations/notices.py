@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from urllib.parse import urlencode
 
 from django.conf import settings
 from django.db.models import Q
@@ -37,7 +36,7 @@ def current_notices() -> Iterator[Notice]:
 def _link(cluster: Cluster, page: str = "dashboard:overview", *args: object) -> str:
     if not settings.PUBLIC_URL:
         return ""
-    return f"\n{settings.PUBLIC_URL}{reverse(page, args=args)}?{urlencode({'cluster': cluster})}"
+    return f"\n{settings.PUBLIC_URL}{reverse(page, args=args, query={'cluster': cluster.name})}"
 
 
 def _of_staleness(cluster: Cluster) -> Iterator[Notice]:

@@ -6,8 +6,7 @@ from datetime import timedelta
 from apps.clusters.controller import Controller
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
-from apps.policies.demand import load_demand, store_demand
-from apps.policies.plan_inputs import load_history, store_history
+from apps.policies.plan_inputs import DEMAND, TIMERS
 from apps.policies.revisions import policies_of
 from karpweb.core.eligibility.inputs import Forecast
 from karpweb.core.eligibility.timers import TimerHistory, Timers
@@ -23,9 +22,9 @@ class TimerController(Controller):
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
-        self._timers = Timers(load_history(cluster))
+        self._timers = Timers(TIMERS.own_copy(cluster))
         self._stored: TimerHistory | None = None
-        self._forecaster, self._forecast = Forecaster(load_demand(cluster)), Forecast()
+        self._forecaster, self._forecast = Forecaster(DEMAND.own_copy(cluster) or {}), Forecast()
         self._forecast_at = self._demand_stored_at = -math.inf
 
     def reconcile(self, observation: Observation) -> None:
@@ -37,7 +36,7 @@ class TimerController(Controller):
             self._forecaster.observe(snapshot)
             self._forecast, self._forecast_at = self._forecaster.forecast(catalog, policies), now
         if now >= self._demand_stored_at + STORE_DEMAND_EVERY.total_seconds():
-            store_demand(self.cluster, self._forecaster.histories())
+            DEMAND.save(self.cluster, self._forecaster.histories())
             self._demand_stored_at = now
         history, stored = self._timers.history(), self._stored
         history.activity.forecast = self._forecast
@@ -47,5 +46,5 @@ class TimerController(Controller):
             or ((changes or gap) and history.activity != stored.activity)
             or history.activity.underutilized_since != stored.activity.underutilized_since
         ):
-            store_history(self.cluster, history)
+            TIMERS.save(self.cluster, history)
             self._stored = history

@@ -1,4 +1,4 @@
-"""What the eligibility rules need to know beside the snapshot."""
+"""What the eligibility rules and the forecast need to know beside the snapshot."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -7,14 +7,19 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.accounts import audit
-from apps.clusters.blobs import Blobs, unpacked
+from apps.clusters.blobs import Blobs
 from apps.clusters.models import STALE_AFTER, Cluster
-from apps.policies.models import Pause, StoredHistory, TimerLift
+from apps.policies.models import Pause, StoredDemand, StoredHistory, TimerLift
 from karpweb.core.eligibility.inputs import ActivePause, Activity, PlanInputs
 from karpweb.core.eligibility.timers import TimerHistory
+from karpweb.core.forecast.cycles import DemandHistory
 
 # Time for Karpenter to validate and start several commands, at 15 seconds each.
 LIFT_TIME = timedelta(minutes=15)
+
+TIMERS = Blobs(StoredHistory, TimerHistory)
+# Each pool's demand over the past weeks, for the forecast and its chart.
+DEMAND = Blobs(StoredDemand, dict[str, DemandHistory])
 
 
 def plan_inputs_of(cluster: Cluster, now: float) -> PlanInputs:
@@ -41,23 +46,13 @@ def pauses_at(cluster: Cluster, now: float) -> tuple[ActivePause, ...]:
 
 
 def activity_of(cluster: Cluster, now: float) -> Activity:
-    history = load_history(cluster)
+    history = TIMERS.own_copy(cluster)
     if history is None:
         return Activity()
     if now - history.observed_at > STALE_AFTER.total_seconds():
         # Nobody has watched the nodes since, so no timer is unbroken.
         return replace(history.activity, empty_since={}, underutilized_since={})
     return history.activity
-
-
-def load_history(cluster: Cluster) -> TimerHistory | None:
-    """Decodes a copy of its own for each caller, since the timers go on from it."""
-    row = StoredHistory.objects.filter(cluster=cluster).first()
-    return unpacked(row.data, TimerHistory) if row else None
-
-
-def store_history(cluster: Cluster, history: TimerHistory) -> None:
-    Blobs(StoredHistory, TimerHistory).save(cluster, history)
 
 
 @transaction.atomic

@@ -1,7 +1,6 @@
 """What other apps use of this one, beside its models."""
 
 from apps.policies.applying import adopt_waiting_policies, apply_file
-from apps.policies.demand import load_demand, store_demand
 from apps.policies.pauses import (
     CANNOT_STOP,
     active_pauses,
@@ -13,7 +12,7 @@ from apps.policies.pauses import (
     right_to_change,
     steering_status,
 )
-from apps.policies.plan_inputs import LIFT_TIME, lift_timer_holds, pauses_at, plan_inputs_of
+from apps.policies.plan_inputs import DEMAND, LIFT_TIME, lift_timer_holds, pauses_at, plan_inputs_of
 from apps.policies.previews import WindowPreview, preview_windows, rotation_warnings
 from apps.policies.released import ReleasedNodes
 from apps.policies.revisions import (

@@ -12,7 +12,7 @@ from apps.clusters.simulated import store_simulation
 from apps.insights.controllers import HistoryController
 from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
-from apps.policies.services import adopt_waiting_policies, save_policy, store_demand
+from apps.policies.services import DEMAND, adopt_waiting_policies, save_policy
 from apps.replays.controllers import DemandRecorder
 from apps.runs.services import save_past_run
 from karpweb.core.disruption.state import RunState
@@ -95,7 +95,7 @@ def _live_through(cluster: Cluster, opens_at: float, seconds: float) -> Snapshot
         forecaster.observe(simulated.snapshot())
         if index * SLOT_SECONDS % OBSERVE_SECONDS == 0:
             observations.append(watch.poll())
-    store_demand(cluster, forecaster.histories())
+    DEMAND.save(cluster, forecaster.histories())
     # Before the history, which finds in them who removed a node or a pod.
     for run in runs:
         save_past_run(cluster, run)

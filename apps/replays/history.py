@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from statistics import median
-from typing import NamedTuple
 
 from django.db.models import Max, Min, QuerySet
 from msgspec.structs import replace
@@ -19,6 +18,7 @@ from apps.runs.models import Run
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DAY, MINUTE
 from karpweb.core.policy.durations import format_duration, format_time
+from karpweb.core.policy.spans import Span
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.replay.playing import check_prices
 from karpweb.simulation.scenarios.demand import Control, Pause, Scenario, SetPolicy, Trigger
@@ -29,17 +29,11 @@ from karpweb.simulation.scenarios.recording import Stretch, joined
 KEEP_SECONDS = (MAX_DAYS + 4) * DAY
 
 
-class Recorded(NamedTuple):
+def recorded_range(cluster: Cluster) -> Span | None:
     """The range of time for which a cluster's demand is recorded."""
-
-    start: float
-    end: float
-
-
-def recorded_range(cluster: Cluster) -> Recorded | None:
     rows = RecordedStretch.objects.filter(cluster=cluster)
     start = rows.filter(has_keyframe=True).aggregate(at=Min("started_at"))["at"]
-    return None if start is None else Recorded(start, rows.aggregate(at=Max("ended_at"))["at"])
+    return None if start is None else Span(start, rows.aggregate(at=Max("ended_at"))["at"])
 
 
 def history_scenario(
@@ -78,7 +72,7 @@ def forget_before(cluster: Cluster, moment: float) -> None:
         rows.filter(started_at__lt=first_kept).delete()
 
 
-def _within_record(cluster: Cluster, start: float | None, end: float | None) -> Recorded:
+def _within_record(cluster: Cluster, start: float | None, end: float | None) -> Span:
     if start is not None and end is not None and end <= start:
         raise InputError("must be after the start", field="end")
     if (recorded := recorded_range(cluster)) is None:
@@ -90,7 +84,7 @@ def _within_record(cluster: Cluster, start: float | None, end: float | None) -> 
         raise InputError(f"under a minute of this range is in the record, {span}", field="start")
     if end - start > MAX_DAYS * DAY:
         raise InputError(f"the range may span at most {MAX_DAYS} days", field="start")
-    return Recorded(start, end)
+    return Span(start, end)
 
 
 def _timings(cluster: Cluster, stretches: Sequence[RecordedStretch]) -> Timings:

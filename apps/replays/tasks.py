@@ -1,4 +1,3 @@
-import threading
 import time
 from datetime import timedelta
 
@@ -9,6 +8,7 @@ from apps.replays import history, trials
 from apps.replays.models import Replay, Status, Trial
 from apps.replays.monthly.days import store_days
 from apps.replays.monthly.queue import compare_next_day
+from karpweb.bulkhead import Bulkhead
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 
 # In one worker process, so that threads are left for assessments and prices.
@@ -17,8 +17,7 @@ TRIALS_AT_ONCE = 2
 WAKES = 8
 KEEP_REPLAYS = timedelta(days=90)
 
-_places = threading.BoundedSemaphore(TRIALS_AT_ONCE)
-_comparing = threading.Lock()
+_players = Bulkhead()
 
 
 def wake_players() -> None:
@@ -28,12 +27,9 @@ def wake_players() -> None:
 
 @app.task(on_queue=HEAVY_QUEUE)
 def play_trials() -> None:
-    if _places.acquire(blocking=False):
-        try:
-            while (trial := trials.take_trial()) is not None:
-                trials.play_trial(trial)
-        finally:
-            _places.release()
+    with _players.admit("trials", most=TRIALS_AT_ONCE) as is_admitted:
+        while is_admitted and (trial := trials.take_trial()):
+            trials.play_trial(trial)
 
 
 @periodic(seconds=15)
@@ -51,11 +47,9 @@ def store_report_days() -> None:
 # One day a tick, so that a month of ten clusters does not take a core for hours after an upgrade.
 @periodic(seconds=120, queue=HEAVY_QUEUE)
 def compare_report_day() -> None:
-    if _comparing.acquire(blocking=False):
-        try:
+    with _players.admit("report", most=1) as is_admitted:
+        if is_admitted:
             compare_next_day()
-        finally:
-            _comparing.release()
 
 
 @periodic(seconds=3600)

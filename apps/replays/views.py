@@ -2,7 +2,6 @@ import json
 from collections.abc import Sequence
 from textwrap import shorten
 from typing import Any
-from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -20,10 +19,10 @@ from apps.replays.forms import ReplayForm
 from apps.replays.history import recorded_range
 from apps.replays.models import Replay
 from apps.replays.printing import verdict
-from karpweb.core.model.errors import InputError, Refused
+from karpweb.core.model.errors import InputError
 from karpweb.core.policy.documents import dump_settings
 from karpweb.files.policies import as_yaml
-from karpweb.forms import show_error
+from karpweb.forms import refusal_shown_on
 from karpweb.simulation.replay.variants import KARPENTER_DEFAULT, PolicyVariant
 
 PAGE_SIZE = 20
@@ -50,10 +49,8 @@ def replay_list(request: HttpRequest) -> HttpResponse:
     )
     if is_post and form.is_valid():
         access.require(Role.OPERATOR, cluster.name, form.cleaned_data["nodepool"] or None)
-        try:
+        with refusal_shown_on(form):
             return _back_to(services.start_replay(cluster, form.request(), actor=access.actor))
-        except (InputError, Refused) as error:
-            show_error(form, error)
     replays = services.visible_replays(access).filter(cluster=cluster).defer("notes")
     page = Paginator(replays, PAGE_SIZE).get_page(request.GET.get("page"))
     context = {
@@ -150,5 +147,5 @@ def _visible_replay(request: HttpRequest, pk: int) -> Replay:
 
 
 def _back_to(replay: Replay) -> HttpResponse:
-    query = urlencode({"cluster": replay.cluster.name})
-    return redirect(f"{reverse('replays:detail', args=[replay.pk])}?{query}")
+    query = {"cluster": replay.cluster.name}
+    return redirect(reverse("replays:detail", args=[replay.pk], query=query))

@@ -115,10 +115,6 @@ class Step(models.Model):
     def __str__(self) -> str:
         return f"step {self.number} of {self.run}"
 
-    @cached_property
-    def planned(self) -> plans.Step:
-        return msgspec.convert(self.spec, plans.Step)
-
 
 class StepNode(models.Model):
     """A node that a step launches or removes."""

@@ -13,7 +13,6 @@ from apps.runs.requesting import (
     cancel_run,
     carry_out,
     may_start_unasked,
-    queue_run,
     refusal_to_carry_out,
     request_run,
     request_share_repair,

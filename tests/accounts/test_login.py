@@ -77,7 +77,9 @@ def test_changing_a_password_needs_the_old_one_and_ends_other_sessions(sam):
     here, there = Client(), Client()
     log_in(here), log_in(there)
     new = {"password": "another long phrase"}
-    assert "not your password" in here.post("/accounts/me/", new | {"current": "wrong"}).text
+    refused = here.post("/accounts/me/", new | {"current": "wrong"})
+    assert "not your password" in refused.text
+    assert refused.context["form"].errors["current"] == ["This is not your password."]
     assert "too short" in here.post("/accounts/me/", {"password": "a", "current": PASSWORD}).text
     assert is_in(there)
     here.post("/accounts/me/", new | {"current": PASSWORD})

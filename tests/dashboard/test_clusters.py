@@ -118,6 +118,7 @@ def test_a_refused_cluster_keeps_the_input_with_the_error_beside_its_field(
     form = reply.context["form"]
     assert reply.status_code == 400 and "no-store" in reply["Cache-Control"]
     assert list(form.errors) == [field] and cause in form.errors[field][0]
+    assert not form.errors[field][0].endswith("..")
     assert {name: form[name].value() for name in sent} == sent
     assert Cluster.objects.count() == 1
 

@@ -6,12 +6,12 @@ RISING = """
 import time, django
 django.setup()
 from apps.clusters.services import get_cluster
-from apps.policies.services import store_demand
+from apps.policies.services import DEMAND
 from karpweb.core.forecast.cycles import SLOT_SECONDS, DemandHistory, Slot
 history = DemandHistory()
 for ago in range(8, -1, -1):
     history.note(time.time() - ago * SLOT_SECONDS, Slot(15_000 - ago * 1500, 0, 0))
-store_demand(get_cluster("default"), {"default": history})
+DEMAND.save(get_cluster("default"), {"default": history})
 """
 
 

@@ -62,7 +62,7 @@ def test_a_node_that_is_taken_out_of_its_pool_is_not_drained_and_loses_its_taint
     bench = bench_of(thin_nodes(), ONE_TYPE)
     run = bench.trigger()
     bench.until(bench.tainted)
-    node = bench.nodes[run.steps.get().planned.remove[0]]
+    node = bench.nodes[run.steps.get().spec["remove"][0]]
     labels = {key: value for key, value in node.labels.items() if key != keys.NODEPOOL}
     bench.sim.put(replace(node, labels=labels))
     bench.observe()

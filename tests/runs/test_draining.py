@@ -80,7 +80,7 @@ def test_a_step_is_drained_in_waves_that_fit_the_nodepools_budget(bench_of):
 
     bench.before_write = note
     run = bench.run()
-    assert (run.status, len(run.steps.first().planned.remove)) == ("succeeded", 3)
+    assert (run.status, len(run.steps.first().spec["remove"])) == ("succeeded", 3)
     assert touched == [1] * 6
 
 
@@ -88,7 +88,7 @@ def test_a_protected_pod_that_binds_after_the_decision_keeps_its_node(bench_of):
     bench = bench_of(thin_nodes(), ONE_TYPE)
     run = bench.trigger()
     bench.until(bench.tainted)
-    first = run.steps.get().planned.remove[0]
+    first = run.steps.get().spec["remove"][0]
     marks = {keys.DO_NOT_DISRUPT: "true"}
     bench.sim.put(build.pod("ci", first, app="ci", owner=None, annotations=marks))
     run = bench.finish(run)
@@ -116,7 +116,7 @@ def test_a_protected_pod_that_is_terminating_ends_the_drain_of_its_node(bench_of
     bench = bench_of(thin_nodes(), ONE_TYPE)
     run = bench.trigger()
     bench.until(bench.tainted)
-    first = run.steps.get().planned.remove[0]
+    first = run.steps.get().spec["remove"][0]
     fields = {"annotations": {keys.DO_NOT_DISRUPT: "true"}, "deleted_at": bench.sim.now + 3600}
     bench.sim.put(build.pod("worker", first, app="worker", **fields))
     run = bench.finish(run)
@@ -174,7 +174,7 @@ def test_a_node_that_karpenter_takes_in_mid_run_ends_the_run(bench_of):
     bench = bench_of(thin_nodes(), ONE_TYPE)
     run = bench.trigger()
     bench.until(bench.tainted)
-    first = run.steps.get().planned.remove[0]
+    first = run.steps.get().spec["remove"][0]
     bench.sim.delete_claim(bench.sim.world.live.claims[f"claim-{first}"])
     run = bench.finish(run)
     assert (run.status, run.code, bench.evicted) == ("cancelled", "node-disrupted", [])

@@ -1,8 +1,8 @@
 """The later steps of a scheduled run skip the timers, and still keep spare capacity."""
 
-from apps.policies.plan_inputs import store_history
-from apps.runs import services
+from apps.policies.plan_inputs import TIMERS
 from apps.runs.models import Run
+from apps.runs.requesting import queue_run
 from karpweb.core.eligibility.inputs import Activity, PoolActivity
 from karpweb.core.eligibility.timers import TimerHistory
 from tests import builders as build
@@ -12,11 +12,11 @@ from tests.runs.bench import ONE_TYPE, thin_nodes
 def note(bench, **pool):
     since = dict.fromkeys(bench.nodes, build.BORN)
     activity = Activity(pools={"default": PoolActivity(**pool)}, underutilized_since=since)
-    store_history(bench.cluster, TimerHistory(observed_at=bench.sim.now, activity=activity))
+    TIMERS.save(bench.cluster, TimerHistory(observed_at=bench.sim.now, activity=activity))
 
 
 def scheduled_run(bench):
-    run = services.queue_run(bench.cluster, "default", Run.Cause.SCHEDULE, requested_by="karpweb")
+    run = queue_run(bench.cluster, "default", Run.Cause.SCHEDULE, requested_by="karpweb")
     bench.until(run.steps.exists)
     return run
 
@@ -49,6 +49,6 @@ def test_the_runs_own_work_restarts_no_timer_for_it(bench_of):
     run, now = scheduled_run(bench), bench.sim.now
     pool = PoolActivity(node_added_at=now, node_removed_at=now, pod_added_at=now)
     history = TimerHistory(observed_at=now, activity=Activity(pools={"default": pool}))
-    store_history(bench.cluster, history)
+    TIMERS.save(bench.cluster, history)
     bench.finish(run)
     assert len(bench.nodes) == 2

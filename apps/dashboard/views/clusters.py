@@ -8,25 +8,18 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_safe
 
 from apps.accounts.access import Role, access_of
-from apps.accounts.forms import AccountsForm
 from apps.clusters.models import Cluster
 from apps.clusters.services import CLUSTER_NAME, NAME_RULE, remove_cluster
 from apps.dashboard.cluster_status import ERROR, HourlyAmount, cluster_statuses
 from apps.dashboard.navigation import page_url
 from apps.dashboard.registration import add_cluster
-from karpweb.core.model.errors import InputError, Refused
+from karpweb.core.model.errors import InputError
+from karpweb.forms import refusal_shown_on
 
 _FIELD_OF_REFUSAL = {"exists": "name", "already-registered": "kubeconfig", "holds-unknown": "force"}
 
 
-class ClusterForm(AccountsForm):
-    def show(self, error: InputError | Refused) -> None:
-        if isinstance(error, Refused) and error.code in _FIELD_OF_REFUSAL:
-            error = InputError(str(error), field=_FIELD_OF_REFUSAL[error.code])
-        super().show(error)
-
-
-class AddForm(ClusterForm):
+class AddForm(forms.Form):
     name = forms.RegexField(
         rf"^{CLUSTER_NAME.pattern}\Z",
         strip=True,
@@ -43,7 +36,7 @@ class AddForm(ClusterForm):
     )
 
 
-class RemoveForm(ClusterForm):
+class RemoveForm(forms.Form):
     name = forms.CharField(label="Type the cluster's name to confirm")
     force = forms.BooleanField(label="Force: it is gone, so do not check for holds", required=False)
 
@@ -72,7 +65,7 @@ def add(request: HttpRequest) -> HttpResponse:
     actor = access_of(request).require(Role.ADMIN)
     form = AddForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form, by_code=_FIELD_OF_REFUSAL):
             cluster = add_cluster(actor=actor, **form.cleaned_data)
             messages.success(request, f"Added {cluster}. Its row shows whether it can be read.")
             return redirect(page_url("dashboard:clusters", request.GET.get("cluster", "")))
@@ -87,7 +80,7 @@ def remove(request: HttpRequest, name: str) -> HttpResponse:
     access.require(Role.ADMIN, name)
     form = RemoveForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form, by_code=_FIELD_OF_REFUSAL):
             if form.cleaned_data["name"] != name:
                 raise InputError(f"must be {name}", field="name")
             remove_cluster(cluster, access.actor, force=form.cleaned_data["force"])

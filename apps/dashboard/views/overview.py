@@ -1,19 +1,16 @@
 """The overview, and the pauses and breakers that are handled from it."""
 
-from typing import Any
-
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from apps.accounts.access import Access, Role, access_of
+from apps.accounts.access import Role, access_of
 from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.dashboard.blockers import rank_blockers
 from apps.dashboard.navigation import page_url
 from apps.dashboard.pools import (
-    PoolStatus,
     next_opening,
     pool_statuses,
     rotation_progress,
@@ -21,7 +18,7 @@ from apps.dashboard.pools import (
 )
 from apps.dashboard.templatetags.ui import clock_time
 from apps.dashboard.views.runs import listed_runs, start_context
-from apps.dashboard.views.scope import cluster_page, refusal_shown
+from apps.dashboard.views.scope import refusal_shown
 from apps.insights.services import last_day_churn
 from apps.policies.models import Pause
 from apps.policies.services import (
@@ -43,8 +40,8 @@ PAUSE_DURATIONS = ("15m", "30m", "1h", "2h", "4h", "8h", "12h", "1d", "3d", "7d"
 
 
 @require_safe
-@cluster_page
-def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
+def overview(request: HttpRequest) -> HttpResponse:
+    cluster = requested_cluster(request)
     access, inventory = access_of(request), load_inventory(cluster)
     pools = pool_statuses(cluster, inventory, access) if inventory else []
     is_stopped = inventory is not None and inventory.machines.is_stopped
@@ -52,7 +49,16 @@ def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
         "pools": pools,
         "verdict": verdict_on(cluster, pools, is_stopped=is_stopped),
         "next_opening": next_opening(pools),
-        **_pause_context(cluster, access, pools),
+        "pauses": [
+            (pause, access.allows(*right_to_change(pause, access.actor)))
+            for pause in active_pauses(cluster).order_by("-expires_at")
+        ],
+        "may_pause_cluster": access.allows(Role.PAUSER, cluster.name),
+        "pausable_pools": [pool for pool in pools if pool.may_pause],
+        "pause_durations": PAUSE_DURATIONS,
+        "cannot_stop": CANNOT_STOP,
+        "hold_fault": hold_fault(cluster),
+        "steering_fault": steering_status(cluster)[0],
         **start_context(pools),
     }
     # Pauses work, and so are shown, even before the cluster is read.
@@ -72,21 +78,6 @@ def overview(request: HttpRequest, cluster: Cluster) -> HttpResponse:
         "runs": listed_runs(cluster)[:LIST_LENGTH],
     }
     return render(request, "dashboard/overview.html", context | figures)
-
-
-def _pause_context(cluster: Cluster, access: Access, pools: list[PoolStatus]) -> dict[str, Any]:
-    return {
-        "pauses": [
-            (pause, access.allows(*right_to_change(pause, access.actor)))
-            for pause in active_pauses(cluster).order_by("-expires_at")
-        ],
-        "may_pause_cluster": access.allows(Role.PAUSER, cluster.name),
-        "pausable_pools": [pool for pool in pools if pool.may_pause],
-        "pause_durations": PAUSE_DURATIONS,
-        "cannot_stop": CANNOT_STOP,
-        "hold_fault": hold_fault(cluster),
-        "steering_fault": steering_status(cluster)[0],
-    }
 
 
 @require_POST

@@ -12,6 +12,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from apps.accounts.access import Role, access_of
+from apps.clusters.api.scope import requested_cluster
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_machines
 from apps.dashboard.models import PolicyPreview
@@ -20,7 +21,7 @@ from apps.dashboard.policy_editor import PolicyEditor
 from apps.dashboard.policy_forms import WINDOW_PRESETS
 from apps.dashboard.previews import Preview
 from apps.dashboard.tasks import answer_of, request_preview
-from apps.dashboard.views.scope import cluster_page, paged, refusal_shown
+from apps.dashboard.views.scope import paged, refusal_shown
 from apps.insights.services import text_parameter
 from apps.policies.services import (
     changes_between,
@@ -37,8 +38,8 @@ from karpweb.core.policy.selection import serving
 
 
 @require_safe
-@cluster_page
-def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
+def policies(request: HttpRequest) -> HttpResponse:
+    cluster = requested_cluster(request)
     machines, access = load_machines(cluster), access_of(request)
     pools = (machines or Snapshot()).nodepools
     revisions = {each.policy.nodepool: each for each in current_revisions(cluster)}
@@ -69,8 +70,8 @@ def policies(request: HttpRequest, cluster: Cluster) -> HttpResponse:
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
-@cluster_page
-def policy(request: HttpRequest, cluster: Cluster, nodepool: str) -> HttpResponse:
+def policy(request: HttpRequest, nodepool: str) -> HttpResponse:
+    cluster = requested_cluster(request)
     access, is_posted = access_of(request), request.method == "POST"
     if is_posted or "preview" in request.GET:
         access.require(Role.OPERATOR, cluster.name, nodepool)

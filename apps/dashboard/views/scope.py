@@ -13,7 +13,6 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from apps.clusters.api.scope import requested_cluster
-from apps.clusters.models import Cluster
 from apps.runs.services import load_inventory
 from karpweb.core.model.errors import InputError, Refused
 
@@ -22,27 +21,18 @@ View = Callable[..., HttpResponse]
 PAGE_SIZE = 50
 
 
-def cluster_page(view: View) -> View:
-    """Passes the cluster."""
-
-    @wraps(view)
-    def with_cluster(request: HttpRequest, **path: Any) -> HttpResponse:
-        return view(request, requested_cluster(request), **path)
-
-    return with_cluster
-
-
 def inventory_page(view: View) -> View:
     """Passes the cluster and its inventory, or says that the cluster has yet to be read."""
 
+    @require_safe
     @wraps(view)
-    def with_inventory(request: HttpRequest, cluster: Cluster, **path: Any) -> HttpResponse:
-        inventory = load_inventory(cluster)
-        if inventory is None:
+    def with_inventory(request: HttpRequest, **path: Any) -> HttpResponse:
+        cluster = requested_cluster(request)
+        if (inventory := load_inventory(cluster)) is None:
             return render(request, "dashboard/unread.html")
         return view(request, cluster, inventory, **path)
 
-    return require_safe(cluster_page(with_inventory))
+    return with_inventory
 
 
 def paged(request: HttpRequest, items: Sequence[Any] | QuerySet[Any]) -> "Page[Any]":

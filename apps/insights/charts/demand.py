@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from apps.insights.charts.drawing import Json, stepped_line, time_figure
 from apps.insights.reports.history import Frame, History, time_of
-from apps.policies.services import load_demand
+from apps.policies.services import DEMAND
 from karpweb.core.forecast.cycles import KEPT_SECONDS, SLOT_SECONDS, DemandHistory
 from karpweb.core.policy import HOUR
 
 
 def demand(history: History) -> Json:
     """In quarters of an hour. A range that reaches the present goes on for an hour more."""
-    period, stored = history.period, load_demand(history.cluster)
+    period, stored = history.period, DEMAND.own_copy(history.cluster) or {}
     pools = [each for name, each in stored.items() if history.nodepool in (None, name)]
     end = period.end if period.is_past else period.now + HOUR
     first = max(period.start, period.now - KEPT_SECONDS)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from apps.clusters.blobs import packed, unpacked
 from apps.clusters.models import Cluster
 from apps.insights import packing
 from apps.insights.measures import COARSEST, TIERS, Measure, kept_spans, key_of, pool_number
@@ -89,12 +90,12 @@ def _add_to_stored(cluster: Cluster, seconds: int, new: Mapping[int, _Sums]) -> 
     if not new:
         return
     tier = Bucket.objects.filter(cluster=cluster, seconds=seconds)
-    stored = {row.start: _unpacked(row) for row in tier.filter(start__range=(min(new), max(new)))}
+    stored = {row.start: _sums_of(row) for row in tier.filter(start__range=(min(new), max(new)))}
     rows = []
     for start, sums in new.items():
         if start in stored:
             stored[start].add(sums)
-        rows.append(_packed(cluster, seconds, start, stored.get(start, sums)))
+        rows.append(_bucket_of(cluster, seconds, start, stored.get(start, sums)))
     Bucket.objects.bulk_create(
         rows,
         batch_size=500,
@@ -104,24 +105,24 @@ def _add_to_stored(cluster: Cluster, seconds: int, new: Mapping[int, _Sums]) -> 
     )
 
 
-def _unpacked(row: Bucket) -> _Sums:
+def _sums_of(row: Bucket) -> _Sums:
     evictions = packing.unpack_rows(row.evictions, packing.EVICTION_COLUMNS).tolist()
     return _Sums(
         row.watched_seconds,
-        packing.unpack_sums(row.totals),
-        packing.unpack_sums(row.namespace_costs),
+        unpacked(row.totals, packing.Sums),
+        unpacked(row.namespace_costs, packing.Sums),
         Counter({(workload, pool): count for workload, pool, count in evictions}),
     )
 
 
-def _packed(cluster: Cluster, seconds: int, start: int, sums: _Sums) -> Bucket:
+def _bucket_of(cluster: Cluster, seconds: int, start: int, sums: _Sums) -> Bucket:
     return Bucket(
         cluster_id=cluster.pk,
         seconds=seconds,
         start=start,
         watched_seconds=sums.watched_seconds,
-        totals=packing.pack_sums(sums.totals),
-        namespace_costs=packing.pack_sums(sums.namespace_costs),
+        totals=packed(sums.totals),
+        namespace_costs=packed(sums.namespace_costs),
         evictions=packing.pack_rows((*key, count) for key, count in sums.evictions.items()),
     )
 

@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from apps.clusters.blobs import unpacked
 from apps.clusters.models import Cluster
 from apps.insights import packing
 from apps.insights.measures import Measure, pool_number
@@ -192,7 +193,7 @@ class History:
 
         by_key: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * points)
         for index, blob, *_ in rows:
-            for key, value in packing.unpack_sums(blob).items():
+            for key, value in unpacked(blob, packing.Sums).items():
                 by_key[key][index] += value
         by_measure: defaultdict[str, dict[tuple[str, str], Array]] = defaultdict(dict)
         for key, values in by_key.items():

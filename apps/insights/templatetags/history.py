@@ -28,8 +28,7 @@ _REASONS = {
 @register.simple_tag(takes_context=True)
 def ranged_url(context: RequestContext, view: str, /, *args: str, **more: object) -> str:
     query = {name: context.request.GET.get(name) for name in _KEPT} | more
-    text = urlencode({name: value for name, value in query.items() if value})
-    return reverse(view, args=args) + (f"?{text}" if text else "")
+    return reverse(view, args=args, query={name: value for name, value in query.items() if value})
 
 
 @register.filter

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from apps.policies.client.server import Json, Server
+from apps.policies.client.server import Server
 from karpweb.core.model.errors import InputError
 
 
@@ -21,7 +21,7 @@ def chosen_clusters(
 ) -> tuple[list[str], bool]:
     """Their names, and whether the command asked for several, however many there are."""
     if options["every_cluster"]:
-        if not (found := every_result(server, "clusters/", {})):
+        if not (found := list(server.results("clusters/", {}))):
             raise InputError("this token can see no cluster", field="--every-cluster")
         return [each["name"] for each in found], True
     *overridden, text = options["cluster"] or [""]
@@ -34,13 +34,3 @@ def chosen_clusters(
     if "" in names:
         raise InputError("has an empty name", field="--cluster")
     return list(dict.fromkeys(names)), True
-
-
-def every_result(server: Server, path: str, query: Json) -> list[Json]:
-    found: list[Json] = []
-    page, has_more = 1, True
-    while has_more:
-        reply = server.call("GET", path, query=query | {"page": page})
-        found += reply["results"]
-        page, has_more = page + 1, bool(reply["next"])
-    return found

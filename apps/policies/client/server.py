@@ -1,7 +1,9 @@
 """Requests to a running karpweb, found by KARPWEB_URL and KARPWEB_TOKEN."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import requests
@@ -48,6 +50,14 @@ class Server:
             except Unavailable:
                 time.sleep(pause_seconds)
         return self._send(method, path, body, query)
+
+    def results(self, path: str, query: Json) -> Iterator[Json]:
+        """Those of every page of a list."""
+        for page in count(1):
+            reply = self.call("GET", path, query=query | {"page": page})
+            yield from reply["results"]
+            if not reply["next"]:
+                return
 
     def _send(self, method: str, path: str, body: Json | None, query: Json | None) -> Json:
         try:

@@ -1,6 +1,5 @@
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
 from apps.policies.applying import export_documents
@@ -43,11 +42,6 @@ class Command(LocalOrRemoteCommand):
 
 
 def _remote_documents(cluster: str | None) -> Iterator[PolicyDocument]:
-    server = Server()
-    for page in count(1):
-        reply = server.call("GET", "policies/", query={"cluster": cluster, "page": page})
-        for each in reply["results"]:
-            policy = parse_spec(each["spec"], each["apiVersion"])
-            yield PolicyDocument(each["nodepool"], each["cluster"], policy, each["revision"])
-        if not reply["next"]:
-            return
+    for each in Server().results("policies/", {"cluster": cluster}):
+        policy = parse_spec(each["spec"], each["apiVersion"])
+        yield PolicyDocument(each["nodepool"], each["cluster"], policy, each["revision"])

@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from apps.policies.client.clusters import add_cluster_arguments, chosen_clusters, every_result
+from apps.policies.client.clusters import add_cluster_arguments, chosen_clusters
 from apps.policies.client.server import Json, Server
 from karpweb.commands import KarpwebCommand
 from karpweb.core.model.errors import InputError
@@ -49,5 +49,5 @@ class Command(KarpwebCommand):
 def _pauses(server: Server, scopes: list[tuple[str, str | None]], query: Json) -> list[Json]:
     """The active pauses that cover any of these clusters and pools, each once."""
     queries = (query | {"cluster": cluster, "nodepool": pool} for cluster, pool in scopes)
-    found = (pause for each in queries for pause in every_result(server, "pauses/", each))
+    found = (pause for each in queries for pause in server.results("pauses/", each))
     return list({pause["id"]: pause for pause in found}.values())
