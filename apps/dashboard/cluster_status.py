@@ -40,7 +40,7 @@ class ClusterProblem(Struct, frozen=True):
     message: str
 
 
-class HourlyAmount(Struct):
+class HourlyAmount(Struct, frozen=True):
     """`usd_per_hour` is null while any part is unknown. `known_usd_per_hour` adds the rest."""
 
     usd_per_hour: float | None = None
@@ -82,8 +82,8 @@ class ClusterStatus(Struct, kw_only=True):
     evictions_last_day: int | None
     watched_share_last_day: float
     nodes: int | None = None
-    cost: HourlyAmount
-    possible_saving: HourlyAmount
+    cost: HourlyAmount = HourlyAmount()
+    possible_saving: HourlyAmount = HourlyAmount()
     has_list_prices: bool = False
     nodepools_by_mode: dict[str, int] | None = None
     rotations: list[RotationLeft] | None = None
@@ -119,8 +119,6 @@ def _status(cluster: Cluster, access: Access) -> ClusterStatus:
         ],
         evictions_last_day=churn.evictions if churn else None,
         watched_share_last_day=churn.watched_share if churn else 0.0,
-        cost=HourlyAmount(),
-        possible_saving=HourlyAmount(),
     )
     if inventory is not None:
         pools, rotations = pool_statuses(cluster, inventory, access), rotation_statuses(cluster)

@@ -11,6 +11,7 @@ from django.utils import timezone
 from apps.clusters.models import Cluster, StoredBlob
 from karpweb.core.policy import ApiVersion, Policy
 from karpweb.core.policy.documents import dump_spec, parse_stored_spec
+from karpweb.core.policy.spans import Span
 from karpweb.database import write_failure
 
 # A pause that no observer has vouched for in this long is not known to hold.
@@ -137,6 +138,10 @@ class Pause(models.Model):
     @property
     def is_active(self) -> bool:
         return self.ended_at is None and timezone.now() < self.expires_at
+
+    @property
+    def span(self) -> Span:
+        return Span(self.created_at.timestamp(), (self.ended_at or self.expires_at).timestamp())
 
     @property
     def state(self) -> str:

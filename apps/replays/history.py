@@ -11,7 +11,6 @@ from apps.accounts.models import AuditEntry
 from apps.clusters.blobs import unpacked
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog
-from apps.policies.models import Pause as PauseRow
 from apps.policies.models import PolicyRevision
 from apps.replays.models import RecordedStretch
 from apps.runs.models import Run
@@ -116,11 +115,8 @@ def _controls(cluster: Cluster, start: float, end: float) -> Iterator[Control]:
     deletions = AuditEntry.objects.filter(cluster=cluster.name, action="policy.delete")
     for entry in deletions.filter(at__lt=until):
         yield SetPolicy(entry.at.timestamp(), entry.nodepool, None)
-    for pause in PauseRow.objects.filter(
-        cluster=cluster, created_at__lt=until, expires_at__gt=since
-    ):
-        ended_at = pause.ended_at or pause.expires_at
-        yield Pause(pause.created_at.timestamp(), ended_at.timestamp(), pause.nodepool)
+    for pause in cluster.pauses.filter(created_at__lt=until, expires_at__gt=since):
+        yield Pause(*pause.span, pause.nodepool)
     triggered = Run.objects.filter(cluster=cluster, cause=Run.Cause.TRIGGER, dry_run=False)
     for run in triggered.filter(created_at__range=(since, until)).defer("plan", "planned_nodes"):
         yield Trigger(run.created_at.timestamp(), run.nodepool, run.ignore_windows)

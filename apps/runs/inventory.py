@@ -202,7 +202,6 @@ class Inventory:
 
 def load_inventory(cluster: Cluster) -> Inventory | None:
     """Loads the inventory, or returns None until the cluster is first read."""
-    summary = load_summary(cluster)
-    return (
-        Inventory(summary, load_catalog(cluster), *load_plan_summary(cluster)) if summary else None
-    )
+    if (summary := load_summary(cluster)) is None:
+        return None
+    return Inventory(summary, load_catalog(cluster), *load_plan_summary(cluster))

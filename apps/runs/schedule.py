@@ -159,11 +159,8 @@ def _rotation_entries(rotation: RotationStatus, span: Span) -> Iterator[Schedule
 def _pause_entries(nodepool: str, pauses: list[Pause], span: Span) -> Iterator[ScheduleEntry]:
     for pause in pauses:
         if pause.nodepool in ("", nodepool):
-            whole = Span(
-                pause.created_at.timestamp(), (pause.ended_at or pause.expires_at).timestamp()
-            )
             label = f"Paused by {pause.owner}: {pause.reason}"
-            yield from (_entry("pause", each, label) for each in clipped([whole], *span))
+            yield from (_entry("pause", each, label) for each in clipped([pause.span], *span))
 
 
 def _budget_warnings(pool: NodePool, span: Span) -> Iterator[ScheduleWarning]:

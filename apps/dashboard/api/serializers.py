@@ -8,6 +8,7 @@ from apps.policies.api.serializers import ApiVersionField, FieldChangeSerializer
 from apps.runs.api.plan_schema import BlockerField
 from karpweb.api.derived import serializer_of
 from karpweb.api.serializers import StrictSerializer
+from karpweb.core.advice.measuring import Advice
 
 
 class UsdField(serializers.FloatField):
@@ -46,13 +47,13 @@ class BlockerCauseSerializer(BlockedNodesSerializer):
     remedy = serializers.CharField(source="example.remedy", allow_blank=True)
 
 
-class AdviceSerializer(serializers.Serializer[Any]):
-    nodepool = serializers.CharField()
-    set = serializers.DictField(help_text="Fields of the pool's policy, with their new values.")
-    savings_per_hour = serializers.FloatField(help_text="USD an hour that the change adds.")
-    evictions = serializers.IntegerField(help_text="Those that it adds; negative if fewer.")
-    risk = serializers.CharField()
-    estimated = serializers.BooleanField(help_text="Scaled up from a sample of the nodes.")
+AdviceSerializer = serializer_of(
+    Advice,
+    set=serializers.DictField(help_text="Fields of the pool's policy, with their new values."),
+    savings_per_hour="USD an hour that the change adds.",
+    evictions="Those that it adds; negative if fewer.",
+    estimated="Scaled up from a sample of the nodes.",
+)
 
 
 class AdviceReportSerializer(serializers.Serializer[Any]):
