@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
-from urllib.parse import urlencode
 
 from allauth.core import ratelimit
 from django.conf import settings
@@ -23,6 +22,7 @@ from apps.accounts.forms import GrantForm, PasswordForm, TokenForm, UserForm
 from apps.accounts.models import Token, User
 from apps.accounts.tokens import create_token, parse_lifetime, revoke_token
 from karpweb.core.model.errors import InputError, Refused
+from karpweb.forms import refusal_shown_on
 
 page_with_form = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -44,26 +44,19 @@ def page_with_secret(view: Callable[..., HttpResponse]) -> Callable[..., HttpRes
     return page_with_form(once)
 
 
-def _admin(request: HttpRequest) -> str:
-    """The caller's name in records. Refuses a caller who is not an admin of everything."""
-    access = access_of(request)
-    access.require(Role.ADMIN)
-    return access.actor
-
-
 def _redirect(request: HttpRequest, view: str) -> HttpResponse:
     """Stays on the cluster that the viewer chose."""
     cluster = request.GET.get("cluster")
-    return redirect(reverse(view) + (f"?{urlencode({'cluster': cluster})}" if cluster else ""))
+    return redirect(reverse(view, query={"cluster": cluster} if cluster else None))
 
 
 @page_with_secret
 def user_list(request: HttpRequest) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     form = UserForm(request.POST if request.method == "POST" else None)
     made: dict[str, Any] = {}
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             name, password = form.cleaned_data["username"], users.generate_password()
             users.create_user(name, password, [grant := form.grant()], actor=actor)
             form, made = UserForm(), {"created": name, "secret": password, "new_grant": grant}
@@ -73,12 +66,12 @@ def user_list(request: HttpRequest) -> HttpResponse:
 
 @page_with_secret
 def user_detail(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     person = get_object_or_404(User, pk=pk)
     action = request.POST.get("change")
     form, secret = GrantForm(request.POST if action == "grant" else None), ""
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             grants = list(dict.fromkeys([*person.granted, form.grant()]))
             users.update_user(person, actor=actor, grants=grants)
     elif action == "withdraw":
@@ -106,7 +99,7 @@ def own_account(request: HttpRequest) -> HttpResponse:
     assert isinstance(user, User)
     form = PasswordForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             if not ratelimit.consume(request, action="change_password", user=user):
                 raise Refused("throttled", "Too many attempts. Try again in a minute.")
             if not user.check_password(form.cleaned_data["current"]):
@@ -121,11 +114,11 @@ def own_account(request: HttpRequest) -> HttpResponse:
 
 @page_with_secret
 def token_list(request: HttpRequest) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     form = TokenForm(request.POST if request.method == "POST" else None)
     made: dict[str, Any] = {}
     if form.is_valid():
-        with form.refusal_shown():
+        with refusal_shown_on(form):
             name, lifetime = form.cleaned_data["name"], parse_lifetime(form.data["expires_in"])
             token, secret = create_token(name, form.grant(), actor=actor, lifetime=lifetime)
             form, made = TokenForm(), {"secret": secret, "new_grant": token.grant}
@@ -135,7 +128,7 @@ def token_list(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def revoke(request: HttpRequest, pk: int) -> HttpResponse:
-    actor = _admin(request)
+    actor = access_of(request).require(Role.ADMIN)
     token = get_object_or_404(Token, pk=pk)
     revoke_token(token, actor=actor)
     messages.success(request, f"Revoked the token {token.name}.")
