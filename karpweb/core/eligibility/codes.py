@@ -36,6 +36,7 @@ NOT_UNDERUTILIZED = "not-underutilized"
 SPARE_CAPACITY = "spare-capacity"
 NEEDED_SOON = "needed-soon"
 DAILY_LIMIT = "daily-limit"
+LATER_IN_RUN = "later-in-run"
 
 # A pod on it
 NOT_SAFE_TO_EVICT = "not-safe-to-evict"

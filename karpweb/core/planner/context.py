@@ -263,7 +263,9 @@ class PlanningContext:
                 or not (name in bursts or self._is_empty_and_waiting(node))
             )
         }
-        return usable - self.node_eligibility.outgoing
+        blockers = self.node_eligibility.blockers.items()
+        later = {name for name, its in blockers if its and its[-1].code == codes.LATER_IN_RUN}
+        return usable - later - self.node_eligibility.outgoing
 
     def _is_empty_and_waiting(self, node: Node) -> bool:
         """Whether it is empty and will soon go, so that filling it would gain nothing."""

@@ -7,6 +7,9 @@ from karpweb.core.scheduling.model import NodeInfo, PodShape, bump
 from karpweb.core.scheduling.scores import UNSTATED_CPU, UNSTATED_MEMORY, best_host
 from karpweb.core.scheduling.shapes import ShapeIndex
 
+# kube-scheduler's least. It looks for more in a large cluster, such as 420 of 1,000.
+FEASIBLE_NODES_TO_FIND = 100
+
 
 class ClusterFit:
     """Answers where a pod fits. It keeps the first snapshot's volumes and namespaces."""
@@ -15,6 +18,7 @@ class ClusterFit:
         self.hosts: dict[str, NodeInfo] = {}
         self._snapshot = snapshot
         self._homes: dict[str, NodeInfo] = {}
+        self._turn = 0
         self._index = ShapeIndex(snapshot, self.hosts)
         self.shape_of = self._index.shape_of
         for name in sorted(snapshot.nodes):
@@ -89,9 +93,17 @@ class ClusterFit:
         return self._homes.get(pod_key)
 
     def likely_node(self, pod: Pod) -> str | None:
-        """Where the default scheduler would put the pod, which must be unbound."""
-        shape = self.shape_of(pod)
-        hosts = admitting(shape, self.hosts.values())
+        """Where the default scheduler would put the pod, which must be unbound.
+
+        Like kube-scheduler, it scores only some of a large cluster's nodes, and others each time.
+        """
+        shape, everyone = self.shape_of(pod), list(self.hosts.values())
+        stride, hosts = max(len(everyone) // FEASIBLE_NODES_TO_FIND, 1), []
+        for _ in range(stride):
+            self._turn += 1
+            hosts += admitting(shape, everyone[self._turn % stride :: stride])
+            if len(hosts) >= FEASIBLE_NODES_TO_FIND:
+                break
         return best_host(shape, hosts).name if hosts else None
 
     @property
@@ -106,6 +118,7 @@ def _count(shape: PodShape, host: NodeInfo, change: int) -> None:
     free["memory"] -= change * shape.memory
     free["pods"] -= change
     bump(shape.hosts, host, change)
+    bump(shape.zones, host.zone, change)
     for counter in shape.counted_in:
         counter.add(host, change)
     if shape.extras or shape.spec.host_ports or shape.attachments or shape.sole_claims:

@@ -30,8 +30,8 @@ class NodeInfo:
     """A node and what is on it."""
 
     __slots__ = (
-        "attach_limits", "free", "labels", "location", "name", "node", "pods", "ports", "size",
-        "taints", "unstated", "verdicts", "volumes",
+        "attach_limits", "free", "hostname", "labels", "name", "node", "pods", "ports", "size",
+        "taints", "unstated", "verdicts", "volumes", "zone",
     )  # fmt: skip
 
     def __init__(self, node: Node, attach_limits: dict[str, int | None] | None = None) -> None:
@@ -49,7 +49,7 @@ class NodeInfo:
     def describe(self, node: Node) -> None:
         """Take on the node's properties. Its pods must not be counted at the time."""
         self.labels = node.labels
-        self.location = node.labels.get(keys.HOSTNAME, ""), node.zone
+        self.hostname, self.zone = node.labels.get(keys.HOSTNAME, ""), node.zone
         self.free: Resources = {"cpu": 0, "memory": 0, "pods": 0} | node.allocatable
         # What scores divide by.
         self.size = self.free["cpu"] or 1, self.free["memory"] or 1
@@ -167,7 +167,9 @@ class PodShape:
     attachments: tuple[tuple[str, str], ...]
     # For each ReadWriteOncePod claim, the count of its users.
     sole_claims: list[TopologyCounter] = field(default_factory=list)
+    # How many of the pods are on each host, and in each zone.
     hosts: dict[NodeInfo, int] = field(default_factory=dict)
+    zones: dict[str, int] = field(default_factory=dict)
     # The shapes with the same controller, this one included.
     siblings: list["PodShape"] = field(default_factory=list)
     counted_in: list[TopologyCounter] = field(default_factory=list)

@@ -87,7 +87,7 @@ def _pod_affinity_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[flo
 
 
 def _spread_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
-    if not (spreads := _soft_spreads(shape)):
+    if not (spreads := _soft_spreads(shape, hosts)):
         return []
     crowding = [0.0] * len(hosts)
     for key, max_skew, counts in spreads:
@@ -102,7 +102,9 @@ def _spread_scores(shape: PodShape, hosts: Sequence[NodeInfo]) -> list[float]:
     return [100 * (most + least - each) / most for each in rounded] if most > least else []
 
 
-def _soft_spreads(shape: PodShape) -> list[tuple[str, int, dict[str, int]]]:
+def _soft_spreads(
+    shape: PodShape, hosts: Sequence[NodeInfo]
+) -> list[tuple[str, int, dict[str, int]]]:
     """The pod's soft spreads, or without any the scheduler's default ones."""
     owner = shape.example.owner
     if shape.spec.spreads or owner is None or owner.kind not in _SPREAD_BY_DEFAULT:
@@ -113,8 +115,8 @@ def _soft_spreads(shape: PodShape) -> list[tuple[str, int, dict[str, int]]]:
     by_host: dict[str, int] = {}
     by_zone: dict[str, int] = {}
     for sibling in shape.siblings:
-        for host, count in sibling.hosts.items():
-            name, zone = host.location
-            by_host[name] = by_host.get(name, 0) + count
+        for host in sibling.hosts.keys() & hosts:
+            by_host[host.hostname] = by_host.get(host.hostname, 0) + sibling.hosts[host]
+        for zone, count in sibling.zones.items():
             by_zone[zone] = by_zone.get(zone, 0) + count
     return [(keys.HOSTNAME, _DEFAULT_HOST_SKEW, by_host), (keys.ZONE, _DEFAULT_ZONE_SKEW, by_zone)]

@@ -1,6 +1,7 @@
 """Consolidation: removes nodes, or replaces them by cheaper ones, to save money."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from karpweb.core.disruption.methods.base import (
 )
 from karpweb.core.disruption.ordering import EvictionOrder
 from karpweb.core.disruption.state import Cause, NodeState
+from karpweb.core.eligibility import codes
 from karpweb.core.eligibility.inputs import PlanInputs, as_dry_run
 from karpweb.core.eligibility.usage import requests_of
 from karpweb.core.model.objects import Node, Pod
@@ -24,6 +26,8 @@ from karpweb.core.policy import Policy, budgets
 
 # Added to the policy's headroom when the scheduler would not follow any step of a tighter plan.
 EXTRA_HEADROOM_PERCENT = (0, 5, 15)
+# Before each step. Otherwise the time for a run would grow with the square of its steps.
+STEPS_PLANNED_AGAIN = 30
 
 # The planner's reasons for keeping a node that can pass as the scheduler places other pods.
 _LACK_OF_ROOM = frozenset(BlockerCode) - {
@@ -33,6 +37,7 @@ _LACK_OF_ROOM = frozenset(BlockerCode) - {
     BlockerCode.NODE_LIMIT,
 }
 _NOT_IN_RUN = Blocker("not-in-run", "It is not part of this run.")
+_LATER_IN_RUN = Blocker(codes.LATER_IN_RUN, "A later step of this run removes it.")
 
 
 class Consolidation(Method):
@@ -57,13 +62,25 @@ class Consolidation(Method):
         return bool(self._remaining_nodes())
 
     def next_step(self) -> Step:
-        why = ""
+        if distant := self._distant_steps():
+            with suppress(NoStep):
+                return self._next_step_before(distant)
+        return self._next_step_before(())
+
+    def _distant_steps(self) -> Sequence[Step]:
+        """Those of a long plan that need no checking yet. A rotation is packed as a whole."""
+        steps = self.run.upcoming_steps
+        is_whole = self._fresh_plan or any(step.is_rotation for step in steps)
+        return () if is_whole else steps[STEPS_PLANNED_AGAIN:]
+
+    def _next_step_before(self, distant: Sequence[Step]) -> Step:
+        why, fresh = "", self._fresh_plan
         for extra in EXTRA_HEADROOM_PERCENT:
-            plan = self._fresh_plan if self._fresh_plan and not extra else self._plan_again(extra)
+            plan = fresh if fresh and not extra else self._plan_again(extra, distant)
             if not plan.steps:
                 raise NoStep(why or commonest_blocker(plan, self._remaining_nodes()))
             for step in plan.steps:
-                others = [each for each in plan.steps if each is not step]
+                others = [each for each in (*plan.steps, *distant) if each is not step]
                 postponed = self._postponed_steps(plan, step)
                 for later in ([*others, *postponed], others) if postponed else (others,):
                     names = [name for each in later for name in each.remove]
@@ -123,7 +140,7 @@ class Consolidation(Method):
             if pod.needs_moving and pod.node_name in snapshot.nodes
         }
 
-    def _plan_again(self, extra_headroom: float) -> Plan:
+    def _plan_again(self, extra_headroom: float, distant: Sequence[Step]) -> Plan:
         run, snapshot, policy = self.run, self.snapshot, self.view.policy
         remaining = self._remaining_nodes()
         keep = dict.fromkeys(snapshot.nodes.keys() - remaining, _NOT_IN_RUN)
@@ -132,6 +149,7 @@ class Consolidation(Method):
             if arrivals := received_pods(run, snapshot, name):
                 message = f"It received {arrivals[0].key} after the plan was made."
                 keep[name] = Blocker("received-pod", message, arrivals[0].key)
+        keep |= {name: _LATER_IN_RUN for step in distant for name in step.remove}
         limit = policy.max_evictions_per_run
         policy = replace(
             _without_timers(policy) if run.steps else policy,
