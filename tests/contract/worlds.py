@@ -4,11 +4,11 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget, Requirement
 from karpweb.files.catalogs import read_catalog
 from karpweb.kube.gateway import connect
-from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.karpenter import Karpenter
 from tests import builders
 from tests.harness import waiting
 from tests.harness.offerings import write_catalog
+from tests.simulation.rigged import RiggedCluster
 
 # Longer than Karpenter's 10 s between looks and 15 s of validation.
 KARPENTER_REACTS_SECONDS = 35
@@ -34,7 +34,7 @@ class SimulatedWorld:
             count = len(web_on)
             counts = {"current_healthy": count, "expected_pods": count}
             parts.append(builders.pdb("web", 1, desired_healthy=count - 1, **counts))
-        self.gateway = SimulatedCluster(builders.cluster(*parts), self._catalog)
+        self.gateway = RiggedCluster(builders.cluster(*parts), self._catalog)
         Karpenter(self.gateway)
         return names
 

@@ -22,7 +22,6 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine
 from karpweb.core.policy import HOUR, Drift
 from karpweb.simulation.cluster.conditions import Timings
-from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.replay.runs import MemoryStore
 from tests import builders as b
 from tests.disruption.faults import (
@@ -35,6 +34,7 @@ from tests.disruption.faults import (
     copy_of,
 )
 from tests.disruption.scenes import random_scene
+from tests.simulation.rigged import RiggedCluster
 
 TIMINGS = Timings(
     register_seconds=3,
@@ -66,7 +66,7 @@ class Schedule:
     def __init__(self, seed):
         self.rng = rng = Random(seed)
         snapshot, policies, self.floors = random_scene(rng)
-        self.sim = SimulatedCluster(snapshot, b.CATALOG, seed=seed, timings=TIMINGS)
+        self.sim = RiggedCluster(snapshot, b.CATALOG, seed=seed, timings=TIMINGS)
         self.live, self.store = self.sim.world.live, MemoryStore()
         self.store.policies = policies
         # What happened, so that a test can see that the schedules reach what they are meant to.

@@ -11,11 +11,11 @@ from karpweb.core.model.objects import Budget, Owner, Requirement
 from karpweb.core.policy import DAY, HOUR, MINUTE, Mode, PodHandling, SingleReplica, Window
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.conditions import Timings
-from karpweb.simulation.replay.playing import stage
 from karpweb.simulation.replay.variants import of_policy
 from karpweb.simulation.scenarios.demand import Pause, RollOut, Scale, Scenario, StartTasks
 from tests import builders as b
 from tests.builders import NOW
+from tests.simulation.rigged import stage
 
 ONE_SIZE = Catalog(offerings=(b.offering("m5.xlarge"),))
 WEB = "shop/Deployment/web"

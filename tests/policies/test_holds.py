@@ -17,8 +17,8 @@ from karpweb.core.model.errors import ClusterConflict, ClusterForbidden
 from karpweb.core.model.gateway import Observation
 from karpweb.core.model.objects import Budget, Taint
 from karpweb.core.policy import Mode, SingleReplica
-from karpweb.simulation.cluster.gateway import SimulatedCluster
 from tests import builders as b
+from tests.simulation.rigged import RiggedCluster
 
 PROTECTED = {keys.DO_NOT_DISRUPT: "true"}
 HELD = PROTECTED | {keys.HELD: "true"}
@@ -27,7 +27,7 @@ DRIFTED = frozenset({"Launched", "Registered", "Initialized", "Drifted"})
 
 class Scene:
     def __init__(self, cluster, monkeypatch, *parts):
-        self.cluster, self.sim = cluster, SimulatedCluster(b.cluster(*parts), b.CATALOG)
+        self.cluster, self.sim = cluster, RiggedCluster(b.cluster(*parts), b.CATALOG)
         sim = self.sim
 
         class Clock(datetime):

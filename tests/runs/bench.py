@@ -13,8 +13,8 @@ from karpweb.core.model import keys
 from karpweb.core.model.gateway import Observation
 from karpweb.core.policy.documents import dump_spec
 from karpweb.simulation.cluster.conditions import Timings
-from karpweb.simulation.cluster.gateway import SimulatedCluster
 from tests import builders as build
+from tests.simulation.rigged import RiggedCluster
 
 QUICK = Timings(
     register_seconds=3,
@@ -54,7 +54,7 @@ class Intercepted:
 
 class Bench:
     def __init__(self, monkeypatch, snapshot, catalog=build.CATALOG, **policy):
-        self.sim = sim = SimulatedCluster(snapshot, catalog, timings=QUICK)
+        self.sim = sim = RiggedCluster(snapshot, catalog, timings=QUICK)
         self.writes, self.is_observing = [], True
         self.before_write = self.after_write = lambda name, subject: None
 

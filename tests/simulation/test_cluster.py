@@ -13,9 +13,9 @@ from karpweb.core.model.errors import (
 from karpweb.core.model.gateway import ClaimRequest, EvictionResult
 from karpweb.core.model.objects import NodeClassRef, Owner, Requirement, Taint
 from karpweb.core.pricing.catalog import Catalog
-from karpweb.simulation.cluster.conditions import Faults, Timings
-from karpweb.simulation.cluster.gateway import SimulatedCluster
+from karpweb.simulation.cluster.conditions import Timings
 from tests import builders as b
+from tests.simulation.rigged import Faults, RiggedCluster
 
 FENCE = Taint(keys.CONSOLIDATING_TAINT, "NoSchedule")
 WEB = "shop/Deployment/web"
@@ -23,7 +23,7 @@ WEB = "shop/Deployment/web"
 
 def simulated(*parts, catalog=b.CATALOG, **options):
     parts = parts or (b.node("a"), b.node("b"), b.deployment("web", ["a", "a", "b"]))
-    return SimulatedCluster(b.cluster(*parts), catalog, **options)
+    return RiggedCluster(b.cluster(*parts), catalog, **options)
 
 
 def wait(cluster, seconds):
@@ -204,7 +204,7 @@ def test_a_cluster_rebuilt_from_its_snapshot_every_second_carries_on():
     cluster = simulated(b.node("a"), b.deployment("web", ["a"] * 4), b.pdb("web"))
     cluster.delete_claim(cluster.list_claims()[0])
     for _ in range(180):
-        cluster = SimulatedCluster(cluster.snapshot(), b.CATALOG)
+        cluster = RiggedCluster(cluster.snapshot(), b.CATALOG)
         wait(cluster, 1)
         assert cluster.get_workload(WEB).ready_replicas >= 3
     assert [node.instance_type for node in cluster.list_nodes()] == ["m5.large"]

@@ -14,7 +14,7 @@ from karpweb.core.model.objects import Node, Pod
 from karpweb.core.policy import DAY, HOUR, Mode, SingleReplica, Window
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.replay import recommend, variants
-from karpweb.simulation.replay.playing import replay, stage
+from karpweb.simulation.replay.playing import replay
 from karpweb.simulation.replay.results import Reading, Result, figures_between
 from karpweb.simulation.replay.variants import PolicyVariant, named, of_policy
 from karpweb.simulation.scenarios.demand import Pause, Scale, Scenario, SetPolicy, Trigger
@@ -22,6 +22,7 @@ from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
 from karpweb.simulation.scenarios.recording import Stretch, demand_in, joined
 from karpweb.simulation.scenarios.traces import autoscaled
 from tests import builders as b
+from tests.simulation.rigged import stage
 
 EAGER = of_policy("eager", b.policy(headroom_percent=1))
 

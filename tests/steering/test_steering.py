@@ -16,8 +16,8 @@ from karpweb.core.disruption.steering.steerer import SteeringInputs
 from karpweb.core.model import keys
 from karpweb.core.model.objects import PodTerm, Spread
 from karpweb.core.policy import Mode
-from karpweb.simulation.cluster.gateway import SimulatedCluster
 from tests import builders as b
+from tests.simulation.rigged import RiggedCluster
 
 FULL = ["full-1", "full-2", "full-3"]
 WEB = "shop/Deployment/web"
@@ -25,7 +25,7 @@ WEB = "shop/Deployment/web"
 
 class Steered:
     def __init__(self, snapshot, **policy):
-        self.sim = SimulatedCluster(snapshot, b.CATALOG)
+        self.sim = RiggedCluster(snapshot, b.CATALOG)
         self.policies = {"default": b.policy(steering=True, **policy)}
         self.marks = MarkController(self.sim, lambda: self.sim.now)
 
@@ -67,7 +67,7 @@ def test_a_thin_node_gets_no_new_pod_and_empties_by_a_scale_in():
 
 
 def test_without_steering_it_would_fill():
-    sim = SimulatedCluster(scene(), b.CATALOG)
+    sim = RiggedCluster(scene(), b.CATALOG)
     sim.workloads.scale(WEB, 29)
     assert len(sim.list_pods(node_name="thin")) == 5
 

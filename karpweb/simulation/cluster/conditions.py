@@ -18,20 +18,7 @@ class Timings(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Faults(Struct, kw_only=True, omit_defaults=True):
-    """Failures to inject. Each may be switched at any moment, and affects only later events."""
+    """Failures to inject. They may be switched at any moment."""
 
-    # New NodeClaims are deleted at once, as on insufficient capacity.
-    no_capacity: bool = False
-    # New NodeClaims stay without an instance until Karpenter gives up on them.
-    never_launch: bool = False
-    never_register: bool = False
-    never_initialize: bool = False
-    # New NodeClaims get the most expensive offering that they allow.
-    launch_most_expensive: bool = False
-    pods_never_ready: bool = False
-    # Karpenter buys nothing for Unschedulable pods.
-    no_provisioning: bool = False
     # Every call of the gateway raises ClusterUnavailable.
     unreachable: bool = False
-    # Every write raises ClusterForbidden.
-    read_only: bool = False

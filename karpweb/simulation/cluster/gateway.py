@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from karpweb.core.model import keys
 from karpweb.core.model.errors import (
     ClusterConflict,
-    ClusterForbidden,
     ClusterRejected,
     ClusterUnavailable,
 )
@@ -38,7 +37,7 @@ from karpweb.simulation.cluster.provisioning.machines import Machines
 from karpweb.simulation.cluster.provisioning.provisioner import Provisioner
 from karpweb.simulation.cluster.store import Stored
 from karpweb.simulation.cluster.workloads import Workloads
-from karpweb.simulation.cluster.world import SimNode, World
+from karpweb.simulation.cluster.world import World
 
 
 class SimulatedCluster:
@@ -57,7 +56,7 @@ class SimulatedCluster:
         faults: Faults | None = None,
     ) -> None:
         self.faults = faults or Faults()
-        self.world = World(snapshot, catalog, seed, timings or Timings(), self.faults)
+        self.world = World(snapshot, catalog, seed, timings or Timings())
         self.pods = Pods(self.world)
         self.workloads = Workloads(self.world, self.pods)
         self.machines = Machines(self.world, self.pods, self.workloads)
@@ -65,8 +64,6 @@ class SimulatedCluster:
         self.machines.adopt(snapshot)
         self.workloads.adopt(snapshot)
         self.provisioner.wake()
-        # The pods that were evicted through the gateway.
-        self.evicted: list[Pod] = []
 
     @property
     def now(self) -> float:
@@ -76,21 +73,13 @@ class SimulatedCluster:
         self.world.event_queue.run_until(to_time)
 
     def put(self, subject: ClusterObject) -> None:
-        """Creates or replaces an object, as its owner would. A Node must exist already."""
-        world = self.world
-        if isinstance(subject, Node):
-            self.machines.write_node(world.hosts[subject.name], subject)
-            world.node_edited.send()
-        elif isinstance(subject, Pod):
-            self.workloads.put_pod(subject)
-        elif isinstance(subject, Workload):
+        """Creates or replaces a workload, a PDB or another object that has no lifecycle."""
+        if isinstance(subject, Workload):
             self.workloads.apply(subject)
         elif isinstance(subject, DisruptionBudget):
-            self.workloads.pdbs.add(world.store.put(subject))
-        elif isinstance(subject, NodeClaim):
-            self._write_claim(subject)
+            self.workloads.pdbs.add(self.world.store.put(subject))
         else:
-            world.store.put(subject)
+            self.world.store.put(subject)
 
     def delete(self, subject: ClusterObject) -> None:
         """Deletes a workload, a PDB or another object that has no lifecycle."""
@@ -101,13 +90,8 @@ class SimulatedCluster:
             self.workloads.pdbs.remove(subject.key)
         self.world.store.delete(subject)
 
-    def set_stopped(self, stopped: bool) -> None:
-        namespace = self.world.live.namespaces.get("kube-system") or Namespace(name="kube-system")
-        marks = _patched(namespace.annotations, {keys.PAUSED: "true" if stopped else None})
-        self.put(replace(namespace, annotations=marks))
-
     def snapshot(self) -> Snapshot:
-        self._read()
+        self._api()
         self.workloads.settle()
         return self.world.store.snapshot(self.now)
 
@@ -115,34 +99,34 @@ class SimulatedCluster:
         return SimulatedWatch(self)
 
     def is_stopped(self) -> bool:
-        return self._read().is_stopped
+        return self._api().is_stopped
 
     def clock_ahead_seconds(self) -> float:
         return 0.0
 
     def get_namespace(self, name: str) -> Namespace | None:
-        return self._read().namespaces.get(name)
+        return self._api().namespaces.get(name)
 
     def list_policy_resources(self) -> list[PolicyResource]:
-        return list(self._read().policy_resources.values())
+        return list(self._api().policy_resources.values())
 
     def get_nodepool(self, name: str) -> NodePool | None:
-        return self._read().nodepools.get(name)
+        return self._api().nodepools.get(name)
 
     def get_node(self, name: str) -> Node | None:
-        return self._read().nodes.get(name)
+        return self._api().nodes.get(name)
 
     def list_nodes(self, nodepool: str | None = None) -> list[Node]:
-        return [each for each in self._read().nodes.values() if nodepool in (None, each.nodepool)]
+        return [each for each in self._api().nodes.values() if nodepool in (None, each.nodepool)]
 
     def get_claim(self, name: str) -> NodeClaim | None:
-        return self._read().claims.get(name)
+        return self._api().claims.get(name)
 
     def list_claims(self, nodepool: str | None = None) -> list[NodeClaim]:
-        return [each for each in self._read().claims.values() if nodepool in (None, each.nodepool)]
+        return [each for each in self._api().claims.values() if nodepool in (None, each.nodepool)]
 
     def claim_warnings(self, name: str) -> list[str]:
-        self._read()
+        self._api()
         return ["insufficient capacity"] if name in self.machines.without_capacity else []
 
     def list_pods(
@@ -154,7 +138,7 @@ class SimulatedCluster:
     ) -> list[Pod]:
         return [
             pod
-            for pod in self._read().pods.values()
+            for pod in self._api().pods.values()
             if node_name in (None, pod.node_name)
             and namespace in (None, pod.namespace)
             and (selector is None or selects(selector, pod.labels))
@@ -162,7 +146,7 @@ class SimulatedCluster:
 
     def get_workload(self, key: str) -> Workload | None:
         self.workloads.settle()
-        return self._read().workloads.get(key)
+        return self._api().workloads.get(key)
 
     def update_node(
         self,
@@ -171,7 +155,7 @@ class SimulatedCluster:
         annotations: AnnotationPatch | None = None,
         taints: Sequence[Taint] | None = None,
     ) -> Node:
-        stored = _latest(node, self._write().nodes)
+        stored = _latest(node, self._api().nodes)
         changed = replace(
             stored,
             annotations=_patched(stored.annotations, annotations or {}),
@@ -182,12 +166,12 @@ class SimulatedCluster:
         return written
 
     def annotate_claim(self, claim: NodeClaim, annotations: AnnotationPatch) -> NodeClaim:
-        stored = _latest(claim, self._write().claims)
+        stored = _latest(claim, self._api().claims)
         patched = _patched(stored.annotations, annotations)
         return self._write_claim(replace(stored, annotations=patched))
 
     def annotate_pod(self, pod: Pod, annotations: AnnotationPatch) -> Pod:
-        stored, member = _latest(pod, self._write().pods), self.world.members.get(pod.key)
+        stored, member = _latest(pod, self._api().pods), self.world.members.get(pod.key)
         patched = _patched(stored.annotations, annotations)
         written = self.world.store.put(stored, annotations=patched)
         if member is not None:
@@ -195,37 +179,34 @@ class SimulatedCluster:
         return written
 
     def may_annotate_pods(self) -> bool:
-        self._read()
-        return not self.faults.read_only
+        self._api()
+        return True
 
     def create_claim(self, request: ClaimRequest) -> None:
-        if request.name not in self._write().claims:
-            self.launch(request)
-
-    def launch(self, request: ClaimRequest) -> SimNode | None:
+        if request.name in self._api().claims:
+            return
         market, shapes = self.machines.supply.market_for(request), 0
-        labels = request.labels | {keys.NODEPOOL: request.nodepool}
         if market is not None:
             shapes = market.allowed_by(request.requirements)
             for name, amount in request.requests.items():
                 shapes &= market.allocating(name, amount)
         claim = NodeClaim(
             name=request.name,
-            labels=labels,
+            labels=request.labels | {keys.NODEPOOL: request.nodepool},
             annotations=request.annotations,
             owner=Owner("NodePool", request.nodepool, request.nodepool_uid),
             requirements=request.requirements,
             expire_after_seconds=parse_go_duration(request.expire_after) or None,
         )
-        return self.machines.launch(claim, market, shapes)
+        self.machines.launch(claim, market, shapes)
 
     def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
-        if claim.key in self._write().claims and if_unchanged:
+        if claim.key in self._api().claims and if_unchanged:
             _latest(claim, self.world.live.claims)
         self.machines.delete_claim(claim)
 
     def evict(self, pod: Pod) -> EvictionResult:
-        self._write()
+        self._api()
         member = self.world.members.get(pod.key)
         if member is None or member.pod.uid != pod.uid:
             return EvictionResult.GONE
@@ -235,7 +216,6 @@ class SimulatedCluster:
             raise ClusterRejected(f"Pod {pod.key} has more than one PodDisruptionBudget.")
         if not self.workloads.pdbs.let_go(member):
             return EvictionResult.BLOCKED
-        self.evicted.append(member.pod)
         self.workloads.evict(member, TerminationCause.CONSOLIDATION)
         return EvictionResult.EVICTED
 
@@ -248,7 +228,7 @@ class SimulatedCluster:
         labels: AnnotationPatch | None = None,
     ) -> None:
         self.workloads.settle()
-        stored = _latest(workload, self._write().workloads)
+        stored = _latest(workload, self._api().workloads)
         patched = _patched(stored.annotations, annotations)
         relabelled = _patched(stored.labels, labels or {})
         self.world.store.put(stored, replicas=replicas, annotations=patched, labels=relabelled)
@@ -257,7 +237,7 @@ class SimulatedCluster:
             self.workloads.copy_annotations(workload.key)
 
     def set_policy_status(self, name: str, status: PolicyStatus) -> None:
-        if resource := self._write().policy_resources.get(name):
+        if resource := self._api().policy_resources.get(name):
             self.world.store.put(resource, status=status)
 
     def record_event(self, subject: Node | Pod, reason: str, message: str) -> None:
@@ -270,15 +250,11 @@ class SimulatedCluster:
                 host.claim = claim
         return claim
 
-    def _read(self) -> Snapshot:
+    def _api(self) -> Snapshot:
+        """What the API server holds, if it can be reached."""
         if self.faults.unreachable:
             raise ClusterUnavailable("The simulated cluster is unreachable.")
         return self.world.live
-
-    def _write(self) -> Snapshot:
-        if self.faults.read_only and not self.faults.unreachable:
-            raise ClusterForbidden("The simulated cluster is read-only.")
-        return self._read()
 
 
 class SimulatedWatch:

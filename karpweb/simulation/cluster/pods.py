@@ -188,8 +188,8 @@ class Pods:
         world, group = self._world, member.group
         if member.is_gone or member.pod.deleted_at is not None:
             return
-        self._update(member, phase="Running", ready=not world.faults.pods_never_ready)
-        if group is None or not member.pod.ready:
+        self._update(member, phase="Running", ready=True)
+        if group is None:
             return
         group.ready += 1
         world.unsettled[group] = None

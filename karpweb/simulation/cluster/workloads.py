@@ -58,20 +58,6 @@ class Workloads:
         if (group := self._group_for(workload)) is not None:
             self._resize(group, workload.replicas)
 
-    def put_pod(self, pod: Pod) -> None:
-        """Creates or replaces a pod just as it is given, bound or not."""
-        world = self._world
-        if (old := world.members.get(pod.key)) is not None:
-            self._pods.forget(old)
-        pod = world.store.put(pod)
-        group = None if pod.is_node_bound else self._group_of(pod)
-        self._pods.adopt(pod, group)
-        if pod.node_name in world.hosts:
-            world.fit.add_pod(pod, pod.node_name)
-        if group is not None:
-            group.desired = max(group.desired, len(group.members))
-            world.unsettled[group] = None
-
     def scale(self, key: str, replicas: int) -> None:
         groups = self._world.groups
         if key in groups:

@@ -8,7 +8,7 @@ from karpweb.core.model.objects import Node, NodeClaim, Owner, Pod, Taint
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import ClusterFit
-from karpweb.simulation.cluster.conditions import Faults, Timings
+from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.cluster.events import EventQueue
 from karpweb.simulation.cluster.kinds import Kinds, PodKind
 from karpweb.simulation.cluster.meter import Meter, TerminationCause
@@ -123,10 +123,8 @@ class Signal:
 class World:
     """The simulated cluster's objects, nodes, clock and seed."""
 
-    def __init__(
-        self, snapshot: Snapshot, catalog: Catalog, seed: int, timings: Timings, faults: Faults
-    ) -> None:
-        self.catalog, self.seed, self.timings, self.faults = catalog, seed, timings, faults
+    def __init__(self, snapshot: Snapshot, catalog: Catalog, seed: int, timings: Timings) -> None:
+        self.catalog, self.seed, self.timings = catalog, seed, timings
         self.event_queue = EventQueue(snapshot.taken_at)
         self.store = Store(snapshot)
         self.live = self.store.live

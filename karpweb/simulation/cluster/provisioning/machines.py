@@ -21,7 +21,6 @@ from karpweb.simulation.cluster.world import SimNode, World
 DISRUPTED = Taint(keys.DISRUPTED_TAINT, "NoSchedule")
 TERMINATING = "InstanceTerminating"
 LAUNCH_TIMEOUT_SECONDS = 5 * 60.0
-REGISTRATION_TIMEOUT_SECONDS = 15 * 60.0
 DRAIN_POLL_SECONDS = 5.0
 SPOT_NOTICE_SECONDS = 120.0
 MONTH_SECONDS = 30 * 86400
@@ -57,12 +56,8 @@ class Machines:
         """Creates the claim, and launches the likeliest of the shapes for it."""
         world = self._world
         claim = world.store.put(claim, uid=world.new_uid(), created_at=world.event_queue.now)
-        if world.faults.never_launch:
-            claim = world.store.put(claim, launch_error="The simulated launch never answers.")
-            world.event_queue.after(LAUNCH_TIMEOUT_SECONDS, self.delete_claim, claim)
-            return None
         shapes = market.preferred(shapes & self.supply.in_stock(market)) if market else 0
-        if market is None or not shapes or world.faults.no_capacity:
+        if market is None or not shapes:
             self.without_capacity.add(claim.name)
             world.store.delete(claim)
             return None
@@ -178,8 +173,6 @@ class Machines:
         return market.pool is not pool or len(hashes - {None}) > 1
 
     def _choose(self, market: SimInstanceTypes, shapes: int, claim: NodeClaim) -> SimOffering:
-        if self._world.faults.launch_most_expensive:
-            return market.shapes[shapes.bit_length() - 1]
         price = next(market.each(shapes)).price
         tied = list(market.each(shapes & market.cheaper_than(price + 1e-6)))
         return tied[int(self._world.draw("zone", claim.name) * len(tied))]
@@ -248,10 +241,6 @@ class Machines:
         world, claim = self._world, host.claim
         if host.leaving is not None or claim is None:
             return
-        if world.faults.never_register:
-            when = claim.created_at + REGISTRATION_TIMEOUT_SECONDS
-            world.event_queue.at(when, self.delete, host, TerminationCause.ABANDONED)
-            return
         host.node = world.store.put(
             host.node,
             labels=host.node.labels | {keys.REGISTERED: "true"},
@@ -275,7 +264,7 @@ class Machines:
 
     def _initialize(self, host: SimNode) -> None:
         world = self._world
-        if host.leaving is not None or host.claim is None or world.faults.never_initialize:
+        if host.leaving is not None or host.claim is None:
             return
         host.is_initialized, host.last_pod_event_at = True, world.event_queue.now
         conditions = host.claim.conditions | {"Initialized", "Ready"}

@@ -96,8 +96,7 @@ class Provisioner:
         displaced = self.displaced()
         if not (world.unbound or displaced):
             return
-        is_stalled = world.faults.no_provisioning or self._machines.has_unlaunched_claim()
-        is_hopeful = is_stalled or self._make_room(displaced)
+        is_hopeful = self._machines.has_unlaunched_claim() or self._make_room(displaced)
         self._retry.schedule_in(RETRY_SECONDS if is_hopeful else HOPELESS_RETRY_SECONDS)
 
     def _make_room(self, displaced: list[SimPod]) -> bool:
