@@ -47,8 +47,8 @@ def taints_json(taints: Iterable[Taint]) -> list[Json]:
 
 
 def claim_json(request: ClaimRequest) -> Json:
-    owner = {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "name": request.nodepool}
-    node_class = request.node_class
+    pool, node_class = request.pool, request.pool.node_class
+    owner = {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "name": pool.name}
     requests = {
         name: f"{amount}m" if name == "cpu" else str(amount)
         for name, amount in request.requests.items()
@@ -56,10 +56,10 @@ def claim_json(request: ClaimRequest) -> Json:
     spec = _present(
         nodeClassRef={"group": node_class.group, "kind": node_class.kind, "name": node_class.name},
         resources={"requests": requests},
-        taints=taints_json(request.taints),
-        startupTaints=taints_json(request.startup_taints),
-        expireAfter=request.expire_after,
-        terminationGracePeriod=request.termination_grace_period,
+        taints=taints_json(pool.taints),
+        startupTaints=taints_json(pool.startup_taints),
+        expireAfter=pool.expire_after,
+        terminationGracePeriod=pool.termination_grace_period,
     )
     return {
         "apiVersion": "karpenter.sh/v1",
@@ -68,7 +68,7 @@ def claim_json(request: ClaimRequest) -> Json:
             "name": request.name,
             "labels": request.labels,
             "annotations": request.annotations,
-            "ownerReferences": [{**owner, "uid": request.nodepool_uid, "blockOwnerDeletion": True}],
+            "ownerReferences": [{**owner, "uid": pool.uid, "blockOwnerDeletion": True}],
         },
         "spec": spec | {"requirements": [_requirement(each) for each in request.requirements]},
     }

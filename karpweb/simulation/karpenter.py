@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from karpweb.core.model import keys
@@ -12,12 +13,12 @@ from karpweb.core.policy.durations import parse_go_duration
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.provisioning.packing import (
+    Outlook,
     Purchase,
     SchedulingSimulation,
     batch_of,
     batch_on,
 )
-from karpweb.simulation.cluster.provisioning.protection import is_protected
 from karpweb.simulation.cluster.world import SimNode
 
 POLL_SECONDS = 10.0
@@ -72,7 +73,6 @@ class Survey:
         self.candidates = sorted(
             self._costs, key=lambda host: (-(host.price or 0.0) / self._costs[host], host.name)
         )
-        self._background: SchedulingSimulation | None = None
         drifted = [it for it in staying if it.is_initialized and it.claim and it.claim.is_drifted]
         # Drift does not back off as consolidation does.
         self.has_drifted = bool(drifted)
@@ -82,17 +82,11 @@ class Survey:
 
     def replace_drifted(self) -> Command | None:
         """The command for one drifted node, at any price: an empty one, or else the oldest."""
-        provisioner, now = self._cluster.provisioner, self._cluster.now
-        ready = [host for host in self._drifted if host.nominated_until <= now]
+        ready = [host for host in self._drifted if host.nominated_until <= self._cluster.now]
         ready.sort(key=lambda it: (bool(it.movable), (it.claim and it.claim.drifted_at) or 0.0))
         for host in ready:
             if self.within_budgets([host], "Drifted"):
-                outlook = provisioner.outlook()
-                stock = {m: provisioner.within_limits(m, s) for m, s in outlook.stock.items()}
-                trial = SchedulingSimulation(outlook, stock, without=[host])
-                others = [*self._world.unbound, *provisioner.displaced()]
-                for kind, count in batch_of(others):
-                    trial.place(kind, count)
+                trial = self._place_waiting(without=[host])
                 if all(trial.place(kind, count) for kind, count in batch_on([host])):
                     return Command([host], trial, is_drift=True)
         return None
@@ -121,20 +115,18 @@ class Survey:
 
     def simulate(self, sources: list[SimNode]) -> Command | None:
         """The command that removes these nodes, if their pods need at most one cheaper node."""
-        background = self._background or self._place_background()
+        background = self._background
         if background.purchases:
             return None
         price = sum([host.price or 0.0 for host in sources])
         is_spot = all(host.node.capacity_type == keys.SPOT for host in sources)
-        stock = {market: s & market.cheaper_than(price) for market, s in self._stock.items()}
-        trial = SchedulingSimulation(self._outlook, stock, without=sources, max_purchases=1)
+        trial = SchedulingSimulation(self._outlook, without=sources, replacing_usd=price)
         trial.follow(background)
         for kind, count in batch_on(sources):
             if not trial.place(kind, count):
                 return None
-        for _, _, place in trial.placed[len(background.placed) :]:
-            if isinstance(place, SimNode) and not place.is_initialized:
-                return None
+        if not all(host.is_initialized for host in trial.hosts(len(background.placed))):
+            return None
         command = Command(sources, trial)
         if (purchase := command.purchase) is not None:
             market = purchase.market
@@ -164,25 +156,29 @@ class Survey:
         hosts = [host for host in self._world.hosts.values() if host.nodepool == nodepool]
         return sum(host.price or 0.0 for host in hosts), sum(each.disruption_cost for each in hosts)
 
-    def _place_background(self) -> SchedulingSimulation:
+    @cached_property
+    def _outlook(self) -> Outlook:
+        return self._cluster.provisioner.outlook(self._destinations)
+
+    @cached_property
+    def _background(self) -> SchedulingSimulation:
+        return self._place_waiting()
+
+    def _place_waiting(self, without: Collection[SimNode] = ()) -> SchedulingSimulation:
         """Places pending pods and those of deleting nodes first. They may go on any node."""
         provisioner = self._cluster.provisioner
-        self._outlook = provisioner.outlook(self._destinations)
-        self._stock = {m: provisioner.within_limits(m, s) for m, s in self._outlook.stock.items()}
-        waiting = [*self._world.unbound, *provisioner.displaced()]
-        trial = SchedulingSimulation(
-            provisioner.outlook() if waiting else self._outlook, self._stock
-        )
-        for kind, count in batch_of(waiting):
+        waiting = batch_of([*self._world.unbound, *provisioner.displaced()])
+        outlook = provisioner.outlook() if waiting or without else self._outlook
+        trial = SchedulingSimulation(outlook, without=without)
+        for kind, count in waiting:
             trial.place(kind, count)
-        self._background = trial
         return trial
 
     def _may_disrupt(self, host: SimNode) -> bool:
         if host.claim is None or host.node.annotations.get(keys.DO_NOT_DISRUPT) == "true":
             return False
         now = self._cluster.now
-        is_protecting = host.protected and any(is_protected(m.pod, now) for m in host.protected)
+        is_protecting = host.protected and any(m.is_protected(now) for m in host.protected)
         return not is_protecting and host not in self._blocked
 
 
@@ -316,16 +312,13 @@ class Karpenter:
         reason = "Drifted" if command.is_drift else "Underutilized" if command.trial else "Empty"
         for host in command.sources:
             cluster.machines.mark(host, reason)
-        for _, _, place in command.trial.placed if command.trial else ():
-            if isinstance(place, SimNode):
-                cluster.provisioner.nominate(place)
+        cluster.provisioner.nominate(command.trial.hosts() if command.trial else ())
         self._await(command, replacements, cluster.now + REPLACEMENT_TIMEOUT_SECONDS)
 
     def _await(self, command: Command, replacements: list[SimNode], deadline: float) -> None:
         machines = self._cluster.machines
         if all(each.is_initialized for each in replacements):
-            for each in replacements:
-                self._cluster.provisioner.nominate(each)
+            self._cluster.provisioner.nominate(replacements)
             cause = (
                 TerminationCause.ROTATION if command.is_drift else TerminationCause.CONSOLIDATION
             )

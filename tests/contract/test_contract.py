@@ -34,18 +34,15 @@ def create(world, name="ours", *, types=("m5.large",), capacity_type="on-demand"
     pool = world.gateway.snapshot().nodepools["default"]
     request = ClaimRequest(
         name=name,
-        nodepool=pool.name,
-        nodepool_uid=pool.uid,
+        pool=replace(pool, expire_after="Never"),
         labels={keys.NODEPOOL: pool.name, "team": "shop"},
         annotations=pool.annotations | (annotations or {}),
-        node_class=pool.node_class,
         requirements=(
             Requirement(keys.INSTANCE_TYPE, "In", types),
             Requirement(keys.ZONE, "In", ("us-east-1b",)),
             Requirement(keys.CAPACITY_TYPE, "In", (capacity_type,)),
         ),
         requests={"cpu": 1500, "memory": 2**30, "pods": 3},
-        expire_after="Never",
     )
     world.gateway.create_claim(request)
 

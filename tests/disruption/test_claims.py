@@ -4,6 +4,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.objects import Requirement, Taint
 from karpweb.core.model.plan import Launch, Option
 from karpweb.core.scheduling.claims import claim_request, exceeded_limit
+from karpweb.kube.encode import claim_json
 from tests import builders as build
 
 
@@ -31,7 +32,9 @@ def test_a_claim_carries_all_of_its_pools_template_and_is_held():
     }
     ours = {keys.RUN: "run-1", keys.DO_NOT_DISRUPT: "true", keys.HELD: "true"}
     assert claim.annotations == {"note": "x"} | hashes | ours
-    assert (claim.taints, claim.expire_after) == (pool.taints, "48h")
+    spec = claim_json(claim)["spec"]
+    assert spec["taints"] == [{"key": "dedicated", "effect": "NoSchedule"}]
+    assert spec["expireAfter"] == "48h"
 
 
 def test_the_options_take_the_place_of_the_pools_wider_requirements():

@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.errors import ClusterForbidden
@@ -120,7 +120,9 @@ class RiggedCluster(gateway.SimulatedCluster):
     def put(self, subject):
         """Also takes a pod, a NodeClaim, or a Node that exists already."""
         if isinstance(subject, Node):
-            self.machines.write_node(self.world.hosts[subject.name], subject)
+            fields = asdict(subject)
+            del fields["resource_version"]
+            self.machines.write_node(self.world.hosts[subject.name], **fields)
             self.world.node_edited.send()
         elif isinstance(subject, NodeClaim):
             self._write_claim(subject)

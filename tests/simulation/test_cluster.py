@@ -11,7 +11,7 @@ from karpweb.core.model.errors import (
     ClusterUnavailable,
 )
 from karpweb.core.model.gateway import ClaimRequest, EvictionResult
-from karpweb.core.model.objects import NodeClassRef, Owner, Requirement, Taint
+from karpweb.core.model.objects import Owner, Requirement, Taint
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.conditions import Timings
 from tests import builders as b
@@ -33,11 +33,9 @@ def wait(cluster, seconds):
 def request(*types):
     return ClaimRequest(
         name="ours",
-        nodepool="default",
-        nodepool_uid="pool-default",
+        pool=b.nodepool(),
         labels={},
         annotations={keys.RUN: "7"},
-        node_class=NodeClassRef(),
         requirements=(Requirement(keys.INSTANCE_TYPE, "In", types or ("m5.large", "m5.xlarge")),),
         requests={"cpu": 1000},
     )

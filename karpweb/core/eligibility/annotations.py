@@ -8,7 +8,7 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import ClusterObject, Namespace, Node, NodeClaim, Pod, Workload
 from karpweb.core.model.provisioning import CronJob
-from karpweb.core.model.snapshot import FIELD_OF_TYPE, Snapshot
+from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.model.wording import listed
 
 MAX_WARNINGS = 20
@@ -34,19 +34,16 @@ _NAMES = {key.removeprefix(keys.PREFIX): key for key in _PLACES}
 def annotation_warnings(snapshot: Snapshot) -> list[str]:
     """One sentence for each, up to MAX_WARNINGS. A workload's pods count as one."""
     found: dict[str, None] = {}
-    for field in FIELD_OF_TYPE.values():
-        for subject in getattr(snapshot, field).values():
-            # Kubernetes copies a Deployment's annotations to its ReplicaSets, and leaves them.
-            is_copy = (
-                isinstance(subject, Workload) and subject.kind == "ReplicaSet" and subject.owner
-            )
-            is_pod = isinstance(subject, Pod)
-            if is_copy or (is_pod and not subject.annotations and keys.KEEP not in subject.labels):
-                continue
-            for fault in _faults(subject):
-                owner = snapshot.workload_of(subject) if is_pod else None
-                who = f"The pods of {described(owner)}" if owner else described(subject)
-                found[f"{who}: {fault}"] = None
+    for subject in snapshot.objects():
+        # Kubernetes copies a Deployment's annotations to its ReplicaSets, and leaves them.
+        is_copy = isinstance(subject, Workload) and subject.kind == "ReplicaSet" and subject.owner
+        is_pod = isinstance(subject, Pod)
+        if is_copy or (is_pod and not subject.annotations and keys.KEEP not in subject.labels):
+            continue
+        for fault in _faults(subject):
+            owner = snapshot.workload_of(subject) if isinstance(subject, Pod) else None
+            who = f"The pods of {described(owner)}" if owner else described(subject)
+            found[f"{who}: {fault}"] = None
     more = len(found) - MAX_WARNINGS
     return [*sorted(found)[:MAX_WARNINGS], *[f"{more} more annotations are wrong."] * (more > 0)]
 

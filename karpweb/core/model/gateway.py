@@ -10,7 +10,6 @@ from karpweb.core.model.objects import (
     Namespace,
     Node,
     NodeClaim,
-    NodeClassRef,
     NodePool,
     Pod,
     Requirement,
@@ -49,20 +48,14 @@ class ClusterWatch(Protocol):
 
 
 class ClaimRequest(Value, frozen=True, kw_only=True):
-    """A NodeClaim to create, owned by its NodePool."""
+    """A NodeClaim to create. Its NodePool owns it, and gives it its class, taints and lifetime."""
 
     name: str
-    nodepool: str
-    nodepool_uid: str
+    pool: NodePool
     labels: Labels
     annotations: Labels
-    node_class: NodeClassRef
     requirements: tuple[Requirement, ...]
     requests: Resources
-    taints: tuple[Taint, ...] = ()
-    startup_taints: tuple[Taint, ...] = ()
-    expire_after: str = ""
-    termination_grace_period: str = ""
 
 
 class EvictionResult(StrEnum):

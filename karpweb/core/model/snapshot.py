@@ -1,7 +1,7 @@
 """A cluster at one moment, and the changes between moments."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self, get_args
 
@@ -135,6 +135,10 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, dict=True):
         if len(pod_keys) < len(self.pods) // 4:
             later._inherit_pod_indexes(self, pod_keys, owners_changed=owners_changed)
         return later
+
+    def objects(self) -> Iterator[ClusterObject]:
+        for field in FIELD_OF_TYPE.values():
+            yield from getattr(self, field).values()
 
     def changes_since(self, earlier: "Snapshot") -> list[Change]:
         changes: list[Change] = []

@@ -31,14 +31,12 @@ def allowed_disruptions(
     pool: NodePool, snapshot: Snapshot, now: float, reason: str = UNDERUTILIZED
 ) -> int:
     """How many more nodes may be disrupted at once. The caller subtracts those that it drains."""
-    if budget_fault(pool):
-        return 0
     if (counts := snapshot.budget_counts.get(pool.name)) is None:
         nodes = counted_nodes(pool, snapshot)
         counts = len(nodes), sum([is_disrupted(node, snapshot) for node in nodes])
         snapshot.budget_counts[pool.name] = counts
-    limits = [scaled(budget.nodes, counts[0]) for budget in active_budgets(pool, now, reason)]
-    return max(0, min(limits) - counts[1]) if limits else UNLIMITED
+    limit = budget_limit(pool, counts[0], now, reason)
+    return limit if limit == UNLIMITED else max(0, limit - counts[1])
 
 
 def awaits_drift(node: Node, snapshot: Snapshot, now: float) -> bool:
@@ -47,9 +45,7 @@ def awaits_drift(node: Node, snapshot: Snapshot, now: float) -> bool:
     While one does, Karpenter treats the node like any other, and so must we.
     """
     claim, pool = snapshot.claim_of(node), snapshot.nodepools.get(node.nodepool)
-    if claim is None or not claim.is_drifted or pool is None or budget_fault(pool):
-        return False
-    return all(scaled(budget.nodes, 1) for budget in active_budgets(pool, now, DRIFTED))
+    return bool(claim and claim.is_drifted and pool and budget_limit(pool, 1, now, DRIFTED))
 
 
 def zero_budget_spans(pool: NodePool, start: float, end: float, reason: str) -> list[Span]:
@@ -79,14 +75,17 @@ def is_leaving(node: Node, snapshot: Snapshot) -> bool:
     return claim is not None and claim.deleted_at is not None
 
 
-def active_budgets(pool: NodePool, now: float, reason: str) -> list[Budget]:
-    """The pool must have no `budget_fault`."""
-    return [
-        budget
+def budget_limit(pool: NodePool, nodes: int, now: float, reason: str) -> int:
+    """How many of that many nodes the active budgets allow to be disrupted at once."""
+    if budget_fault(pool):
+        return 0
+    limits = [
+        scaled(budget.nodes, nodes)
         for budget in pool.budgets
         if applies(budget, reason)
         and any(start <= now < end for start, end in _spans_from(budget, now // DAY * DAY))
     ]
+    return min(limits, default=UNLIMITED)
 
 
 def applies(budget: Budget, reason: str) -> bool:

@@ -32,18 +32,12 @@ def claim_request(pool: NodePool, launch: Launch, name: str, run_id: str) -> Cla
     requirements += (_pin(key, values, stated) for key, values in pinned.items())
     return ClaimRequest(
         name=name,
-        nodepool=pool.name,
-        nodepool_uid=pool.uid,
+        pool=pool,
         # Karpenter before 1.0.9 rejects a requirement on the NodeClass's label.
         labels=labels | node_class_label(pool) | chosen,
         annotations=_annotations(pool, run_id),
-        node_class=pool.node_class,
         requirements=tuple(dict.fromkeys(requirements)),
         requests=launch.requests,
-        taints=pool.taints,
-        startup_taints=pool.startup_taints,
-        expire_after=pool.expire_after,
-        termination_grace_period=pool.termination_grace_period,
     )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from karpweb.core.model import keys
 from karpweb.core.model.errors import (
     ClusterConflict,
     ClusterRejected,
@@ -20,7 +19,6 @@ from karpweb.core.model.objects import (
     Node,
     NodeClaim,
     NodePool,
-    Owner,
     Pod,
     Taint,
     Workload,
@@ -28,12 +26,11 @@ from karpweb.core.model.objects import (
 from karpweb.core.model.policy_resource import PolicyResource, PolicyStatus
 from karpweb.core.model.selectors import selects
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.policy.durations import parse_go_duration
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.cluster.conditions import Faults, Timings
 from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.pods import Pods
-from karpweb.simulation.cluster.provisioning.machines import Machines
+from karpweb.simulation.cluster.provisioning.machines import Machines, new_claim
 from karpweb.simulation.cluster.provisioning.provisioner import Provisioner
 from karpweb.simulation.cluster.store import Stored
 from karpweb.simulation.cluster.workloads import Workloads
@@ -156,12 +153,11 @@ class SimulatedCluster:
         taints: Sequence[Taint] | None = None,
     ) -> Node:
         stored = _latest(node, self._api().nodes)
-        changed = replace(
-            stored,
+        written = self.machines.write_node(
+            self.world.hosts[node.name],
             annotations=_patched(stored.annotations, annotations or {}),
             taints=stored.taints if taints is None else tuple(taints),
         )
-        written = self.machines.write_node(self.world.hosts[node.name], changed)
         self.world.node_edited.send()
         return written
 
@@ -183,22 +179,10 @@ class SimulatedCluster:
         return True
 
     def create_claim(self, request: ClaimRequest) -> None:
-        if request.name in self._api().claims:
-            return
-        market, shapes = self.machines.supply.market_for(request), 0
-        if market is not None:
-            shapes = market.allowed_by(request.requirements)
-            for name, amount in request.requests.items():
-                shapes &= market.allocating(name, amount)
-        claim = NodeClaim(
-            name=request.name,
-            labels=request.labels | {keys.NODEPOOL: request.nodepool},
-            annotations=request.annotations,
-            owner=Owner("NodePool", request.nodepool, request.nodepool_uid),
-            requirements=request.requirements,
-            expire_after_seconds=parse_go_duration(request.expire_after) or None,
-        )
-        self.machines.launch(claim, market, shapes)
+        if request.name not in self._api().claims:
+            claim = new_claim(request.pool, request.name, request.labels, request.annotations)
+            claim = replace(claim, requirements=request.requirements)
+            self.machines.launch(claim, *self.machines.supply.shapes_for(request))
 
     def delete_claim(self, claim: NodeClaim, *, if_unchanged: bool = False) -> None:
         if claim.key in self._api().claims and if_unchanged:

@@ -52,8 +52,7 @@ class Pods:
 
     def create(self, group: SimReplicaSet, like: Pod, name: str = "") -> SimPod:
         world = self._world
-        prefix = like.owner.name if like.owner else like.name
-        pod = self._newborn(like, name or f"{prefix}-{world.new_suffix()}")
+        pod = self._newborn(like, name)
         kind = group.kind if like is group.template else world.kinds.of(pod)
         member = world.members[pod.key] = SimPod(pod, kind, group)
         group.members[member] = None
@@ -65,9 +64,8 @@ class Pods:
 
     def create_daemon(self, like: Pod, host: SimNode) -> None:
         world = self._world
-        prefix = like.owner.name if like.owner else like.name
         pod = world.store.put(
-            self._newborn(like, f"{prefix}-{world.new_suffix()}"),
+            self._newborn(like),
             node_name=host.name,
             phase="Running",
             ready=True,
@@ -125,10 +123,10 @@ class Pods:
         if self._retry.is_scheduled:
             self._schedule_unbound()
 
-    def _newborn(self, like: Pod, name: str) -> Pod:
+    def _newborn(self, like: Pod, name: str = "") -> Pod:
         return replace(
             like,
-            name=name,
+            name=name or f"{(like.owner or like).name}-{self._world.new_suffix()}",
             annotations=keys.without_steering_cost(like.annotations),
             uid=self._world.new_uid(),
             created_at=self._world.event_queue.now,

@@ -17,7 +17,7 @@ class Store:
         }
         # Its tables change under it, so read them and never its indexes.
         self.live: Snapshot = replace(snapshot, **self._tables)
-        versions = (each.resource_version for t in self._tables.values() for each in t.values())
+        versions = (each.resource_version for each in snapshot.objects())
         self.version = max((int(each) for each in versions if each.isdecimal()), default=0)
         self._logs: list[list[Change]] = []
 

@@ -6,6 +6,7 @@ from hashlib import blake2b
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, NodeClaim, Owner, Pod, Taint
 from karpweb.core.model.snapshot import Snapshot
+from karpweb.core.policy.durations import parse_go_duration
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.core.scheduling import ClusterFit
 from karpweb.simulation.cluster.conditions import Timings
@@ -49,6 +50,13 @@ class SimPod:
         self.on_gone: Callable[[SimPod], None] | None = None
         # The uid by which a recording knows this pod, whatever evictions it has been through.
         self.origin = pod.uid
+
+    def is_protected(self, now: float) -> bool:
+        """Karpenter's reading of do-not-disrupt, which is "true" or a duration."""
+        value, started_at = self.pod.annotations.get(keys.DO_NOT_DISRUPT, ""), self.pod.started_at
+        seconds = parse_go_duration(value) or 0.0
+        is_running = seconds > 0 and (started_at is None or now < started_at + seconds)
+        return value == "true" or is_running
 
 
 class SimNode:

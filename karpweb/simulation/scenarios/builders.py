@@ -57,14 +57,8 @@ def across_zones(app: str) -> tuple[Spread, ...]:
 
 
 def nodepool(name: str, requirements: Iterable[Requirement], **fields: Any) -> NodePool:
-    node_class = NodeClassRef("karpenter.k8s.aws", "EC2NodeClass", "default")
-    return NodePool(
-        name=name,
-        uid=f"nodepool-{name}",
-        requirements=tuple(requirements),
-        node_class=node_class,
-        **fields,
-    )
+    fields["node_class"] = NodeClassRef("karpenter.k8s.aws", "EC2NodeClass", "default")
+    return NodePool(name=name, uid=f"nodepool-{name}", requirements=tuple(requirements), **fields)
 
 
 def _node_class(catalog: Catalog) -> NodeClass:
@@ -99,14 +93,8 @@ def general_pool(catalog: Catalog) -> NodePool:
 
 
 def _workload(kind: str, app: str, namespace: str, spec: PodSpec, **fields: Any) -> Workload:
-    defaults: dict[str, Any] = {
-        "name": app,
-        "template_labels": {"app": app},
-        "uid": f"{kind}-{app}".lower(),
-    }
-    return Workload(
-        kind=kind, namespace=namespace, selector=selector(app), template=spec, **defaults | fields
-    )
+    fields = {"name": app, "template_labels": {"app": app}, "uid": f"{kind}-{app}".lower()} | fields
+    return Workload(kind=kind, namespace=namespace, selector=selector(app), template=spec, **fields)
 
 
 def deployment(

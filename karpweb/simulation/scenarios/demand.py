@@ -134,11 +134,9 @@ def apply_demand(cluster: SimulatedCluster, event: Demand) -> None:
         case Upgrade():
             cluster.machines.drift(event.nodepool, "AMIDrift")
         case Apply():
-            for _, subject in event.objects.changes_since(Snapshot()):
-                assert subject is not None
+            for subject in event.objects.objects():
                 cluster.put(subject)
-            for _, subject in (event.deleted or Snapshot()).changes_since(Snapshot()):
-                assert subject is not None
+            for subject in event.deleted.objects() if event.deleted else ():
                 cluster.delete(subject)
 
 

@@ -4,10 +4,10 @@ On-demand rates are AWS's list prices for Linux in us-east-1. Spot rates and int
 made up, within the usual range.
 """
 
-import math
 from collections.abc import Iterator
 
 from karpweb.core.model import keys
+from karpweb.core.pricing import ec2_types
 from karpweb.core.pricing.catalog import Catalog, Offering
 
 ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
@@ -21,28 +21,23 @@ _FAMILIES = {
     "m6i": (4, 0.096, 0.39, 2),
     "r6i": (8, 0.126, 0.38, 0),
 }
-# vCPUs, pods, and the millicores that the kubelet keeps.
-_SIZES = {
-    "large": (2, 29, 70),
-    "xlarge": (4, 58, 80),
-    "2xlarge": (8, 58, 90),
-    "4xlarge": (16, 234, 110),
-}
+# vCPUs and pods.
+_SIZES = {"large": (2, 29), "xlarge": (4, 58), "2xlarge": (8, 58), "4xlarge": (16, 234)}
 
 
 def _offerings() -> Iterator[Offering]:
     for family, (gib_per_cpu, large_usd, spot_share, band) in _FAMILIES.items():
-        for size, (vcpu, max_pods, kept_milli) in _SIZES.items():
+        for size, (vcpu, max_pods) in _SIZES.items():
             memory_mib = vcpu * gib_per_cpu * 1024
-            kept_mib = math.ceil(memory_mib * 0.075) + 355 + 11 * max_pods
+            kept_mib = ec2_types.kube_reserved_mib(max_pods) + ec2_types.EVICTION_MIB
             for capacity_type, share in ((keys.ON_DEMAND, 1.0), (keys.SPOT, spot_share)):
                 yield Offering(
                     instance_type=f"{family}.{size}",
                     vcpu=vcpu,
                     memory_mib=memory_mib,
                     max_pods=max_pods,
-                    alloc_cpu_milli=vcpu * 1000 - kept_milli,
-                    alloc_memory_mib=memory_mib - kept_mib,
+                    alloc_cpu_milli=vcpu * 1000 - ec2_types.kube_reserved_milli(vcpu),
+                    alloc_memory_mib=ec2_types.usable_mib(memory_mib, "amd64") - kept_mib,
                     capacity_type=capacity_type,
                     usd_per_hour=round(large_usd * vcpu / 2 * share, 5),
                     interruption_band=band if capacity_type == keys.SPOT else None,

@@ -161,5 +161,4 @@ class _Known:
 
 
 def _declared_in(snapshot: Snapshot) -> dict[tuple[type, str], ClusterObject]:
-    everything = (new for _, new in snapshot.changes_since(Snapshot()))
-    return {(type(each), each.key): each for each in everything if isinstance(each, _DECLARED)}
+    return {(type(it), it.key): it for it in snapshot.objects() if isinstance(it, _DECLARED)}

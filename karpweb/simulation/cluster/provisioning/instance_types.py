@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Node, NodePool, Pod, Requirement, Resources
+from karpweb.core.model.objects import Node, NodePool, Requirement, Resources
 from karpweb.core.model.selectors import matches
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.catalog import Catalog, Offering
+from karpweb.core.scheduling.offerings.daemons import Daemon
 from karpweb.core.scheduling.offerings.instance_types import launchable_templates
 from karpweb.simulation.cluster.kinds import PodKind
 
@@ -22,7 +23,7 @@ class SimOffering(NamedTuple):
 
     offering: Offering
     node: Node
-    daemons: list[Pod]
+    daemons: tuple[Daemon, ...]
     # Allocatable, less the DaemonSets.
     room: Resources
 
@@ -31,18 +32,15 @@ class SimOffering(NamedTuple):
         return self.offering.added_usd_per_hour
 
 
-def _shapes_for(pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> Iterator[SimOffering]:
-    for each in launchable_templates(pool, snapshot, catalog):
-        daemons = [daemon.pod_on("unlaunched") for daemon in each.daemons]
-        yield SimOffering(each.offering, each.node("unlaunched"), daemons, each.room)
-
-
 class SimInstanceTypes:
     """The offerings that one NodePool can launch, cheapest first, queried as bit sets."""
 
     def __init__(self, pool: NodePool, snapshot: Snapshot, catalog: Catalog) -> None:
         self.pool = pool
-        self.shapes = sorted(_shapes_for(pool, snapshot, catalog), key=lambda each: each.price)
+        self.shapes = [
+            SimOffering(it.offering, it.node("unlaunched"), it.daemons, it.room)
+            for it in launchable_templates(pool, snapshot, catalog)
+        ]
         self.everything = (1 << len(self.shapes)) - 1
         self._prices = [shape.price for shape in self.shapes]
         self._ladders: dict[str, tuple[list[int], list[int]]] = {}

@@ -1,19 +1,20 @@
 """Karpenter's NodeClaim lifecycle: launch, registration, initialization, drain and termination."""
 
 import math
+from typing import Any
 
 from msgspec.structs import replace
 
 from karpweb.core.model import keys
-from karpweb.core.model.objects import Node, NodeClaim, Owner, Taint
+from karpweb.core.model.objects import Labels, Node, NodeClaim, NodePool, Owner, Taint
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import budgets
+from karpweb.core.policy.durations import parse_go_duration
 from karpweb.core.pricing.catalog import MONTHLY_INTERRUPTIONS
 from karpweb.core.scheduling.model import NOT_READY
 from karpweb.simulation.cluster.meter import TerminationCause
 from karpweb.simulation.cluster.pods import Pods
 from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes, SimOffering
-from karpweb.simulation.cluster.provisioning.protection import is_protected
 from karpweb.simulation.cluster.provisioning.supply import Supply
 from karpweb.simulation.cluster.workloads import Workloads
 from karpweb.simulation.cluster.world import SimNode, World
@@ -24,6 +25,16 @@ LAUNCH_TIMEOUT_SECONDS = 5 * 60.0
 DRAIN_POLL_SECONDS = 5.0
 SPOT_NOTICE_SECONDS = 120.0
 MONTH_SECONDS = 30 * 86400
+
+
+def new_claim(pool: NodePool, name: str, labels: Labels, annotations: Labels) -> NodeClaim:
+    return NodeClaim(
+        name=name,
+        labels=labels | {keys.NODEPOOL: pool.name},
+        annotations=annotations,
+        owner=Owner("NodePool", pool.name, pool.uid),
+        expire_after_seconds=parse_go_duration(pool.expire_after) or None,
+    )
 
 
 class Machines:
@@ -81,10 +92,8 @@ class Machines:
         for host in self._world.hosts.values():
             if host.claim is not None and host.claim.uid == claim.uid:
                 is_unused = keys.RUN in host.claim.annotations and not host.movable
-                self.delete(
-                    host,
-                    TerminationCause.ABANDONED if is_unused else TerminationCause.CONSOLIDATION,
-                )
+                cause = TerminationCause.ABANDONED if is_unused else TerminationCause.CONSOLIDATION
+                self.delete(host, cause)
                 return
         stored = self._world.live.claims.get(claim.key)
         if stored is not None and stored.uid == claim.uid:
@@ -102,9 +111,7 @@ class Machines:
             host.claim = world.store.put(host.claim, deleted_at=world.event_queue.now)
         if host.is_registered:
             taints = (*(each for each in host.node.taints if each != DISRUPTED), DISRUPTED)
-            self.write_node(
-                host, replace(host.node, deleted_at=world.event_queue.now, taints=taints)
-            )
+            self.write_node(host, deleted_at=world.event_queue.now, taints=taints)
         if host.movable:
             world.room_wanted.send()
         self._drain(host)
@@ -132,20 +139,18 @@ class Machines:
     def disruptions_left(self, nodepool: str, reason: str) -> int:
         """What the pool's budgets allow beyond the nodes that are already on their way out."""
         world, pool = self._world, self._world.live.nodepools.get(nodepool)
-        if pool is None or budgets.budget_fault(pool):
+        if pool is None:
             return 0
         hosts = world.hosts.values()
         counted = [
             h for h in hosts if h.nodepool == nodepool and h.is_initialized and not h.is_drained
         ]
         busy = [host for host in counted if host.leaving or host.is_marked or not host.node.ready]
-        active = budgets.active_budgets(pool, world.event_queue.now, reason)
-        limits = (budgets.scaled(each.nodes, len(counted)) for each in active)
-        return min(limits, default=budgets.UNLIMITED) - len(busy)
+        return budgets.budget_limit(pool, len(counted), world.event_queue.now, reason) - len(busy)
 
-    def write_node(self, host: SimNode, node: Node) -> Node:
+    def write_node(self, host: SimNode, **fields: Any) -> Node:
         world, old = self._world, host.node
-        host.node = world.store.put(node)
+        node = host.node = world.store.put(old, **fields)
         if (node.taints, node.ready, node.labels) != (old.taints, old.ready, old.labels):
             if host.is_initialized:
                 host.lasting_taints, host.meets = node.taints, {}
@@ -160,7 +165,7 @@ class Machines:
         if host.leaving is None and host.claim is not None:
             host.claim = self._world.store.put(host.claim, disruption_reason=reason)
             others = tuple(each for each in host.node.taints if each != DISRUPTED)
-            self.write_node(host, replace(host.node, taints=others + (DISRUPTED,) * bool(reason)))
+            self.write_node(host, taints=others + (DISRUPTED,) * bool(reason))
 
     def has_unlaunched_claim(self) -> bool:
         """Whether a NodeClaim has no instance yet, which stops provisioning and disruption."""
@@ -254,7 +259,7 @@ class Machines:
         world.fit.add_node(host.node)
         host.clear_room()
         for daemon in shape.daemons:
-            self._pods.create_daemon(daemon, host)
+            self._pods.create_daemon(daemon.pod_on(host.name), host)
         self._book_initialization(host, claim)
 
     def _book_initialization(self, host: SimNode, claim: NodeClaim) -> None:
@@ -271,16 +276,14 @@ class Machines:
         host.claim = world.store.put(host.claim, conditions=conditions)
         taints = tuple(each for each in host.node.taints if each != NOT_READY)
         labels = host.node.labels | {keys.INITIALIZED: "true"}
-        self.write_node(host, replace(host.node, ready=True, taints=taints, labels=labels))
+        self.write_node(host, ready=True, taints=taints, labels=labels)
 
     def _drain(self, host: SimNode) -> None:
-        world = self._world
+        world, now = self._world, self._world.event_queue.now
         if host.is_gone or host.leaving is None:
             return
         for member in list(host.movable):
-            if self._workloads.pdbs.let_go(member) and not is_protected(
-                member.pod, world.event_queue.now
-            ):
+            if self._workloads.pdbs.let_go(member) and not member.is_protected(now):
                 self._workloads.evict(member, host.leaving)
         if any(member.group for member in host.members):
             world.event_queue.after(DRAIN_POLL_SECONDS, self._drain, host)

@@ -4,7 +4,7 @@ Provisioning and consolidation both ask it where pods could go and what they wou
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from karpweb.core.model import keys
 from karpweb.simulation.cluster.kinds import PodKind
@@ -75,7 +75,7 @@ class Outlook:
         )
         pools = sorted(world.live.nodepools.values(), key=lambda pool: (-pool.weight, pool.name))
         self.stock = {
-            market: supply.in_stock(market)
+            market: supply.within_limits(market, supply.in_stock(market))
             for pool in pools
             if pool.ready and pool.replicas is None and (market := supply.market(pool.name))
         }
@@ -136,13 +136,15 @@ class SchedulingSimulation:
     def __init__(
         self,
         outlook: Outlook,
-        stock: Mapping[SimInstanceTypes, int],
         *,
         without: Collection[SimNode] = (),
-        max_purchases: int | None = None,
+        replacing_usd: float | None = None,
     ) -> None:
-        self._outlook, self._stock = outlook, stock
-        self._without, self._max_purchases = without, max_purchases
+        """With `replacing_usd`, it may buy only one node, which must cost less an hour."""
+        self._outlook, self._stock, self._without = outlook, outlook.stock, without
+        self._max_purchases = None if replacing_usd is None else 1
+        if replacing_usd is not None:
+            self._stock = {m: s & m.cheaper_than(replacing_usd) for m, s in self._stock.items()}
         self.purchases: list[Purchase] = []
         self.placed: list[tuple[PodKind, int, SimNode | Purchase]] = []
         # CPU, memory and pod slots left on the hosts that have taken something.
@@ -172,6 +174,10 @@ class SchedulingSimulation:
             if self._max_purchases == 1:
                 return False
         return all(self._place_one(kind, [], []) for _ in range(count))
+
+    def hosts(self, start: int = 0) -> list[SimNode]:
+        """The existing nodes that took pods, from that entry of `placed` on."""
+        return [place for _, _, place in self.placed[start:] if isinstance(place, SimNode)]
 
     def _put_on_node(self, kind: PodKind, most: int, host: SimNode) -> int:
         cpu, memory, slots = self._left.get(host) or (host.cpu, host.memory, host.slots)

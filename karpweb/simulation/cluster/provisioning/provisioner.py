@@ -1,14 +1,10 @@
 """Karpenter's provisioner: buys nodes for Unschedulable pods and for those of deleting nodes."""
 
-from collections import Counter
+from collections.abc import Iterable
 
-from karpweb.core.model import keys
-from karpweb.core.model.objects import NodeClaim, Owner
-from karpweb.core.policy.durations import parse_go_duration
 from karpweb.simulation.cluster.events import DebouncedEvent
 from karpweb.simulation.cluster.pods import Pods
-from karpweb.simulation.cluster.provisioning.instance_types import SimInstanceTypes
-from karpweb.simulation.cluster.provisioning.machines import Machines
+from karpweb.simulation.cluster.provisioning.machines import Machines, new_claim
 from karpweb.simulation.cluster.provisioning.packing import (
     Outlook,
     Purchase,
@@ -43,12 +39,8 @@ class Provisioner:
         self._batch.schedule_in(max(0.0, BATCH_SECONDS - waited))
 
     def outlook(self, hosts: list[SimNode] | None = None) -> Outlook:
-        return Outlook(
-            self._world,
-            self._machines.supply,
-            self._rules,
-            self.staying() if hosts is None else hosts,
-        )
+        hosts = self.staying() if hosts is None else hosts
+        return Outlook(self._world, self._machines.supply, self._rules, hosts)
 
     def staying(self) -> list[SimNode]:
         hosts = self._world.hosts.values()
@@ -59,36 +51,18 @@ class Provisioner:
         going = (host for host in self._world.hosts.values() if host.leaving or host.is_marked)
         return [member for host in going for member in host.movable]
 
-    def within_limits(self, market: SimInstanceTypes, shapes: int) -> int:
-        if not market.pool.limits:
-            return shapes
-        used: Counter[str] = Counter()
-        for host in self._world.hosts.values():
-            if host.nodepool == market.pool.name and host.leaving is None:
-                used.update({**host.node.capacity, "nodes": 1})
-        return shapes & market.where(
-            lambda shape: all(
-                used[name] + (1 if name == "nodes" else shape.node.capacity.get(name, 0)) <= limit
-                for name, limit in market.pool.limits.items()
-            )
-        )
-
-    def nominate(self, host: SimNode) -> None:
-        """Protects a node from consolidation while pods are on their way to it."""
-        host.nominated_until = self._world.event_queue.now + NOMINATION_SECONDS
+    def nominate(self, hosts: Iterable[SimNode]) -> None:
+        """Protects nodes from consolidation while pods are on their way to them."""
+        for host in hosts:
+            host.nominated_until = self._world.event_queue.now + NOMINATION_SECONDS
 
     def buy(self, purchase: Purchase) -> SimNode | None:
-        pool = purchase.market.pool
-        if not (shapes := self.within_limits(purchase.market, purchase.shapes)):
+        market, pool = purchase.market, purchase.market.pool
+        if not (shapes := self._machines.supply.within_limits(market, purchase.shapes)):
             return None
-        claim = NodeClaim(
-            name=f"{pool.name}-{self._world.new_suffix()}",
-            labels=pool.template_labels | {keys.NODEPOOL: pool.name},
-            annotations=dict(pool.template_annotations),
-            owner=Owner("NodePool", pool.name, pool.uid),
-            expire_after_seconds=parse_go_duration(pool.expire_after) or None,
-        )
-        return self._machines.launch(claim, purchase.market, shapes)
+        name = f"{pool.name}-{self._world.new_suffix()}"
+        claim = new_claim(pool, name, pool.template_labels, pool.template_annotations)
+        return self._machines.launch(claim, market, shapes)
 
     def _provision(self) -> None:
         world = self._world
@@ -101,8 +75,7 @@ class Provisioner:
 
     def _make_room(self, displaced: list[SimPod]) -> bool:
         world, outlook = self._world, self.outlook()
-        stock = {market: self.within_limits(market, s) for market, s in outlook.stock.items()}
-        trial = SchedulingSimulation(outlook, stock)
+        trial = SchedulingSimulation(outlook)
         refused = {member.kind for member in world.unbound}
         for kind, count in batch_of([*world.unbound, *displaced]):
             hosts = outlook.hosts_for(kind)
@@ -110,9 +83,7 @@ class Provisioner:
                 # The scheduler knows more rules than we do here, and has refused the running nodes.
                 hosts = [host for host in hosts if not host.is_initialized]
             trial.place(kind, count, hosts)
-        for _, _, place in trial.placed:
-            if isinstance(place, SimNode):
-                self.nominate(place)
+        self.nominate(trial.hosts())
         for purchase in trial.purchases:
             if self.buy(purchase) is not None:
                 world.meter.count_shortage(purchase.market.pool.name, world.event_queue.now)

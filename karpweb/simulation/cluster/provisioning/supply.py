@@ -35,13 +35,18 @@ class Supply:
             )
         return self._markets[nodepool]
 
-    def market_for(self, request: ClaimRequest) -> SimInstanceTypes | None:
-        """The instance types for a NodeClaim. Its requirements win over its NodePool's."""
-        market = self.market(request.nodepool)
-        if market is None or market.allowed_by(request.requirements):
-            return market
-        pool, world = replace(market.pool, requirements=request.requirements), self._world
-        return SimInstanceTypes(pool, world.store.snapshot(world.event_queue.now), self.catalog())
+    def shapes_for(self, request: ClaimRequest) -> tuple[SimInstanceTypes | None, int]:
+        """What a NodeClaim may launch. Its requirements win over its NodePool's."""
+        if (market := self.market(request.pool.name)) is None:
+            return None, 0
+        if not market.allowed_by(request.requirements):
+            pool = replace(market.pool, requirements=request.requirements)
+            snapshot = self._world.store.snapshot(self._world.event_queue.now)
+            market = SimInstanceTypes(pool, snapshot, self.catalog())
+        shapes = market.allowed_by(request.requirements)
+        for name, amount in request.requests.items():
+            shapes &= market.allocating(name, amount)
+        return market, shapes
 
     def in_stock(self, market: SimInstanceTypes) -> int:
         """All shapes but those of full reservations."""
@@ -54,6 +59,20 @@ class Supply:
                 shapes ^= bit
             reserved ^= bit
         return shapes
+
+    def within_limits(self, market: SimInstanceTypes, shapes: int) -> int:
+        if not market.pool.limits:
+            return shapes
+        used: Counter[str] = Counter()
+        for host in self._world.hosts.values():
+            if host.nodepool == market.pool.name and host.leaving is None:
+                used.update({**host.node.capacity, "nodes": 1})
+        return shapes & market.where(
+            lambda shape: all(
+                used[name] + (1 if name == "nodes" else shape.node.capacity.get(name, 0)) <= limit
+                for name, limit in market.pool.limits.items()
+            )
+        )
 
     def count(self, node: Node, change: int) -> None:
         if node.capacity_type == keys.RESERVED:
