@@ -82,28 +82,19 @@ def list_objects(
     patience_seconds: float = 0,
 ) -> Page:
     """A throttled page is asked for again as the server says, for up to `patience_seconds`."""
-    path = path_of(kind, namespace=namespace)
-    try:
-        return _list_pages(client, kind, path, query, progress, patience_seconds)
-    except Expired:  # the server compacted its history between two pages
-        return _list_pages(client, kind, path, query, progress, patience_seconds)
-
-
-def _list_pages(
-    client: KubeClient,
-    kind: str,
-    path: str,
-    query: Query,
-    progress: Progress | None,
-    patience_seconds: float,
-) -> Page:
+    path, seconds_left, has_restarted = path_of(kind, namespace=namespace), patience_seconds, False
     items: list[ClusterObject] = []
-    query = {**query, "limit": PAGE_SIZE}
+    asked = first = {**query, "limit": PAGE_SIZE}
     while True:
         try:
-            reply = client.request("GET", path, query=query, timeout_seconds=PAGE_SECONDS)
+            reply = client.request("GET", path, query=asked, timeout_seconds=PAGE_SECONDS)
+        except Expired:  # the server compacted its history between two pages
+            if has_restarted:
+                raise
+            items, asked, seconds_left, has_restarted = [], first, patience_seconds, True
+            continue
         except Throttled as refusal:
-            if (patience_seconds := patience_seconds - refusal.retry_after_seconds) < 0:
+            if (seconds_left := seconds_left - refusal.retry_after_seconds) < 0:
                 raise
             time.sleep(refusal.retry_after_seconds)
             continue
@@ -119,7 +110,7 @@ def _list_pages(
             return page._replace(items=items)
         if progress:
             progress(kind, len(items))
-        query = {**query, "continue": page.continue_token}
+        asked = {**first, "continue": page.continue_token}
 
 
 def _undecodable(kind: str, error: InputError) -> ClusterUnavailable:

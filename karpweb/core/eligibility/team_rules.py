@@ -54,11 +54,8 @@ def read_rule(key: str, text: str) -> bool | float | tuple[Window, ...]:
 def described(subject: ClusterObject) -> str:
     """Such as "Deployment shop/web"."""
     kind = getattr(subject, "kind", type(subject).__name__)
-    return (
-        f"{kind} {subject.namespace}/{subject.name}"
-        if subject.namespace
-        else f"{kind} {subject.name}"
-    )
+    name = f"{subject.namespace}/{subject.name}" if subject.namespace else subject.name
+    return f"{kind} {name}"
 
 
 def _rule_makers(pod: Pod, snapshot: Snapshot) -> Iterator[ClusterObject | None]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Machine, Pairs, Value
+from karpweb.core.model.plan import Launch
 from karpweb.core.pricing.ec2_types import Hardware
 
 # kwok's provider and eks-node-viewer put a node's hourly price here.
@@ -173,6 +174,11 @@ class Catalog(Struct, kw_only=True, omit_defaults=True, dict=True):
     ) -> Offering | None:
         kind = (instance_type, capacity_type, os)
         return self._by_place.get((*kind, zone)) or self._by_place.get((*kind, ""))
+
+    def offerings_of(self, launch: Launch) -> list[Offering | None]:
+        """The offering of each of the launch's options, where it is known."""
+        options = launch.options or (launch,)
+        return [self.find(it.instance_type, it.capacity_type, it.zone, launch.os) for it in options]
 
     def price_of(self, machine: Machine) -> float | None:
         """What the node costs an hour, prepaid or not. None when unknown."""

@@ -112,13 +112,7 @@ def _draw_of(step: Step, discount: Discount, snapshot: Snapshot, catalog: Catalo
         is_covered = covering(catalog.discounts, offering) == discount
         return discounted_price(offering, discount) if is_covered else 0.0
 
-    launched = sum(
-        max(
-            draw(catalog.find(o.instance_type, o.capacity_type, o.zone, each.os))
-            for o in each.options or [each]
-        )
-        for each in step.launch
-    )
+    launched = sum(max(map(draw, catalog.offerings_of(each))) for each in step.launch)
     return launched - sum(draw(catalog.offering_of(snapshot.nodes[name])) for name in step.remove)
 
 

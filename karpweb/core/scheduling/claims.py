@@ -51,11 +51,7 @@ def exceeded_limit(
             listed = _largest([catalog.offering_of(claim)])
             used.update(listed | claim.capacity | {"nodes": 1})
     for launch in launches:
-        options = options_of(launch)
-        offerings = (
-            catalog.find(o.instance_type, o.capacity_type, o.zone, launch.os) for o in options
-        )
-        used.update(_largest(offerings) | {"nodes": 1})
+        used.update(_largest(catalog.offerings_of(launch)) | {"nodes": 1})
     return next((name for name, limit in sorted(pool.limits.items()) if used[name] > limit), None)
 
 

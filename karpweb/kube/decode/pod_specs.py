@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import attrgetter
 
 import msgspec
 from msgspec import field
@@ -10,12 +11,7 @@ from msgspec.structs import replace
 from karpweb.core.model import objects
 from karpweb.kube.decode import common
 from karpweb.kube.decode.common import NodeSelector, NodeSelectorTerm, Selector, Wire
-from karpweb.kube.decode.requests import (
-    Container,
-    Resize,
-    ResourceRequirements,
-    effective_requests,
-)
+from karpweb.kube.decode.requests import PodResources, Resize, effective_requests
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -34,12 +30,9 @@ class ClaimSource(Wire, frozen=True):
     claim_name: str = ""
 
 
-class Volume(Wire, frozen=True):
-    name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Present | None = None
-    empty_dir: EmptyDir | None = None
-    host_path: Present | None = None
+class InlineDisks(Wire, frozen=True):
+    """Disks without a PersistentVolume to tell us their zone and limits."""
+
     aws_elastic_block_store: Present | None = None
     azure_disk: Present | None = None
     cinder: Present | None = None
@@ -49,19 +42,13 @@ class Volume(Wire, frozen=True):
     rbd: Present | None = None
     vsphere_volume: Present | None = None
 
-    @property
-    def is_inline_disk(self) -> bool:
-        """Whether it is a disk without a PersistentVolume to tell us its zone and limits."""
-        return bool(
-            self.aws_elastic_block_store
-            or self.azure_disk
-            or self.cinder
-            or self.gce_persistent_disk
-            or self.iscsi
-            or self.portworx_volume
-            or self.rbd
-            or self.vsphere_volume
-        )
+
+class Volume(InlineDisks, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+    empty_dir: EmptyDir | None = None
+    host_path: Present | None = None
 
 
 class PreferredNodeTerm(Wire, frozen=True):
@@ -118,12 +105,8 @@ class Toleration(Wire, frozen=True):
     toleration_seconds: int | None = None
 
 
-class PodSpec(Wire, frozen=True):
+class PodSpec(PodResources, frozen=True):
     node_name: str = ""
-    containers: tuple[Container, ...] = ()
-    init_containers: tuple[Container, ...] = ()
-    resources: ResourceRequirements = ResourceRequirements()
-    overhead: dict[str, str] = {}
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     topology_spread_constraints: tuple[Spread, ...] = ()
@@ -142,6 +125,7 @@ class PodSpec(Wire, frozen=True):
 
 
 _NO_RESIZE = Resize()
+_inline_disks = attrgetter(*InlineDisks.__struct_fields__)
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(tuple[PodSpec, Resize, tuple[str, ...], tuple[str, ...]]).decode
 
@@ -175,7 +159,7 @@ def _volume_traits(volumes: tuple[Volume, ...]) -> tuple[tuple[str, ...], tuple[
             storage.add("emptyDir")
         elif volume.host_path:
             storage.add("hostPath")
-        elif volume.is_inline_disk:
+        elif any(_inline_disks(volume)):
             unmodelled = ("inline disk volumes",)
     return tuple(sorted(storage)), unmodelled
 
@@ -184,12 +168,9 @@ def _volume_traits(volumes: tuple[Volume, ...]) -> tuple[tuple[str, ...], tuple[
 def _convert(encoded: bytes) -> objects.PodSpec:
     """Takes its arguments as JSON, since a wire struct with a dict cannot key a cache."""
     spec, resize, storage, unmodelled = _decode(encoded)
-    requests = effective_requests(
-        spec.containers, spec.init_containers, spec.resources, spec.overhead, resize
-    )
     node_affinity = spec.affinity.node_affinity
     built = objects.PodSpec(
-        requests=tuple(sorted(requests.items())),
+        requests=tuple(sorted(effective_requests(spec, resize).items())),
         node_selector=tuple(sorted(spec.node_selector.items())),
         node_terms=common.node_terms(node_affinity.required),
         preferred_node_terms=tuple(

@@ -34,6 +34,15 @@ class Container(Wire, frozen=True):
         return self.restart_policy == "Always"
 
 
+class PodResources(Wire, frozen=True):
+    """The part of a pod's spec that asks for resources."""
+
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: ResourceRequirements = ResourceRequirements()
+    overhead: dict[str, str] = {}
+
+
 class Granted(Wire, frozen=True):
     """What the kubelet has given a container or a pod, which lags the spec during a resize."""
 
@@ -48,13 +57,7 @@ class Resize(Wire, frozen=True):
     is_infeasible: bool = False
 
 
-def effective_requests(
-    containers: tuple[Container, ...],
-    init_containers: tuple[Container, ...],
-    pod_level: ResourceRequirements,
-    overhead: dict[str, str],
-    resize: Resize,
-) -> Resources:
+def effective_requests(spec: PodResources, resize: Resize) -> Resources:
     granted = {status.name: status for status in resize.containers}
 
     def while_running(container: Container) -> Resources:
@@ -62,17 +65,18 @@ def effective_requests(
 
     sidecars: Resources = {}
     start_up_peak: Resources = {}
-    for container in init_containers:
+    for container in spec.init_containers:
         if container.is_sidecar:
             sidecars = _combined(add, sidecars, while_running(container))
         else:
             starting = _combined(add, sidecars, _asked(container))
             start_up_peak = _combined(max, start_up_peak, starting)
-    total = _combined(max, _combined(add, sidecars, *map(while_running, containers)), start_up_peak)
-    if asked := _asked_of_pod(pod_level, total):
+    running = _combined(add, sidecars, *map(while_running, spec.containers))
+    total = _combined(max, running, start_up_peak)
+    if asked := _asked_of_pod(spec.resources, total):
         resized = _resized(asked, resize.pod, resize.is_infeasible)
         total |= {name: resized.get(name, 0) for name in asked}
-    total = from_milli(_combined(add, total, to_milli(overhead)))
+    total = from_milli(_combined(add, total, to_milli(spec.overhead)))
     return {name: amount for name, amount in total.items() if amount}
 
 
