@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from karpweb.core.eligibility.protection import hold_patch
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Node, Pod
@@ -143,6 +144,14 @@ def record(scenario, variant, gap=()):
 
 def test_a_recording_holds_demand_and_none_of_the_evictions():
     assert record(thin(), named("karpenter-default")).demand == []
+
+
+def test_a_recording_starts_without_our_holds_and_with_what_they_replaced():
+    own = {keys.DO_NOT_DISRUPT: "True"}
+    nodes = b.node("plain"), b.node("protected", annotations=own)
+    held = [replace(each, annotations=each.annotations | hold_patch(each)) for each in nodes]
+    snapshot, _ = joined([Stretch(keyframe=b.cluster(*held))])
+    assert [node.annotations for node in snapshot.nodes.values()] == [{}, own]
 
 
 def test_a_recording_does_not_take_our_surge_for_demand():

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from karpweb.core.disruption.marks import surging_run
+from karpweb.core.eligibility.protection import release_patch
 from karpweb.core.model import keys
 from karpweb.core.model.node_class import NodeClass
 from karpweb.core.model.objects import (
@@ -90,7 +91,7 @@ def _is_surged(workload: Workload, snapshot: Snapshot) -> bool:
 def without_our_marks(snapshot: Snapshot) -> Snapshot:
     """Removes karpweb's marks, which belong to the policy that was in force."""
     machines: list[Machine] = [*snapshot.nodes.values(), *snapshot.claims.values()]
-    changes = [Change(each, _unmarked(each)) for each in machines]
+    changes = [Change(each, _unmarked(each, snapshot)) for each in machines]
     changes += (
         Change(pod, replace(pod, annotations=keys.without_steering_cost(pod.annotations)))
         for pod in snapshot.pods.values()
@@ -99,11 +100,10 @@ def without_our_marks(snapshot: Snapshot) -> Snapshot:
     return snapshot.changed(changes)
 
 
-def _unmarked(machine: Machine) -> Machine:
-    ours = {*keys.RUN_ANNOTATIONS, keys.HELD} | (
-        {keys.DO_NOT_DISRUPT} if keys.HELD in machine.annotations else set()
-    )
-    annotations = {key: value for key, value in machine.annotations.items() if key not in ours}
+def _unmarked(machine: Machine, snapshot: Snapshot) -> Machine:
+    released = release_patch(machine, snapshot.nodepools.get(machine.nodepool))
+    patched = machine.annotations | released | dict.fromkeys(keys.RUN_ANNOTATIONS)
+    annotations = {key: value for key, value in patched.items() if value is not None}
     if isinstance(machine, Node):
         taints = tuple(
             each
