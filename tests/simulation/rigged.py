@@ -78,7 +78,7 @@ class _Provisioner(Provisioner):
 
 def _unless_read_only(write):
     def guarded(cluster, *args, **kwargs):
-        if not cluster.may_annotate_pods():
+        if cluster.faults.read_only and not cluster.faults.unreachable:
             raise ClusterForbidden("The simulated cluster is read-only.")
         return write(cluster, *args, **kwargs)
 
