@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from karpweb.core.eligibility.protection import hold_patch
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.policy import DAY, HOUR, Mode, SingleReplica, Window
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.replay import recommend, variants
-from karpweb.simulation.replay.playing import replay, stage
+from karpweb.simulation.replay.playing import replay
 from karpweb.simulation.replay.results import Reading, Result, figures_between
 from karpweb.simulation.replay.variants import PolicyVariant, named, of_policy
 from karpweb.simulation.scenarios.demand import Pause, Scale, Scenario, SetPolicy, Trigger
@@ -22,6 +23,7 @@ from karpweb.simulation.scenarios.library import SCENARIOS, build_scenario
 from karpweb.simulation.scenarios.recording import Stretch, demand_in, joined
 from karpweb.simulation.scenarios.traces import autoscaled
 from tests import builders as b
+from tests.simulation.rigged import stage
 
 EAGER = of_policy("eager", b.policy(headroom_percent=1))
 
@@ -142,6 +144,14 @@ def record(scenario, variant, gap=()):
 
 def test_a_recording_holds_demand_and_none_of_the_evictions():
     assert record(thin(), named("karpenter-default")).demand == []
+
+
+def test_a_recording_starts_without_our_holds_and_with_what_they_replaced():
+    own = {keys.DO_NOT_DISRUPT: "True"}
+    nodes = b.node("plain"), b.node("protected", annotations=own)
+    held = [replace(each, annotations=each.annotations | hold_patch(each)) for each in nodes]
+    snapshot, _ = joined([Stretch(keyframe=b.cluster(*held))])
+    assert [node.annotations for node in snapshot.nodes.values()] == [{}, own]
 
 
 def test_a_recording_does_not_take_our_surge_for_demand():
