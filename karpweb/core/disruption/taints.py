@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, Taint
 
-# How many of the nodes that go next get NoSchedule, for how long, and how many PreferNoSchedule.
+# How many of the nodes that go next get NoSchedule, and for how long.
 MAX_NO_SCHEDULE_NODES = 10
 MAX_NO_SCHEDULE_SECONDS = 30 * 60
-MAX_PREFER_NO_SCHEDULE_NODES = 200
 # Long enough for a pod that the scheduler had already placed to show up on its node.
 SETTLE_SECONDS = 3.0
 
@@ -37,7 +36,7 @@ def wanted_taints(
     """
     soft = prefer_no_schedule(run_id)
     later = [name for name in upcoming if name not in draining]
-    wanted = dict.fromkeys([*later[:MAX_PREFER_NO_SCHEDULE_NODES], *avoided], soft)
+    wanted = dict.fromkeys([*later, *avoided], soft)
     if draining:
         in_time = [name for name in later if not has_expired(tainted_at.get(name, now), now)]
         wanted |= dict.fromkeys([*draining, *in_time[:MAX_NO_SCHEDULE_NODES]], no_schedule(run_id))
