@@ -108,6 +108,8 @@ class SimulatedController:
 
     def _tick(self) -> None:
         self._event_queue.after(self.trigger.tick_seconds, self._tick)
+        if not self._store.active and self.trigger.may_skip_tick():
+            return
         if self._store.policies.keys() != self._cluster.world.live.nodepools.keys():
             self._update_policies()
         policies, observer = self._store.policies, self._observer

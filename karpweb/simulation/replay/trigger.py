@@ -7,8 +7,9 @@ import math
 from datetime import datetime
 
 from karpweb.core.eligibility import codes
+from karpweb.core.forecast.cycles import SLOT_SECONDS
 from karpweb.core.model.plan import Plan
-from karpweb.core.policy import MINUTE
+from karpweb.core.policy import HOUR, MINUTE
 from karpweb.simulation.cluster.world import SimNode, World
 
 # The real assessment waits longer after a larger cluster.
@@ -18,6 +19,8 @@ LATEST_SECONDS, LATEST_SECONDS_PER_POD = (MINUTE, 5 * MINUTE), 0.5
 DRIFT = 1.03
 # This share of the cluster's CPU must come free to be news.
 NOTABLE_SHARE = 0.02
+# After this long without a change no estimate grows any more.
+IDLE_AFTER_SECONDS = 6 * HOUR
 
 
 class ReconcileTrigger:
@@ -31,11 +34,22 @@ class ReconcileTrigger:
         self._expected_at = self._looked_at = -math.inf
         self._free = self._least_free = 0
         self._empty: set[SimNode] = set()
-        self._version = -1
+        self._version = self._idle_version = -1
+        self._idle_from = self._rests_until = -math.inf
 
     @property
     def tick_seconds(self) -> float:
         return self.soonest_seconds * DRIFT
+
+    def may_skip_tick(self) -> bool:
+        """An idle cluster is looked at once in each slot of the demand's history."""
+        now, version = self._world.event_queue.now, self._world.store.version
+        if version != self._idle_version or now >= self._expected_at:
+            self._idle_version, self._idle_from = version, now + IDLE_AFTER_SECONDS
+        if self._idle_from <= now < self._rests_until:
+            return True
+        self._rests_until = (now // SLOT_SECONDS + 1) * SLOT_SECONDS
+        return False
 
     def expect_news(self, at: float) -> None:
         self._expected_at = min(self._expected_at, at)
