@@ -1,6 +1,7 @@
 """How fast a replay is, and how near its model of Karpenter comes to the real controller.
 
 python -m benchmarks.replay [speed [--days N] [--policy P]]
+python -m benchmarks.replay growth
 python -m benchmarks.replay head-to-head [SEED...]
 python -m benchmarks.replay vm-trace AZURE_VM_ARRIVALS.csv.gz > trace.csv
 """
@@ -21,17 +22,18 @@ from benchmarks import head_to_head
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget, Requirement, Toleration, Workload
 from karpweb.core.model.snapshot import Snapshot
-from karpweb.core.policy import DAY, HOUR
+from karpweb.core.policy import DAY, HOUR, MINUTE
 from karpweb.files.catalogs import read_catalog
 from karpweb.simulation.cluster.conditions import Timings
 from karpweb.simulation.cluster.gateway import SimulatedCluster
 from karpweb.simulation.cluster.provisioning.packing import Purchase
 from karpweb.simulation.karpenter import Karpenter
 from karpweb.simulation.replay import variants
-from karpweb.simulation.replay.playing import stage
+from karpweb.simulation.replay.playing import replay, stage
 from karpweb.simulation.scenarios import builders as make
 from karpweb.simulation.scenarios.library import MONDAY, build_scenario
 from karpweb.simulation.scenarios.prices import ZONES
+from karpweb.simulation.scenarios.traces import Series, trace_scenario
 from tests.harness.offerings import write_catalog
 
 # One batch of VMs in this many, at a quarter of its size, gives a cluster of some tens of nodes.
@@ -56,6 +58,22 @@ def speed(days: int, policy: str, seed: int) -> None:
             f"{meter.pending_seconds(now):15.0f}",
             flush=True,
         )
+
+
+def seconds_to_replay(replicas: list[int], seconds_apart: float) -> float:
+    """One Deployment under the default policy, with these counts one after the other."""
+    points = [(MONDAY + index * seconds_apart, count) for index, count in enumerate(replicas)]
+    variant, started = variants.named("default"), time.process_time()
+    assert variant is not None
+    replay(trace_scenario("growth", [Series("web", 500, 1024, points)]), variant)
+    return time.process_time() - started
+
+
+def growth() -> None:
+    few, many = (seconds_to_replay([n, n // 2, n, n], 10 * MINUTE) for n in (5_000, 20_000))
+    print(f"5,000 pods: {few:.1f} s. 20,000: {many:.1f} s, or {many / few:.1f} x (target 6)")
+    day, month = (seconds_to_replay([2, 2], days * DAY) for days in (1, 31))
+    print(f"Two idle pods: {day:.1f} s for a day, and {month:.1f} s for 31 days")
 
 
 def mean_in_the_model(seed: int, consolidation_policy: str) -> dict[str, float]:
@@ -152,7 +170,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("what", nargs="?", choices=("speed", "head-to-head", "vm-trace"))
+    parser.add_argument("what", nargs="?", choices=("speed", "growth", "head-to-head", "vm-trace"))
     parser.add_argument("inputs", nargs="*")
     parser.add_argument("--days", type=int, default=7)
     parser.add_argument("--policy", default="default")
@@ -160,6 +178,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.what == "vm-trace":
         vm_trace(Path(*arguments.inputs))
+    elif arguments.what == "growth":
+        growth()
     elif arguments.what == "head-to-head":
         for seed in map(int, arguments.inputs or "123"):
             for name, policy in head_to_head.KARPENTER_POLICIES.items():

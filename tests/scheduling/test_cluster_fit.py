@@ -92,3 +92,12 @@ def test_any_series_of_changes_leaves_the_verdicts_of_a_fresh_model(seed):
         assert fit.hosts.keys() == fresh.hosts.keys()
         for name in nodes:
             assert bool(why_not(fit, probe, name)) == bool(why_not(fresh, probe, name))
+
+
+@pytest.mark.parametrize("roomy", ["node-000", "node-251", "node-499"])
+def test_the_only_node_with_room_is_found_in_a_large_cluster(roomy):
+    names = [f"node-{number:03}" for number in range(500)]
+    full = deployment("web", [name for name in names if name != roomy], pod_spec=spec(3000))
+    fit = ClusterFit(cluster(*map(node, names), full))
+    pending = pod("new", "", spec=spec(3000))
+    assert {fit.likely_node(pending) for _ in range(7)} == {roomy}

@@ -2,11 +2,13 @@ from collections import Counter
 from itertools import product
 from random import Random
 
+import numpy as np
 import pytest
 
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Budget, Taint
 from karpweb.core.scheduling import ClusterFit, ClusterState, can_receive_pods, simulate_scheduling
+from karpweb.core.scheduling.cluster_state import lowest_first
 from tests.builders import NOW, claim_for, cluster, node, nodepool, pod, spec, why_not
 from tests.planner.test_properties import random_cluster
 
@@ -98,3 +100,10 @@ def test_no_assignment_leaves_less_over_than_the_overflow(seed):
     least = min(map(left_over, product([*taken, None], repeat=len(sizes))))
     overflow = state.overflow(Counter((size, 0) for size in sizes), ())[0, 0]
     assert sum(sizes) + sum(taken.values()) - 3 * 4000 <= overflow <= least
+
+
+@pytest.mark.parametrize("count", [0, 5, 200, 201, 1000])
+def test_slots_come_in_the_order_of_a_stable_sort(count):
+    rng = np.random.default_rng(count)
+    slots, ranks = rng.permutation(count), rng.integers(20, size=count).astype(float)
+    assert list(lowest_first(slots, ranks.copy())) == list(slots[ranks.argsort(kind="stable")])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from karpweb.core.eligibility.protection import hold_patch
 from karpweb.core.model import keys
 from karpweb.core.model.errors import InputError
-from karpweb.core.model.objects import Node, Pod
+from karpweb.core.model.objects import Budget, Node, Pod
 from karpweb.core.policy import DAY, HOUR, Mode, SingleReplica, Window
 from karpweb.core.pricing.catalog import Catalog
 from karpweb.simulation.replay import recommend, variants
@@ -232,3 +232,25 @@ def test_a_sweep_always_tries_the_policy_in_force():
 def test_karpenters_settings_are_written_in_its_own_units():
     yaml = variants.named("karpenter-balanced:1d90s").karpenter.as_yaml()
     assert "consolidationPolicy: Balanced\n    consolidateAfter: 24h1m30s" in yaml
+
+
+def test_one_run_carries_out_a_plan_of_hundreds_of_nodes():
+    names = [f"node-{number:03}" for number in range(400)]
+    apps = [b.deployment(f"app-{n}", names[n : n + 2]) for n in range(0, len(names), 2)]
+    pool = b.nodepool(budgets=(Budget("1%"),))
+    scenario = Scenario(
+        name="large",
+        snapshot=b.cluster(pool, *map(b.node, names), *apps),
+        catalog=replace(b.CATALOG, offerings=(b.offering("m5.xlarge"),)),
+        end=b.NOW + 3 * HOUR,
+        demand=[],
+        controls=[
+            SetPolicy(0, "default", b.policy(interval_seconds=None)),
+            Trigger(b.NOW + 60, "default"),
+        ],
+    )
+    cluster, _ = stage(scenario, PolicyVariant("current"))
+    cluster.advance(scenario.end)
+    assert len(cluster.list_nodes()) < 70
+    assert cluster.world.meter.evictions.total() == len(names) - len(cluster.list_nodes())
+    assert cluster.world.meter.pending_seconds(cluster.now) == 0

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from karpweb.core import planner
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.planner.decide import decide
-from karpweb.core.policy import DEFAULT_POLICY, HOUR, MINUTE, Mode
+from karpweb.core.policy import DAY, DEFAULT_POLICY, HOUR, MINUTE, Mode, Window
 from karpweb.simulation.replay.candidate_filter import CandidateFilter
 from karpweb.simulation.replay.playing import replay, stage
 from karpweb.simulation.replay.variants import named, of_policy
-from karpweb.simulation.scenarios.demand import Scale, Scenario
+from karpweb.simulation.scenarios.demand import Pause, Scale, Scenario
 from karpweb.simulation.scenarios.library import build_scenario
 from tests import builders as b
 
@@ -75,3 +75,30 @@ def test_a_node_goes_within_seconds_of_its_timer(wait):
     stopping = scenario.timings.pod_stop_seconds + scenario.timings.terminate_seconds
     late = cost / (2 * 0.192) * HOUR - (1000 + wait + stopping)
     assert 0 <= late < 20
+
+
+OPENS_AT = b.NOW + DAY + 7 * MINUTE
+WAITS = {
+    "window": ({"windows": (Window(allow=False, start=0, end=OPENS_AT),)}, []),
+    "timer": ({"underutilized_after_seconds": OPENS_AT - b.NOW}, []),
+    "pause": ({}, [Pause(b.NOW, OPENS_AT)]),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_cluster_that_was_idle_for_a_day_is_consolidated_once_it_may_be(wait):
+    fields, controls = WAITS[wait]
+    snapshot = b.cluster(b.nodepool(), *map(b.node, "abcd"), b.deployment("web", list("aabbccdd")))
+    scenario = Scenario(
+        name="idle",
+        snapshot=snapshot,
+        catalog=b.CATALOG,
+        end=OPENS_AT + HOUR,
+        demand=[],
+        controls=controls,
+    )
+    cluster, _ = stage(scenario, of_policy("waiting", b.policy(**fields)))
+    cluster.advance(OPENS_AT - 1)
+    assert cluster.world.meter.evictions.total() == 0
+    cluster.advance(OPENS_AT + 2 * MINUTE)
+    assert cluster.world.meter.evictions.total() > 0

@@ -108,7 +108,7 @@ class SimulatedController:
 
     def _tick(self) -> None:
         self._event_queue.after(self.trigger.tick_seconds, self._tick)
-        if not self._store.active and self.trigger.may_skip_tick():
+        if not self._store.active and self.trigger.may_skip_tick(self._store.policies):
             return
         if self._store.policies.keys() != self._cluster.world.live.nodepools.keys():
             self._update_policies()

@@ -9,7 +9,8 @@ from datetime import datetime
 from karpweb.core.eligibility import codes
 from karpweb.core.forecast.cycles import SLOT_SECONDS
 from karpweb.core.model.plan import Plan
-from karpweb.core.policy import HOUR, MINUTE
+from karpweb.core.policy import HOUR, MINUTE, Policies
+from karpweb.core.policy.windows import window_state
 from karpweb.simulation.cluster.world import SimNode, World
 
 # The real assessment waits longer after a larger cluster.
@@ -41,14 +42,15 @@ class ReconcileTrigger:
     def tick_seconds(self) -> float:
         return self.soonest_seconds * DRIFT
 
-    def may_skip_tick(self) -> bool:
-        """An idle cluster is looked at once in each slot of the demand's history."""
+    def may_skip_tick(self, policies: Policies) -> bool:
+        """An idle cluster is looked at in each slot of the demand's history, and at a window."""
         now, version = self._world.event_queue.now, self._world.store.version
         if version != self._idle_version or now >= self._expected_at:
             self._idle_version, self._idle_from = version, now + IDLE_AFTER_SECONDS
         if self._idle_from <= now < self._rests_until:
             return True
-        self._rests_until = (now // SLOT_SECONDS + 1) * SLOT_SECONDS
+        changes = (window_state(each.windows, now).changes_at for each in policies.values())
+        self._rests_until = min([(now // SLOT_SECONDS + 1) * SLOT_SECONDS, *filter(None, changes)])
         return False
 
     def expect_news(self, at: float) -> None:
