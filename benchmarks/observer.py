@@ -19,11 +19,11 @@ READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 REGISTERED = {"type": "Registered", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
 
 
-def template_of(app: str) -> Any:
+def template_of(app: str, cpu: str) -> Any:
     """About 5 kB a pod once the server has added its part, as real pods are."""
     labels = {f"app.kubernetes.io/{key}": app for key in ("name", "instance", "part-of")}
     annotations = {"prometheus.io/scrape": "true", "checksum/config": "0" * 64}
-    template = manifests.pod_template(app, cpu="100m", labels=labels, annotations=annotations)
+    template = manifests.pod_template(app, cpu=cpu, labels=labels, annotations=annotations)
     environment = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(25)]
     template["spec"]["containers"][0]["env"] = environment
     return template
@@ -55,23 +55,35 @@ def add_node(api: Any, pool: Any, number: int) -> None:
 
 
 def add_workload(api: Any, first: int, revision: str = "a", nodes: int = NODES) -> None:
+    numbers = range(first, first + REPLICAS)
+    add_deployment(api, first, [f"node-{number % nodes}" for number in numbers], "100m", revision)
+    if revision != "a":
+        for number in numbers:
+            api.delete("pods", f"app-{first}-a-{number}", "default", gracePeriodSeconds=0)
+
+
+def add_deployment(api: Any, first: int, hosts: list[str], cpu: str, revision: str = "a") -> None:
+    """With its ReplicaSet, and a running pod on each of `hosts`."""
     app = f"app-{first}"
-    template = template_of(app)
+    template = template_of(app, cpu)
     deployment = api.apply(
-        manifests.workload("Deployment", app, "default", template, replicas=REPLICAS)
+        manifests.workload("Deployment", app, "default", template, replicas=len(hosts))
     )
     replica_set = deployment | {"kind": "ReplicaSet", "status": {}}
-    replica_set["spec"] = {key: deployment["spec"][key] for key in ("selector", "template")}
-    replica_set["metadata"] = {"name": f"{app}-{revision}", "namespace": "default"}
+    shared = ("selector", "template", "replicas")
+    replica_set["spec"] = {key: deployment["spec"][key] for key in shared}
+    labels = template["metadata"]["labels"]
+    replica_set["metadata"] = {
+        "name": f"{app}-{revision}",
+        "namespace": "default",
+        "labels": labels,
+    }
     owner = api.create(_owned(replica_set, deployment, "Deployment"))
-    for number in range(first, first + REPLICAS):
+    for number, host in enumerate(hosts, first):
         name = f"{app}-{revision}-{number}"
-        pod = manifests.pod(name, "default", template, f"node-{number % nodes}")
-        api.create(_owned(pod, owner, "ReplicaSet"))
+        api.create(_owned(manifests.pod(name, "default", template, host), owner, "ReplicaSet"))
         running = {"status": READY | {"phase": "Running"}}
         api.patch("pods", name, running, "default", subresource="status")
-        if revision != "a":
-            api.delete("pods", f"{app}-a-{number}", "default", gracePeriodSeconds=0)
 
 
 def _owned(item: Any, owner: Any, kind: str) -> Any:

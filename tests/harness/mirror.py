@@ -85,6 +85,8 @@ class Controller:
 
     def __init__(self, api, mirror):
         self.api, self.mirror = api, mirror
+        #: Between two passes. Each looks at every object, so a large cluster needs more.
+        self.rest_seconds = 0.03
         self._changed, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         mirror.listeners.append(lambda *_: self._changed.set())
@@ -102,7 +104,7 @@ class Controller:
         self._thread.join()
 
     def _run(self):
-        while not self._stopped.wait(0.03):
+        while not self._stopped.wait(self.rest_seconds):
             self._changed.wait(0.25)
             self._changed.clear()
             with tolerating_faults():

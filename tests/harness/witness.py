@@ -82,8 +82,9 @@ class Witness:
         self.fewest_ready[app] = min(ready, self.fewest_ready.get(app, ready))
         for budget in self._in("poddisruptionbudgets", namespace):
             selector, needed = budget["spec"]["selector"], budget["status"]["desiredHealthy"]
-            left = sum(selects(selector, labels) for labels in serving)
-            if selects(selector, labels_of(pod)) and left < needed:
+            if not selects(selector, labels_of(pod)):
+                continue
+            if (left := sum(selects(selector, labels) for labels in serving)) < needed:
                 self.pdb_breaches.append(
                     f"{name_of(budget)} needs {needed} and had {left} once {name_of(pod)} left"
                 )

@@ -234,7 +234,7 @@ def test_karpenters_settings_are_written_in_its_own_units():
     assert "consolidationPolicy: Balanced\n    consolidateAfter: 24h1m30s" in yaml
 
 
-def test_one_run_carries_out_a_plan_of_hundreds_of_nodes():
+def test_one_run_carries_out_a_plan_of_hundreds_of_nodes_a_few_at_a_time():
     names = [f"node-{number:03}" for number in range(400)]
     apps = [b.deployment(f"app-{n}", names[n : n + 2]) for n in range(0, len(names), 2)]
     pool = b.nodepool(budgets=(Budget("1%"),))
@@ -250,6 +250,9 @@ def test_one_run_carries_out_a_plan_of_hundreds_of_nodes():
         ],
     )
     cluster, _ = stage(scenario, PolicyVariant("current"))
+    cluster.advance(b.NOW + 600)
+    # A step takes 18 s or more, so one node a step would leave 370.
+    assert len(cluster.list_nodes()) < 365
     cluster.advance(scenario.end)
     assert len(cluster.list_nodes()) < 70
     assert cluster.world.meter.evictions.total() == len(names) - len(cluster.list_nodes())

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from karpweb.core import eligibility, planner
 from karpweb.core.disruption import tainting, taints
 from karpweb.core.disruption.drain import Drain, no_room_for, received_pods
+from karpweb.core.disruption.joining import choices_of_step
 from karpweb.core.disruption.methods.base import (
     Method,
     NoStep,
@@ -79,8 +80,8 @@ class Consolidation(Method):
             plan = fresh if fresh and not extra else self._plan_again(extra, distant)
             if not plan.steps:
                 raise NoStep(why or commonest_blocker(plan, self._remaining_nodes()))
-            for step in plan.steps:
-                others = [each for each in (*plan.steps, *distant) if each is not step]
+            for step, rest in choices_of_step(plan.steps, self.snapshot):
+                others = [*rest, *distant]
                 postponed = self._postponed_steps(plan, step)
                 for later in ([*others, *postponed], others) if postponed else (others,):
                     names = [name for each in later for name in each.remove]
