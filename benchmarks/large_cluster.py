@@ -166,6 +166,8 @@ def report(kube: Any, run: Any, load: Load, processes: dict[str, Any]) -> None:
     )
     planned, realised = run.planned_savings_per_hour, run.realised_savings_per_hour
     print(f"Planned {planned:.2f} USD/h and realised {realised:.2f}")
+    in_vain = run.evictions.filter(node__in=list(kube.nodes())).count()
+    print(f"{evictions} evictions, {in_vain} of them from nodes that stayed")
     print(f"{load.replaced} other pods replaced")
     witness = kube.witness
     print(
