@@ -197,3 +197,21 @@ def test_the_deadline_overrides_windows_but_no_pause_mark_or_bad_image():
     assert held(snapshot, **rules) == ["kept", "recent"]
     for hindrance in ("paused", "halted"):
         assert "old-0" in held(snapshot, {hindrance: frozenset({"default"})}, **rules)
+
+
+@pytest.mark.parametrize(
+    ("age", "fields", "stays"), [(600, MANAGED, True), (2 * HOUR, MANAGED, False), (600, {}, False)]
+)
+def test_new_nodes_are_not_consolidated_while_a_rotation_goes_on(age, fields, stays):
+    new = [b.node(f"new-{number}", created_at=b.NOW - age) for number in range(4)]
+    moved = b.deployment("moved", [node.name for node in new], pod_spec=b.spec(100))
+    plan = plan_of(
+        full_nodes(1, *new, moved, b.deployment("other", ["new-0"] * 2)),
+        single_replica=SingleReplica.EVICT,
+        payback_time_seconds=DAY,
+        **fields,
+    )
+    assert stays == (not any(name.startswith("new-") for name in plan.removed_nodes))
+    if stays:
+        assert "old-0" in plan.removed_nodes
+        assert kept(plan, "new-1").blockers[0].code == "rotation-target"

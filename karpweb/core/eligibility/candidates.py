@@ -13,6 +13,7 @@ from karpweb.core.eligibility.nodes import (
     NODE_RULES,
     NodeView,
     evictions_today,
+    rotation_targets,
     unmanaged,
 )
 from karpweb.core.eligibility.pods import PodContext, blockers_in
@@ -120,6 +121,10 @@ def _clear_pool(
             found = chain(closing, own, needed_soon(node, placed.get(node.name, ()), most_cpu))
         if blockers := _tidied(found) if explain else list(islice(found, 1)):
             node_eligibility.blockers[node.name] = blockers
+    if any(name not in node_eligibility.blockers and name not in passing_over for name in view.due):
+        for blocker in _standing(rotation_targets(view), view):
+            if blocker.object not in passing_over:
+                node_eligibility.blockers.setdefault(blocker.object, [blocker])
     node_eligibility.outgoing.update(node.name for node in view.outgoing)
     node_eligibility.due.update(view.due)
     node_eligibility.allowances[view.name] = PoolAllowance(

@@ -35,6 +35,7 @@ UNDERUTILIZED_AFTER = "underutilized-after"
 NOT_UNDERUTILIZED = "not-underutilized"
 SPARE_CAPACITY = "spare-capacity"
 NEEDED_SOON = "needed-soon"
+ROTATION_TARGET = "rotation-target"
 DAILY_LIMIT = "daily-limit"
 LATER_IN_RUN = "later-in-run"
 

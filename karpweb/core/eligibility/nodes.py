@@ -13,7 +13,10 @@ from karpweb.core.eligibility.waiting import clears_at, wait
 from karpweb.core.model import keys
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.plan import Blocker
-from karpweb.core.policy import DAY, budgets
+from karpweb.core.policy import DAY, HOUR, budgets
+
+# Bounded, since a rotation may be stuck for a cause that only the planner sees.
+ROTATION_TARGET_SECONDS = HOUR
 
 
 class NodeView(NamedTuple):
@@ -21,6 +24,15 @@ class NodeView(NamedTuple):
     pool: PoolView
     # The pods that a drain would evict.
     movable: list[Pod]
+
+
+def rotation_targets(pool: PoolView) -> Iterator[Blocker]:
+    """Keeps the new nodes of a rotation under way, whose pods would otherwise move twice."""
+    message = "The node is new, and the pool's rotation is still filling it."
+    for node in pool.snapshot.nodes_in(pool.name):
+        until = node.created_at + ROTATION_TARGET_SECONDS
+        if pool.now < until and node.name not in pool.due and pool.snapshot.movable_on(node.name):
+            yield Blocker(codes.ROTATION_TARGET, message, node.name, clears_at(until))
 
 
 def unmanaged(node: Node) -> Blocker:
