@@ -5,7 +5,6 @@ PostgreSQL and Redis, or with --single-pod as `karpweb up` on SQLite. Linux only
 """
 
 import argparse
-import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +25,7 @@ from tests.harness.fields import has_condition, is_serving, name_of
 from tests.harness.karpenter import SEEDED
 from tests.harness.mirror import tolerating_faults
 from tests.harness.offerings import ZONES
+from tests.harness.processes import kib_of
 from tests.harness.tools import REPOSITORY
 from tests.harness.waiting import wait_until
 
@@ -107,7 +107,7 @@ def peak_mib(process: Any) -> float:
     pids, total = [process.pid], 0
     for pid in pids:
         with suppress(FileNotFoundError):
-            total += int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+            total += kib_of(pid, "VmHWM")
             for children in Path(f"/proc/{pid}/task").glob("*/children"):
                 pids += children.read_text().split()
     return total / 1024

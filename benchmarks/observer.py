@@ -4,15 +4,14 @@ It reads the cluster, holds every node for a pause, follows 2,000 pod replacemen
 reads everything again after a restart of the API server. Linux only.
 """
 
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from benchmarks.installation import installation
 from tests.harness import manifests
 from tests.harness.control_plane import ControlPlane
+from tests.harness.processes import kib_of
 
 NODES, PODS, REPLICAS, REPLACED = 500, 10_000, 10, 2_000
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
@@ -99,8 +98,7 @@ def stop_controllers(plane: Any) -> None:
 
 
 def report(stage: str, observer: Any) -> None:
-    status = Path(f"/proc/{observer.pid}/status").read_text()
-    now, peak = (int(re.findall(rf"{key}:\s+(\d+)", status)[0]) for key in ("VmRSS", "VmHWM"))
+    now, peak = (kib_of(observer.pid, key) for key in ("VmRSS", "VmHWM"))
     print(f"{stage:<32} {now / 1024:4.0f} MiB, peak {peak / 1024:4.0f} MiB", flush=True)
 
 

@@ -2,11 +2,13 @@
 
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
 from tests.harness.waiting import wait_until
@@ -33,6 +35,10 @@ def is_listening(port):
     with suppress(OSError), socket.create_connection((HOST, port), timeout=2):
         return True
     return False
+
+
+def kib_of(pid, name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 class Process:

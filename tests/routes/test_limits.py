@@ -3,10 +3,8 @@
 import gzip
 import io
 import json
-import re
 import resource
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +12,7 @@ from hypothesis import strategies as st
 from rest_framework.exceptions import ParseError
 
 from karpweb.api.parsers import MAX_JSON_BYTES, MAX_JSON_DEPTH, MAX_UPLOAD_BYTES, BoundedJSONParser
+from tests.harness.processes import kib_of
 from tests.operations.test_launch import children_of
 
 MIB = 1024 * 1024
@@ -22,10 +21,6 @@ CATALOG_HEADER = b"instance_type,vcpu,memory_mib,usd_per_hour\n"
 ALIASES = "a0: &a0 [x, x]\n" + "".join(
     f"a{level}: &a{level} [{', '.join([f'*a{level - 1}'] * 9)}]\n" for level in range(1, 14)
 )
-
-
-def kib_of(pid, name):
-    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 def parse(body):

@@ -21,8 +21,8 @@ def choices_of_step(steps: Sequence[Step], snapshot: Snapshot) -> Iterator[tuple
 
 def _only_moves_pods(step: Step, snapshot: Snapshot) -> bool:
     """Whether it needs no new node, neither its own nor an earlier step's."""
-    has_room = not step.launch and all(move.to in snapshot.nodes for move in step.moves)
-    return has_room and step.reason == Reason.UNDERUTILIZED
+    needs_no_launch = not step.launch and all(move.to in snapshot.nodes for move in step.moves)
+    return needs_no_launch and step.reason == Reason.UNDERUTILIZED
 
 
 def _joined(steps: Sequence[Step]) -> Step:
