@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from karpweb.core.disruption.joining import choices_of_step
 from karpweb.core.model.plan import Move, Step
@@ -28,3 +29,13 @@ def test_a_step_that_needs_a_new_node_is_left_out_and_each_step_can_still_go_alo
     (first, rest), *alone = choices_of_step(steps, pool_of(300))
     assert (first.remove, rest) == (("node-0", "node-2"), [steps[1]])
     assert [each for each, _ in alone] == steps
+
+
+@pytest.mark.parametrize(("nodes_each", "joined"), [(1, 10), (3, 3), (6, 1)])
+def test_a_joined_step_removes_no_more_nodes_than_any_step_may(nodes_each, joined):
+    steps = [
+        replace(step(number), remove=tuple(f"node-{number}-{n}" for n in range(nodes_each)))
+        for number in range(15)
+    ]
+    first, rest = next(choices_of_step(steps, pool_of(1500)))
+    assert (len(first.remove), rest) == (joined * nodes_each, steps[joined:])

@@ -1,8 +1,9 @@
 """Joins a plan's small steps, so that a large pool is not drained one node at a time."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
-from karpweb.core.model.plan import Reason, Step
+from karpweb.core.model.plan import MAX_NODES_PER_STEP, Reason, Step
 from karpweb.core.model.snapshot import Snapshot
 
 # A pool joins one step for each this many of its nodes.
@@ -13,6 +14,8 @@ def choices_of_step(steps: Sequence[Step], snapshot: Snapshot) -> Iterator[tuple
     """Each step that could go next, the best first, with the steps that would be left."""
     most = len(snapshot.nodes_in(steps[0].nodepool)) // NODES_PER_JOINED_STEP
     parts = [step for step in steps if _only_moves_pods(step, snapshot)][:most]
+    sizes = accumulate(len(part.remove) for part in parts)
+    parts = [part for part, size in zip(parts, sizes, strict=True) if size <= MAX_NODES_PER_STEP]
     if len(parts) > 1 and parts[0] is steps[0]:
         yield _joined(parts), [step for step in steps if step not in parts]
     for step in steps:
