@@ -103,14 +103,15 @@ def start_karpweb(shell: Any, kube: Any, single_pod: bool) -> tuple[Any, Any, di
 
 
 def peak_mib(process: Any) -> float:
-    """The peaks of the process and its children, summed. Shared pages count in each."""
-    pids, total = [process.pid], 0
+    """The peaks of the process and its children, summed, with mapped files counted once."""
+    pids, total, mapped = [process.pid], 0, []
     for pid in pids:
         with suppress(FileNotFoundError):
-            total += kib_of(pid, "VmHWM")
+            mapped.append(kib_of(pid, "RssFile"))
+            total += kib_of(pid, "VmHWM") - mapped[-1]
             for children in Path(f"/proc/{pid}/task").glob("*/children"):
                 pids += children.read_text().split()
-    return total / 1024
+    return (total + max(mapped)) / 1024
 
 
 class Load:
