@@ -3,9 +3,10 @@
 import hashlib
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from apps.policies.services import policies_of
 from apps.runs.assessment_store import store_assessment
 from apps.runs.models import Assessment
 from apps.runs.plan_inputs import current_plan_inputs
+from apps.runs.waits import is_waiting
 from karpweb.core import eligibility
 from karpweb.core.eligibility.inputs import as_dry_run
 from karpweb.core.model.errors import Refused
@@ -27,6 +29,11 @@ MIN_BACKOFF_SECONDS = 4.0
 BACKOFF_FACTOR = 5
 # If the worker dies, another may try after this long.
 CLAIM = timedelta(seconds=90)
+LONGEST_BACKOFF = timedelta(minutes=15)
+
+
+def is_backing_off(now: datetime) -> Q:
+    return is_waiting("due_at", now, LONGEST_BACKOFF)
 
 
 def load_assessment(cluster: Cluster) -> Assessment | None:
@@ -48,13 +55,13 @@ def assess_if_due(cluster: Cluster, on_plan: Callable[[Cluster, Plan], None]) ->
     now, started = timezone.now(), time.thread_time()
     previous, _ = Assessment.objects.get_or_create(cluster=cluster, defaults={"due_at": now})
     row = Assessment.objects.filter(cluster=cluster)
-    if not row.filter(due_at__lte=now).update(due_at=now + CLAIM):
+    if not row.exclude(is_backing_off(now)).update(due_at=now + CLAIM):
         return
     try:
         _assess(cluster, previous, on_plan)
     finally:
         backoff = max(MIN_BACKOFF_SECONDS, BACKOFF_FACTOR * (time.thread_time() - started))
-        row.update(due_at=timezone.now() + timedelta(seconds=backoff))
+        row.update(due_at=timezone.now() + min(timedelta(seconds=backoff), LONGEST_BACKOFF))
 
 
 def _assess(

@@ -16,12 +16,15 @@ from apps.policies.services import begin_write, end_write
 from apps.runs import breaker
 from apps.runs.models import Run
 from apps.runs.records import RunRecords
+from apps.runs.waits import is_waiting
 from karpweb.core.disruption.state import Phase, RunState
 
 LEASE = timedelta(seconds=15)
 HEARTBEAT_SECONDS = 4.0
 # Clocks of different hosts never agree exactly.
 EARLY = timedelta(milliseconds=100)
+# More than any lease or delay of a run, with the skew that two hosts may have.
+LONGEST_WAIT = timedelta(minutes=2)
 
 
 class Superseded(Exception):
@@ -29,8 +32,8 @@ class Superseded(Exception):
 
 
 def due_runs(now: datetime) -> QuerySet[Run]:
-    unleased = Q(leased_until=None) | Q(leased_until__lt=now)
-    return Run.objects.filter(unleased, due_at__lte=now).exclude(phase=Phase.ENDED)
+    unleased = Run.objects.exclude(is_waiting("leased_until", now, LONGEST_WAIT))
+    return unleased.exclude(is_waiting("due_at", now, LONGEST_WAIT)).exclude(phase=Phase.ENDED)
 
 
 class LeasedRun:

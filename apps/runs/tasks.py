@@ -34,7 +34,7 @@ def assess_cluster(cluster_id: int) -> None:
 
 @periodic(seconds=2)
 def assess_clusters() -> None:
-    not_due = Assessment.objects.filter(due_at__gt=timezone.now()).values("cluster")
+    not_due = Assessment.objects.filter(assessment.is_backing_off(timezone.now())).values("cluster")
     due = Cluster.objects.exclude(Q(pk__in=not_due) | Q(observed_at=None))
     for cluster_id in due.values_list("pk", flat=True):
         wake(assess_cluster, cluster_id)

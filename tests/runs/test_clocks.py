@@ -11,11 +11,14 @@ from msgspec.structs import replace
 from apps.clusters import observer
 from apps.clusters.models import Cluster
 from apps.policies import pauses
+from apps.runs import assessment
 from apps.runs.controllers import DatabaseMarkController
+from apps.runs.models import Run
+from apps.runs.store import LeasedRun
 from karpweb.core.model import keys
 from karpweb.core.policy import HOUR, Mode, Window
 from tests import builders as build
-from tests.runs.bench import ONE_TYPE, thin_nodes
+from tests.runs.bench import ONE_TYPE, oversized_node, thin_nodes
 
 
 @contextmanager
@@ -111,3 +114,39 @@ def test_the_observer_stores_nothing_under_a_wrong_time_and_says_why(bench_of):
     stored = Cluster.objects.get()
     assert stored.observed_at == observed_at and "about 5m behind" in stored.error
     assert held(bench) == set(bench.nodes)
+
+
+@pytest.mark.parametrize("is_leased", [False, True])
+@pytest.mark.parametrize("nodes", [thin_nodes, oversized_node])
+def test_a_jump_back_leaves_no_run_waiting_with_its_taints(bench_of, nodes, is_leased):
+    bench = bench_of(nodes())
+    run = bench.trigger()
+    bench.until(lambda: bench.evicted)
+    if is_leased:
+        LeasedRun.take(run.pk)
+    evicted = bench.evicted
+    with clock_ahead(bench, -2 * HOUR):
+        assert (bench.finish(run).code, bench.evicted) == ("clock-skew", evicted)
+        assert not bench.tainted()
+    bench.tick(30)
+    bench.until(lambda: not bench.leftovers())
+
+
+def test_a_run_that_met_a_jump_forward_cleans_up_once_the_clock_is_right(bench_of):
+    bench = bench_of(oversized_node())
+    run = bench.trigger()
+    bench.until(lambda: bench.evicted)
+    with clock_ahead(bench, 2 * HOUR):
+        bench.until(lambda: Run.objects.filter(phase=Run.Phase.CLEANING_UP).exists())
+    assert bench.finish(run).code == "clock-skew"
+    bench.until(lambda: not bench.leftovers())
+
+
+def test_assessments_go_on_once_a_clock_that_was_far_ahead_is_right(bench_of):
+    bench, plans = bench_of(thin_nodes(), ONE_TYPE), []
+    with clock_ahead(bench, 2 * HOUR):
+        assessment.assess_if_due(bench.cluster, lambda _, plan: None)
+    bench.tick()
+    for _ in range(2):
+        assessment.assess_if_due(bench.cluster, lambda _, plan: plans.append(plan))
+    assert len(plans) == 1

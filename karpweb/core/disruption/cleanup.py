@@ -64,7 +64,7 @@ def retry_or_give_up(run: RunState, now: float, cause: str = "an unexpected faul
     """Ends the run if its clean-up has failed for too long. The mark controller does the rest."""
     if not run.steps:
         _finish(run, now)
-    elif now - run.progressed_at > UNREACHABLE_SECONDS:
+    elif run.idle_seconds(now) > UNREACHABLE_SECONDS:
         run.log(MARKS_LEFT, f"Not all marks could be removed: {cause}")
         run.message += " Its taints and NodeClaims go once the cluster allows it."
         _finish(run, now)

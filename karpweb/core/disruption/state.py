@@ -252,6 +252,10 @@ class RunState(Struct, kw_only=True):
     def upcoming_nodes(self) -> list[str]:
         return [name for step in self.upcoming_steps for name in step.remove]
 
+    def idle_seconds(self, now: float) -> float:
+        """The time since its last progress. A jump back counts too, so that every wait ends."""
+        return abs(now - self.progressed_at)
+
     def log(self, kind: str, message: str, subject: str = "") -> None:
         self.events.append(Logged(kind, message, subject))
 

@@ -69,7 +69,7 @@ class ClusterView(ABC):
 
     @property
     def idle_seconds(self) -> float:
-        return self.now - self._run.progressed_at
+        return self._run.idle_seconds(self.now)
 
     @cached_property
     def policies(self) -> Policies:
