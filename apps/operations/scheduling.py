@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,13 @@ from redbeat.schedulers import RedBeatScheduler, get_redis
 from redis import RedisError
 
 from karpweb.celery import app
+from karpweb.core.disruption.permission import MAX_CLOCK_SKEW_SECONDS
 from karpweb.liveness import note_alive
 
 MAX_SLEEP_SECONDS = 1
 LEADER_LOCK_SECONDS = 10
+LONG_AGO = datetime.fromtimestamp(0, UTC)
+MAX_CLOCK_SKEW = timedelta(seconds=MAX_CLOCK_SKEW_SECONDS)
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +46,16 @@ class ElectedScheduler(RedBeatScheduler):  # type: ignore[misc]
         self.lock = lock
         # Redis may have come back empty.
         self.setup_schedule()
+        for name in self.app.conf.beat_schedule:
+            entry = self.Entry.from_key(self.Entry.generate_key(self.app, name), app=self.app)
+            if entry.last_run_at and _is_ahead_of_clock(entry.last_run_at):
+                entry.reschedule(LONG_AGO)
         logger.info("Beat is leading")
         return True
+
+
+def _is_ahead_of_clock(moment: datetime) -> bool:
+    return bool(moment - app.now() > MAX_CLOCK_SKEW)
 
 
 def make_scheduler() -> Any:
@@ -60,14 +71,23 @@ def make_scheduler() -> Any:
     scheduler = Scheduler(app, max_interval=MAX_SLEEP_SECONDS)
     # This schedule is not stored, so a daily task would never run on a host restarted daily.
     for entry in scheduler.schedule.values():
-        entry.last_run_at = datetime.fromtimestamp(0, UTC)
+        entry.last_run_at = LONG_AGO
     return scheduler
 
 
 def run_beat(stop: threading.Event) -> None:
-    scheduler = make_scheduler()
+    scheduler, ticked_at = make_scheduler(), app.now()
     while not stop.wait(max(scheduler.tick() or 0, 0)):
         note_alive()
+        # Celery would send nothing until the clock had caught up.
+        if _is_ahead_of_clock(ticked_at):
+            _close(scheduler)
+            scheduler = make_scheduler()
+        ticked_at = app.now()
+    _close(scheduler)
+
+
+def _close(scheduler: Any) -> None:
     try:
         scheduler.close()
     except RedisError:
