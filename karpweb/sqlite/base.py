@@ -1,6 +1,7 @@
 """Django's SQLite backend, extended to open a database whose disk is full."""
 
 import sqlite3
+import tempfile
 import threading
 import time
 from contextlib import closing
@@ -9,6 +10,9 @@ from typing import Any
 from weakref import WeakSet
 
 from django.db.backends.sqlite3 import base
+
+# The smallest size of a write-ahead log's index.
+INDEX_BYTES = 32 * 1024
 
 _opening = threading.Lock()
 _read_only: WeakSet["DatabaseWrapper"] = WeakSet()
@@ -25,7 +29,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         path = Path(conn_params["database"])
         with _opening:
             _read_only.discard(self)
-            if not any(each.connection for each in _read_only):
+            if not any(each.connection for each in _read_only) and not _still_lacks_room(path):
                 with closing(sqlite3.connect(path)) as trial:
                     if _has_room_for_index(trial):
                         return super().get_new_connection(conn_params)
@@ -34,6 +38,17 @@ class DatabaseWrapper(base.DatabaseWrapper):
             self.close_at = time.monotonic()
             _read_only.add(self)
             return self.connection
+
+
+def _still_lacks_room(path: Path) -> bool:
+    """Asks the disk, since a failed attempt at the index also fails other processes' reads."""
+    try:
+        if Path(f"{path}-shm").stat().st_size < INDEX_BYTES:
+            with tempfile.TemporaryFile(dir=path.parent) as probe:
+                probe.write(bytes(INDEX_BYTES))
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
 
 
 def _has_room_for_index(connection: sqlite3.Connection) -> bool:

@@ -3,7 +3,8 @@
 import resource
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
+from subprocess import PIPE, Popen
 
 import pytest
 from django.db import connection
@@ -23,6 +24,16 @@ resource.setrlimit(resource.RLIMIT_FSIZE, ({LIMIT}, resource.RLIM_INFINITY))
 runpy.run_module("karpweb", run_name="__main__")
 """
 LIMITED_KARPWEB = [sys.executable, "-c", LIMITED]
+READER = f"""
+import resource, django
+django.setup()
+from django.db import connection
+resource.setrlimit(resource.RLIMIT_FSIZE, ({LIMIT}, resource.RLIM_INFINITY))
+print("ready", flush=True)
+for _ in range(int(input())):
+    connection.cursor().execute("SELECT count(*) FROM django_migrations")
+    connection.close()
+"""
 needs_prlimit = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has prlimit")
 
 
@@ -56,6 +67,21 @@ def test_a_busy_database_is_not_taken_for_a_full_one(embedded):
     with closing(sqlite3.connect(connection.settings_dict["NAME"])) as writer:
         writer.execute("BEGIN IMMEDIATE")
         assert database.write_failure() == ""
+
+
+def test_processes_that_read_a_full_disk_do_not_fail_each_other(shell):
+    shell.run("migrate")
+    env = shell.env | {"DJANGO_SETTINGS_MODULE": "karpweb.settings"}
+    pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "text": True}
+    with ExitStack() as stack:
+        command = [sys.executable, "-c", READER]
+        first, *others = (stack.enter_context(Popen(command, env=env, **pipes)) for _ in range(4))
+        assert first.communicate("1\n", timeout=60) == ("ready\n", "")
+        for reader in others:
+            reader.stdout.readline()
+        for reader in others:
+            print(300, file=reader.stdin, flush=True)
+        assert [reader.communicate(timeout=60)[1] for reader in others] == [""] * 3
 
 
 @pytest.mark.long
