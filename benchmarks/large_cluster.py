@@ -104,7 +104,7 @@ def start_karpweb(shell: Any, kube: Any, single_pod: bool) -> tuple[Any, Any, di
 
 def peak_mib(process: Any) -> float:
     """The peaks of the process and its children, summed, with mapped files counted once."""
-    pids, total, mapped = [process.pid], 0, []
+    pids, total, mapped = [process.pid], 0, list[int]()
     for pid in pids:
         with suppress(FileNotFoundError):
             mapped.append(kib_of(pid, "RssFile"))
