@@ -34,7 +34,7 @@ RECHECK_SECONDS = 30.0
 RECHECK_POLICIES_SECONDS = 5.0
 MAX_BACKOFF_SECONDS = 5.0
 # An API server that is starting refuses kinds, or does not know them, for up to this long.
-STARTUP_SECONDS = 5.0
+STARTUP_SECONDS = 10.0
 PROBE_SECONDS = 2.0
 # While nobody takes the changes we keep this many, and beyond that report a gap.
 MAX_UNDELIVERED = 100_000
@@ -61,6 +61,7 @@ class _KindWatch:
         self._client, self._kind, self._journal = client, kind, journal
         self._objects: dict[str, ClusterObject] = {}
         self._version = ""
+        self._was_readable = False
         self._refused_since: float | None = None
         self._stream: Stream | None = None
         self._closed = threading.Event()
@@ -96,12 +97,12 @@ class _KindWatch:
         try:
             self._follow()
         except (ClusterForbidden, NotFound) as refusal:
-            if self._objects:
+            if self._was_readable:
                 self._refused_since = self._refused_since or time.monotonic()
                 if time.monotonic() < self._refused_since + STARTUP_SECONDS:
                     raise ClusterUnavailable(f"Following {self._kind}: {refusal}") from None
             hidden = is_hidden(self._client, self._kind, refusal)
-            self._version = ""
+            self._version, self._was_readable = "", False
             self._replace([], hidden=hidden)
             self._report(None)
             is_awaited = self._kind == POLICY_KIND and not hidden
@@ -129,6 +130,7 @@ class _KindWatch:
         if listing:
             self._replace(listing.items, hidden=False)
         self._version, self._refused_since, listing = version, None, None
+        self._was_readable = True
         self._report(None)
         for line in self._stream:
             self._apply(msgspec.json.decode(line, type=_Event))

@@ -150,3 +150,25 @@ def test_a_right_granted_later_is_taken_up(kube, follow, monkeypatch):
     kube.api.patch("clusterroles", role, {"rules": [rule | {"verbs": ["list", "watch"]}]})
 
     follower.until(lambda snapshot: snapshot.nodepools and not snapshot.unreadable)
+
+
+@pytest.mark.parametrize("has_objects", [False, True])
+def test_a_refusal_is_an_outage_at_first_and_only_then_a_missing_right(
+    kube, client, relay, follow, monkeypatch, has_objects
+):
+    monkeypatch.setattr(watching, "STARTUP_SECONDS", 3600)
+    if has_objects:
+        kube.add_pool()
+    follower = follow(client, kinds=["NodePool"])
+
+    def is_refused_as_an_outage():
+        relay.drop_connections()
+        try:
+            assert not follower.watch.poll(0.3).snapshot.unreadable
+        except ClusterUnavailable as error:
+            return "forbidden" in str(error)
+
+    with kube.forbidding("nodepools"):
+        wait_until(is_refused_as_an_outage)
+        monkeypatch.setattr(watching, "STARTUP_SECONDS", 0)
+        follower.until(lambda snapshot: snapshot.unreadable == {"NodePool"})
