@@ -61,7 +61,7 @@ class _KindWatch:
         self._client, self._kind, self._journal = client, kind, journal
         self._objects: dict[str, ClusterObject] = {}
         self._version = ""
-        self._was_readable = False
+        self._was_readable = self._has_asked_again = False
         self._refused_since: float | None = None
         self._stream: Stream | None = None
         self._closed = threading.Event()
@@ -102,6 +102,10 @@ class _KindWatch:
                 if time.monotonic() < self._refused_since + STARTUP_SECONDS:
                     raise ClusterUnavailable(f"Following {self._kind}: {refusal}") from None
             hidden = is_hidden(self._client, self._kind, refusal)
+            # The server answered that, so it has started by now. It may not have when it refused.
+            if not self._has_asked_again:
+                self._has_asked_again = True
+                return
             self._version, self._was_readable = "", False
             self._replace([], hidden=hidden)
             self._report(None)
@@ -130,7 +134,7 @@ class _KindWatch:
         if listing:
             self._replace(listing.items, hidden=False)
         self._version, self._refused_since, listing = version, None, None
-        self._was_readable = True
+        self._was_readable, self._has_asked_again = True, False
         self._report(None)
         for line in self._stream:
             self._apply(msgspec.json.decode(line, type=_Event))

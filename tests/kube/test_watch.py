@@ -3,7 +3,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from karpweb.core.model.errors import ClusterError, ClusterUnavailable
+from karpweb.core.model.errors import ClusterError, ClusterForbidden, ClusterUnavailable
 from karpweb.core.model.objects import Pod
 from karpweb.kube import watch as watching
 from karpweb.kube.client import KubeClient
@@ -172,3 +172,18 @@ def test_a_refusal_is_an_outage_at_first_and_only_then_a_missing_right(
         wait_until(is_refused_as_an_outage)
         monkeypatch.setattr(watching, "STARTUP_SECONDS", 0)
         follower.until(lambda snapshot: snapshot.unreadable == {"NodePool"})
+
+
+def test_a_first_list_that_a_starting_server_refuses_hides_nothing(
+    kube, client, follow, monkeypatch
+):
+    kube.add_pool()
+    list_objects = watching.list_objects
+
+    def refuse_once(*args, **options):
+        monkeypatch.setattr(watching, "list_objects", list_objects)
+        raise ClusterForbidden("nodepools.karpenter.sh is forbidden")
+
+    monkeypatch.setattr(watching, "list_objects", refuse_once)
+    snapshot = follow(client, kinds=["NodePool"]).snapshot
+    assert snapshot.nodepools and not snapshot.unreadable
