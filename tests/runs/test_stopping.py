@@ -6,6 +6,7 @@ from apps.clusters.models import Cluster
 from apps.policies.pauses import end_pause
 from apps.runs import services
 from apps.runs.assessment import assess_if_due, load_assessment
+from apps.runs.executor import DatabaseView
 from apps.runs.models import Run
 from apps.runs.scheduling import start_due_runs
 from apps.runs.tasks import forget_idle_runs
@@ -332,3 +333,16 @@ def test_a_dry_runs_plan_is_refused_like_any_other(bench_of, code):
     with pytest.raises(Refused) as refused:
         services.carry_out(dry_run, "bob")
     assert (refused.value.code, Run.objects.count()) == (code, 1)
+
+
+def test_a_pause_that_begins_while_a_run_plans_is_given_as_the_cause(bench_of, monkeypatch):
+    bench = bench_of(thin_nodes(), ONE_TYPE)
+    read_plan_inputs = DatabaseView.read_plan_inputs
+
+    def pause_first(view):
+        bench.pause()
+        return read_plan_inputs(view)
+
+    monkeypatch.setattr(DatabaseView, "read_plan_inputs", pause_first)
+    run = bench.run()
+    assert (run.status, run.code, bench.writes) == ("cancelled", "paused", [])

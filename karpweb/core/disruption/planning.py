@@ -3,7 +3,7 @@
 from collections import Counter
 
 from karpweb.core.disruption import removal
-from karpweb.core.disruption.actions import Actions, ReserveSlots
+from karpweb.core.disruption.actions import Actions, CheckPermission, ReserveSlots
 from karpweb.core.disruption.methods import method_of
 from karpweb.core.disruption.methods.base import Method, NoStep, commonest_blocker
 from karpweb.core.disruption.permission import STOPPED
@@ -44,7 +44,7 @@ def plan_next_step(run: RunState, view: ClusterView) -> Actions[float]:
     if run.plan is None:
         _make_first_plan(run, view, method)
     if run.dry_run or not method.has_work_left():
-        raise _completion(run, "")
+        raise (yield from _complete_if_permitted(run, ""))
     if view.policy.approval and not run.is_approved:
         _ask_for_approval(run, view)
         return WAIT_SECONDS
@@ -52,7 +52,7 @@ def plan_next_step(run: RunState, view: ClusterView) -> Actions[float]:
     try:
         step = method.next_step()
     except NoStep as reason:
-        raise _completion(run, str(reason)) from None
+        raise (yield from _complete_if_permitted(run, str(reason))) from None
     yield from _begin_step(run, view, step, method.snapshot)
     return 0
 
@@ -152,6 +152,12 @@ def _launch(launch: Launch, serial: str, now: float) -> NodeRecord:
         usd_per_hour=launch.usd_per_hour,
         changed_at=now,
     )
+
+
+def _complete_if_permitted(run: RunState, why_no_more: str) -> Actions[End]:
+    """A pause that began while it planned is the cause, where the plan would only show blockers."""
+    yield CheckPermission()
+    return _completion(run, why_no_more)
 
 
 def _completion(run: RunState, why_no_more: str) -> End:
