@@ -149,6 +149,8 @@ def test_an_upgrade_keeps_logins_applies_its_files_once_and_refuses_bad_ones(
     assert code and "interval" in check.stderr
     assert kube.api.get("deployments", "karpweb-web", NAMESPACE)["spec"] == before
 
+    # No kubelet ends the pod's process, which would go on asking without its rights.
+    installation.site.process.stop()
     installation.helm.run("uninstall", "karpweb")
     claim = kube.api.get("persistentvolumeclaims", "karpweb-data", NAMESPACE)
     assert "deletionTimestamp" not in claim["metadata"]
