@@ -109,9 +109,17 @@ def _launch_error(conditions: tuple[Condition, ...]) -> str:
     return ""
 
 
+def _is_pool_ready(conditions: tuple[Condition, ...]) -> bool:
+    ready = common.find_condition(conditions, "Ready")
+    if ready is None or ready.status != "Unknown":
+        return ready is None or ready.is_true
+    # After any edit, Ready is Unknown until Karpenter has confirmed both of these again.
+    met = {each.type for each in conditions if each.is_true}
+    return met >= {"ValidationSucceeded", "NodeClassReady"}
+
+
 def node_pool(wire: NodePool) -> objects.NodePool:
     template, disruption = wire.spec.template, wire.spec.disruption
-    ready = common.find_condition(wire.status.conditions, "Ready")
     return objects.NodePool(
         **common.identity(wire.metadata),
         requirements=common.requirements(template.spec.requirements),
@@ -128,5 +136,5 @@ def node_pool(wire: NodePool) -> objects.NodePool:
         limits=parse_resources(wire.spec.limits),
         weight=wire.spec.weight,
         replicas=wire.spec.replicas,
-        ready=ready is None or ready.is_true,
+        ready=_is_pool_ready(wire.status.conditions),
     )
