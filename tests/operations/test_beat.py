@@ -6,8 +6,7 @@ import pytest
 from celery import Celery
 
 from apps.operations import scheduling
-
-HOUR = 3600
+from karpweb.core.policy import HOUR
 
 
 class Beat:

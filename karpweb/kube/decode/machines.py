@@ -110,9 +110,10 @@ def _launch_error(conditions: tuple[Condition, ...]) -> str:
 
 
 def _is_pool_ready(conditions: tuple[Condition, ...]) -> bool:
-    ready = common.find_condition(conditions, "Ready")
-    if ready is None or ready.status != "Unknown":
-        return ready is None or ready.is_true
+    if (ready := common.find_condition(conditions, "Ready")) is None:
+        return True
+    if ready.status != "Unknown":
+        return ready.is_true
     # After any edit, Ready is Unknown until Karpenter has confirmed both of these again.
     met = {each.type for each in conditions if each.is_true}
     return met >= {"ValidationSucceeded", "NodeClassReady"}
