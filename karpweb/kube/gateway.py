@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import msgspec
@@ -14,7 +14,6 @@ from karpweb.core.model import keys
 from karpweb.core.model.errors import (
     ClusterConflict,
     ClusterError,
-    ClusterForbidden,
     ClusterRejected,
     ClusterUnavailable,
 )
@@ -36,12 +35,14 @@ from karpweb.kube import encode
 from karpweb.kube.client import KubeClient, NotFound
 from karpweb.kube.resources import (
     PATIENCE_SECONDS,
+    Hidden,
+    NotInstalled,
     Progress,
     decoded,
     is_granted,
-    is_hidden,
     list_objects,
     path_of,
+    read_kind,
 )
 from karpweb.kube.watch import KubeWatch
 
@@ -70,14 +71,14 @@ class KubeGateway:
     def snapshot(self, progress: Progress | None = None) -> Snapshot:
         started_at, hidden = time.time(), set()
         objects: list[ClusterObject] = []
+        list_all = partial(list_objects, progress=progress, patience_seconds=PATIENCE_SECONDS)
         for kind in KINDS:
             try:
-                objects += list_objects(
-                    self.client, kind, progress=progress, patience_seconds=PATIENCE_SECONDS
-                ).items
-            except (ClusterForbidden, NotFound) as refusal:
-                if is_hidden(self.client, kind, refusal):
-                    hidden.add(kind)
+                objects += read_kind(self.client, kind, partial(list_all, self.client, kind)).items
+            except NotInstalled:
+                continue
+            except Hidden:
+                hidden.add(kind)
         snapshot = Snapshot.of(objects, started_at)
         return msgspec.structs.replace(snapshot, unreadable=frozenset(hidden))
 
@@ -88,11 +89,10 @@ class KubeGateway:
         return cast(Namespace | None, self._get("Namespace", name))
 
     def list_policy_resources(self) -> list[PolicyResource] | None:
+        read = partial(list_objects, self.client, POLICY_KIND)
         try:
-            return cast(list[PolicyResource], list_objects(self.client, POLICY_KIND).items)
-        except (NotFound, ClusterForbidden) as refusal:
-            if is_hidden(self.client, POLICY_KIND, refusal):
-                raise ClusterForbidden(str(refusal)) from None
+            return cast(list[PolicyResource], read_kind(self.client, POLICY_KIND, read).items)
+        except NotInstalled:
             return None
 
     def set_policy_status(self, name: str, status: PolicyStatus) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
 from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, InputError
@@ -16,9 +16,18 @@ PAGE_SECONDS = 30.0
 # For a list of a whole kind. A continue token lasts five minutes.
 PATIENCE_SECONDS = 120.0
 # Without these there is nothing to show. Any other kind may be absent or closed to us.
-ESSENTIAL_KINDS = frozenset({"Node", "Pod"})
+_REQUIRED_KINDS = frozenset({"Node", "Pod"})
 # Told between two pages the kind, and how many of it have been read.
 Progress = Callable[[str, int], None]
+Read = TypeVar("Read")
+
+
+class Hidden(ClusterForbidden):
+    """Objects of this kind may exist that we cannot see."""
+
+
+class NotInstalled(NotFound):
+    """The cluster does not serve this kind."""
 
 
 class Resource(NamedTuple):
@@ -140,11 +149,17 @@ def is_granted(
     return bool(review["status"]["allowed"])
 
 
-def is_hidden(client: KubeClient, kind: str, refusal: ClusterForbidden | NotFound) -> bool:
-    """After a refused read: whether objects of this kind may exist that we cannot see.
-
-    Rights are checked first, so a kind that is not installed is refused like one that is.
-    """
-    if kind in ESSENTIAL_KINDS:
-        raise refusal
-    return is_served(client, kind)
+def read_kind(client: KubeClient, kind: str, read: Callable[[], Read]) -> Read:
+    """Calls `read`. If an optional kind is refused twice, raises Hidden or NotInstalled."""
+    try:
+        return read()
+    except (ClusterForbidden, NotFound):
+        if kind in _REQUIRED_KINDS:
+            raise
+    # Rights are checked first, so a kind that is not installed is refused like one that is.
+    is_installed = is_served(client, kind)
+    try:
+        # The server answered that, so it has started by now. It may not have when it refused.
+        return read()
+    except (ClusterForbidden, NotFound) as refusal:
+        raise (Hidden if is_installed else NotInstalled)(str(refusal)) from None

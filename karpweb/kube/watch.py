@@ -21,7 +21,15 @@ from karpweb.kube.client import (
     Throttled,
     error_for,
 )
-from karpweb.kube.resources import PATIENCE_SECONDS, decoded, is_hidden, list_objects, path_of
+from karpweb.kube.resources import (
+    PATIENCE_SECONDS,
+    Hidden,
+    NotInstalled,
+    decoded,
+    list_objects,
+    path_of,
+    read_kind,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +69,7 @@ class _KindWatch:
         self._client, self._kind, self._journal = client, kind, journal
         self._objects: dict[str, ClusterObject] = {}
         self._version = ""
-        self._was_readable = self._has_asked_again = False
+        self._was_readable = False
         self._refused_since: float | None = None
         self._stream: Stream | None = None
         self._closed = threading.Event()
@@ -95,22 +103,28 @@ class _KindWatch:
 
     def _follow_or_do_without(self) -> None:
         try:
+            read_kind(self._client, self._kind, self._follow_through_restarts)
+        except NotInstalled:
+            self._do_without(hidden=False)
+        except Hidden:
+            self._do_without(hidden=True)
+
+    def _do_without(self, *, hidden: bool) -> None:
+        self._version, self._was_readable = "", False
+        self._replace([], hidden=hidden)
+        self._report(None)
+        is_awaited = self._kind == POLICY_KIND and not hidden
+        self._closed.wait(RECHECK_POLICIES_SECONDS if is_awaited else RECHECK_SECONDS)
+
+    def _follow_through_restarts(self) -> None:
+        try:
             self._follow()
         except (ClusterForbidden, NotFound) as refusal:
             if self._was_readable:
                 self._refused_since = self._refused_since or time.monotonic()
                 if time.monotonic() < self._refused_since + STARTUP_SECONDS:
                     raise ClusterUnavailable(f"Following {self._kind}: {refusal}") from None
-            hidden = is_hidden(self._client, self._kind, refusal)
-            # The server answered that, so it has started by now. It may not have when it refused.
-            if not self._has_asked_again:
-                self._has_asked_again = True
-                return
-            self._version, self._was_readable = "", False
-            self._replace([], hidden=hidden)
-            self._report(None)
-            is_awaited = self._kind == POLICY_KIND and not hidden
-            self._closed.wait(RECHECK_POLICIES_SECONDS if is_awaited else RECHECK_SECONDS)
+            raise
         except Expired:
             self._version = ""
             raise Expired(f"Listing {self._kind} again after missing changes") from None
@@ -134,7 +148,7 @@ class _KindWatch:
         if listing:
             self._replace(listing.items, hidden=False)
         self._version, self._refused_since, listing = version, None, None
-        self._was_readable, self._has_asked_again = True, False
+        self._was_readable = True
         self._report(None)
         for line in self._stream:
             self._apply(msgspec.json.decode(line, type=_Event))

@@ -49,6 +49,20 @@ def test_kinds_closed_to_us_are_named_but_those_not_installed_are_not(kube, gate
     limited.record_event(snapshot.nodes["a"], "Draining", "never raises")
 
 
+def test_one_refusal_by_a_starting_server_hides_nothing(gateway, monkeypatch):
+    request, refused = gateway.client.request, []
+
+    def refuse_once(method, path, **options):
+        if path.endswith("nodepools") and not refused:
+            refused.append(path)
+            raise ClusterForbidden("nodepools.karpenter.sh is forbidden")
+        return request(method, path, **options)
+
+    monkeypatch.setattr(gateway.client, "request", refuse_once)
+    snapshot = gateway.snapshot()
+    assert refused and snapshot.nodepools and not snapshot.unreadable
+
+
 def outcome_of(call):
     try:
         return call()
