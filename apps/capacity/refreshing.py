@@ -21,6 +21,7 @@ from karpweb.core.pricing.facts import PriceFacts
 from karpweb.core.pricing.reservations import slots_in_use
 from karpweb.kube.gateway import KubeGateway
 from karpweb.kube.node_classes import read_selections
+from karpweb.waits import is_waiting
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,8 @@ REFRESH_LEASE = timedelta(minutes=15)
 
 
 def due_sources() -> QuerySet[PriceSource]:
-    return PriceSource.objects.filter(due_at__lte=timezone.now())
+    remote = PriceSource.objects.exclude(due_at=None)
+    return remote.exclude(is_waiting("due_at", timezone.now(), REFRESH_LEASE))
 
 
 def refresh_if_due(source_id: int) -> None:
@@ -136,6 +138,7 @@ def _fetch(
     if source.kind == PriceSource.Kind.KARPENTER:
         return attempt(lambda: karpenter_metrics.fetch_prices(source.location)), None
     prices = None
-    if source.prices_due_at is None or source.prices_due_at <= now:
+    are_fresh = is_waiting("prices_due_at", now, AWS_PRICES_EVERY)
+    if not PriceSource.objects.filter(are_fresh, pk=source.pk).exists():
         prices = attempt(lambda: AwsPrices.connect(source.location).prices(now))
     return prices, attempt(lambda: AwsPrices.connect(source.location).reservations())

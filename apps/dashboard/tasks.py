@@ -5,6 +5,7 @@ import time
 from datetime import timedelta
 
 import msgspec
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
@@ -15,6 +16,7 @@ from apps.policies.services import policies_of
 from karpweb.celery import HEAVY_QUEUE, app, periodic, wake
 from karpweb.core.policy import Policy
 from karpweb.core.policy.documents import dump_spec, parse_spec
+from karpweb.waits import is_waiting
 
 MAX_NODES_AT_ONCE, MAX_PODS_AT_ONCE = 100, 3000
 # Long enough for whoever asked to come back for it.
@@ -47,9 +49,14 @@ def answer_of(row: PolicyPreview) -> Preview | PolicyPreview:
     """Each look wakes a worker until one takes it, so a lost message changes nothing."""
     if row.made_at is not None:
         return msgspec.json.decode(row.result_json, type=Preview)
-    if row.due_at <= timezone.now():
+    if _unclaimed(row.key).exists():
         wake(plan_preview, row.key)
     return row
+
+
+def _unclaimed(key: str) -> QuerySet[PolicyPreview]:
+    unmade = PolicyPreview.objects.filter(key=key, made_at=None)
+    return unmade.exclude(is_waiting("due_at", timezone.now(), CLAIM))
 
 
 def _is_small(cluster: Cluster) -> bool:
@@ -60,8 +67,8 @@ def _is_small(cluster: Cluster) -> bool:
 
 @app.task(on_queue=HEAVY_QUEUE, expires=30)
 def plan_preview(key: str) -> None:
-    now, waiting = timezone.now(), PolicyPreview.objects.filter(key=key, made_at=None)
-    if waiting.filter(due_at__lte=now).update(due_at=now + CLAIM) and (row := waiting.first()):
+    waiting = PolicyPreview.objects.filter(key=key, made_at=None)
+    if _unclaimed(key).update(due_at=timezone.now() + CLAIM) and (row := waiting.first()):
         preview = preview_policy(row.cluster, row.nodepool, parse_spec(row.spec))
         waiting.update(result_json=msgspec.json.encode(preview).decode(), made_at=timezone.now())
 

@@ -12,6 +12,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.operations.models import Notification
+from karpweb.waits import is_waiting
 
 EVENTS = (
     "approval_needed",
@@ -111,8 +112,9 @@ def deliver() -> None:
 
 def _attempt(notification: Notification, url: str) -> bool:
     now, row = timezone.now(), Notification.objects.filter(pk=notification.pk)
-    retry_at = now + FIRST_RETRY * 2**notification.attempts
-    if not row.filter(due_at__lte=now).update(due_at=retry_at, attempts=F("attempts") + 1):
+    delay = FIRST_RETRY * 2**notification.attempts
+    due = row.exclude(is_waiting("due_at", now, delay))
+    if not due.update(due_at=now + delay, attempts=F("attempts") + 1):
         return False
     if not send(url, notification.title, notification.body, notification.severity):
         logger.warning("Could not notify a %s destination", url.partition(":")[0])

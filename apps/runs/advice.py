@@ -8,6 +8,7 @@ import time
 from datetime import datetime, timedelta
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,11 +22,13 @@ from apps.runs.plan_inputs import current_plan_inputs
 from karpweb.core.advice.blockers import UnblockedSavings, unblocked_savings
 from karpweb.core.advice.measuring import Advice, advise
 from karpweb.core.advice.trials import AdviceInputs
+from karpweb.waits import is_waiting
 
 # It is measured again at this age, or sooner if a policy or the prices change.
 MAX_AGE = timedelta(minutes=10)
 # If the worker dies, another may try after this long.
 CLAIM = timedelta(minutes=5)
+LONGEST_BACKOFF = timedelta(hours=1)
 
 
 class AdviceReport(Struct, frozen=True):
@@ -44,14 +47,17 @@ def load_advice(cluster: Cluster) -> AdviceReport | None:
     return msgspec.json.decode(row.report_json, type=AdviceReport)
 
 
+def _is_backing_off(now: datetime) -> Q:
+    return is_waiting("not_before", now, LONGEST_BACKOFF)
+
+
 def is_advice_due(cluster: Cluster) -> bool:
-    now = timezone.now()
-    row = StoredAdvice.objects.filter(cluster=cluster).defer("report_json").first()
-    if row is None or row.not_before > now:
-        return row is None
+    now, rows = timezone.now(), StoredAdvice.objects.filter(cluster=cluster)
+    if (row := rows.exclude(_is_backing_off(now)).defer("report_json").first()) is None:
+        return not rows.exists()
     return (
         row.measured_at is None
-        or row.measured_at < now - MAX_AGE
+        or abs(now - row.measured_at) > MAX_AGE
         or row.catalog_version != (stored_versions(cluster)[1] or "")
         or row.policies_digest != digest(policies_of(cluster))
     )
@@ -63,7 +69,7 @@ def advise_if_due(cluster: Cluster) -> None:
     now, started = timezone.now(), time.thread_time()
     StoredAdvice.objects.get_or_create(cluster=cluster, defaults={"not_before": now})
     row = StoredAdvice.objects.filter(cluster=cluster)
-    if not row.filter(not_before__lte=now).update(not_before=now + CLAIM):
+    if not row.exclude(_is_backing_off(now)).update(not_before=now + CLAIM):
         return
     catalog_version, policies = stored_versions(cluster)[1], policies_of(cluster)
     if (snapshot := load_snapshot(cluster)) is None:
@@ -81,5 +87,5 @@ def advise_if_due(cluster: Cluster) -> None:
         measured_at=now,
         policies_digest=digest(policies),
         catalog_version=catalog_version or "",
-        not_before=timezone.now() + backoff,
+        not_before=timezone.now() + min(backoff, LONGEST_BACKOFF),
     )

@@ -16,13 +16,13 @@ from apps.policies.services import policies_of
 from apps.runs.assessment_store import store_assessment
 from apps.runs.models import Assessment
 from apps.runs.plan_inputs import current_plan_inputs
-from apps.runs.waits import is_waiting
 from karpweb.core import eligibility
 from karpweb.core.eligibility.inputs import as_dry_run
 from karpweb.core.model.errors import Refused
 from karpweb.core.model.plan import Plan
 from karpweb.core.planner.decide import decide
 from karpweb.core.policy import Policy
+from karpweb.waits import is_waiting
 
 MIN_BACKOFF_SECONDS = 4.0
 # A cluster that is slow to plan waits this many times as long, so that it cannot crowd out others.

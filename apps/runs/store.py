@@ -16,15 +16,15 @@ from apps.policies.services import begin_write, end_write
 from apps.runs import breaker
 from apps.runs.models import Run
 from apps.runs.records import RunRecords
-from apps.runs.waits import is_waiting
 from karpweb.core.disruption.state import Phase, RunState
+from karpweb.waits import is_waiting
 
 LEASE = timedelta(seconds=15)
 HEARTBEAT_SECONDS = 4.0
 # Clocks of different hosts never agree exactly.
 EARLY = timedelta(milliseconds=100)
-# More than any lease or delay of a run, with the skew that two hosts may have.
-LONGEST_WAIT = timedelta(minutes=2)
+# No lease or delay of a run is longer.
+LONGEST_WAIT = timedelta(minutes=1)
 
 
 class Superseded(Exception):

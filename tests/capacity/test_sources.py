@@ -3,7 +3,7 @@
 import gzip
 import json
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import StringIO
 
@@ -101,6 +101,19 @@ def test_aws_is_paged_and_then_asked_only_for_reservations_until_prices_are_due(
     cluster.price_sources.update(due_at=source.refreshed_at)
     refreshing.refresh_if_due(source.pk)
     assert not load_catalog(cluster).reservations and price(cluster) == 0.096
+
+
+def test_prices_are_refreshed_after_the_clock_jumped_back(cluster, aws):
+    aws.expect_prices()
+    aws.expect_reservations()
+    run("add", "--aws", "us-east-1")
+    source = cluster.price_sources.get()
+    tomorrow = source.refreshed_at + timedelta(days=1)
+    cluster.price_sources.update(due_at=tomorrow, prices_due_at=tomorrow)
+    aws.expect_prices()
+    aws.expect_reservations()
+    refreshing.refresh_if_due(source.pk)
+    assert cluster.price_sources.get().refreshed_at > source.refreshed_at
 
 
 def test_a_failed_refresh_keeps_the_last_good_prices_and_says_so(cluster, aws):

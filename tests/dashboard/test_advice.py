@@ -79,6 +79,13 @@ def test_advice_is_otherwise_renewed_only_when_it_is_old():
     assert not advice.is_advice_due(cluster)
 
 
+def test_advice_is_renewed_after_the_clock_jumped_back():
+    cluster, tomorrow = blocked(), timezone.now() + timedelta(days=1)
+    StoredAdvice.objects.update(not_before=tomorrow, measured_at=tomorrow)
+    advice.advise_if_due(cluster)
+    assert StoredAdvice.objects.get().measured_at <= timezone.now()
+
+
 @pytest.mark.parametrize(("mode", "value"), [("drive", 1), ("gate", 1), ("observe", 0)])
 def test_a_metric_reports_a_pool_that_its_policy_blocks(client, mode, value):
     blocked(policy=make.policy(mode=make.Mode(mode)))

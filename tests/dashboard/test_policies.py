@@ -231,6 +231,17 @@ def test_a_large_clusters_preview_comes_from_a_worker(browser_as, woken):
     assert "There is no preview" in browser.get("/policies/other/", asked).text
 
 
+@pytest.mark.parametrize(("claims", "is_planned"), [(1, False), (20, True)])
+def test_a_claim_on_a_preview_counts_unless_the_clock_jumped_back(
+    browser_as, woken, claims, is_planned
+):
+    staged(assessed=False)
+    Editing(browser_as("operator")).send(step="review", maxEvictionsPerRun="1")
+    PolicyPreview.objects.update(due_at=timezone.now() + claims * tasks.CLAIM)
+    plan_preview(woken[0])
+    assert (PolicyPreview.objects.get().made_at is not None) == is_planned
+
+
 def test_rest_is_asked_again_for_a_large_clusters_preview(api_as, woken, monkeypatch):
     cluster, api = staged(assessed=False), api_as("operator")
     body = {"nodepool": "default", "spec": dump_spec(make.policy(max_evictions_per_run=1))}

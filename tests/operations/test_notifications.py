@@ -78,7 +78,8 @@ def test_each_trouble_is_announced_once_with_a_link(chat, cluster, settings):
     assert "remove: 2. Pods to evict: 0. Saving: unknown." in chat.received[3]["message"]
 
 
-def test_only_the_destination_that_failed_is_tried_again(chat, cluster, settings, caplog):
+@pytest.mark.parametrize("due_in", [timedelta(0), timedelta(hours=2)], ids=["due", "clock-back"])
+def test_only_the_destination_that_failed_is_tried_again(chat, cluster, settings, caplog, due_in):
     settings.NOTIFY_URLS = f"{chat.url} {chat.url}/other"
     chat.down.add("/hunter2")
     run(cluster, "failed")
@@ -86,7 +87,7 @@ def test_only_the_destination_that_failed_is_tried_again(chat, cluster, settings
     chat.down.clear()
     notify()
     assert len(chat.received) == 1
-    Notification.objects.update(due_at=timezone.now())
+    Notification.objects.update(due_at=timezone.now() + due_in)
     notify()
     assert [message["path"] for message in chat.received] == ["/hunter2/other", "/hunter2"]
     assert "Could not notify" in caplog.text
