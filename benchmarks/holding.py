@@ -13,8 +13,9 @@ from benchmarks.installation import installation
 from benchmarks.observer import add_node, add_pool, add_workload, observed, stop_controllers
 from karpweb.core.model import keys
 from tests.harness.control_plane import ControlPlane
+from tests.harness.waiting import wait_until
 
-NODES, PODS, ROUNDS = 1000, 2000, 3
+NODES, PODS, ROUNDS = 1000, 2000, 7
 
 
 def patch_all(plane: Any, value: str | None) -> float:
@@ -50,7 +51,8 @@ def compare(shell: Any, plane: Any) -> None:
         observer.wait_for(is_free, timeout=600)
         started = time.monotonic()
         pause = create_pause(cluster, None, duration_seconds=3600, reason="benchmark", owner="me")
-        observer.wait_for(cluster.pauses.filter(pk=pause.pk, checked_state="holding").exists, 600)
+        holding = cluster.pauses.filter(pk=pause.pk, checked_state="holding")
+        wait_until(holding.exists, 600, what=observer.log, interval=0.04)
         ratios.append((ours := time.monotonic() - started) / bare)
         print(f"bare script {bare:.1f} s, pause {ours:.1f} s", flush=True)
         end_pause(pause, "me")

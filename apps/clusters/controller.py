@@ -1,7 +1,7 @@
 """The base class of the observer's controllers. apps/operations/controllers.py lists them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from django.db import Error as DatabaseFailure
@@ -25,6 +25,11 @@ class Controller:
     def __init__(self, cluster: Cluster) -> None:
         # The controllers of a cluster share this one instance.
         self.cluster = cluster
+
+    @staticmethod
+    def urgent_clusters(keys: Collection[int]) -> Iterable[int]:
+        """Those of these clusters to observe again at once. Asked many times a second."""
+        return ()
 
     def reconcile(self, observation: Observation) -> None:
         """Called about once a second. After it raises, its next observation has `gap` set."""

@@ -24,7 +24,8 @@ from karpweb.core.model.gateway import ClusterGateway, ClusterWatch, Observation
 from karpweb.liveness import note_alive
 
 POLL_SECONDS = 0.5
-RETRY_SECONDS = 1.0
+URGENT_POLL_SECONDS = 0.1
+RETRY_SECONDS = 0.5
 LEASE_SECONDS = 15.0
 RENEW_SECONDS = 2.0
 CONFIRM_SECONDS = 2.0
@@ -65,7 +66,7 @@ class ClusterObserver(threading.Thread):
     def __init__(self, cluster: Cluster, kinds: Sequence[type[Controller]]) -> None:
         super().__init__(name=f"observer-{cluster.name}", daemon=True)
         self.cluster, self.kinds = cluster, kinds
-        self.stopping = threading.Event()
+        self.stopping, self.is_urgent = threading.Event(), threading.Event()
         self.gateway: ClusterGateway | None = None
         self.watch: ClusterWatch | None = None
         self.clock_fault = ""
@@ -77,6 +78,8 @@ class ClusterObserver(threading.Thread):
             while not self.stopping.is_set():
                 self.dispatch(self.poll())
                 connection.close_if_unusable_or_obsolete()
+                self.is_urgent.wait(POLL_SECONDS)
+                self.is_urgent.clear()
         finally:
             for kind, controller in self.controllers.items():
                 with surviving(f"Closing {kind.__name__}", self.cluster.name):
@@ -92,7 +95,7 @@ class ClusterObserver(threading.Thread):
             try:
                 self.gateway = self.gateway or gateway_for(self.cluster)
                 self.watch = self.watch or self.gateway.watch()
-                observation = self.watch.poll(POLL_SECONDS)
+                observation = self.watch.poll(0)
                 self.clock_fault = clock_fault(self.gateway)
                 self.check_identity(observation)
                 return observation
@@ -145,14 +148,25 @@ class Observer:
 
     def run(self) -> None:
         while not self.stopping.is_set():
-            self.lead()
+            is_renewed = self.lead()
             connection.close_if_unusable_or_obsolete()
             note_alive()
-            self.stopping.wait(RENEW_SECONDS)
+            renew_at = time.monotonic() + RENEW_SECONDS
+            with surviving("Looking for urgent work"):
+                while is_renewed and time.monotonic() < renew_at:
+                    self.wake_urgent()
+                    if self.stopping.wait(URGENT_POLL_SECONDS):
+                        break
+            self.stopping.wait(renew_at - time.monotonic())
         self.resign()
 
-    def lead(self) -> None:
-        """Renew our leases, and start and stop threads to match.
+    def wake_urgent(self) -> None:
+        for kind in self.controllers:
+            for key in kind.urgent_clusters(self.threads.keys()):
+                self.threads[key].is_urgent.set()
+
+    def lead(self) -> bool:
+        """Renews our leases, and starts and stops threads to match. Returns whether it could renew.
 
         If the database fails, we go on watching without leading, so that the stop still holds.
         """
@@ -185,6 +199,7 @@ class Observer:
                 self.threads[key].cluster.led_until = led_until
             if is_new:
                 self.threads[key].start()
+        return is_renewed
 
     def resign(self) -> None:
         for thread in self.threads.values():

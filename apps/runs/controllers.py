@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -36,6 +36,8 @@ from karpweb.core.model.snapshot import ESSENTIAL_KINDS, Snapshot
 from karpweb.core.policy import Mode, Policies
 
 HOLD_THREADS = 8
+# A deploy waits for a new pause to hold. One that takes longer is waiting for a drain.
+URGENT_FOR = timedelta(seconds=5)
 CONFIRM_EVERY = timedelta(seconds=10)
 # Any later, the cluster no longer tells what became of a run's nodes.
 MAX_CORRECTION_AGE = timedelta(days=1)
@@ -62,6 +64,13 @@ class DatabaseMarkController(Controller):
         self._has_held = False
         self._noted_writes = 0
         self._correct_after = timezone.now()
+
+    @staticmethod
+    def urgent_clusters(keys: Collection[int]) -> Iterable[int]:
+        now = timezone.now()
+        active = Pause.objects.filter(cluster__in=keys, ended_at=None, expires_at__gt=now)
+        new = active.filter(created_at__range=(now - URGENT_FOR, now))
+        return new.filter(checked_state=PauseState.PENDING).values_list("cluster", flat=True)
 
     def reconcile(self, observation: Observation) -> None:
         snapshot = observation.snapshot

@@ -7,7 +7,8 @@ import pytest
 from django.db import OperationalError, connection
 from msgspec.structs import replace
 
-from apps.clusters.services import store_catalog, store_snapshot
+from apps.clusters.observer import ClusterObserver, Observer
+from apps.clusters.services import register_cluster, store_catalog, store_snapshot
 from apps.doctor.examination import _check_our_work
 from apps.policies import controllers, pauses, released, services
 from apps.runs.controllers import DatabaseMarkController
@@ -102,6 +103,32 @@ def test_a_pause_holds_its_pool_and_gives_back_what_it_found(scene_of):
     scene.restart()
     scene.look(after=900)
     assert {name: scene.marks(name) for name in found} == found
+
+
+@pytest.mark.parametrize("ending", ["holds", "waits", "ends"])
+def test_a_new_pause_wakes_the_observer_of_its_cluster_for_a_while(scene_of, monkeypatch, ending):
+    monkeypatch.setattr(ClusterObserver, "run", lambda self: self.stopping.wait(60))
+    scene, observer = scene_of(b.node("a")), Observer([DatabaseMarkController])
+    register_cluster("other", connection="kubeconfig", kubeconfig="unused")
+    observer.lead()
+
+    def woken():
+        for thread in observer.threads.values():
+            thread.is_urgent.clear()
+        observer.wake_urgent()
+        return [it.cluster for it in observer.threads.values() if it.is_urgent.is_set()]
+
+    assert woken() == []
+    pause = scene.pause()
+    assert woken() == [scene.cluster]
+    if ending == "holds":
+        assert scene.state(pause) == "holding"
+    elif ending == "waits":
+        scene.sim.advance(scene.sim.now + 60)
+    else:
+        pauses.end_pause(pause, "ci")
+    assert woken() == []
+    observer.resign()
 
 
 def test_a_cluster_pause_covers_later_pools_and_unregistered_claims(scene_of):
