@@ -28,7 +28,6 @@ def silent_cluster(shell: Any) -> Iterator[None]:
     from apps.clusters.services import register_cluster, store_snapshot
     from apps.policies.services import save_policy
     from apps.runs.models import Run
-    from apps.runs.requesting import cancel_run
 
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         server = {"server": f"https://127.0.0.1:{listener.getsockname()[1]}"}
@@ -53,8 +52,8 @@ def silent_cluster(shell: Any) -> Iterator[None]:
         yield
         assert runs.filter(finished_at=None).exists(), "its runs should still have been trying"
     # Until its runs have ended, a worker may write to them.
-    for run in runs.all():
-        cancel_run(run, actor="benchmark")
+    for pool in pools:
+        save_policy(cluster, pool, {"mode": "observe"}, actor="benchmark")
     shell.started[0].wait_for(lambda: not runs.filter(finished_at=None).exists())
     runs.delete()
     cluster.delete()
