@@ -32,7 +32,7 @@ class Controller:
         return ()
 
     def reconcile(self, observation: Observation) -> None:
-        """Called about once a second. After it raises, its next observation has `gap` set."""
+        """Called about twice a second. After it raises, its next observation has `gap` set."""
         raise NotImplementedError
 
     def on_disconnect(self, cause: str) -> None:

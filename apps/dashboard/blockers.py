@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from apps.runs.services import AdviceReport, BlockerKey, Inventory, KnownCost, NodeRow
 from karpweb.core.advice.blockers import UnblockedSavings
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.plan import Blocker
 
 

@@ -1,7 +1,5 @@
 """What the frame around every page shows."""
 
-from functools import cached_property
-
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -10,6 +8,7 @@ from apps.accounts.access import Role, access_of
 from apps.clusters.models import DEFAULT_CLUSTER, Cluster
 from apps.clusters.services import load_catalog, load_machines
 from apps.dashboard.navigation import ALL_CLUSTERS, SECTIONS, MenuEntry
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.pricing.notes import list_price_note
 

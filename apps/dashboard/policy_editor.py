@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
@@ -24,6 +23,7 @@ from apps.policies.services import (
     rotation_warnings,
     save_policy,
 )
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy
 from karpweb.core.policy.documents import dump_resource, dump_settings, parse_settings

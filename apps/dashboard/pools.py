@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import NamedTuple
 
 from django.utils import timezone
@@ -25,6 +24,7 @@ from karpweb.core import eligibility
 from karpweb.core.disruption.holds import consolidates
 from karpweb.core.eligibility import codes
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.wording import listed
 from karpweb.core.policy import DEFAULT_POLICY, Mode, Policy, windows

@@ -1,7 +1,6 @@
 """A run's plan as before and after, beside what has really happened."""
 
 from collections import Counter
-from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +10,7 @@ from django.db.models.functions import Cast
 from apps.runs.models import Eviction, Run, StepNode
 from karpweb.core.disruption.state import REMOVED_STATES
 from karpweb.core.model import money
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.plan import KeptNode, Launch, Plan
 from karpweb.core.model.wording import counted
 

@@ -1,6 +1,5 @@
 """Recorded demand, and the replays that people ask for."""
 
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -8,6 +7,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.clusters.models import Cluster
+from karpweb.core.model.caching import cached_property
 from karpweb.core.policy.documents import PolicyDocument, dump_document
 from karpweb.simulation.replay.results import Result
 from karpweb.simulation.replay.variants import PolicyVariant

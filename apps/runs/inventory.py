@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 
 from apps.clusters.models import Cluster
 from apps.clusters.services import load_catalog, load_summary
@@ -17,6 +16,7 @@ from apps.runs.plan_summary import NodeAssessment, PlanSummary, Standing, StepSu
 from karpweb.core.disruption.steering.levels import taint_count
 from karpweb.core.eligibility import codes
 from karpweb.core.model import keys, money
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import Node
 from karpweb.core.model.plan import Blocker
 from karpweb.core.model.snapshot import Snapshot

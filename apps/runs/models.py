@@ -2,7 +2,6 @@
 
 import uuid
 from enum import StrEnum
-from functools import cached_property
 
 import msgspec
 from django.db import models
@@ -13,6 +12,7 @@ from apps.clusters.models import Cluster, StoredBlob
 from karpweb.core.disruption import state as disruption
 from karpweb.core.disruption.breaker import Breaker
 from karpweb.core.model import plan as plans
+from karpweb.core.model.caching import cached_property
 
 
 def choices_of(kind: type[StrEnum]) -> list[tuple[str, str]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from django.utils import timezone
 
@@ -14,6 +13,7 @@ from apps.runs.plan_inputs import rotated_at
 from karpweb.core.eligibility import codes
 from karpweb.core.eligibility.rotation import is_past_deadline, outgoing_nodes
 from karpweb.core.eligibility.timetable import Slot, Timetable
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import NodeClaim
 from karpweb.core.model.plan import KeptNode, Reason
 from karpweb.core.model.snapshot import Snapshot

@@ -4,10 +4,10 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import NodePool
 from karpweb.core.policy.durations import parse_go_duration
 from karpweb.simulation.cluster.gateway import SimulatedCluster

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -20,6 +19,7 @@ from apps.insights.models import Gap, Recording
 from apps.insights.periods import Period
 from apps.insights.present import CurrentLevels
 from apps.insights.reports.buckets import as_recorded, buckets_in
+from karpweb.core.model.caching import cached_property
 
 Array = NDArray[np.float64]
 # One value a step; None where we were not watching.

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
-from functools import cached_property
 from itertools import groupby
 
 import msgspec
@@ -16,6 +15,7 @@ from apps.clusters.models import Cluster
 from apps.insights.services import DAY, NO_POOL, PoolTotals, totals_by_step
 from apps.replays.models import ReportDay
 from apps.replays.monthly.comparison import Comparison
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.errors import InputError
 from karpweb.core.policy import MINUTE
 from karpweb.core.policy.windows import zone_named

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 
 from msgspec.structs import replace
 
 from karpweb.core.disruption.state import EvictionRecord, RunState
 from karpweb.core.eligibility.inputs import PlanInputs
 from karpweb.core.eligibility.rotation import outgoing_nodes
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.errors import ClusterForbidden, ClusterUnavailable, Refused
 from karpweb.core.model.gateway import ClusterReader
 from karpweb.core.model.objects import Pod

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -15,6 +14,7 @@ from karpweb.core.eligibility.protection import is_true
 from karpweb.core.eligibility.team_rules import team_blockers
 from karpweb.core.eligibility.waiting import clears_at, wait
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import DisruptionBudget, Owner, Pod, Workload
 from karpweb.core.model.plan import Blocker

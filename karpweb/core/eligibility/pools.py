@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from karpweb.core.eligibility import codes
 from karpweb.core.eligibility.inputs import UNTIL_RESET, PlanInputs, PoolActivity
@@ -10,6 +9,7 @@ from karpweb.core.eligibility.rotation import Outgoing, as_due, outgoing_nodes
 from karpweb.core.eligibility.timetable import Timetable
 from karpweb.core.eligibility.waiting import clears_at, wait
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import NodePool
 from karpweb.core.model.plan import Blocker, Due, Reason
 from karpweb.core.model.snapshot import ESSENTIAL_KINDS, Snapshot

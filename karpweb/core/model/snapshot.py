@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
 from typing import Any, NamedTuple, Self, get_args
 
 import msgspec
 from msgspec import Struct
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.node_class import NodeClass
 from karpweb.core.model.objects import (
     FINISHED_PHASES,

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import Pod
 from karpweb.core.planner.preferences import Preferences
 from karpweb.core.pricing.catalog import Offering

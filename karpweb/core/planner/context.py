@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from operator import attrgetter, itemgetter
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from karpweb.core.eligibility import codes
 from karpweb.core.eligibility.inputs import NodeEligibility
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import Node, Pod
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.planner.candidates import Candidate, MovablePod, demand_of

@@ -3,12 +3,12 @@
 import math
 from collections import defaultdict
 from enum import StrEnum
-from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import Machine, Pairs, Value
 from karpweb.core.model.plan import Launch
 from karpweb.core.pricing.ec2_types import Hardware

@@ -1,11 +1,11 @@
 """The scheduler's view of a cluster: hosts, shapes of identical pods, and counts by domain."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import (
     HostPort,
     Labels,

@@ -8,12 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.errors import InputError
 from karpweb.core.model.objects import (
     Labels,

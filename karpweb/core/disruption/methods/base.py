@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable
-from functools import cached_property
 
 from karpweb.core.disruption.actions import Actions
 from karpweb.core.disruption.drain import Drain, Waiting
@@ -17,6 +16,7 @@ from karpweb.core.disruption.state import (
     failure,
 )
 from karpweb.core.disruption.view import ClusterView
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import Pod
 from karpweb.core.model.plan import Blocker, Plan, Step
 from karpweb.core.model.snapshot import Snapshot

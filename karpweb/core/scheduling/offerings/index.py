@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import NodePool
 from karpweb.core.model.snapshot import Snapshot
 from karpweb.core.policy import Policy

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from karpweb.core.model import keys
+from karpweb.core.model.caching import cached_property
 from karpweb.core.model.objects import Node, NodePool, Pod, Requirement
 from karpweb.core.model.selectors import matches
 from karpweb.core.model.snapshot import Snapshot
