@@ -45,8 +45,10 @@ class Kubelet(Controller):
     def _tend(self, pod):
         metadata, phase = pod["metadata"], pod["status"]["phase"]
         if is_deleting(pod):
-            grace = metadata.get("deletionGracePeriodSeconds")
-            if grace and self._has_waited(pod, "stop", min(grace, self.stop_seconds)):
+            grace = metadata["deletionGracePeriodSeconds"]
+            # An API server that dies in mid-deletion leaves the pod behind with a grace of 0.
+            is_left_to_us = grace or not metadata.get("finalizers")
+            if is_left_to_us and self._has_waited(pod, "stop", min(grace, self.stop_seconds)):
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                 self.api.delete("pods", metadata["name"], metadata["namespace"], **options)
         elif phase == "Running" and self._has_run_its_time(pod):

@@ -61,6 +61,20 @@ def test_marks_are_found_on_workloads_and_pods_and_settings_are_not(kube):
     assert kube.leftovers() == marks
 
 
+def test_the_kubelet_finishes_a_deletion_that_the_api_server_left_half_done(kube):
+    kube.add_pool()
+    kube.add_deployment("web", on=kube.add_nodes(1))
+    kube.kubelet.stop()
+    kube.api.delete("pods", name := name_of(kube.pods("web")[0]), "default")
+    (pod,) = (each for each in kube.api.list("pods") if name_of(each) == name)
+    # No request can store this state, so the kubelet is only shown it.
+    pod["metadata"]["deletionGracePeriodSeconds"] = 0
+
+    kube.kubelet._tend(pod)
+
+    assert name not in map(name_of, kube.api.list("pods"))
+
+
 def test_the_stand_in_can_launch_badly(kube):
     kube.add_pool()
     kube.karpenter.launches_most_expensive = kube.karpenter.never_initializes = True
