@@ -1,6 +1,8 @@
 """Removes a cluster from the database, unless that would leave karpweb's marks on it."""
 
-from django.db import transaction
+from contextlib import suppress
+
+from django.db import IntegrityError, OperationalError, transaction
 
 from apps.accounts import audit
 from apps.clusters.gateways import gateway_for
@@ -13,16 +15,27 @@ from karpweb.core.model.snapshot import Snapshot
 from karpweb.kube.lease import live_holder
 
 _MARKED_KINDS = frozenset({"Node", "NodeClaim", "Deployment"})
+_RETRIES = 3
 
 
 def remove_cluster(cluster: Cluster, actor: str, *, force: bool = False) -> None:
     """Forget a cluster, its policies and its history. `force` skips the check for marks."""
     if not force:
         _refuse_if_marked(cluster)
-    with transaction.atomic():
+    for _ in range(_RETRIES):
+        # A worker may add a row to one of the cluster's runs meanwhile, or deadlock with us.
+        with suppress(IntegrityError, OperationalError):
+            return _delete(cluster, actor, force=force)
+    return _delete(cluster, actor, force=force)
+
+
+@transaction.atomic
+def _delete(cluster: Cluster, actor: str, *, force: bool) -> None:
+    # The lock keeps the observer from adding rows to the cluster once its others are deleted.
+    if row := Cluster.objects.select_for_update().filter(pk=cluster.pk).first():
         details = {"force": True} if force else None
-        audit.record(actor, "cluster.delete", cluster.name, cluster=cluster.name, details=details)
-        cluster.delete()
+        audit.record(actor, "cluster.delete", row.name, cluster=row.name, details=details)
+        row.delete()
 
 
 def _refuse_if_marked(cluster: Cluster) -> None:
