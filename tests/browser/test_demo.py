@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from apps.dashboard.navigation import SECTIONS
 from tests.browser.visitor import NARROW, NOON_ZONE, WIDE, Visitor
 from tests.operations.fixtures import Shell
+from tests.operations.journey import hold_the_load_steady
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(3000)]
 
@@ -129,7 +130,8 @@ def test_a_dry_run_evicts_nothing(visitor):
     visitor.inspect("dry-run")
 
 
-def test_a_run_is_followed_live_and_then_shows_in_the_charts(visitor, wait_until):
+def test_a_run_is_followed_live_and_then_shows_in_the_charts(demo, visitor, wait_until):
+    hold_the_load_steady(demo)
     page = visitor.page
     page.goto("/")
     visitor.press("Consolidate default")
@@ -172,7 +174,7 @@ def charts_show_the_run(visitor, run):
         return False
     visitor.page.goto("/cost/?range=1h&nodepool=default")
     costs = [usd for usd in stacked(visitor.charts()["Cost an hour"]) if usd]
-    # The demo's load moves the cost too, so only some minute since the run need show the fall.
+    # Other changes move the cost too, so only some minute since the run need show the fall.
     since_start = datetime.now(UTC) - datetime.fromisoformat(run["started_at"])
     recent = costs[-(since_start // timedelta(minutes=1) + 3) :]
     falls = [max(recent[: index + 1]) - usd for index, usd in enumerate(recent)]
