@@ -170,6 +170,21 @@ def test_a_soft_rule_that_is_broken_already_does_not_stop_a_move_that_is_no_wors
     assert launched(plan_for(snapshot)) == ["m5.large"]
 
 
+@pytest.mark.parametrize("name", SOFT)
+def test_a_pod_goes_before_the_scheduler_uses_up_the_room_that_keeps_its_soft_rule(name):
+    """The scheduler would put `large` on `roomy`, the only node without a pod of `web`."""
+    nodes = [node(it, "m5.2xlarge") for it in ("a", "b", "roomy", "tight")]
+    pods = [
+        pod("large", "a", app="large", spec=spec(3000)),
+        pod("resident", "roomy", app="resident", spec=spec(3500)),
+        pod("other", "tight", app="other", spec=spec(2000)),
+        *deployment("web", ["b", "tight"], pod_spec=spec(2000, **SOFT[name])),
+    ]
+    snapshot, one_type = cluster(nodes, pods), catalog(offering("m5.2xlarge"))
+    plan = plan_for(snapshot, one_type, held=["roomy", "tight"], headroom_percent=2)
+    assert plan.removed_nodes == ["b", "a"]
+
+
 def test_a_pod_stays_on_the_kind_of_node_that_it_prefers():
     prefers = spec(preferred_node_terms=(NodeTerm(one_of(keys.ZONE, ZONES[1]).labels, weight=1),))
     snapshot = cluster(node("a", zone=ZONES[1]), node("b"), pod("web", "a", spec=prefers))

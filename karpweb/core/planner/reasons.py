@@ -119,7 +119,7 @@ def blocker_for(
             subject = detail
             message = (
                 "Its pods fit elsewhere only if they are packed exactly. The scheduler spreads "
-                f"pods out, and would probably leave no room for {detail}."
+                f"pods out, and would probably leave no room that suits {detail}."
             )
         case _:
             message, remedy = _FIXED.get(cause, _FIXED[BlockerCode.NO_ROOM])

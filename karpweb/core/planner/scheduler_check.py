@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from karpweb.core.planner.candidates import Candidate
 from karpweb.core.planner.context import PlanningContext
 from karpweb.core.planner.outcomes import ValidatedStep
+from karpweb.core.planner.preferences import Preferences, preferences_of
 from karpweb.core.scheduling import simulate_scheduling
 from karpweb.core.scheduling.cluster_state import tolerates_removal_taint
 from karpweb.core.scheduling.model import NodeInfo, PodShape
@@ -34,11 +35,12 @@ class SchedulerCheck:
             state.close(self._twin(source.host))
 
     def stuck_in(self, step: ValidatedStep) -> str | None:
-        """Plays the step, and returns the key of a pod that it would leave Pending, if any."""
+        """Plays the step, and returns the key of a pod that would find no place, if any."""
         state = self._state
         launched = {node.host: state.launch(node.request.model) for node in step.launches}
         self._twins |= launched
         tainted = [self._twin(source.host) for source in step.sources]
+        preferences = self._preferences_in(step)
         queue = self._mark_for_removal(step, tainted)
         headroom = self._context.pool(step.sources[0].nodepool).headroom
         state.keep_headroom(headroom)
@@ -49,14 +51,14 @@ class SchedulerCheck:
             with state.forked():
                 if stuck := simulate_scheduling(state, loose, tainted, _MAX_SCORED):
                     return stuck
-            self._pack(queue, {movable.key: self._twin(host) for movable, host in step.moves})
+            self._pack(queue, {it.key: self._twin(host) for it, host in step.moves}, {})
         elif not headroom:
             # A pool without headroom takes its chances, and its pods only use up room here.
-            self._pack(queue, targets)
+            self._pack(queue, targets, {})
         else:
-            # A run plans again before each step, and goes on only if the headroom is still there.
+            # A run plans again before each step, and so asks for headroom and soft rules again.
             with state.forked():
-                stuck = self._pack(queue, targets)
+                stuck = self._pack(queue, targets, preferences)
             state.keep_headroom(0.0)
             if stuck := stuck or simulate_scheduling(state, queue, tainted, _MAX_SCORED):
                 return stuck
@@ -71,6 +73,11 @@ class SchedulerCheck:
     def _twin(self, host: NodeInfo) -> NodeInfo:
         return self._twins.get(host) or self._state.fit.hosts[host.name]
 
+    def _preferences_in(self, step: ValidatedStep) -> dict[str, Preferences]:
+        """By pod key, where the policy respects them: how well they are met before the step."""
+        homes = {it.key: self._twin(it.home) for it, _ in step.moves if it.preferences}
+        return {key: preferences_of(home.pods[key], home) for key, home in homes.items()}
+
     def _mark_for_removal(self, step: ValidatedStep, hosts: Sequence[NodeInfo]) -> Queue:
         """Taints the hosts. Returns their pods, in the plan's order and then any newcomers."""
         pods: dict[str, PodShape] = {}
@@ -81,11 +88,18 @@ class SchedulerCheck:
         planned = {movable.key: index for index, (movable, _) in enumerate(step.moves)}
         return sorted(pods.items(), key=lambda pod: (planned.get(pod[0], len(planned)), pod[0]))
 
-    def _pack(self, queue: Queue, targets: Mapping[str, NodeInfo]) -> str | None:
+    def _pack(
+        self, queue: Queue, targets: Mapping[str, NodeInfo], preferences: Mapping[str, Preferences]
+    ) -> str | None:
         """Packs the pods tightly, as a new plan would. Returns one that is left over."""
-        move = self._state.move
+
+        def move(key: str, shape: PodShape) -> NodeInfo | None:
+            if key in preferences:
+                return self._state.move(key, shape, targets.get(key), preferences[key].loss_on)
+            return self._state.move(key, shape, targets.get(key))
+
         while queue:
-            waiting = [(key, it) for key, it in queue if not move(key, it, targets.get(key))]
+            waiting = [pod for pod in queue if not move(*pod)]
             if len(waiting) == len(queue):
                 return waiting[0][0]
             queue = waiting

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -134,13 +135,22 @@ class ClusterState:
         self._bind(key, shape, host)
         self.undo_log.on_undo(partial(self._unbind, key))
 
-    def move(self, key: str, shape: PodShape, preferred: NodeInfo | None = None) -> NodeInfo | None:
-        """Moves a pod to `preferred` or else to the host that it fills best. None if none fits."""
+    def move(
+        self,
+        key: str,
+        shape: PodShape,
+        preferred: NodeInfo | None = None,
+        objection: Callable[[NodeInfo], str | None] = lambda _: None,
+    ) -> NodeInfo | None:
+        """Moves a pod to `preferred` or else to the host that it fills best. None if none fits.
+
+        It passes over the hosts to which there is an `objection`.
+        """
         fork = self.fork()
         self.unbind(key)
         host = preferred
-        if host is None or not self.admits(shape, host):
-            host = next(self.tightest(shape), None)
+        if host is None or not self.admits(shape, host) or objection(host):
+            host = next(filterfalse(objection, self.tightest(shape)), None)
         if host is None:
             self.revert(fork)
         else:
