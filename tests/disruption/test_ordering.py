@@ -47,6 +47,29 @@ def test_no_pod_goes_beside_a_stateful_sets_whose_room_it_would_take():
     assert ordering.next_batch([late, harmless], keys) == [late, harmless]
 
 
+def test_a_stateful_sets_pod_goes_first_and_alone_if_one_other_choice_would_strand_it():
+    """The scheduler would probably put `other` on `empty`, but `roomy` scores nearly as well."""
+    late = replace(
+        sized("late", 3000, node_selector=(("disk", "1"),)), owner=Owner("StatefulSet", "db")
+    )
+    other, resident = sized("other", 1500), sized("resident", 100, "roomy")
+    nodes = [SOURCE, build.node("roomy", labels={"disk": "1"}), build.node("empty")]
+    snapshot = build.cluster(nodes, [late, other, resident])
+    ordering = EvictionOrder(snapshot, ["source"], ClusterFit(snapshot))
+    assert ordering.first_unschedulable([other, late]) is None
+    for order in ([late, other], [other, late]):
+        assert ordering.next_batch(order, {late.key, other.key}) == [late]
+
+
+def test_a_stateful_sets_pod_with_more_nodes_than_the_others_could_spoil_goes_with_them():
+    late = replace(sized("late", 1000), owner=Owner("StatefulSet", "db"))
+    other = sized("other", 3500)
+    assert ordering_of(other, late).next_batch([other, late], {late.key, other.key}) == [
+        other,
+        late,
+    ]
+
+
 def test_a_pod_that_would_return_to_its_tainted_node_is_stranded():
     pod = sized("tolerant", 1000, tolerations=(Toleration(operator="Exists"),))
     assert ordering_of(pod).first_unschedulable([pod]) is pod

@@ -1,6 +1,7 @@
 """Plays a drain through the scheduler's model, to find an order in which every pod has room."""
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from karpweb.core.model.objects import Pod
@@ -64,17 +65,40 @@ class EvictionOrder:
         return self._safe_together(in_turn, order[len(in_turn) :])
 
     def _safe_together(self, batch: list[Pod], rest: Sequence[Pod]) -> list[Pod]:
-        """The batch, or only as far as a StatefulSet's pod whose room the others could take.
+        """The batch, unless the others could take the room of a StatefulSet's pod in it.
 
-        Such a pod is created again only once it has terminated, and so is placed last.
+        Such a pod is created again only once it has terminated, and so is placed last. It then
+        goes alone: now if that leaves the others room, or else after those that precede it.
         """
         late = [pod for pod in batch if pod.in_stateful_set]
-        if not late or late[0] is batch[-1]:
+        if not late or len(batch) == 1:
             return batch
         early = [pod for pod in batch if not pod.in_stateful_set]
-        if any(self.first_unschedulable([*early, *each, *rest]) for each in (late, late[::-1])):
-            return batch[: batch.index(late[0]) + 1]
-        return batch
+        orders = ([*early, *each, *rest] for each in (late, late[::-1]))
+        unsure = [pod for pod in late if not self._is_sure_of_room(pod, batch)]
+        if not unsure and not any(map(self.first_unschedulable, orders)):
+            return batch
+        first = (unsure or late)[0]
+        others = [pod for pod in batch if pod is not first]
+        if first is batch[0] or self.first_unschedulable([first, *others, *rest]) is None:
+            return [first]
+        turn = batch.index(first)
+        return self._safe_together(batch[:turn], [*batch[turn:], *rest])
+
+    def _is_sure_of_room(self, pod: Pod, batch: Sequence[Pod]) -> bool:
+        """Whether it has room wherever the others land. The scheduler breaks ties at random."""
+        state, shapes = self._state, [self._shape_of(each) for each in batch]
+        cpu, memory = sum(it.cpu for it in shapes), sum(it.memory for it in shapes)
+        with state.forked():
+            self._place_pending()
+            state.unbind(pod.key)
+            hosts = islice(state.tightest(self._shape_of(pod)), len(batch))
+            slots = [state.slots[host] for host in hosts]
+            # Each of the others can spoil only one node.
+            return len(slots) == len(batch) or any(
+                state.cpu[it] >= cpu and state.memory[it] >= memory and state.pods[it] >= len(batch)
+                for it in slots
+            )
 
     def _shape_of(self, pod: Pod) -> PodShape:
         """That of its replacement."""
