@@ -185,6 +185,14 @@ def test_a_pod_goes_before_the_scheduler_uses_up_the_room_that_keeps_its_soft_ru
     assert plan.removed_nodes == ["b", "a"]
 
 
+@pytest.mark.parametrize("name", SOFT)
+def test_a_node_is_launched_for_a_soft_rule_even_if_a_larger_pod_would_fill_it_better(name):
+    web = deployment("web", "ab", pod_spec=spec(600, **SOFT[name]))
+    large = pod("large", "a", app="large", spec=spec(1500))
+    snapshot = cluster(node("a"), node("b", "m5.2xlarge"), web, large)
+    assert launched(plan_for(snapshot, held=["b"], headroom_percent=2)) == ["m5.large"]
+
+
 def test_a_pod_stays_on_the_kind_of_node_that_it_prefers():
     prefers = spec(preferred_node_terms=(NodeTerm(one_of(keys.ZONE, ZONES[1]).labels, weight=1),))
     snapshot = cluster(node("a", zone=ZONES[1]), node("b"), pod("web", "a", spec=prefers))

@@ -27,6 +27,13 @@ class MovablePod:
     # None where the policy ignores soft rules.
     preferences: Preferences | None = None
 
+    @property
+    def has_soft_rules(self) -> bool:
+        """Whether its spec has any that the policy respects."""
+        return bool(
+            self.preferences and (self.soft_counters() or self.shape.spec.preferred_node_terms)
+        )
+
     def loses_preference_on(self, host: NodeInfo) -> bool:
         return self.preferences is not None and self.preferences.loss_on(host) is not None
 

@@ -98,10 +98,7 @@ class Explainer:
         return None
 
     def _has_preferences(self, movable: MovablePod) -> bool:
-        if movable.preferences is None:
-            return False
-        wishes = movable.preferences.neighbors or movable.shape.spec.preferred_node_terms
-        return bool(wishes) or self._has_soft_taints
+        return movable.has_soft_rules or bool(movable.preferences and self._has_soft_taints)
 
     def _name(self, target: NodeInfo | ProposedLaunch) -> str:
         if isinstance(target, ProposedLaunch):

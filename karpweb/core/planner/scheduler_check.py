@@ -45,13 +45,14 @@ class SchedulerCheck:
         headroom = self._context.pool(step.sources[0].nodepool).headroom
         state.keep_headroom(headroom)
         targets = {movable.key: launched[host] for movable, host in step.moves if host in launched}
+        planned = {movable.key: self._twin(host) for movable, host in step.moves}
         if step.sources[0].due_for:
             # A rotation sends each pod to its planned node, unless no taint can direct it.
             loose = [(key, shape) for key, shape in queue if tolerates_removal_taint(shape)]
             with state.forked():
                 if stuck := simulate_scheduling(state, loose, tainted, _MAX_SCORED):
                     return stuck
-            self._pack(queue, {it.key: self._twin(host) for it, host in step.moves}, {})
+            self._pack(queue, planned, {})
         elif not headroom:
             # A pool without headroom takes its chances, and its pods only use up room here.
             self._pack(queue, targets, {})
@@ -59,6 +60,10 @@ class SchedulerCheck:
             # A run plans again before each step, and so asks for headroom and soft rules again.
             with state.forked():
                 stuck = self._pack(queue, targets, preferences)
+            if stuck and preferences:
+                # Best fit may give a pod the one node that keeps another's soft rule.
+                with state.forked():
+                    stuck = self._pack(queue, planned, preferences)
             state.keep_headroom(0.0)
             if stuck := stuck or simulate_scheduling(state, queue, tainted, _MAX_SCORED):
                 return stuck
@@ -74,8 +79,8 @@ class SchedulerCheck:
         return self._twins.get(host) or self._state.fit.hosts[host.name]
 
     def _preferences_in(self, step: ValidatedStep) -> dict[str, Preferences]:
-        """By pod key, where the policy respects them: how well they are met before the step."""
-        homes = {it.key: self._twin(it.home) for it, _ in step.moves if it.preferences}
+        """By pod key: how well the soft rules that the policy respects are met before the step."""
+        homes = {it.key: self._twin(it.home) for it, _ in step.moves if it.has_soft_rules}
         return {key: preferences_of(home.pods[key], home) for key, home in homes.items()}
 
     def _mark_for_removal(self, step: ValidatedStep, hosts: Sequence[NodeInfo]) -> Queue:
