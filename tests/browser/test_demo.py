@@ -147,6 +147,8 @@ def test_a_run_is_followed_live_and_then_shows_in_the_charts(demo, visitor, wait
     run["evicted"] = visitor.api("evictions/", run=run["id"])["count"]
     rows = [node for step in run["steps"] for node in step["nodes"]]
     run["removed"] = [node["node"] for node in rows if node["action"] == "remove"]
+    # The charts also count a launch that stayed empty, which the run deletes as it ends.
+    run["deleted"] = [node for node in rows if node["state"] in ("deleting", "deleted")]
     assert visitor.figure("Pods evicted") == run["evicted"] > 0
     assert visitor.figure("Nodes removed") == len(run["removed"]) > 0
     saving = run["realised_savings_per_hour"]
@@ -170,7 +172,7 @@ def charts_show_the_run(visitor, run):
         total(charts[title], "karpweb")
         for title in ("Evictions by cause", "Node removals by cause")
     ]
-    if ours != [run["evicted"], len(run["removed"])]:
+    if ours != [run["evicted"], len(run["deleted"])]:
         return False
     visitor.page.goto("/cost/?range=1h&nodepool=default")
     costs = [usd for usd in stacked(visitor.charts()["Cost an hour"]) if usd]
